@@ -1,0 +1,47 @@
+//! The lines of a hold's `events` file, which the runner writes.
+
+use crate::store::JobState;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Line {
+    /// The runner takes jobs.
+    Up {
+        nodes: Vec<String>,
+        addresses: Vec<String>,
+    },
+    Job {
+        at: i64,
+        id: u32,
+        state: JobState,
+        exit_code: Option<i32>,
+        rank: Option<u32>,
+    },
+    /// Of no use to the daemon, or from a later format.
+    Other,
+}
+
+/// `None` is no journal line at all.
+pub fn parse(line: &str) -> Option<Line> {
+    let words: Vec<&str> = line.split_whitespace().collect();
+    let (at, words) = words.split_first()?;
+    let at = at.parse().ok()?;
+    Some(match words {
+        ["up", rest @ ..] => {
+            let mut lists = rest
+                .split(|word| *word == "/")
+                .map(|list| list.iter().map(|w| w.to_string()).collect());
+            Line::Up { nodes: lists.next()?, addresses: lists.next()? }
+        }
+        ["job", id, state, rest @ ..] => match JobState::parse(state) {
+            Some(state) => Line::Job {
+                at,
+                id: id.parse().ok()?,
+                state,
+                exit_code: rest.first().and_then(|code| code.parse().ok()),
+                rank: rest.get(1).and_then(|rank| rank.parse().ok()),
+            },
+            None => Line::Other,
+        },
+        _ => Line::Other,
+    })
+}

@@ -1,0 +1,120 @@
+//! The link: one `srun --overlap` step on the head node, kept open.
+//!
+//! It is a shell like those on the login node, so jobs are written and logs are read on the host
+//! that runs the runner. The journal comes back on its stderr. It may die at any time.
+
+use std::sync::Arc;
+
+use tokio::sync::{mpsc, oneshot};
+
+use super::{Allocation, journal, submit};
+use crate::error::{Error, Result};
+use crate::shell::{self, quote};
+use crate::timing;
+use crate::transport::{Lines, Output, Shell};
+
+type Call = (String, oneshot::Sender<Result<Output>>);
+
+#[derive(Clone)]
+pub struct Link {
+    calls: mpsc::UnboundedSender<Call>,
+}
+
+impl Link {
+    /// Runs a script on the head node. It may use `tell`.
+    pub async fn call(&self, script: String) -> Result<Output> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.calls.send((script, reply));
+        answer.await.unwrap_or_else(|_| {
+            Err(Error::no_answer("the link to the nodes was lost").hint("try again"))
+        })
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.calls.same_channel(&other.calls)
+    }
+}
+
+/// Keeps a link open for as long as it lasts. An error means that it never worked.
+pub async fn keep(
+    allocation: Arc<Allocation>,
+    mut shell: Shell,
+    slurm_id: String,
+    head: String,
+) -> Result<()> {
+    let record = allocation.record();
+    let (job, node) = (format!("--jobid={slurm_id}"), format!("--nodelist={head}"));
+    let srun = "srun --overlap --nodes=1 --ntasks=1 --ntasks-per-node=1 --unbuffered --quiet --chdir=/ --job-name=tow-link";
+    shell.move_to(&format!("{srun} {}", shell::join([job, node])), timing::LINK_SILENCE);
+    shell.prepare(&format!(
+        "{}open_link {}",
+        include_str!("link.sh"),
+        quote(&record.hold_dir(record.hold))
+    ));
+    let mut lines = shell.side_channel();
+    let (calls, requests) = mpsc::unbounded_channel();
+    let mut listener =
+        Listener { allocation: &allocation, link: Some(Link { calls }), complaints: String::new() };
+
+    let failure = tokio::select! {
+        biased;
+        () = listener.listen(&mut lines) => None,
+        error = serve(shell, requests) => Some(error),
+    };
+    allocation.set(|state| state.link = None);
+    if listener.link.is_none() {
+        return Ok(());
+    }
+    let words = if listener.complaints.is_empty() {
+        failure.map(|f| f.message).unwrap_or_default()
+    } else {
+        listener.complaints
+    };
+    Err(Error::no_answer(format!("cannot attach to {} on {head}", record.name))
+        .quoting(&words)
+        .hint(format!(
+            "try again; `tow down {}` releases it if its nodes are in trouble",
+            record.name
+        )))
+}
+
+async fn serve(mut shell: Shell, mut requests: mpsc::UnboundedReceiver<Call>) -> Error {
+    // The first call waits out the prolog, during which no step can start.
+    let mut outcome = shell.call(":", timing::PROLOG).await.map(drop);
+    loop {
+        if let Err(error) = outcome {
+            return error;
+        }
+        let request =
+            tokio::time::timeout(timing::LINK_HEARTBEAT, requests.recv()).await.ok().flatten();
+        let result =
+            shell.call(request.as_ref().map_or(":", |(script, _)| script), timing::CALL).await;
+        outcome = result.as_ref().map(drop).map_err(Clone::clone);
+        if let Some((_, reply)) = request {
+            let _ = reply.send(result);
+        }
+    }
+}
+
+struct Listener<'a> {
+    allocation: &'a Arc<Allocation>,
+    /// Handed to the allocation once the journal has been read to its end.
+    link: Option<Link>,
+    complaints: String,
+}
+
+impl Listener<'_> {
+    async fn listen(&mut self, lines: &mut Lines) {
+        while let Some(line) = lines.next().await {
+            if let Some(line) = journal::parse(&line) {
+                self.allocation.note(|state| state.hear(line));
+            } else if let Some(link) = self.link.take_if(|_| line == "caught up") {
+                self.allocation
+                    .set(|state| (state.link, state.trouble) = (Some(link.clone()), None));
+                tokio::spawn(submit::remind(self.allocation.clone(), link));
+            } else if self.complaints.len() < 2000 {
+                self.complaints += &(line + "\n");
+            }
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! `logs`: reads a job's output by offsets, so that a cut connection loses and repeats nothing.
+
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+
+use super::handle::Outage;
+use super::link::Link;
+use super::merge::{Merger, Style};
+use super::{Allocation, State};
+use crate::caller::Caller;
+use crate::error::{Error, Kind, Result};
+use crate::shell::quote;
+use crate::store::{JobRecord, JobState};
+use crate::timing;
+use crate::transport::Output;
+
+/// The most log that one call fetches.
+const BUDGET: usize = 1 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub struct Logs {
+    pub name: String,
+    /// The latest if absent.
+    pub job: Option<u32>,
+    pub follow: bool,
+    /// Start at each node's last so many lines.
+    pub tail: Option<u32>,
+    pub color: bool,
+}
+
+impl State {
+    /// The job with that number, or the latest.
+    pub fn job(&self, id: Option<u32>) -> Result<&JobRecord> {
+        let name = &self.record.name;
+        let found = id.map_or(self.jobs.values().next_back(), |id| self.jobs.get(&id));
+        found.ok_or_else(|| {
+            let error = match id {
+                Some(id) => Error::new(format!("{name} has no job {id}"))
+                    .hint(format!("`tow queue {name}` lists its jobs")),
+                None => Error::new(format!("{name} has no jobs"))
+                    .hint(format!("`tow exec {name} COMMAND` runs one")),
+            };
+            error.kind(Kind::NoSuchJob)
+        })
+    }
+}
+
+impl Allocation {
+    /// Sends the job's output to the caller, and returns the job as it stood at the last read.
+    pub async fn logs(&self, request: &Logs, caller: &Caller) -> Result<JobRecord> {
+        self.catch_up(caller).await?;
+        let mut job = self.state().job(request.job)?.clone();
+        let record = self.record();
+        let name = job.name.clone();
+        let style = Style {
+            name: name.as_deref().unwrap_or("task"),
+            alone: record.placement.nodes == 1,
+            color: request.color,
+        };
+        let mut merger = Merger::new(job.nodes, style);
+        let enter = format!(
+            "{}cd {}/jobs/{} 2>/dev/null || exit 0\n",
+            include_str!("logs.sh"),
+            quote(&record.hold_dir(job.hold)),
+            job.id
+        );
+        let outage = if request.follow { Outage::SitOut } else { Outage::GiveUp };
+        let (mut tail, mut grew_at) = (request.tail, Instant::now());
+        let (mut failed_link, mut told_pending) = (None::<Link>, false);
+        let id = job.id;
+        loop {
+            // Once nothing writes to it any more, a log is read from the login node.
+            let source = |state: &State| {
+                let job = state.jobs.get(&id)?.clone();
+                let link = state.link.clone().filter(|link| {
+                    !failed_link.as_ref().is_some_and(|failed| failed.is_same(link))
+                });
+                let written = state.record.has_ended()
+                    || job.hold != state.record.hold
+                    || (job.state.is_final() && state.is_queued());
+                if job.state <= JobState::Pending && !request.follow {
+                    return Some((job, None));
+                }
+                (written || (link.is_some() && (state.is_ready() || job.state.is_final())))
+                    .then(|| (job, Some(link.filter(|_| !written))))
+            };
+            let (now, source) = self.until(caller, outage, source).await?;
+            job = now;
+            let Some(link) = source else { return Ok(job) };
+            let last = job.state.is_final() || !request.follow;
+            if job.state > JobState::Pending {
+                let script = match tail {
+                    Some(lines) => format!("{enter}find_tails {lines} {}", job.nodes),
+                    None => format!("{enter}read_logs {BUDGET} {}", merger.offsets()),
+                };
+                let output = match self.read(link.as_ref(), script, caller).await {
+                    Err(error) if error.kind == Kind::NoAnswer && link.is_some() => {
+                        failed_link = link;
+                        continue;
+                    }
+                    output => output?,
+                };
+                if let Some(lines) = tail.take() {
+                    if merger.skip_to(&output.text("")) {
+                        caller.note(format!(
+                            "Showing each node's last {lines} lines; --tail 0 shows all."
+                        ));
+                    }
+                    continue;
+                }
+                let ranks = output.text("ranks");
+                let chunks = || {
+                    output
+                        .sections()
+                        .filter(|(name, _)| name.contains('-'))
+                        .map(|(name, bytes)| (name, &bytes[..]))
+                };
+                let fetched: usize = chunks().map(|(_, bytes)| bytes.len()).sum();
+                let complete = last && fetched < BUDGET;
+                let (text, taken) = merger.take(chunks(), &ranks, last, complete);
+                caller.log(&text).await?;
+                if complete {
+                    return Ok(job);
+                }
+                if taken > 0 {
+                    grew_at = Instant::now();
+                }
+                if fetched == BUDGET && taken > 0 {
+                    continue;
+                }
+            } else if !told_pending && grew_at.elapsed() > timing::NOTICEABLE {
+                told_pending = true;
+                let awaited = if job.gpus > 0 {
+                    "earlier jobs to free their GPUs or end their setup"
+                } else {
+                    "a setup to end"
+                };
+                caller.note(format!("Job {id} is waiting for {awaited}."));
+            }
+            let mut changes = self.changes();
+            let moved_on = changes
+                .wait_for(|state| state.jobs.get(&id).is_none_or(|now| now.state != job.state));
+            caller
+                .unless_gone(async {
+                    Ok(tokio::time::timeout(timing::log_poll(grew_at.elapsed()), moved_on)
+                        .await
+                        .is_ok())
+                })
+                .await?;
+        }
+    }
+
+    async fn read(&self, link: Option<&Link>, script: String, caller: &Caller) -> Result<Output> {
+        let output = match link {
+            Some(link) => link.call(script).await?,
+            None => self.reach(caller).await?.run(caller, &script).await?,
+        };
+        output.or(|| {
+            Error::new("cannot read the job's log")
+                .hint("`tow queue -o json` gives its path on the cluster")
+        })
+    }
+}

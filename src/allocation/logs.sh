@@ -1,0 +1,34 @@
+# shellcheck shell=bash
+# read_logs BUDGET [NAME OFFSET]...: prints what is new in each log, in order, up to BUDGET bytes.
+read_logs() {
+  local budget=$1 size name length
+  local -A sizes=()
+  shift
+  while read -r size name; do sizes[$name]=$size; done < <(stat -c '%s %n' -- *.log 2>/dev/null)
+  while (($# && budget)); do
+    length=$((${sizes[$1.log]:-0} - $2))
+    if ((length > 0)); then
+      ((length < budget)) || length=$budget
+      budget=$((budget - length))
+      section "$1"
+      dd if="$1.log" bs=1M iflag=skip_bytes,count_bytes skip="$2" count="$length" status=none || return
+    fi
+    shift 2
+  done
+  section ranks
+  [[ ! -e ranks ]] || echo "$(<ranks)"
+}
+
+# find_tails LINES NODES: prints the offset in each log at which a node's last LINES lines begin.
+find_tails() {
+  local rank name left lines bytes size
+  for ((rank = 0; rank < $2; rank++)); do
+    left=$1
+    for name in "run-$rank" "setup-$rank"; do
+      size=$(stat -c %s "$name.log" 2>/dev/null) || continue
+      read -r lines bytes < <(tail -n "$left" "$name.log" | wc -lc)
+      echo "$name $((size > bytes ? size - bytes : 0))"
+      left=$((size > bytes ? 0 : left - lines))
+    done
+  done
+}

@@ -1,0 +1,116 @@
+//! Allocations: named, held sets of nodes, and the jobs inside them.
+//!
+//! Each has one watcher, which alone asks Slurm about it and keeps its link. Commands record what
+//! they want, wake the watcher, and wait for the state to show it.
+
+mod cancel;
+mod down;
+mod handle;
+mod journal;
+mod launch;
+mod link;
+mod logs;
+mod merge;
+mod place;
+mod request;
+mod reuse;
+mod state;
+mod submit;
+mod watch;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+pub use cancel::Cancel;
+pub use down::Down;
+pub use handle::Allocation;
+pub use launch::{Launch, Launched};
+pub use logs::Logs;
+pub use place::Render;
+pub use request::{Entry, TaskRequest, read_settings};
+pub use reuse::Exec;
+pub use state::State;
+use wildmatch::WildMatch;
+
+use crate::caller::Origin;
+use crate::error::{Error, Result};
+use crate::paths::Paths;
+use crate::site::Sites;
+use crate::store::Store;
+use crate::{locked, text};
+
+/// What all work shares.
+pub struct Services {
+    pub paths: Paths,
+    pub store: Store,
+    pub sites: Sites,
+}
+
+pub struct Allocations {
+    pub services: Arc<Services>,
+    /// Oldest first. Those that `down` has finished with are dropped when next seen.
+    current: Mutex<Vec<Arc<Allocation>>>,
+    names: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
+}
+
+impl Allocations {
+    /// Takes up where the last daemon stopped.
+    pub fn resume(services: Services, origin: &Arc<Origin>) -> Result<Self> {
+        let services = Arc::new(services);
+        let mut current = Vec::new();
+        for record in services.store.current_allocations()? {
+            let allocation = Allocation::load(&services, record, origin.clone())?;
+            watch::start(&allocation);
+            current.push(allocation);
+        }
+        Ok(Self { services, current: Mutex::new(current), names: Mutex::default() })
+    }
+
+    pub fn all(&self) -> Vec<Arc<Allocation>> {
+        let mut current = locked(&self.current);
+        current.retain(|allocation| !allocation.state().record.is_done());
+        current.clone()
+    }
+
+    fn current(&self, name: &str) -> Option<Arc<Allocation>> {
+        self.all().into_iter().find(|allocation| allocation.name == name)
+    }
+
+    /// The allocation of that name; after `down`, the last one that had it.
+    pub fn named(&self, name: &str) -> Result<Arc<Allocation>> {
+        if let Some(allocation) = self.current(name) {
+            return Ok(allocation);
+        }
+        match self.services.store.latest_allocation(name)? {
+            Some(record) => Allocation::load(&self.services, record, Arc::default()),
+            None => {
+                let all = self.all();
+                let near =
+                    text::did_you_mean(name, all.iter().map(|allocation| allocation.name.as_str()));
+                Err(Error::new(format!("there is no allocation named `{name}`{near}"))
+                    .hint("`tow status` lists yours, and `tow launch -c NAME` makes one"))
+            }
+        }
+    }
+
+    /// Those that the names or globs match, each once.
+    pub fn select(&self, patterns: &[String]) -> Result<Vec<Arc<Allocation>>> {
+        let mut chosen = indexmap::IndexMap::new();
+        for pattern in patterns {
+            let mut found = self.all();
+            found.retain(|allocation| WildMatch::new(pattern).matches(&allocation.name));
+            if found.is_empty() {
+                found.push(self.named(pattern)?);
+            }
+            chosen
+                .extend(found.into_iter().map(|allocation| (allocation.name.clone(), allocation)));
+        }
+        Ok(chosen.into_values().collect())
+    }
+
+    /// Keeps two commands from launching or releasing one name at once.
+    async fn lock_name(&self, name: &str) -> tokio::sync::OwnedMutexGuard<()> {
+        let lock = locked(&self.names).entry(name.into()).or_default().clone();
+        lock.lock_owned().await
+    }
+}

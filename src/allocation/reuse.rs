@@ -1,0 +1,128 @@
+//! Runs a task on nodes that are already held or queued for: `exec`, and `launch` on a live name.
+
+use serde::{Deserialize, Serialize};
+
+use super::submit::NewJob;
+use super::{Allocation, Allocations, TaskRequest};
+use crate::caller::Caller;
+use crate::catalog::GpuName;
+use crate::config::settings::Settings;
+use crate::error::{Error, Result};
+use crate::plan::Placement;
+use crate::sync::{Sources, Synced, Target};
+use crate::task::{GpuChoice, Purpose, Resources, Task};
+use crate::text;
+
+#[derive(Serialize, Deserialize)]
+pub struct Exec {
+    pub name: String,
+    pub task: TaskRequest,
+}
+
+impl Allocations {
+    /// The job's number; `None` if the task only had files to send.
+    pub async fn exec(&self, request: Exec, caller: &Caller) -> Result<Option<u32>> {
+        let allocation = self.named(&request.name)?;
+        let (task, settings) = request.task.load(Purpose::Exec, &self.services.paths, caller)?;
+        let sources = Sources::scan(&task, caller, &self.services.paths.home).await?;
+        allocation.link_unless_queued(caller).await?;
+        let gpus = allocation.admit(&task, caller)?;
+        allocation.run(task, gpus, &settings, sources, caller).await
+    }
+}
+
+impl Allocation {
+    /// The GPUs per node that the task's job would name, if the task fits what is held.
+    pub(super) fn admit(&self, task: &Task, caller: &Caller) -> Result<u32> {
+        let record = self.record();
+        let held = &record.placement;
+        let refuse = |why: String| {
+            Error::new(format!("the task does not fit {}: {why}", self.name))
+                .details([format!("{} holds {} on {}", self.name, held.resources(), held.place())])
+                .hint(format!("ask for no more than that, use another name, or start afresh after `tow down {}`", self.name))
+        };
+        if task.nodes() > held.nodes {
+            return Err(refuse(format!("it asks for {}", text::count(task.nodes(), "node"))));
+        }
+        if let Some(volume) = task
+            .volumes
+            .iter()
+            .find(|volume| record.volumes.get(&volume.path) != volume.host.as_ref())
+        {
+            return Err(refuse(format!(
+                "the volume {} cannot be added to a running container",
+                volume.path
+            )));
+        }
+        let fitting = task.alternatives.iter().find(|wanted| mismatch(wanted, held).is_none());
+        let Some(wanted) = fitting else {
+            return Err(refuse(text::list(
+                task.alternatives.iter().filter_map(|wanted| mismatch(wanted, held)),
+            )));
+        };
+        let own = Settings { files: Vec::new(), task: task.settings.clone() }
+            .resolve(&held.site, Some(&held.partition));
+        if own.time.is_some_and(|time| time.limit != held.time) {
+            caller.warn(format!(
+                "{} keeps the time limit that it was launched with: {}",
+                self.name,
+                held.time_limit()
+            ));
+        }
+        if wanted.cpus.is_some_and(|cpus| held.cpus.is_some_and(|most| cpus.count > most)) {
+            caller.warn(format!(
+                "{} has fewer CPUs than the task asks for: {}",
+                self.name,
+                held.resources()
+            ));
+        }
+        Ok(wanted.gpu.as_ref().map_or(0, |gpu| gpu.count))
+    }
+
+    pub(super) async fn run(
+        &self,
+        task: Task,
+        gpus: u32,
+        settings: &Settings,
+        sources: Sources,
+        caller: &Caller,
+    ) -> Result<Option<u32>> {
+        let record = self.record();
+        let mut synced = Synced::default();
+        if !sources.is_empty() {
+            let site = self.reach(caller).await?;
+            let target = Target::of(&site, &record);
+            target.check(&sources, caller).await?;
+            let _turn = self.syncing.lock().await;
+            synced = caller
+                .unless_gone(target.sync(&task, sources, &self.services.store, caller))
+                .await?;
+        }
+        let scope = settings.resolve(&record.placement.site, Some(&record.placement.partition));
+        match NewJob::new(task, gpus, scope.setup_together.unwrap_or(false), synced, &record)? {
+            Some(job) => self.submit(job, caller).await.map(Some),
+            None => Ok(None),
+        }
+    }
+}
+
+fn mismatch(wanted: &Resources, held: &Placement) -> Option<String> {
+    if let Some(site) = wanted.site.as_ref().filter(|site| **site != held.site) {
+        return Some(format!("it names the site {site}"));
+    }
+    if let Some(partition) =
+        wanted.partition.as_ref().filter(|partition| **partition != held.partition)
+    {
+        return Some(format!("it names the partition {partition}"));
+    }
+    let image = wanted.image.as_ref().and_then(|image| image.container(&held.site));
+    if let Some(image) = image.filter(|image| Some(*image) != held.image.as_deref()) {
+        return Some(format!("it names the image {image}"));
+    }
+    let gpu = wanted.gpu.as_ref()?;
+    let serves = held.gpu.as_ref().is_some_and(|own| {
+        let any = gpu.choice == GpuChoice::Any;
+        gpu.count <= own.count && (any || gpu.distance(&GpuName::new(&own.model)).is_some())
+    });
+    (!serves).then(|| format!("it asks for {gpu}"))
+}

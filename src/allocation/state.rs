@@ -1,0 +1,157 @@
+//! What is known of one allocation, and how news changes it. No I/O.
+
+use std::collections::BTreeMap;
+
+use super::journal::Line;
+use super::link::Link;
+use crate::error::Error;
+use crate::slurm::job::{SlurmJob, SlurmState};
+use crate::slurm::reason;
+use crate::store::{AllocationRecord, JobRecord, JobState, Phase};
+use crate::text;
+
+/// The exit codes of a script that got KILL or TERM.
+const SIGNALLED: [i32; 2] = [137, 143];
+
+pub struct State {
+    pub record: AllocationRecord,
+    pub jobs: BTreeMap<u32, JobRecord>,
+    /// Set while the link is open and the journal has been read to its end.
+    pub(super) link: Option<Link>,
+    /// Why the cluster cannot be heard. What is recorded is then only the last known.
+    pub trouble: Option<Error>,
+    /// Counts the requests for a fresh look at Slurm, and how many of them have had one.
+    pub(super) asked: u64,
+    pub(super) answered: u64,
+}
+
+impl State {
+    pub(super) fn new(record: AllocationRecord, jobs: Vec<JobRecord>) -> Self {
+        let jobs = jobs.into_iter().map(|job| (job.id, job)).collect();
+        Self { record, jobs, link: None, trouble: None, asked: 1, answered: 0 }
+    }
+
+    /// Whether this is how things stand now, rather than how they stood.
+    pub fn is_current(&self) -> bool {
+        self.record.has_ended() || self.link.is_some() || self.is_queued()
+    }
+
+    pub(super) fn is_queued(&self) -> bool {
+        matches!(self.record.phase, Phase::Queued { .. })
+            && self.answered > 0
+            && self.trouble.is_none()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        matches!(self.record.phase, Phase::Running { ready: true, .. })
+    }
+
+    /// Takes in what squeue said. An end is taken in by `end`, once the journal has been read.
+    pub(super) fn observe(&mut self, job: &SlurmJob) {
+        self.record.slurm_id = Some(job.id.clone());
+        self.record.phase = match job.state.clone() {
+            SlurmState::Pending { reason, expected_start } => {
+                Phase::Queued { reason, expected_start }
+            }
+            SlurmState::Running { head, ends_at } => {
+                Phase::Running { head, ends_at, ready: self.is_ready() }
+            }
+            SlurmState::Leaving | SlurmState::Ended(_) => return,
+        };
+    }
+
+    /// Takes in a line of the journal, which may have been seen before. Returns the job it changed.
+    pub(super) fn hear(&mut self, line: Line) -> Option<u32> {
+        match line {
+            Line::Up { nodes, addresses } => {
+                (self.record.nodes, self.record.addresses) = (nodes, addresses);
+                if let Phase::Running { ready, .. } = &mut self.record.phase {
+                    *ready = true;
+                }
+                None
+            }
+            Line::Job { at, id, mut state, exit_code, rank } => {
+                // One that we do not know came from another computer.
+                let foreign = || JobRecord {
+                    id,
+                    hold: self.record.hold,
+                    nodes: 1,
+                    submitted_at: at,
+                    ..JobRecord::default()
+                };
+                let job = self.jobs.entry(id).or_insert_with(foreign);
+                if job.state.is_final() || state <= job.state {
+                    return None;
+                }
+                if self.record.released && exit_code.is_some_and(|code| SIGNALLED.contains(&code)) {
+                    state = JobState::Cancelled;
+                }
+                if state.is_final() {
+                    (job.ended_at, job.exit_code, job.failed_rank) = (Some(at), exit_code, rank);
+                } else if state > JobState::Pending {
+                    job.started_at.get_or_insert(at);
+                }
+                job.state = state;
+                Some(id)
+            }
+            Line::Other => None,
+        }
+    }
+
+    /// Slurm has let go. Returns the jobs that ended with it.
+    pub(super) fn end(&mut self, why: String, details: Vec<String>, now: i64) -> Vec<u32> {
+        self.record.phase = Phase::Ended { why, details };
+        (self.link, self.trouble) = (None, None);
+        let unfinished = self.jobs.values_mut().filter(|job| !job.state.is_final());
+        let close = |job: &mut JobRecord| {
+            job.state = if self.record.released || job.cancel_requested {
+                JobState::Cancelled
+            } else {
+                JobState::FailedDriver
+            };
+            job.ended_at = Some(now);
+            job.id
+        };
+        unfinished.map(close).collect()
+    }
+
+    /// What the allocation is doing, unless it is simply up.
+    pub fn activity(&self, now: i64) -> Option<String> {
+        Some(match &self.record.phase {
+            Phase::Ended { why, .. } => why.clone(),
+            _ if self.record.released => "Slurm is taking the nodes back".into(),
+            Phase::Submitting => "it is being submitted".into(),
+            Phase::Queued { reason, expected_start } => {
+                // Behind a job with no limit, Slurm's guess is a year ahead.
+                let wait = expected_start
+                    .map(|at| at - now)
+                    .filter(|wait| (60..300 * 86400).contains(wait));
+                let guess = wait.map(|wait| {
+                    format!("; Slurm expects a start within {}", text::duration(wait / 60 * 60))
+                });
+                format!("queued: {}{}", reason::waiting(reason), guess.unwrap_or_default())
+            }
+            Phase::Running { ready: true, .. } => return None,
+            Phase::Running { .. } => match &self.record.placement.image {
+                Some(image) => format!("starting the container {image}"),
+                None => "its nodes are starting".into(),
+            },
+        })
+    }
+
+    /// The error for work that needs nodes, if they are gone.
+    pub(super) fn gone(&self) -> Option<Error> {
+        let name = &self.record.name;
+        match &self.record.phase {
+            _ if self.record.released => Some(
+                Error::new(format!("{name} was released with `tow down`")).hint(format!("`tow launch -c {name}` makes a new one")),
+            ),
+            Phase::Ended { why, details } => Some(
+                Error::new(format!("{name} holds no nodes: {why}"))
+                    .details(details.clone())
+                    .hint(format!("`tow launch -c {name}` gets new ones with the same files; `tow down {name}` frees the name")),
+            ),
+            _ => None,
+        }
+    }
+}

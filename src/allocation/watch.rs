@@ -1,0 +1,177 @@
+//! The watcher: follows one allocation in Slurm until it ends, and keeps its link open.
+//!
+//! While the link is open, its closing is the news, and Slurm is not asked at all.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Allocation, journal, link};
+use crate::caller::Caller;
+use crate::error::{Error, Kind, Result};
+use crate::shell::quote;
+use crate::site::Site;
+use crate::slurm::job::{self, SlurmState};
+use crate::store::Phase;
+use crate::timing;
+
+pub fn start(allocation: &Arc<Allocation>) {
+    let watcher = Watcher {
+        allocation: allocation.clone(),
+        link: None,
+        changed_at: Instant::now(),
+        cancelled: false,
+    };
+    tokio::spawn(watcher.run());
+}
+
+struct Watcher {
+    allocation: Arc<Allocation>,
+    link: Option<AbortOnDropHandle<Result<()>>>,
+    changed_at: Instant,
+    /// Whether Slurm is known to be acting on our scancel.
+    cancelled: bool,
+}
+
+impl Watcher {
+    async fn run(mut self) {
+        let mut since = Instant::now();
+        while !self.allocation.state().record.has_ended() {
+            let asked = self.allocation.state().asked;
+            if asked > self.allocation.state().answered {
+                since = Instant::now();
+            }
+            let outcome = self.look(since).await;
+            let refused = outcome.as_ref().is_err_and(|error| error.kind == Kind::Login);
+            self.allocation.set(|state| {
+                state.answered = asked;
+                // That Slurm answers does not mend a link that will not open.
+                let linking =
+                    matches!(state.record.phase, Phase::Running { .. }) && state.link.is_none();
+                if outcome.is_err() || !linking || state.record.released {
+                    state.trouble = outcome.err();
+                }
+            });
+            if self.allocation.state().record.has_ended() {
+                break;
+            }
+            // A poll made for another allocation during the pause will do for this one.
+            since = Instant::now();
+            let pause = timing::slurm_poll(self.changed_at.elapsed());
+            tokio::select! {
+                () = self.allocation.wake.notified() => {}
+                () = tokio::time::sleep(pause), if self.link.is_none() && !refused => {}
+                Some(closed) = async { Some(self.link.as_mut()?.await) } => {
+                    (self.link, since) = (None, Instant::now());
+                    self.link_closed(closed.unwrap_or(Ok(())), pause).await;
+                }
+            }
+        }
+    }
+
+    async fn link_closed(&mut self, outcome: Result<()>, pause: std::time::Duration) {
+        let Err(error) = outcome else { return self.changed_at = Instant::now() };
+        tracing::warn!(allocation = self.allocation.name, "{}", error.summary());
+        self.allocation.set(|state| state.trouble = Some(error));
+        // Each try may spend a job step.
+        let _ = tokio::time::timeout(pause, self.allocation.wake.notified()).await;
+    }
+
+    async fn look(&mut self, mut since: Instant) -> Result<()> {
+        let (site, caller) = self.allocation.background()?;
+        let record = self.allocation.record();
+        if record.released && !self.cancelled {
+            self.link = None;
+            self.allocation.set(|state| state.link = None);
+            self.cancel(&site, &caller).await?;
+            (self.changed_at, since) = (Instant::now(), Instant::now());
+        }
+        let Some(job) = site.job(&caller, &record.tag(), since).await? else {
+            return self.not_listed(&site, &caller).await;
+        };
+        self.allocation.set(|state| state.observe(&job));
+        self.cancelled = job.state == SlurmState::Leaving && record.released;
+        match job.state {
+            SlurmState::Ended(why) => self.end(&site, &caller, why).await,
+            SlurmState::Pending { .. }
+                if record.give_up_at.is_some_and(|at| at <= timing::now()) =>
+            {
+                self.cancel(&site, &caller).await?;
+                self.end(&site, &caller, "no nodes came within provision_timeout".into()).await
+            }
+            SlurmState::Running { head, .. } if self.link.is_none() && !record.released => {
+                let shell = site.pool.take(&caller).await?;
+                let keeping = link::keep(self.allocation.clone(), shell, job.id, head);
+                self.link = Some(AbortOnDropHandle::new(tokio::spawn(keeping)));
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The mark makes a job end itself, should a slow sbatch still bring it about later.
+    async fn cancel(&self, site: &Site, caller: &Caller) -> Result<()> {
+        let record = self.allocation.record();
+        let hold = quote(&record.hold_dir(record.hold)).into_owned();
+        site.cancel(
+            caller,
+            &record.tag(),
+            &format!("(umask 077; mkdir -p {hold} && : >{hold}/released) 2>/dev/null"),
+        )
+        .await
+    }
+
+    /// One empty answer ends nothing: the controller must say itself that the job is gone.
+    async fn not_listed(&mut self, site: &Site, caller: &Caller) -> Result<()> {
+        let record = self.allocation.record();
+        let mut id = record.slurm_id.clone();
+        if id.is_none() {
+            let script = format!("cat {}/slurm-job-id", quote(&record.hold_dir(record.hold)));
+            id = job::submitted_id(&site.run(caller, &script).await?.text(""));
+        }
+        let Some(id) = id else {
+            self.cancel(site, caller).await?;
+            return self.end(site, caller, "its submission did not reach Slurm".into()).await;
+        };
+        if !site.has_forgotten(caller, &id, &record.tag()).await? {
+            return Err(Error::no_answer(format!(
+                "squeue on {} does not list job {id}, yet does not say that it ended",
+                site.name
+            ))
+            .hint(format!("try again; `tow down --purge {}` forgets it", record.name)));
+        }
+        self.allocation.set(|state| state.record.slurm_id = Some(id));
+        self.end(site, caller, "it ended, and Slurm no longer knows why".into()).await
+    }
+
+    /// Reads what the jobs came to, and removes any secret that a killed script left behind.
+    async fn end(&mut self, site: &Site, caller: &Caller, why: String) -> Result<()> {
+        self.link = None;
+        let record = self.allocation.record();
+        let script = format!(
+            "cd {} || exit; rm -f jobs/*/secrets; section events; cat events; section log; tail -c 3000 slurm.log",
+            quote(&record.hold_dir(record.hold))
+        );
+        let output = site.run(caller, &script).await?;
+        let log = output.text("log");
+        let why = if log.contains("DUE TO TIME LIMIT") {
+            "it reached its time limit".into()
+        } else {
+            why
+        };
+        tracing::info!(allocation = record.name, "ended: {why}");
+        self.allocation.update(|state| {
+            let mut touched: Vec<u32> = output
+                .text("events")
+                .lines()
+                .filter_map(|line| state.hear(journal::parse(line)?))
+                .collect();
+            // What the script printed explains a failed start; after a good one it is only noise.
+            let details =
+                log.lines().filter(|_| state.record.nodes.is_empty()).map(String::from).collect();
+            touched.extend(state.end(why, details, timing::now()));
+            touched
+        })
+    }
+}

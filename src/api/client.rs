@@ -1,0 +1,127 @@
+//! Talks to the daemon, starting it if need be.
+
+use std::io::IsTerminal;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::{Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use serde::Serialize;
+use tokio::net::UnixStream;
+
+use super::{ANSWER_ROUTE, Answer, BUILD_HEADER, Build, Envelope, Request};
+use crate::caller::{Event, Origin, Question};
+use crate::error::{Context, Error, Result};
+use crate::paths::{self, Paths};
+use crate::timing;
+
+/// The user's side of a request in progress.
+pub trait Listener {
+    fn show(&mut self, event: Event);
+    fn ask(&mut self, kind: Question, text: &str) -> Result<String>;
+}
+
+pub struct Client {
+    pub paths: Paths,
+}
+
+impl Client {
+    pub async fn is_running(&self) -> Result<bool> {
+        Ok(UnixStream::connect(self.paths.socket()?).await.is_ok())
+    }
+
+    /// Returns whether the daemon had to be started. Racing commands take turns, so one starts it.
+    pub async fn start(&self) -> Result<bool> {
+        let turn = paths::open_private(&self.paths.state("start.lock")?)?;
+        turn.lock().context("cannot take the lock for starting the daemon")?;
+        if self.is_running().await? {
+            return Ok(false);
+        }
+        crate::spawn::detached(
+            &["api", "serve"],
+            &self.paths.state("daemon.log")?,
+            timing::DAEMON_START,
+        )
+        .map(|()| true)
+    }
+
+    /// Waits until the daemon's process has let go of its state.
+    pub fn wait_for_exit(&self) -> Result<()> {
+        paths::open_private(&self.paths.state("daemon.lock")?)?
+            .lock_shared()
+            .context("cannot wait for the daemon")
+    }
+
+    pub async fn call<R: Request>(
+        &self,
+        request: R,
+        listener: &mut impl Listener,
+    ) -> Result<R::Reply> {
+        let terminal = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
+        let envelope =
+            Envelope { origin: Origin { terminal, ..Origin::of_this_process() }, request };
+        let mut response = self.post(R::ROUTE, &envelope).await?;
+        if response.status() == StatusCode::CONFLICT {
+            response = self.post(R::ROUTE, &envelope).await?;
+        }
+        let status = response.status();
+        let mut body = response.into_body();
+        if !status.is_success() {
+            let words = body.collect().await.map(|all| all.to_bytes()).unwrap_or_default();
+            return Err(Error::new(format!("the daemon did not take the request ({status})"))
+                .quoting(&String::from_utf8_lossy(&words))
+                .hint("it may be another version of tow; `tow api stop` makes way for this one"));
+        }
+        let mut buffer = Vec::new();
+        while let Some(Ok(frame)) = body.frame().await {
+            let searched = buffer.len();
+            buffer.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+            let Some(end) = memchr::memrchr(b'\n', &buffer[searched..]) else { continue };
+            for event in serde_json::Deserializer::from_slice(&buffer[..searched + end]).into_iter()
+            {
+                match event.context("cannot read the daemon's answer")? {
+                    Event::Done(result) => {
+                        return serde_json::from_value(result?)
+                            .context("cannot read the daemon's answer");
+                    }
+                    Event::Question { id, text, kind } => {
+                        self.post(ANSWER_ROUTE, &Answer { id, text: listener.ask(kind, &text)? })
+                            .await?;
+                    }
+                    event => listener.show(event),
+                }
+            }
+            buffer.drain(..=searched + end);
+        }
+        Err(lost())
+    }
+
+    async fn post(&self, route: &str, body: &impl Serialize) -> Result<Response<Incoming>> {
+        let socket = self.paths.socket()?;
+        let stream = match UnixStream::connect(&socket).await {
+            Ok(stream) => stream,
+            Err(_) => {
+                self.start().await?;
+                UnixStream::connect(&socket).await.map_err(|_| lost())?
+            }
+        };
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
+            .await
+            .map_err(|_| lost())?;
+        tokio::spawn(connection);
+        let request = hyper::Request::post(route)
+            .header("host", "towline")
+            .header("content-type", "application/json")
+            .header(BUILD_HEADER, serde_json::to_string(&Build::own()).unwrap_or_default())
+            .body(Full::new(Bytes::from(
+                serde_json::to_vec(body).context("cannot encode the request")?,
+            )));
+        sender.send_request(request.context("cannot build the request")?).await.map_err(|_| lost())
+    }
+}
+
+fn lost() -> Error {
+    Error::no_answer("the daemon stopped before this command was done")
+        .hint("jobs go on without it; `tow status`, `tow queue` and `tow logs` take up from here")
+}

@@ -1,0 +1,126 @@
+//! What the CLI and the daemon say to each other.
+//!
+//! Each request is a POST on the Unix socket, answered by one JSON `Event` per line and ending in
+//! `Done`. Both ends are the same program, so this is private; the `views` are what `-o json`
+//! prints, and those are promised.
+
+mod client;
+pub mod views;
+
+pub use client::{Client, Listener};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use self::views::{AllocationView, DaemonView, JobView, SiteGpus};
+pub use crate::allocation::{
+    Cancel, Down, Entry, Exec, Launch, Launched, Logs, Render, TaskRequest,
+};
+use crate::caller::Origin;
+pub use crate::check::{Level, Report};
+use crate::error::Result;
+
+/// Carries the client's `Build`. A daemon that is older makes way.
+pub const BUILD_HEADER: &str = "tow-build";
+pub const ANSWER_ROUTE: &str = "/answer";
+
+pub trait Request: Serialize + DeserializeOwned + Send + 'static {
+    const ROUTE: &'static str;
+    type Reply: Serialize + DeserializeOwned + Send;
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Envelope<R> {
+    pub origin: Origin,
+    pub request: R,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Answer {
+    pub id: String,
+    pub text: String,
+}
+
+/// Orders two copies of `tow`: by version, then by when the file was written.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Build(Vec<u64>, u64);
+
+impl Build {
+    pub fn own() -> Self {
+        let written = std::env::current_exe().and_then(|path| path.metadata()?.modified()).ok();
+        let written = written.and_then(|at| at.duration_since(std::time::UNIX_EPOCH).ok());
+        Self(
+            env!("CARGO_PKG_VERSION").split('.').filter_map(|n| n.parse().ok()).collect(),
+            written.unwrap_or_default().as_secs(),
+        )
+    }
+}
+
+/// Each report is also sent as a `Part`, as soon as it is ready.
+#[derive(Serialize, Deserialize)]
+pub struct Check {
+    pub sites: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Gpus {
+    pub site: Option<String>,
+    pub partition: Option<String>,
+    /// Count only nodes with at least so many.
+    pub per_node: u32,
+    pub with_partitions: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Status {
+    pub names: Vec<String>,
+    pub refresh: bool,
+}
+
+/// Waits until an allocation's nodes take jobs.
+#[derive(Serialize, Deserialize)]
+pub struct Ready {
+    pub name: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Queue {
+    pub names: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    pub name: String,
+    pub id: Option<u32>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Info;
+
+#[derive(Serialize, Deserialize)]
+pub struct Stop;
+
+macro_rules! requests {
+    ($($route:literal: $request:ty => $reply:ty,)*) => {$(
+        impl Request for $request {
+            const ROUTE: &'static str = $route;
+            type Reply = $reply;
+        }
+    )*};
+}
+
+requests! {
+    "/check": Check => Vec<Report>,
+    "/gpus": Gpus => Vec<(String, Result<SiteGpus>)>,
+    "/render": Render => String,
+    "/launch": Launch => Option<Launched>,
+    "/ready": Ready => (),
+    "/exec": Exec => Option<u32>,
+    "/status": Status => Vec<AllocationView>,
+    "/queue": Queue => Vec<(String, Vec<JobView>)>,
+    "/job": Job => JobView,
+    "/logs": Logs => JobView,
+    "/cancel": Cancel => (),
+    "/down": Down => (),
+    "/info": Info => DaemonView,
+    "/stop": Stop => (),
+}

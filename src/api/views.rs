@@ -1,0 +1,122 @@
+//! What listings show. With `-o json` these are printed as they are, so a field may be added,
+//! but never removed or changed.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use crate::store::JobState;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum AllocationStatus {
+    Init,
+    Up,
+    Stopped,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct AllocationView {
+    pub name: String,
+    pub status: AllocationStatus,
+    pub launched_at: i64,
+    /// Idle minutes before it ends itself; -1 is never.
+    pub autostop: i64,
+    pub to_down: bool,
+    pub nodes: u32,
+    pub cloud: String,
+    /// The site.
+    pub region: String,
+    /// The partition.
+    pub zone: String,
+    pub cpus: Option<u32>,
+    /// In GiB.
+    pub memory: Option<f64>,
+    pub accelerators: Option<BTreeMap<String, u32>>,
+    pub resources_str: String,
+    /// The Slurm job's name.
+    pub cluster_name_on_cloud: String,
+    pub node_names: Vec<String>,
+    pub user_name: String,
+    /// Why it is not simply up.
+    pub last_event: Option<String>,
+    pub slurm_job_id: Option<String>,
+    pub head_ip: Option<String>,
+    pub image: Option<String>,
+    pub workdir: String,
+    /// The limit that was asked for, in seconds.
+    pub time_limit: Option<u32>,
+    pub ends_at: Option<i64>,
+    /// Set when the cluster cannot be heard: the rest is then the last that was known.
+    pub unconfirmed: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct JobView {
+    pub job_id: u32,
+    pub job_name: Option<String>,
+    pub username: String,
+    pub submitted_at: i64,
+    pub start_at: Option<i64>,
+    pub end_at: Option<i64>,
+    pub resources: String,
+    pub status: JobState,
+    /// The directory of its logs on the cluster.
+    pub log_path: String,
+    pub metadata: JobMetadata,
+    pub exit_code: Option<i32>,
+    /// The first of several ranks to fail.
+    pub failed_rank: Option<u32>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct JobMetadata {
+    pub git_commit: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SiteGpus {
+    pub simulated: bool,
+    pub gpus: Vec<GpuView>,
+    pub partitions: Vec<PartitionGpus>,
+}
+
+/// One kind of GPU on one site.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GpuView {
+    pub cloud: String,
+    pub instance_type: Option<String>,
+    pub accelerator_name: String,
+    /// The most on one node; likewise `cpu_count` and `memory`, in GiB.
+    pub accelerator_count: u32,
+    pub cpu_count: u32,
+    pub device_memory: Option<u32>,
+    pub memory: Option<f64>,
+    pub price: f64,
+    pub spot_price: f64,
+    /// The partitions, separated by commas.
+    pub region: String,
+    pub site: String,
+    pub free: u32,
+    pub total: u32,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PartitionGpus {
+    pub name: String,
+    pub default: bool,
+    pub state: String,
+    pub time_limit: Option<String>,
+    pub gpus: Vec<GpuView>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DaemonView {
+    pub pid: u32,
+    pub version: String,
+    pub started_at: i64,
+    pub socket: String,
+    pub database: String,
+    pub schema_version: usize,
+    pub log: String,
+}

@@ -1,0 +1,151 @@
+//! Judges what was seen on a site. No I/O.
+
+use super::Finding;
+use crate::catalog;
+use crate::config::settings::Scope;
+use crate::error::Error;
+use crate::plan::SiteFacts;
+use crate::shell::quote;
+use crate::text;
+
+/// The first whose `--overlap` shares GPUs and memory.
+const OLDEST_SLURM: (u32, u32) = (22, 5);
+/// File systems that belong to one host, as `stat -f` names them.
+const LOCAL_FILE_SYSTEMS: [&str; 7] =
+    ["ext2/ext3", "xfs", "btrfs", "zfs", "tmpfs", "overlayfs", "f2fs"];
+const LOW_SPACE_BYTES: u64 = 1 << 30;
+
+/// The output of `probe.sh`.
+pub struct Probe(pub String);
+
+impl Probe {
+    fn all<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
+        self.0.lines().filter_map(move |line| line.strip_prefix(key)?.strip_prefix(' '))
+    }
+
+    fn get<'a>(&'a self, key: &'a str) -> &'a str {
+        self.all(key).next().unwrap_or_default()
+    }
+
+    pub fn slurm_version(&self) -> String {
+        format!("Slurm {}", self.get("slurm").split(' ').nth(1).unwrap_or("of unknown version"))
+    }
+
+    pub fn tools(&self) -> Vec<Finding> {
+        let missing = text::list(self.all("missing"));
+        if !missing.is_empty() {
+            let error = Error::new(format!("not found on the login node: {missing}"))
+                .hint("put them on PATH in your profile there");
+            return vec![Finding::error("slurm", error)];
+        }
+        let version = self.slurm_version();
+        let numbers: Vec<u32> =
+            version.split([' ', '.']).filter_map(|part| part.parse().ok()).collect();
+        vec![match numbers[..] {
+            [year, month, ..] if (year, month) < OLDEST_SLURM => Finding::warning(
+                "slurm",
+                format!(
+                    "{version} is older than 22.05, so jobs may not share an allocation's GPUs"
+                ),
+                "ask the admins about an upgrade",
+            ),
+            _ => Finding::ok("slurm", format!("{version}; its controller answers")),
+        }]
+    }
+
+    /// sshd refuses keys when these are wrong, so a login that works today may not tomorrow.
+    pub fn home(&self) -> Vec<Finding> {
+        let (user, home) = (self.get("user"), self.get("home"));
+        let mut found = Vec::new();
+        let mut seen_home = false;
+        for line in self.all("mode") {
+            let [owner, mode, path] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else { continue };
+            seen_home |= path == home;
+            if owner != user && (owner != "root" || path == home) {
+                let fix = format!("an admin runs: chown {} {}", quote(user), quote(path));
+                found.push(Finding::warning(
+                    "home",
+                    format!("{path} belongs to {owner}, not {user}"),
+                    fix,
+                ));
+            }
+            if u32::from_str_radix(mode, 8).is_ok_and(|bits| bits & 0o022 != 0) {
+                let message = format!(
+                    "others can write to {path} (mode {mode}), for which sshd may refuse your key"
+                );
+                found.push(Finding::warning(
+                    "home",
+                    message,
+                    format!("on the login node: chmod go-w {}", quote(path)),
+                ));
+            }
+        }
+        if !seen_home {
+            let error = Error::new(format!("the home directory {home} does not exist"));
+            found.push(Finding::error(
+                "home",
+                error.hint(format!(
+                    "an admin runs: install -d -o {} -m 700 {}",
+                    quote(user),
+                    quote(home)
+                )),
+            ));
+        }
+        if found.is_empty() {
+            found.push(Finding::ok("home", format!("{home}, with the right owner and modes")));
+        }
+        found
+    }
+
+    /// With `one_host`, a disk that is not shared is no cause for doubt.
+    pub fn workdir(&self, base: &str, one_host: bool) -> Vec<Finding> {
+        let elsewhere = "choose a shared directory of your own with the setting `workdir`";
+        if let Some(why) = self.all("unwritable").next() {
+            return vec![Finding::error(
+                "workdir",
+                Error::new(format!("cannot write to {base}: {why}")).hint(elsewhere),
+            )];
+        }
+        let disk: Vec<&str> = self.get("disk").rsplitn(3, ' ').collect();
+        let [block, blocks, kind] = disk[..] else { return Vec::new() };
+        let free = blocks.parse::<u64>().unwrap_or(0).saturating_mul(block.parse().unwrap_or(0));
+        let about = format!("{base} is on {kind}, with {} free", indicatif::HumanBytes(free));
+        vec![if LOCAL_FILE_SYSTEMS.contains(&kind) && !one_host {
+            Finding::warning(
+                "workdir",
+                format!("{about}; compute nodes may not share it"),
+                format!("if they do not, {elsewhere}"),
+            )
+        } else if free < LOW_SPACE_BYTES {
+            Finding::warning("workdir", about, format!("free some space, or {elsewhere}"))
+        } else {
+            Finding::ok("workdir", about)
+        }]
+    }
+}
+
+/// A few words on what the site has, and the findings about its nodes.
+pub fn nodes(facts: &SiteFacts, scope: &Scope) -> (String, Vec<Finding>) {
+    let nodes = &facts.catalog.nodes;
+    let gpus = catalog::summarise(facts.catalog.offers(scope).iter());
+    let gpus = gpus.iter().map(|(name, row)| format!("{} {name}", row.total));
+    let offer = text::list(std::iter::once(text::count(nodes.len(), "node")).chain(gpus));
+    let working = nodes.iter().filter(|node| node.available).count();
+    let partitions = text::list(facts.catalog.partitions.iter().map(|partition| &partition.name));
+    let finding = match working {
+        0 => Finding::warning(
+            "nodes",
+            "no node takes jobs now, so a launch would wait",
+            "`sinfo -R` on the login node gives the reasons",
+        ),
+        _ => Finding::ok(
+            "nodes",
+            format!("{working} of {} take jobs; partitions: {partitions}", nodes.len()),
+        ),
+    };
+    let containers = Finding::ok(
+        "containers",
+        if facts.has_pyxis { "Pyxis" } else { "no Pyxis, so tasks with an image cannot run here" },
+    );
+    (offer, vec![finding, containers])
+}

@@ -1,0 +1,18 @@
+# shellcheck shell=bash
+# probe BASE: what `tow check` needs to know of a login node, as lines of KEY VALUE.
+probe() {
+  local base=$1 name path trial
+  echo "user $(id -un)"
+  echo "home $HOME"
+  for name in sbatch squeue sinfo scontrol scancel srun tar gzip; do
+    command -v "$name" >/dev/null || echo "missing $name"
+  done
+  echo "slurm $(sinfo --version 2>/dev/null)"
+  for path in "$HOME" "$HOME/.ssh" "$HOME/.ssh/authorized_keys"; do
+    stat --dereference -c 'mode %U %a %n' "$path" 2>/dev/null
+  done
+  # Nothing is made here: the nearest directory that exists stands for one that does not yet.
+  until [[ -e $base ]]; do base=$(dirname "$base"); done
+  stat --file-system -c 'disk %T %a %S' "$base"
+  if trial=$(mktemp "$base/.towline-check.XXXXXX" 2>&1); then rm "$trial"; else echo "unwritable ${trial##*: }"; fi
+}

@@ -1,0 +1,69 @@
+use console::style;
+
+use super::Context;
+use super::output::{self, Output};
+use super::terminal::print;
+use crate::api::{self, Level, Report};
+use crate::error::{Error, Result};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The sites; all if left out. A first word `slurm` is allowed, as in SkyPilot
+    sites: Vec<String>,
+    /// Also show what is in order
+    #[arg(short, long)]
+    verbose: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(mut args: Args, context: &mut Context) -> Result<u8> {
+    if args.sites.first().is_some_and(|first| first.eq_ignore_ascii_case("slurm")) {
+        args.sites.remove(0);
+    }
+    if !args.output.is_json() {
+        let show = move |part| {
+            serde_json::from_value(part)
+                .into_iter()
+                .for_each(|report| print(describe(&report, args.verbose)))
+        };
+        context.terminal.on_part = Some(Box::new(show));
+    }
+    let reports = context.call(api::Check { sites: args.sites })?;
+    if args.output.is_json() {
+        output::json(&reports);
+    }
+    if reports.iter().any(|report| report.enabled) {
+        Ok(0)
+    } else {
+        Err(Error::new("no site can be used"))
+    }
+}
+
+fn describe(report: &Report, verbose: bool) -> String {
+    let state = if report.enabled { style("enabled").green() } else { style("disabled").red() };
+    let mut text = format!("{}: {state}: {}\n", style(&report.site).bold(), report.summary);
+    for finding in &report.findings {
+        let label = match finding.level {
+            Level::Ok if !verbose => continue,
+            Level::Ok => style("ok").green(),
+            Level::Warning => style("warning").yellow(),
+            Level::Error => style("error").red(),
+        };
+        // The first error's first line is the summary.
+        match finding.message.strip_prefix(&report.summary).filter(|_| !report.enabled) {
+            Some(rest) => text.extend(rest.lines().skip(1).map(|line| format!("  {line}\n"))),
+            None => {
+                text += &format!(
+                    "  {label}: {}: {}\n",
+                    finding.check,
+                    finding.message.replace('\n', "\n    ")
+                )
+            }
+        }
+        text.extend(
+            finding.fix.iter().map(|fix| format!("  fix: {}\n", fix.replace('\n', "\n    "))),
+        );
+    }
+    text
+}

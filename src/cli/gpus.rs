@@ -1,0 +1,184 @@
+use std::collections::BTreeMap;
+
+use regex_lite::RegexBuilder;
+
+use super::Context;
+use super::output::{self, Output, or_dash};
+use super::terminal::{print, say, warn};
+use crate::api::views::{GpuView, SiteGpus};
+use crate::catalog::GpuName;
+use crate::error::{Error, Result};
+use crate::slurm::Memory;
+use crate::task::{Overrides, Purpose, Task};
+use crate::{api, text};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List each site's GPUs, and how many are free now
+    List(Args),
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only GPUs whose name starts with this regular expression, on nodes that have N or more
+    #[arg(value_name = "NAME[:N]")]
+    filter: Option<String>,
+    /// slurm/SITE or slurm/SITE/PARTITION
+    #[arg(long)]
+    infra: Option<String>,
+    #[arg(long, hide = true)]
+    cloud: Option<String>,
+    #[arg(long, hide = true)]
+    region: Option<String>,
+    #[arg(long, hide = true)]
+    zone: Option<String>,
+    /// All are listed in any case.
+    #[arg(short, long, hide = true)]
+    all: bool,
+    /// List by partition, with memory and time limits
+    #[arg(short, long)]
+    verbose: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(args: Args, context: &mut Context) -> Result<u8> {
+    let filter = args.filter.unwrap_or_default();
+    let bad_filter = || {
+        Error::usage(format!("`{filter}` is not NAME or NAME:COUNT"))
+            .hint("for example: tow gpus list H100:8")
+    };
+    let (name, per_node) = filter
+        .split_once(':')
+        .map_or(Ok((&filter[..], 1)), |(name, n)| n.parse().map(|n| (name, n)))
+        .map_err(|_| bad_filter())?;
+    let pattern = RegexBuilder::new(&format!("^(?:{name})"))
+        .case_insensitive(true)
+        .build()
+        .map_err(|_| bad_filter())?;
+    let wanted = |gpu: &GpuView| {
+        pattern.is_match(&gpu.accelerator_name)
+            || GpuName::new(&gpu.accelerator_name).distance(&GpuName::new(name)).is_some()
+    };
+
+    // The place is spelled as in a task, so it is read as in one.
+    let place = [
+        ("infra", args.infra),
+        ("cloud", args.cloud),
+        ("region", args.region),
+        ("zone", args.zone),
+    ];
+    let fields = place.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect();
+    let mut task = Task::command("");
+    Overrides { fields, variables: Vec::new() }.apply(&mut task)?;
+    task.prepare(Purpose::Launch).map_err(|_| {
+        Error::usage("Towline lists only Slurm's GPUs").hint("pass --infra slurm, or slurm/SITE")
+    })?;
+    let place = task.alternatives.remove(0);
+
+    let request = api::Gpus {
+        site: place.site,
+        partition: place.partition,
+        per_node,
+        with_partitions: args.verbose,
+    };
+    let mut sites = Vec::new();
+    for (name, answer) in context.call(request)? {
+        let Ok(mut site) = answer.map_err(|error| {
+            warn(format_args!("{name} is left out: {}; see `tow check {name}`", error.summary()))
+        }) else {
+            continue;
+        };
+        site.gpus.retain(wanted);
+        site.partitions.iter_mut().for_each(|partition| partition.gpus.retain(wanted));
+        sites.push((name, site));
+    }
+    let mut by_gpu: BTreeMap<&str, Vec<&GpuView>> = BTreeMap::new();
+    sites
+        .iter()
+        .flat_map(|(_, site)| &site.gpus)
+        .for_each(|gpu| by_gpu.entry(&gpu.accelerator_name).or_default().push(gpu));
+    if args.output.is_json() {
+        output::json(&by_gpu);
+    } else if by_gpu.is_empty() && !filter.is_empty() {
+        say(format_args!("No GPU matches {filter}. `tow gpus list` shows all."));
+    } else {
+        let mut tables: Vec<_> =
+            sites.iter().map(|(name, site)| site_table(name, site, args.verbose)).collect();
+        if sites.len() > 1 {
+            let total = |(name, rows): (&&str, &Vec<&GpuView>)| {
+                vec![
+                    name.to_string(),
+                    utilization(
+                        rows.iter().map(|row| row.free).sum(),
+                        rows.iter().map(|row| row.total).sum(),
+                    ),
+                ]
+            };
+            tables.push(format!(
+                "All sites\n{}",
+                output::table(&["GPU", "UTILIZATION"], by_gpu.iter().map(total))
+            ));
+        }
+        print(tables.join("\n"));
+    }
+    Ok(0)
+}
+
+fn utilization(free: u32, total: u32) -> String {
+    format!("{free} of {total} free")
+}
+
+fn site_table(name: &str, site: &SiteGpus, verbose: bool) -> String {
+    let title = format!("Site {name}{}", if site.simulated { " (simulated GPUs)" } else { "" });
+    if site.gpus.is_empty() {
+        return format!("{title}: none\n");
+    }
+    if !verbose {
+        let row = |gpu: &GpuView| {
+            let most = gpu.accelerator_count;
+            let counts = std::iter::successors(Some(1_u32), |n| n.checked_mul(2))
+                .take_while(|n| *n < most)
+                .chain([most]);
+            vec![gpu.accelerator_name.clone(), text::list(counts), utilization(gpu.free, gpu.total)]
+        };
+        return format!(
+            "{title}\n{}",
+            output::table(
+                &["GPU", "REQUESTABLE_QTY_PER_NODE", "UTILIZATION"],
+                site.gpus.iter().map(row)
+            )
+        );
+    }
+    let rows = site.partitions.iter().flat_map(|partition| {
+        let closed =
+            if partition.state == "UP" { String::new() } else { format!(" ({})", partition.state) };
+        partition.gpus.iter().map(move |gpu| {
+            vec![
+                format!(
+                    "{}{}{closed}",
+                    partition.name,
+                    if partition.default { " (default)" } else { "" }
+                ),
+                gpu.accelerator_name.clone(),
+                or_dash(gpu.device_memory.map(|gb| format!("{gb} GB"))),
+                gpu.accelerator_count.to_string(),
+                gpu.cpu_count.to_string(),
+                or_dash(gpu.memory.map(|gib| Memory((gib * 1024.0) as u64))),
+                partition.time_limit.clone().unwrap_or("none".into()),
+                utilization(gpu.free, gpu.total),
+            ]
+        })
+    });
+    let header = [
+        "PARTITION",
+        "GPU",
+        "GPU_MEMORY",
+        "PER_NODE",
+        "CPUS",
+        "MEMORY",
+        "TIME_LIMIT",
+        "UTILIZATION",
+    ];
+    format!("{title}\n{}", output::table(&header, rows))
+}

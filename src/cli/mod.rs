@@ -1,0 +1,174 @@
+//! The command line: a file per command, which turns flags into a request and prints the reply.
+
+mod api;
+mod cancel;
+mod check;
+mod down;
+mod exec;
+mod gpus;
+mod launch;
+mod local;
+mod logs;
+mod output;
+mod queue;
+mod render;
+mod status;
+mod task_args;
+mod terminal;
+mod validate;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use self::terminal::Terminal;
+use crate::api::{Client, Request};
+use crate::error::{Context as _, Error, Result};
+use crate::paths::Paths;
+
+/// Run GPU work on Slurm and SUNK from your own computer, with SkyPilot's task files
+#[derive(Parser)]
+#[command(name = "tow", version, args_override_self = true, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// See whether each site can be used, and what to mend if not
+    Check(check::Args),
+    /// See the GPUs of each site
+    #[command(subcommand)]
+    Gpus(gpus::Command),
+    #[command(hide = true)]
+    ShowGpus(gpus::Args),
+    /// Get nodes, or reuse a name's, and run a task on them
+    Launch(launch::Args),
+    /// Run a task or command on nodes that are already held
+    Exec(exec::Args),
+    /// List allocations
+    Status(status::Args),
+    /// List the jobs of allocations
+    Queue(queue::Args),
+    /// Show a job's output
+    Logs(logs::Args),
+    /// Cancel jobs, and keep the nodes
+    Cancel(cancel::Args),
+    /// Release nodes, and keep the files
+    Down(down::Args),
+    /// Print a task as a script for plain sbatch
+    Render(render::Args),
+    /// Read a task file and report its problems, with no cluster
+    Validate(validate::Args),
+    /// Run a small Slurm cluster with simulated GPUs on this computer
+    #[command(subcommand)]
+    Local(local::Command),
+    /// Manage the daemon, which other commands start by themselves
+    #[command(subcommand)]
+    Api(api::Command),
+    #[command(external_subcommand)]
+    Other(Vec<String>),
+}
+
+const COMMANDS: [&str; 13] = [
+    "check", "gpus", "launch", "exec", "status", "queue", "logs", "cancel", "down", "render",
+    "validate", "local", "api",
+];
+
+/// What a command works with.
+struct Context {
+    client: Client,
+    terminal: Terminal,
+    runtime: tokio::runtime::Runtime,
+}
+
+impl Context {
+    fn new(paths: Paths) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .context("cannot start")?;
+        Ok(Self { client: Client { paths }, terminal: Terminal::default(), runtime })
+    }
+
+    fn call<R: Request>(&mut self, request: R) -> Result<R::Reply> {
+        let reply = self.runtime.block_on(self.client.call(request, &mut self.terminal));
+        self.terminal.stop_waiting();
+        reply
+    }
+}
+
+pub fn main() -> ExitCode {
+    ExitCode::from(run().unwrap_or_else(|error| {
+        terminal::error(&error);
+        error.exit_code()
+    }))
+}
+
+fn run() -> Result<u8> {
+    let command = parse(std::env::args_os().collect());
+    let paths = Paths::from_env()?;
+    let context = || Context::new(paths.clone());
+    match command {
+        Command::Check(args) => check::run(args, &mut context()?),
+        Command::Gpus(gpus::Command::List(args)) | Command::ShowGpus(args) => {
+            gpus::run(args, &mut context()?)
+        }
+        Command::Launch(args) => launch::run(args, &mut context()?),
+        Command::Exec(args) => exec::run(args, &mut context()?),
+        Command::Status(args) => status::run(args, &mut context()?),
+        Command::Queue(args) => queue::run(args, &mut context()?),
+        Command::Logs(args) => logs::run(args, &mut context()?),
+        Command::Cancel(args) => cancel::run(args, &mut context()?),
+        Command::Down(args) => down::run(args, &mut context()?),
+        Command::Render(args) => render::run(args, &mut context()?),
+        Command::Validate(args) => validate::run(args),
+        Command::Local(command) => local::run(command, paths),
+        Command::Api(command) => api::run(command, paths),
+        Command::Other(words) => Err(unknown(&words[0])),
+    }
+}
+
+/// From a command's first word on, everything is the command's. But flags may follow an
+/// allocation's name or a task file, so these are moved out of the way and the line is read again.
+fn parse(mut line: Vec<OsString>) -> Command {
+    loop {
+        let command = Cli::parse_from(&line).command;
+        let (task, needs_name) = match &command {
+            Command::Launch(args) => (&args.task, false),
+            Command::Exec(args) => (&args.task, args.cluster.is_none()),
+            Command::Render(args) => (&args.task, false),
+            _ => return command,
+        };
+        let first = line.len() - task.entry.len();
+        if needs_name && !task.entry.is_empty() {
+            line.remove(first);
+            line.insert(2, format!("--cluster={}", task.entry[0]).into());
+        } else if task.flags_follow_file() && line[first - 1] != "--" {
+            let file = line.remove(first);
+            line.extend(["--".into(), file]);
+        } else {
+            return command;
+        }
+    }
+}
+
+fn unknown(word: &str) -> Error {
+    let instead = match word {
+        "serve" | "pool" | "workspace" | "storage" | "volumes" | "cost-report" => {
+            "`tow --help` lists what it has"
+        }
+        "jobs" => "queue jobs on held nodes with `tow exec -d`",
+        "stop" | "start" | "autostop" => {
+            "`tow down` releases nodes and keeps the files; --time limits how long they are held"
+        }
+        _ => {
+            let near = crate::text::did_you_mean(word, COMMANDS);
+            return Error::usage(format!("`{word}` is not a command{near}"))
+                .hint("`tow --help` lists them");
+        }
+    };
+    Error::usage(format!("Towline does not have SkyPilot's `{word}`")).hint(instead)
+}

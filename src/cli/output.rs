@@ -1,0 +1,61 @@
+//! Tables, JSON and times, as listings print them.
+
+use comfy_table::{Table, presets};
+use serde::Serialize;
+
+use super::terminal;
+use crate::{text, timing};
+
+#[derive(clap::Args)]
+pub struct Output {
+    /// How to print the listing
+    #[arg(
+        short = 'o',
+        long = "output",
+        value_name = "FORMAT",
+        default_value = "table",
+        ignore_case = true
+    )]
+    format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
+impl Output {
+    pub fn is_json(&self) -> bool {
+        self.format == Format::Json
+    }
+}
+
+pub fn json(value: &impl Serialize) {
+    terminal::print(serde_json::to_string_pretty(value).unwrap_or_default() + "\n");
+}
+
+pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
+    table.column_iter_mut().for_each(|column| {
+        column.set_padding((0, 2));
+    });
+    table.trim_fmt() + "\n"
+}
+
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
+pub fn ago(at: i64) -> String {
+    format!("{} ago", text::duration(timing::now() - at))
+}
+
+/// "2026-03-01 14:30 CET (in 1h 59m)".
+pub fn moment(at: i64) -> String {
+    let local = jiff::Timestamp::from_second(at)
+        .unwrap_or_default()
+        .to_zoned_datetime(jiff::tz::TimeZone::system());
+    format!("{} (in {})", local.strftime("%Y-%m-%d %H:%M %Z"), text::duration(at - timing::now()))
+}

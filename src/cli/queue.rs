@@ -1,0 +1,79 @@
+use indexmap::IndexMap;
+
+use super::Context;
+use super::output::{self, Output, or_dash};
+use super::terminal::{print, say};
+use crate::api::views::JobView;
+use crate::error::Result;
+use crate::{api, text, timing};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Names or globs; all if left out
+    names: Vec<String>,
+    /// Leave out the jobs that have ended
+    #[arg(short, long)]
+    skip_finished: bool,
+    /// Add the git commit and the directory of the logs
+    #[arg(short, long)]
+    verbose: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(args: Args, context: &mut Context) -> Result<u8> {
+    let mut queues: IndexMap<_, _> =
+        context.call(api::Queue { names: args.names })?.into_iter().collect();
+    queues
+        .values_mut()
+        .for_each(|jobs| jobs.retain(|job| !(args.skip_finished && job.status.is_final())));
+    if args.output.is_json() {
+        output::json(&queues);
+        return Ok(0);
+    }
+    if queues.is_empty() {
+        say("There are no allocations. `tow launch -c NAME` makes one.");
+    }
+    let header = [
+        "ID",
+        "NAME",
+        "USER",
+        "SUBMITTED",
+        "STARTED",
+        "DURATION",
+        "RESOURCES",
+        "STATUS",
+        "GIT COMMIT",
+        "LOG",
+    ];
+    let shown = if args.verbose { header.len() } else { header.len() - 2 };
+    let tables = queues.iter().map(|(name, jobs)| {
+        format!(
+            "Jobs on {name}\n{}",
+            output::table(
+                &header[..shown],
+                jobs.iter().map(|job| row(job).into_iter().take(shown).collect())
+            )
+        )
+    });
+    print(tables.collect::<Vec<_>>().join("\n"));
+    Ok(0)
+}
+
+fn row(job: &JobView) -> Vec<String> {
+    vec![
+        job.job_id.to_string(),
+        or_dash(job.job_name.as_ref()),
+        job.username.clone(),
+        output::ago(job.submitted_at),
+        or_dash(job.start_at.map(output::ago)),
+        or_dash(
+            job.start_at
+                .map(|start| text::duration(job.end_at.unwrap_or_else(timing::now) - start)),
+        ),
+        job.resources.clone(),
+        job.status.to_string(),
+        or_dash(job.metadata.git_commit.as_ref().and_then(|commit| commit.get(..10))),
+        job.log_path.clone(),
+    ]
+}

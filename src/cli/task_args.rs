@@ -1,0 +1,211 @@
+//! The task and its flags, as `launch`, `exec` and `render` take them.
+
+use std::path::{Path, PathBuf};
+
+use crate::api::{Entry, TaskRequest};
+use crate::error::{Error, Result};
+use crate::task::{self, Assignment, Overrides, envfile};
+use crate::{paths, shell, text};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Task")]
+pub struct TaskArgs {
+    /// A task file, or a command: one argument is shell text, and several are its words
+    #[arg(value_name = "FILE|COMMAND", trailing_var_arg = true, help_heading = "Arguments")]
+    pub entry: Vec<String>,
+    /// The job's name
+    #[arg(short, long)]
+    name: Option<String>,
+    /// A local directory to send, in which the job runs
+    #[arg(long, value_name = "DIR", conflicts_with = "git_url")]
+    workdir: Option<String>,
+    /// A git repository to clone on the login node as the workdir
+    #[arg(long, value_name = "URL")]
+    git_url: Option<String>,
+    /// Its branch, tag or commit
+    #[arg(long, value_name = "REF")]
+    git_ref: Option<String>,
+    /// Set a variable; NAME alone copies yours and keeps it secret
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<String>,
+    /// Read variables from a dotenv file
+    #[arg(long, value_name = "FILE")]
+    env_file: Vec<PathBuf>,
+    /// Like --env, and always secret
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    secret: Vec<String>,
+    /// Like --env-file, and always secret
+    #[arg(long, value_name = "FILE")]
+    secret_file: Vec<PathBuf>,
+    /// A setting, or a file of settings
+    #[arg(long, value_name = "KEY=VALUE|FILE")]
+    config: Vec<String>,
+    #[command(flatten)]
+    resources: ResourceArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Resources (`none` clears the task's own)")]
+struct ResourceArgs {
+    /// slurm, slurm/SITE or slurm/SITE/PARTITION; also sets aside another cloud's fields
+    #[arg(long)]
+    infra: Option<String>,
+    #[arg(long, hide = true)]
+    cloud: Option<String>,
+    #[arg(long, hide = true)]
+    region: Option<String>,
+    #[arg(long, hide = true)]
+    zone: Option<String>,
+    /// GPUs per node, such as H100:8
+    #[arg(long, value_name = "NAME[:COUNT]")]
+    gpus: Option<String>,
+    /// How many nodes
+    #[arg(long, value_name = "N")]
+    num_nodes: Option<String>,
+    /// CPUs per node, such as 8 or 8+
+    #[arg(long)]
+    cpus: Option<String>,
+    /// Memory per node, such as 64, 64+ or 512MB
+    #[arg(long)]
+    memory: Option<String>,
+    /// CPUs, memory and GPUs in one, such as 4CPU--16GB--H100:1
+    #[arg(short = 't', long, value_name = "TYPE")]
+    instance_type: Option<String>,
+    /// A container to run in, such as docker:nvcr.io/nvidia/pytorch:24.12-py3
+    #[arg(long, value_name = "IMAGE")]
+    image_id: Option<String>,
+    /// How long to hold the nodes, such as 90m or 12:00:00
+    #[arg(long)]
+    time: Option<String>,
+    /// The Slurm partition
+    #[arg(long)]
+    partition: Option<String>,
+    /// The Slurm account to charge
+    #[arg(long)]
+    account: Option<String>,
+    /// The Slurm QOS
+    #[arg(long)]
+    qos: Option<String>,
+    #[arg(long, hide = true, overrides_with = "no_use_spot")]
+    use_spot: bool,
+    #[arg(long, hide = true)]
+    no_use_spot: bool,
+    #[arg(long, hide = true)]
+    ports: Vec<String>,
+    #[arg(long, hide = true)]
+    disk_size: Option<String>,
+    #[arg(long, hide = true)]
+    disk_tier: Option<String>,
+    #[arg(long, hide = true)]
+    network_tier: Option<String>,
+    #[arg(long, hide = true)]
+    local_disk: Option<String>,
+    #[arg(long, hide = true, allow_negative_numbers = true)]
+    priority: Option<String>,
+}
+
+fn has_yaml_name(word: &str) -> bool {
+    let lower = word.to_lowercase();
+    // `python train.py --config a.yaml` in one argument is a command.
+    (lower.ends_with(".yaml") || lower.ends_with(".yml"))
+        && (!word.contains(char::is_whitespace) || Path::new(word).exists())
+}
+
+/// A pipe can be read only once, so it is taken for a task unseen.
+fn is_task_file(word: &str) -> bool {
+    let contents = || paths::read_text(Path::new(word)).ok().flatten();
+    has_yaml_name(word)
+        || word == "/dev/stdin"
+        || word.starts_with("/dev/fd/")
+        || (Path::new(word).is_file() && contents().is_some_and(|text| task::is_task_file(&text)))
+}
+
+impl TaskArgs {
+    pub fn flags_follow_file(&self) -> bool {
+        self.entry.len() > 1 && is_task_file(&self.entry[0])
+    }
+
+    pub fn request(self) -> Result<TaskRequest> {
+        let mut variables = Vec::new();
+        for (files, flags, secret) in
+            [(&self.env_file, &self.env, false), (&self.secret_file, &self.secret, true)]
+        {
+            for file in files {
+                let found = envfile::parse(
+                    &file.display().to_string(),
+                    &paths::require_text(file)?,
+                    |name| std::env::var(name).ok(),
+                )?;
+                variables.extend(
+                    found.into_iter().map(|own| Assignment { secret: own.secret || secret, ..own }),
+                );
+            }
+            for flag in flags {
+                variables.push(assignment(flag, secret)?);
+            }
+        }
+        let entry = entry(&self.entry)?;
+        let r = self.resources;
+        let fields = [
+            ("name", self.name),
+            ("workdir", self.workdir),
+            ("git_url", self.git_url),
+            ("git_ref", self.git_ref),
+            ("infra", r.infra),
+            ("cloud", r.cloud),
+            ("region", r.region),
+            ("zone", r.zone),
+            ("partition", r.partition),
+            ("gpus", r.gpus),
+            ("num_nodes", r.num_nodes),
+            ("cpus", r.cpus),
+            ("memory", r.memory),
+            ("instance_type", r.instance_type),
+            ("image_id", r.image_id),
+            ("time", r.time),
+            ("account", r.account),
+            ("qos", r.qos),
+            ("use_spot", (r.use_spot || r.no_use_spot).then(|| r.use_spot.to_string())),
+            ("ports", r.ports.into_iter().next()),
+            ("disk_size", r.disk_size),
+            ("disk_tier", r.disk_tier),
+            ("network_tier", r.network_tier),
+            ("local_disk", r.local_disk),
+            ("priority", r.priority),
+        ];
+        let fields =
+            fields.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect();
+        Ok(TaskRequest { entry, overrides: Overrides { fields, variables }, config: self.config })
+    }
+}
+
+fn entry(words: &[String]) -> Result<Entry> {
+    match words {
+        [file] if is_task_file(file) => {
+            Ok(Entry::File { name: file.clone(), text: paths::require_text(Path::new(file))? })
+        }
+        [command] => Ok(Entry::Command(text::unix_lines(command))),
+        [first, ..] if is_task_file(first) => Err(Error::usage(format!(
+            "a task file takes no arguments, but there are also: {}",
+            words.join(" ")
+        ))
+        .hint("pass values with --env")),
+        [first, rest @ ..] if first.contains(char::is_whitespace) && !first.contains('/') => {
+            Err(Error::usage(format!("`{}` follows a quoted command", rest.join(" "))).hint(
+                "put tow's flags before the command, and the command's own inside the quotes",
+            ))
+        }
+        words => Ok(Entry::Command(shell::join(words))),
+    }
+}
+
+fn assignment(flag: &str, secret: bool) -> Result<Assignment> {
+    if let Some((name, value)) = flag.split_once('=') {
+        return Ok(Assignment { name: name.into(), value: value.into(), secret });
+    }
+    let value = std::env::var(flag).map_err(|_| {
+        Error::usage(format!("the variable {flag} is not set here"))
+            .hint(format!("export it, or write {flag}=VALUE"))
+    })?;
+    Ok(Assignment { name: flag.into(), value, secret: true })
+}

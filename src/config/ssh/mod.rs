@@ -1,0 +1,69 @@
+//! `~/.slurm/config`, read as OpenSSH reads a client configuration.
+
+mod entry;
+mod keywords;
+mod select;
+mod syntax;
+
+use std::path::{Path, PathBuf};
+
+pub use entry::{Entry, HostKeyChecking, Route};
+pub use select::matches_list;
+use syntax::Line;
+
+use crate::error::Result;
+
+/// What a configuration can ask of the computer that reads it.
+pub trait Local {
+    fn home(&self) -> &Path;
+    fn user(&self) -> String;
+    fn uid(&self) -> u32;
+    fn hostname(&self) -> String;
+    fn var(&self, name: &str) -> Option<String>;
+    /// The path and text of each file that a glob matches, in order.
+    fn include(&self, pattern: &Path) -> Result<Vec<(PathBuf, String)>>;
+    /// Whether a `Match exec` command succeeds.
+    fn succeeds(&self, command: &str) -> bool;
+}
+
+#[derive(Debug, Default)]
+pub struct Config {
+    lines: Vec<Line>,
+    pub warnings: Vec<String>,
+}
+
+impl Config {
+    pub fn parse(path: &Path, text: &str, local: &dyn Local) -> Result<Self> {
+        let mut warnings = Vec::new();
+        let lines = syntax::parse(path, text, local, 0, &mut warnings)?;
+        Ok(Self { lines, warnings })
+    }
+
+    /// Every alias that is a name rather than a pattern, in the order written.
+    pub fn aliases(&self) -> Vec<String> {
+        fn collect(lines: &[Line], into: &mut indexmap::IndexSet<String>) {
+            for line in lines {
+                if line.keyword == "host" {
+                    into.extend(line.args.iter().filter(|a| !a.contains(['*', '?', '!'])).cloned());
+                }
+                line.included.iter().for_each(|file| collect(file, into));
+            }
+        }
+        let mut aliases = indexmap::IndexSet::new();
+        collect(&self.lines, &mut aliases);
+        aliases.into_iter().collect()
+    }
+
+    /// How to reach `alias`. `own` is `~/.ssh/config`, read only if a jump host needs it.
+    pub fn entry(
+        &self,
+        alias: &str,
+        own: &dyn Fn() -> Result<Config>,
+        local: &dyn Local,
+    ) -> Result<Entry> {
+        entry::Resolver { sites: self, own, local }.site(alias)
+    }
+}
+
+#[cfg(test)]
+mod tests;

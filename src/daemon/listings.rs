@@ -1,0 +1,210 @@
+//! Answers the commands that only look.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use super::Daemon;
+use crate::allocation::{Allocation, State, read_settings};
+use crate::api::views::{AllocationStatus, AllocationView, DaemonView, JobMetadata, JobView};
+use crate::api::{self, Report};
+use crate::caller::Caller;
+use crate::error::{Error, Result};
+use crate::store::{AllocationRecord, JobRecord, Phase, SCHEMA_VERSION};
+use crate::{check, timing};
+
+impl Daemon {
+    pub async fn check(&self, request: api::Check, caller: &Caller) -> Result<Vec<Report>> {
+        let services = self.services();
+        let settings = read_settings(&services.paths, caller)?;
+        let only: Vec<&str> = request.sites.iter().map(String::as_str).collect();
+        let sites = services.sites.list(caller, &settings.global(), &only)?;
+        let checks = sites.iter().map(async |listed| {
+            let report = check::check(listed, &settings, caller).await;
+            caller.part(&report);
+            report
+        });
+        let reports = join_all(checks).await;
+        // A watcher that was refused a login waits for one to be made for it.
+        self.allocations.all().iter().for_each(|allocation| allocation.retry());
+        Ok(reports)
+    }
+
+    pub async fn status(
+        &self,
+        request: api::Status,
+        caller: &Caller,
+    ) -> Result<Vec<AllocationView>> {
+        let mut chosen = self.allocations.all();
+        let matches = |pattern: &str, allocation: &Allocation| {
+            wildmatch::WildMatch::new(pattern).matches(&allocation.name)
+        };
+        for name in request
+            .names
+            .iter()
+            .filter(|name| !chosen.iter().any(|allocation| matches(name, allocation)))
+        {
+            caller.warn(format!("there is no allocation named `{name}`"));
+        }
+        chosen.retain(|allocation| {
+            request.names.is_empty() || request.names.iter().any(|name| matches(name, allocation))
+        });
+        let doubts = freshen(&chosen, request.refresh, caller).await;
+        let views = chosen
+            .iter()
+            .zip(doubts)
+            .filter(|(allocation, _)| !allocation.state().record.is_done());
+        Ok(views
+            .rev()
+            .map(|(allocation, doubt)| allocation_view(&allocation.state(), doubt))
+            .collect())
+    }
+
+    pub async fn queue(
+        &self,
+        request: api::Queue,
+        caller: &Caller,
+    ) -> Result<Vec<(String, Vec<JobView>)>> {
+        let chosen = if request.names.is_empty() {
+            self.allocations.all()
+        } else {
+            self.allocations.select(&request.names)?
+        };
+        let doubts = freshen(&chosen, false, caller).await;
+        let listing = |(allocation, doubt): (&Arc<Allocation>, Option<Error>)| {
+            caller.warn_all(doubt.map(|error| {
+                format!("{}: showing what was last known: {}", allocation.name, error.summary())
+            }));
+            let state = allocation.state();
+            (
+                allocation.name.clone(),
+                state.jobs.values().rev().map(|job| job_view(job, &state.record)).collect(),
+            )
+        };
+        Ok(chosen.iter().zip(doubts).map(listing).collect())
+    }
+
+    pub async fn job(&self, request: api::Job, caller: &Caller) -> Result<JobView> {
+        let allocation = self.allocations.named(&request.name)?;
+        if !allocation.state().job(request.id).is_ok_and(|job| job.state.is_final()) {
+            allocation.catch_up(caller).await?;
+        }
+        let state = allocation.state();
+        Ok(job_view(state.job(request.id)?, &state.record))
+    }
+
+    pub async fn logs(&self, request: api::Logs, caller: &Caller) -> Result<JobView> {
+        let allocation = self.allocations.named(&request.name)?;
+        let job = allocation.logs(&request, caller).await?;
+        let record = allocation.record();
+        if let (Phase::Ended { why, details }, api::views::JobState::FailedDriver) =
+            (&record.phase, job.state)
+        {
+            let lines: Vec<_> = [format!("{} ended before job {} did: {why}", record.name, job.id)]
+                .into_iter()
+                .chain(details.clone())
+                .collect();
+            caller.warn(lines.join("\n  "));
+        }
+        Ok(job_view(&job, &record))
+    }
+
+    pub fn info(&self) -> Result<DaemonView> {
+        let state = |name| self.services().paths.state(name).map(|path| path.display().to_string());
+        Ok(DaemonView {
+            pid: std::process::id(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            started_at: self.started_at,
+            socket: self.socket.display().to_string(),
+            database: state("state.db")?,
+            schema_version: SCHEMA_VERSION,
+            log: state("daemon.log")?,
+        })
+    }
+}
+
+/// For each allocation, why its state could not be confirmed. A plain listing asks no questions,
+/// repeats no refused login, and waits only a moment.
+async fn freshen(
+    allocations: &[Arc<Allocation>],
+    ask_slurm: bool,
+    caller: &Caller,
+) -> Vec<Option<Error>> {
+    let quiet = Caller::background(caller.origin.clone());
+    let freshen = async |allocation: &Arc<Allocation>| {
+        let news = async {
+            if ask_slurm {
+                allocation.refresh(caller).await
+            } else {
+                allocation.catch_up(&quiet).await
+            }
+        };
+        let limit = if ask_slurm { timing::CALL } else { timing::LISTING };
+        let late = || {
+            allocation
+                .state()
+                .trouble
+                .clone()
+                .unwrap_or_else(|| Error::no_answer("the cluster has not answered yet"))
+        };
+        tokio::time::timeout(limit, news).await.unwrap_or_else(|_| Err(late())).err()
+    };
+    join_all(allocations.iter().map(freshen)).await
+}
+
+fn allocation_view(state: &State, doubt: Option<Error>) -> AllocationView {
+    let record = &state.record;
+    let placement = &record.placement;
+    AllocationView {
+        name: record.name.clone(),
+        status: match record.phase {
+            Phase::Ended { .. } => AllocationStatus::Stopped,
+            _ if state.is_ready() && !record.released => AllocationStatus::Up,
+            _ => AllocationStatus::Init,
+        },
+        launched_at: record.launched_at,
+        autostop: -1,
+        to_down: false,
+        nodes: placement.nodes,
+        cloud: "Slurm".into(),
+        region: placement.site.clone(),
+        zone: placement.partition.clone(),
+        cpus: placement.cpus,
+        memory: placement.memory.map(|memory| memory.gib()),
+        accelerators: placement.gpu.as_ref().map(|gpu| [(gpu.name.clone(), gpu.count)].into()),
+        resources_str: placement.resources(),
+        cluster_name_on_cloud: record.tag(),
+        node_names: record.nodes.clone(),
+        user_name: record.user.clone(),
+        last_event: state.activity(timing::now()),
+        slurm_job_id: record.slurm_id.clone(),
+        head_ip: record.addresses.first().cloned(),
+        image: placement.image.clone(),
+        workdir: record.workdir(),
+        time_limit: placement.time.map(|limit| limit.0),
+        ends_at: if let Phase::Running { ends_at, .. } = record.phase { ends_at } else { None },
+        unconfirmed: doubt.map(|error| error.summary()),
+    }
+}
+
+fn job_view(job: &JobRecord, allocation: &AllocationRecord) -> JobView {
+    let each = match &allocation.placement.gpu {
+        _ if job.gpus == 0 => "shared".into(),
+        Some(gpu) if job.hold == allocation.hold => format!("{}:{}", gpu.name, job.gpus),
+        _ => format!("GPU:{}", job.gpus),
+    };
+    JobView {
+        job_id: job.id,
+        job_name: job.name.clone(),
+        username: job.user.clone(),
+        submitted_at: job.submitted_at,
+        start_at: job.started_at,
+        end_at: job.ended_at,
+        resources: format!("{}x[{each}]", job.nodes),
+        status: job.state,
+        log_path: format!("{}/jobs/{}", allocation.hold_dir(job.hold), job.id),
+        metadata: JobMetadata { git_commit: job.git_commit.clone() },
+        exit_code: job.exit_code,
+        failed_rank: job.failed_rank.filter(|_| job.nodes > 1),
+    }
+}

@@ -1,0 +1,131 @@
+//! The daemon: keeps connections and watchers alive between commands. One runs per TOW_HOME.
+
+mod gpus;
+mod listings;
+mod routes;
+
+use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::UnixListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Notify;
+
+use crate::allocation::{Allocations, Services};
+use crate::api::Build;
+use crate::caller::{Origin, Questions};
+use crate::error::{Context, Error, Result};
+use crate::paths::{self, Paths};
+use crate::site::Sites;
+use crate::store::Store;
+use crate::timing;
+
+const MAX_LOG_BYTES: u64 = 4 << 20;
+
+struct Daemon {
+    allocations: Allocations,
+    questions: Questions,
+    build: Build,
+    started_at: i64,
+    socket: PathBuf,
+    stop: Notify,
+}
+
+impl Daemon {
+    fn services(&self) -> &Services {
+        &self.allocations.services
+    }
+
+    /// No new command reaches us from here on.
+    fn begin_to_stop(&self) {
+        let _ = fs::remove_file(&self.socket);
+        self.stop.notify_one();
+    }
+}
+
+/// Serves until told to stop. `ready` is called once commands can connect.
+pub fn run(paths: Paths, ready: impl FnOnce()) -> Result<()> {
+    let lock = take_lock(&paths)?;
+    let log = paths::open_private(&paths.state("daemon.log")?)?;
+    if log.metadata().is_ok_and(|metadata| metadata.len() > MAX_LOG_BYTES) {
+        let _ = log.set_len(0);
+    }
+    tracing_subscriber::fmt()
+        .with_writer(Arc::new(log))
+        .with_target(false)
+        .with_max_level(tracing::Level::INFO)
+        .init();
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let runtime = runtime.context("cannot start the daemon's threads")?;
+    let outcome = runtime.block_on(serve(paths, ready));
+    runtime.shutdown_timeout(Duration::from_millis(200));
+    drop(lock);
+    outcome
+}
+
+/// A daemon that is stopping keeps the lock a moment longer than its socket.
+fn take_lock(paths: &Paths) -> Result<File> {
+    let file = paths::open_private(&paths.state("daemon.lock")?)?;
+    let (sender, taken) = std::sync::mpsc::channel();
+    std::thread::spawn(move || sender.send(file.lock().map(|()| file)));
+    let busy = |_| {
+        Error::new("another daemon is using this TOW_HOME")
+            .hint("stop it with `tow api stop`, or end its process")
+    };
+    taken
+        .recv_timeout(timing::DAEMON_START / 2)
+        .map_err(busy)?
+        .context("cannot lock the daemon's state")
+}
+
+async fn serve(paths: Paths, ready: impl FnOnce()) -> Result<()> {
+    let socket = paths.socket()?;
+    let services = Services {
+        store: Store::open(&paths.state("state.db")?)?,
+        sites: Sites::new(paths.clone()),
+        paths,
+    };
+    let allocations = Allocations::resume(services, &Arc::new(Origin::of_this_process()))?;
+    let _ = fs::remove_file(&socket);
+    let failed = format!("cannot listen on {}", socket.display());
+    let listener = UnixListener::bind(&socket).context(&failed)?;
+    fs::set_permissions(&socket, fs::Permissions::from_mode(0o600)).context(&failed)?;
+    let daemon = Arc::new(Daemon {
+        allocations,
+        questions: Questions::default(),
+        build: Build::own(),
+        started_at: timing::now(),
+        socket,
+        stop: Notify::new(),
+    });
+    let mut terminate = signal(SignalKind::terminate()).context("cannot catch signals")?;
+    let lock = daemon.services().paths.state("daemon.lock")?;
+    tracing::info!(pid = std::process::id(), version = env!("CARGO_PKG_VERSION"), "started");
+    ready();
+
+    let serving = tokio::spawn(axum::serve(listener, routes::router(daemon.clone())).into_future());
+    tokio::select! {
+        _ = serving => {}
+        // Long enough for the answer to the request that stops us to go out.
+        () = async { daemon.stop.notified().await; tokio::time::sleep(Duration::from_millis(50)).await } => {}
+        _ = terminate.recv() => daemon.begin_to_stop(),
+        _ = tokio::signal::ctrl_c() => daemon.begin_to_stop(),
+        () = replaced(&daemon.socket) => {}
+        () = replaced(&lock) => {}
+    }
+    tracing::info!("stopped");
+    Ok(())
+}
+
+/// Ends when the file is deleted: a daemon that no command can reach must not linger.
+async fn replaced(path: &Path) {
+    let identity = || fs::metadata(path).ok().map(|metadata| metadata.ino());
+    let own = identity();
+    while identity() == own {
+        tokio::time::sleep(timing::DAEMON_SELF_CHECK).await;
+    }
+}

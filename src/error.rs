@@ -1,0 +1,98 @@
+//! The one error type: what went wrong, the particulars, and the next step.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Failed,
+    Usage,
+    NoSuchJob,
+    /// No such site is set up.
+    NoSite,
+    /// The site or its controller gave no answer. What was asked may or may not have happened.
+    NoAnswer,
+    /// The site would not let us in. Never retried unasked, since sites ban for that.
+    Login,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Error {
+    pub kind: Kind,
+    pub message: String,
+    pub details: Vec<String>,
+    pub hint: Option<String>,
+}
+
+impl Error {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { kind: Kind::Failed, message: message.into(), details: Vec::new(), hint: None }
+    }
+
+    pub fn usage(message: impl Into<String>) -> Self {
+        Self::new(message).kind(Kind::Usage)
+    }
+
+    pub fn no_answer(message: impl Into<String>) -> Self {
+        Self::new(message).kind(Kind::NoAnswer)
+    }
+
+    pub fn kind(self, kind: Kind) -> Self {
+        Self { kind, ..self }
+    }
+
+    pub fn hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+
+    pub fn details(mut self, lines: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.details.extend(lines.into_iter().map(Into::into));
+        self
+    }
+
+    /// Adds another program's own words, a detail per line.
+    pub fn quoting(self, output: &str) -> Self {
+        self.details(output.lines().map(str::trim_end).filter(|line| !line.is_empty()))
+    }
+
+    /// The message and its details on one line, for a table or a warning.
+    pub fn summary(&self) -> String {
+        match self.details.as_slice() {
+            [] => self.message.clone(),
+            details => format!("{}: {}", self.message, details.join("; ")),
+        }
+    }
+
+    pub fn exit_code(&self) -> u8 {
+        match self.kind {
+            Kind::Usage => 2,
+            Kind::NoSuchJob => 102,
+            Kind::Failed | Kind::NoSite | Kind::NoAnswer | Kind::Login => 1,
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.message)?;
+        self.details.iter().try_for_each(|line| write!(f, "\n  {line}"))?;
+        self.hint.iter().try_for_each(|hint| write!(f, "\nhint: {hint}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Turns a library's error into ours, saying what was being done.
+pub trait Context<T> {
+    fn context(self, doing: impl fmt::Display) -> Result<T>;
+}
+
+impl<T, E: std::error::Error> Context<T> for Result<T, E> {
+    fn context(self, doing: impl fmt::Display) -> Result<T> {
+        self.map_err(|cause| Error::new(format!("{doing}: {cause}")))
+    }
+}

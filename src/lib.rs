@@ -1,0 +1,38 @@
+//! Towline runs SkyPilot tasks on Slurm. The interface is the program `tow`; see
+//! `docs/architecture.md` for the map of these modules.
+
+mod allocation;
+mod api;
+mod caller;
+mod catalog;
+mod check;
+mod cli;
+mod config;
+mod daemon;
+mod error;
+mod paths;
+mod plan;
+mod render;
+mod sandbox;
+mod shell;
+mod site;
+mod slurm;
+mod spawn;
+mod store;
+mod sync;
+mod task;
+mod text;
+mod timing;
+mod transport;
+mod yaml;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// The program's entry point, and no API.
+#[doc(hidden)]
+pub use cli::main;
+
+/// A bug in one request must not take the lock away from all later ones.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,311 @@
+//! Fits one alternative of a task to one partition.
+
+use std::collections::BTreeSet;
+
+use indexmap::IndexMap;
+
+use super::size::{self, Size, TooBig};
+use super::{Candidate, Misfit, PlacedGpu, Placement, Readiness, SiteFacts};
+use crate::catalog::{Offer, UNTYPED};
+use crate::config::settings::Scope;
+use crate::slurm::node::Node;
+use crate::slurm::partition::Partition;
+use crate::slurm::{Memory, TimeLimit};
+use crate::task::{GpuChoice, GpuRequest, MemoryRequest, Resources, Task};
+use crate::text;
+
+pub struct Request<'a> {
+    pub task: &'a Task,
+    pub resources: &'a Resources,
+    pub site: &'a SiteFacts,
+    pub partition: &'a Partition,
+    pub scope: &'a Scope,
+}
+
+impl Request<'_> {
+    pub fn fit(&self, offers: &[Offer<'_>]) -> Result<Candidate, Misfit> {
+        let nodes: Vec<_> =
+            self.site.catalog.nodes_in(&self.partition.name).map(|node| (node, 0)).collect();
+        let candidate = match &self.resources.gpu {
+            _ if nodes.is_empty() => self.unseen(),
+            None => self.on_nodes(&nodes, None)?,
+            Some(gpu) => self.with_gpus(gpu, offers)?,
+        };
+        self.check_limits()?;
+        Ok(candidate)
+    }
+
+    /// With no node to measure against, Slurm is asked for just what the task states.
+    pub fn unseen(&self) -> Candidate {
+        let gpu = self.resources.gpu.as_ref().map(|gpu| {
+            let mapped = self
+                .scope
+                .gpu_partition_map
+                .keys()
+                .any(|name| name.eq_ignore_ascii_case(&gpu.name));
+            let typed = matches!(gpu.choice, GpuChoice::Named(_)) && !mapped;
+            PlacedGpu {
+                name: gpu.name.clone(),
+                model: gpu.name.clone(),
+                gres_type: typed.then(|| gpu.name.to_lowercase()),
+                constraint: None,
+                count: gpu.count,
+            }
+        });
+        let cpus = self.resources.cpus.map(|cpus| cpus.count);
+        let memory =
+            self.resources.memory.filter(|_| self.partition.tracks_memory).and_then(|memory| {
+                match memory {
+                    MemoryRequest::Exactly(memory) | MemoryRequest::AtLeast(memory) => Some(memory),
+                    MemoryRequest::PerCpu(each) => {
+                        Some(Memory(each.0 * u64::from(cpus.unwrap_or(1))))
+                    }
+                    MemoryRequest::SiteDefault => None,
+                }
+            });
+        self.candidate(gpu, cpus, memory, Readiness::Doubtful)
+    }
+
+    fn misfit(&self, why: impl Into<String>) -> Misfit {
+        Misfit::new(&format!("{}/{}", self.site.name, self.partition.name), why)
+    }
+
+    fn check_limits(&self) -> Result<(), Misfit> {
+        let partition = self.partition;
+        if partition.state != "UP" {
+            return Err(self.misfit(format!("is {}", partition.state)));
+        }
+        if let Some(most) = partition.max_nodes.filter(|most| self.task.nodes() > *most) {
+            let why = format!("allows a job at most {}", text::count(most, "node"));
+            return Err(self.misfit(why).nearly(format!("ask for --num-nodes {most}")));
+        }
+        // A QOS may lift the partition's limit, so with one named it is left to Slurm.
+        let asked = self.scope.time.as_ref().and_then(|time| time.limit);
+        let has_qos = self.scope.qos.is_some() || self.scope.has_option("qos");
+        match partition.max_time.filter(|most| asked > Some(*most) && !has_qos) {
+            Some(most) => Err(self
+                .misfit(format!("allows at most {most}"))
+                .nearly(format!("ask for --time {most}"))),
+            None => Ok(()),
+        }
+    }
+
+    fn with_gpus(&self, gpu: &GpuRequest, offers: &[Offer<'_>]) -> Result<Candidate, Misfit> {
+        let here: Vec<_> =
+            offers.iter().filter(|o| o.node.partitions.contains(&self.partition.name)).collect();
+        // One job names one type, so each of the site's spellings is a choice of its own.
+        let mut kinds: IndexMap<_, Vec<&Offer<'_>>> = IndexMap::new();
+        for offer in &here {
+            if let Some(distance) = gpu.distance(&offer.name) {
+                kinds.entry((distance, offer.gres_type, offer.feature)).or_default().push(offer);
+            }
+        }
+        kinds.sort_by_cached_key(|(distance, ..), kind| (*distance, std::cmp::Reverse(kind.len())));
+        let (mut fits, mut misfits) = (Vec::new(), Vec::new());
+        for ((distance, ..), kind) in &kinds {
+            match self.with_kind(gpu, kind) {
+                Ok(found) => fits
+                    .push(Candidate { closeness: (*distance, found.closeness.1, false), ..found }),
+                Err(misfit) => misfits.push(misfit),
+            }
+        }
+        let best = fits.into_iter().min_by_key(|candidate| candidate.readiness);
+        best.ok_or_else(|| misfits.into_iter().next().unwrap_or_else(|| self.lacks(gpu, &here)))
+    }
+
+    fn lacks(&self, gpu: &GpuRequest, here: &[&Offer<'_>]) -> Misfit {
+        let names: BTreeSet<String> = here.iter().map(|offer| offer.name.shown()).collect();
+        let Some(first) = names.first() else { return self.misfit("has no GPUs") };
+        if names.contains(UNTYPED) {
+            return self.misfit("has GPUs whose model Slurm does not name").or(format!(
+                "ask for --gpus GPU:{}, or say where the {} are with the setting `gpu_partition_map`",
+                gpu.count, gpu.name
+            ));
+        }
+        let misfit = self.misfit(format!("has {}, not {}", text::list(&names), gpu.name));
+        let suggest = |name: &str| {
+            let most = here
+                .iter()
+                .filter(|offer| offer.name.shown() == name)
+                .map(|offer| offer.total)
+                .max();
+            format!("--gpus {name}:{}", gpu.count.min(most.unwrap_or(1)))
+        };
+        match text::closest(&gpu.name, names.iter().map(String::as_str)) {
+            Some(near) => misfit.nearly(format!(
+                "the nearest name is {}; `tow gpus list` shows all",
+                suggest(near)
+            )),
+            None => misfit.or(format!("choose from `tow gpus list`, such as {}", suggest(first))),
+        }
+    }
+
+    fn with_kind(&self, gpu: &GpuRequest, kind: &[&Offer<'_>]) -> Result<Candidate, Misfit> {
+        let (first, name) = (kind[0], kind[0].name.shown());
+        let most = kind.iter().map(|offer| offer.total).max().unwrap_or(1);
+        if gpu.count > most {
+            let biggest = kind.iter().filter(|offer| offer.total == most).count() as u32;
+            let nodes = (gpu.count.saturating_mul(self.task.nodes())).div_ceil(most).min(biggest);
+            let misfit = self.misfit(format!("has at most {most} {name} per node"));
+            return Err(misfit.nearly(format!(
+                "GPUs are counted per node: try --gpus {name}:{most} --num-nodes {nodes}"
+            )));
+        }
+        let nodes: Vec<_> =
+            kind.iter().filter(|o| o.total >= gpu.count).map(|o| (o.node, o.free)).collect();
+        let placed = PlacedGpu {
+            name,
+            model: first.name.raw().into(),
+            gres_type: first.gres_type.map(String::from),
+            constraint: first.feature.map(String::from),
+            count: gpu.count,
+        };
+        self.on_nodes(&nodes, Some(placed))
+    }
+
+    /// `nodes` come with their free GPUs of the kind asked for.
+    fn on_nodes(
+        &self,
+        nodes: &[(&Node, u32)],
+        gpu: Option<PlacedGpu>,
+    ) -> Result<Candidate, Misfit> {
+        let sizes = nodes
+            .iter()
+            .map(|(node, _)| size::size(self.resources, node, self.partition, self.scope));
+        let sizes: Vec<_> = sizes.collect();
+        let fitting: Vec<(&Node, u32, Size)> = nodes
+            .iter()
+            .zip(&sizes)
+            .filter_map(|((node, free), size)| Some((*node, *free, size.ok()?)))
+            .collect();
+        let needed = self.task.nodes() as usize;
+        match sizes.iter().filter_map(|size| size.err()).max().filter(|_| fitting.is_empty()) {
+            Some(TooBig::Cpus(most)) => {
+                return Err(self
+                    .misfit(format!("has at most {most} CPUs per node"))
+                    .nearly(format!("ask for --cpus {most}")));
+            }
+            Some(TooBig::Memory(most)) => {
+                let instead = format!("ask for --memory {}MB, or leave the memory out", most.0);
+                return Err(self.misfit(format!("has at most {most} per node")).nearly(instead));
+            }
+            None if fitting.len() < needed => {
+                let why = format!("has only {} that would fit", text::count(fitting.len(), "node"));
+                return Err(self
+                    .misfit(why)
+                    .nearly(format!("ask for --num-nodes {}", fitting.len())));
+            }
+            None => {}
+        }
+        // The smallest default, so that Slurm may use any of these nodes.
+        let cpus = fitting.iter().map(|(.., size)| size.cpus).min();
+        let memory = fitting.iter().map(|(.., size)| size.memory).min().flatten();
+        let working: Vec<_> = fitting.iter().filter(|(node, ..)| node.available).collect();
+        let is_free = |(node, free_gpus, _): &&&(&Node, u32, Size)| {
+            *free_gpus >= gpu.as_ref().map_or(0, |gpu| gpu.count)
+                && Some(node.cpus.saturating_sub(node.cpus_used)) >= cpus
+                && Some(Memory(node.memory.0.saturating_sub(node.memory_used.0))) >= memory
+        };
+        let readiness = match (working.iter().filter(is_free).count(), working.len()) {
+            (free, _) if free >= needed => Readiness::Now,
+            (_, working) if working >= needed => Readiness::Queue,
+            _ => Readiness::Doubtful,
+        };
+        let mut candidate = self.candidate(gpu, cpus, memory, readiness);
+        candidate.closeness.2 = fitting.iter().all(|(node, ..)| !node.gpus.is_empty());
+        if memory.is_none()
+            && self.resources.memory.is_some_and(|m| m != MemoryRequest::SiteDefault)
+        {
+            candidate
+                .notices
+                .push("Slurm does not track memory there, so `memory` is not requested".into());
+        }
+        if readiness == Readiness::Doubtful {
+            candidate.notices.push(
+                "too few of the nodes that fit are working; it waits until they return".into(),
+            );
+        }
+        Ok(candidate)
+    }
+
+    fn candidate(
+        &self,
+        gpu: Option<PlacedGpu>,
+        cpus: Option<u32>,
+        memory: Option<Memory>,
+        readiness: Readiness,
+    ) -> Candidate {
+        let (time, time_origin) = self.time();
+        let mut notices = Vec::new();
+        let ends_at = self.site.now + time.map_or(i64::from(u32::MAX), |limit| limit.0.into());
+        let crossed = self
+            .site
+            .maintenance
+            .iter()
+            .filter(|m| (self.site.now..ends_at).contains(&m.starts_at));
+        if let Some(window) = crossed.min_by_key(|window| window.starts_at) {
+            notices.push(format!(
+                "maintenance ({}) begins in {}; pass a shorter --time, or the job may wait until it is over",
+                window.name,
+                text::duration(window.starts_at - self.site.now)
+            ));
+        }
+        // Slurm refuses two ways of asking for the same thing. What the task states beats an
+        // option, and an option beats a default.
+        let mut scope = self.scope.clone();
+        let mut wanted = |directive: &str, stated: bool, rivals: &[&str]| {
+            for rival in rivals.iter().filter(|rival| stated && self.scope.has_option(rival)) {
+                scope.sbatch_options.remove(*rival);
+                notices.push(format!(
+                    "the sbatch option `{rival}` gives way to the task's own request"
+                ));
+            }
+            !scope.omits(directive) && !rivals.iter().any(|rival| scope.has_option(rival))
+        };
+        let cpus = cpus
+            .filter(|_| wanted("cpus-per-task", self.resources.cpus.is_some(), &["cpus-per-gpu"]));
+        let memory = memory.filter(|_| {
+            wanted("mem", self.resources.memory.is_some(), &["mem-per-cpu", "mem-per-gpu"])
+        });
+        let placement = Placement {
+            site: self.site.name.clone(),
+            partition: self.partition.name.clone(),
+            nodes: self.task.nodes(),
+            gpu,
+            cpus,
+            memory,
+            time,
+            time_origin,
+            image: self
+                .resources
+                .image
+                .as_ref()
+                .and_then(|image| image.container(&self.site.name))
+                .map(String::from),
+        };
+        Candidate {
+            placement,
+            scope,
+            readiness,
+            preference: 0,
+            notices,
+            closeness: (0, !self.partition.default, false),
+        }
+    }
+
+    fn time(&self) -> (Option<TimeLimit>, String) {
+        let otherwise = match (self.partition.default_time, self.partition.max_time) {
+            (Some(default), _) => format!("the partition's default of {default} applies"),
+            (None, Some(most)) => format!("the partition's limit of {most} applies"),
+            (None, None) => "the partition sets no limit".into(),
+        };
+        match (&self.scope.time, self.partition.max_time) {
+            _ if self.scope.omits("time") => (None, otherwise),
+            (Some(time), _) if time.limit.is_some() => {
+                (time.limit, format!("from {}", time.origin))
+            }
+            (None, Some(most)) => (Some(most), "the partition's limit; --time changes it".into()),
+            _ => (None, otherwise),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! The files of one job, which the runner reads from the job's directory.
+
+use crate::plan::Placement;
+use crate::shell::{self, export, heredoc, quote};
+use crate::task::Task;
+
+pub struct JobSpec<'a> {
+    pub task: &'a Task,
+    pub allocation: &'a str,
+    pub placement: &'a Placement,
+    /// Per node; 0 shares the nodes and sees all their GPUs.
+    pub gpus: u32,
+    pub user: &'a str,
+    /// `SKYPILOT_TASK_ID` without the job's number.
+    pub task_id: &'a str,
+    pub setup_together: bool,
+    pub placed: &'a [Placed],
+}
+
+/// A file mount that is kept in the shared directory, and shown on each node at another path.
+#[derive(Debug, Clone)]
+pub struct Placed {
+    pub kept_at: String,
+    pub shown_at: String,
+}
+
+pub struct JobFiles {
+    files: Vec<(&'static str, String)>,
+    secrets: String,
+}
+
+impl JobSpec<'_> {
+    fn has_setup(&self) -> bool {
+        self.task.setup.is_some() || !self.placed.is_empty()
+    }
+
+    /// False for a task that only holds nodes.
+    pub fn has_work(&self) -> bool {
+        self.has_setup() || self.task.run.is_some()
+    }
+
+    /// `with_secrets` keeps them in a file of their own; otherwise the job inherits them.
+    pub fn files(&self, with_secrets: bool) -> JobFiles {
+        let task = self.task;
+        let setup = match (self.has_setup(), self.setup_together) {
+            (false, _) => "-",
+            (true, true) => "together",
+            (true, false) => "head-first",
+        };
+        let run = if task.run.is_some() { "run" } else { "-" };
+        let info = serde_json::json!({
+            "cluster_name": self.allocation,
+            "cloud": "Slurm",
+            "region": self.placement.site,
+            "zone": self.placement.partition,
+        });
+
+        let mut env: String = (self.placed.iter())
+            .map(|mount| format!("tow_place {}\n", shell::join([&mount.kept_at, &mount.shown_at])))
+            .collect();
+        env += &format!("export SKYPILOT_TASK_ID={}_\"${{TOW_JOB##*/}}\"\n", quote(self.task_id));
+        env += &(export("SKYPILOT_CLUSTER_INFO", &info.to_string())
+            + &export("SKYPILOT_USER", self.user));
+        let secrets = task.variables.secrets().filter(|_| with_secrets);
+        let secrets: String = secrets.map(|(name, value)| export(name, value)).collect();
+        if !secrets.is_empty() {
+            env += ". \"$TOW_JOB/secrets\"\n";
+        }
+        env.extend(task.variables.plain().map(|(name, value)| export(name, value)));
+
+        let mut files = vec![
+            ("needs", format!("{} {} {setup} {run}\n", task.nodes(), self.gpus)),
+            ("env.sh", env),
+        ];
+        files
+            .extend(self.has_setup().then(|| ("setup.sh", task.setup.clone().unwrap_or_default())));
+        files.extend(task.run.clone().map(|script| ("run.sh", script)));
+        JobFiles { files, secrets }
+    }
+}
+
+impl JobFiles {
+    /// Commands that write the files into `$job` with builtins alone: quick, and a secret never
+    /// shows in a process list. The umask must be 077.
+    pub fn write(&self) -> String {
+        let secrets = Some(("secrets", &self.secrets)).filter(|(_, text)| !text.is_empty());
+        let files = self.files.iter().map(|(name, text)| (*name, text)).chain(secrets);
+        files
+            .map(|(name, text)| format!("printf %s {} >\"$job/{name}\" || exit\n", quote(text)))
+            .collect()
+    }
+
+    /// The same without secrets, for people to read.
+    pub(super) fn heredocs(&self) -> String {
+        self.files.iter().map(|(name, text)| heredoc(&format!("\"$job/{name}\""), text)).collect()
+    }
+}

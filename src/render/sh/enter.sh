@@ -1,0 +1,67 @@
+# shellcheck shell=sh
+# What a task's script finds when it starts.
+echo "tow started $TOW_RANK $SLURM_STEP_ID $$" >&3
+exec 3>&-
+# A trap makes the shell wait for its command, which may be saving a checkpoint.
+trap 'exit 143' TERM
+
+# An srun in the script is a step of the whole allocation, not a copy of this one.
+unset SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_CPUS_ON_NODE SLURM_NTASKS SLURM_NPROCS \
+  SLURM_NTASKS_PER_NODE SLURM_TASKS_PER_NODE SLURM_DISTRIBUTION SLURM_SRUN_COMM_HOST \
+  SLURM_SRUN_COMM_PORT SLURM_LAUNCH_NODE_IPADDR SLURM_TASK_PID SLURM_PROCID SLURM_LOCALID \
+  SLURM_NODEID SLURM_GTIDS SLURM_STEPID SLURM_UNBUFFEREDIO SLURM_EXPORT_ENV
+[ -z "${BASH:-}" ] || eval 'unset ${!SLURM_STEP_@} ${!SLURM_CPU_BIND@} ${!SLURM_MEM_BIND@}'
+export SLURM_NODELIST="$TOW_ALL_NODES" SLURM_JOB_NODELIST="$TOW_ALL_NODES" SLURM_OVERLAP=1
+export SLURM_NNODES="$TOW_ALL_COUNT" SLURM_JOB_NUM_NODES="$TOW_ALL_COUNT"
+
+if [ -n "${TOW_CONTAINER:-}" ]; then
+  export HOME=/root
+  TOW_WORKDIR=/root/sky_workdir
+  alias sudo=
+else
+  export HOME="${TOW_PRIVATE_HOME:-$HOME}"
+  if [ -n "${TOW_PYTHON:-}" ] && [ -z "${CONDA_PREFIX:-}${VIRTUAL_ENV:-}" ]; then
+    unset PYTHONPATH
+    export VIRTUAL_ENV="$TOW_PYTHON" PATH="$TOW_PYTHON/bin:$PATH"
+  fi
+fi
+
+# Most of a .bashrc runs only in an interactive shell, where `set -u` would not stop a script.
+# So such a shell reads it, and this one takes over the result.
+# shellcheck disable=SC2016
+[ -z "${BASH:-}" ] || eval '
+  shopt -s expand_aliases
+  if [ -s ~/.bashrc ]; then
+    IFS= read -r -d "" tow_rc < <(bash -ic "{ export -p; alias -p; declare -f; printf \\\\0; } >&9" 9>&1 &>/dev/null)
+    shopt -s extglob; eval "$tow_rc" 2>/dev/null; shopt -u extglob; unset tow_rc
+  fi
+  if [ "$(type -t conda)" = file ]; then
+    conda() { unset -f conda; eval "$(command conda shell.bash hook)"; conda "$@"; }
+  fi'
+cd "$TOW_WORKDIR" || exit
+
+export PYTHONUNBUFFERED=1 SKYPILOT_NUM_NODES="$TOW_NODES"
+if [ "$TOW_PHASE" = setup ]; then
+  export SKYPILOT_SETUP_NODE_RANK="$TOW_RANK" SKYPILOT_SETUP_NODE_IPS="$TOW_IPS"
+  export SKYPILOT_SETUP_NUM_GPUS_PER_NODE="$TOW_GPUS"
+else
+  export SKYPILOT_NODE_RANK="$TOW_RANK" SKYPILOT_NODE_IPS="$TOW_IPS"
+  export SKYPILOT_NUM_GPUS_PER_NODE="$TOW_GPUS" SKYPILOT_INTERNAL_JOB_ID="${TOW_JOB##*/}"
+  export MASTER_ADDR="${TOW_IPS%%[[:space:]]*}" MASTER_PORT="$TOW_PORT"
+fi
+
+# tow_place SOURCE DESTINATION: shows a file mount at a path that only this node has.
+tow_place() {
+  [ "$TOW_PHASE" = setup ] || return 0
+  if [ "$(readlink -f "$2")" = "$(readlink -f "$1")" ]; then
+    return 0
+  elif [ ! -e "$2" ] || case $(readlink "$2") in */.towline/*) ;; *) false ;; esac then
+    mkdir -p "${2%/*}/" && ln -sfn "$1" "$2"
+  elif [ -d "$1" ]; then
+    cp -R "$1/." "$2"
+  else
+    cp "$1" "$2"
+  fi || exit
+}
+# shellcheck source=/dev/null
+. "$TOW_JOB/env.sh"

@@ -1,0 +1,124 @@
+# shellcheck shell=bash
+# run_job ID NODE_INDEX...: runs a job's setup and then its run script, one step per node.
+# Needs load_job first, and the job's inbox open on descriptor 4. Sets `outcome` and `code`.
+run_job() {
+  local id=$1 index ips='' all=() overlap=(--overlap --cpus-per-task="$cpus")
+  local -a hosts=("${@:2}") how=("${overlap[@]}")
+  local cancelled='' failed_rank='' announced='' visible=$gpus_per_node
+  for index in "${hosts[@]}"; do
+    ips+=${ips:+$'\n'}${addresses[index]}
+    all+=("${#all[@]}")
+  done
+  if ((job_gpus)) && [[ -n $gres ]]; then
+    # Without --mem=0 and a share of the CPUs, steps take the job's own and run one at a time.
+    how=(--exact --gres="$gres:$job_gpus" --cpus-per-task="$job_cpus" --mem=0)
+    visible=$job_gpus
+  fi
+  export TOW_JOB=$hold/jobs/$id TOW_IPS=$ips TOW_NODES=${#hosts[@]}
+  export TOW_PORT=$((20000 + (SLURM_JOB_ID * 101 + id) % 12007))
+  code=0 outcome=FAILED_SETUP
+  if [[ -n $job_setup ]]; then
+    export TOW_GPUS=$gpus_per_node
+    if [[ $job_setup == together ]]; then
+      run_ranks setup "${all[*]}" "${overlap[@]}"
+    else
+      # The nodes share one directory, so the head clones and fills caches for the others.
+      run_ranks setup 0 "${overlap[@]}" && run_ranks setup "${all[*]:1}" "${overlap[@]}"
+    fi
+    setup_ended
+  fi
+  if ((code == 0)) && [[ -n $job_run ]]; then
+    export TOW_GPUS=$visible
+    outcome=FAILED
+    run_ranks run "${all[*]}" "${how[@]}"
+  fi
+  ((code)) || outcome=SUCCEEDED
+  [[ -z $cancelled ]] || outcome=CANCELLED code=- failed_rank=
+  outcome+=" $code $failed_rank"
+}
+
+load_job() {
+  read -r job_nodes job_gpus job_setup job_run <"$hold/jobs/$1/needs" || return
+  [[ $job_setup != - ]] || job_setup=
+  [[ $job_run != - ]] || job_run=
+  ((job_nodes <= ${#nodes[@]} && job_gpus <= gpus_per_node)) || return
+  # Where Slurm hands out no devices, a job that names GPUs has them all to itself.
+  if ((job_gpus)) && [[ -z $gres ]]; then job_gpus=$gpus_per_node; fi
+  job_cpus=0
+  ((job_gpus == 0)) || job_cpus=$((cpus * job_gpus < gpus_per_node ? 1 : cpus * job_gpus / gpus_per_node))
+}
+
+# run_ranks PHASE RANKS SRUN_OPTION...: the first rank to fail stops the others and sets `code`.
+run_ranks() {
+  local phase=$1 tag event rank value pid alive=0 running deadline=''
+  local -a sruns=() steps=() ended=()
+  [[ -z $cancelled ]] || return
+  # A rank that has finished waits at this gate, so that what it left running can serve the others.
+  exec 5<>"$run/gate-$id"
+  exec 6<"$run/gate-$id"
+  for rank in $2; do
+    start_rank "$phase" "$rank" "${@:3}" 5>&- &
+    alive=$((alive + 1))
+  done
+  exec 6<&-
+  running=$alive
+  while ((alive)); do
+    if ! read -r -u 4 ${deadline:+-t $((deadline > SECONDS ? deadline - SECONDS : 1))} tag event rank value pid; then
+      kill "${sruns[@]}" 2>/dev/null
+      continue
+    fi
+    [[ $tag == tow ]] || continue
+    case $event in
+      cancel) cancelled=1 && stop_ranks ;;
+      srun) sruns[rank]=$value ;;
+      started)
+        steps[rank]=$SLURM_JOB_ID.$value
+        echo "$phase-$rank $pid ${addresses[hosts[rank]]}" >>"$TOW_JOB/ranks"
+        [[ $announced == "$phase" ]] || phase_began "$phase"
+        announced=$phase
+        [[ -z $deadline ]] || scancel --quiet --signal=TERM "${steps[rank]}"
+        ;;
+      exited) rank_ended "$value" ;;
+      gone)
+        unset 'sruns[rank]'
+        alive=$((alive - 1))
+        # srun's own success says nothing when the script never reported.
+        rank_ended $((value ? value : 1))
+        ;;
+    esac
+  done
+  exec 5>&-
+  ((code == 0)) && [[ -z $cancelled ]]
+}
+
+start_rank() {
+  [[ -z $log_files ]] || exec 2>>"$TOW_JOB/$1-$2.log"
+  TOW_PHASE=$1 TOW_RANK=$2 srun "${step_options[@]}" "${entry_options[@]}" --job-name="sky-$id-$1" \
+    --nodes=1 --ntasks=1 --nodelist="${nodes[hosts[$2]]}" "${@:3}" sh "$hold/step.sh" <&6 >"$run/inbox-$id" &
+  echo "tow srun $2 $!" >&4
+  wait $!
+  echo "tow gone $2 $?" >&4
+}
+
+rank_ended() {
+  [[ -z ${ended[rank]} ]] || return 0
+  ended[rank]=1
+  unset 'steps[rank]'
+  running=$((running - 1))
+  ((running)) || exec 5>&-
+  if (($1 != 0 && code == 0)); then
+    code=$1 failed_rank=$rank
+    stop_ranks
+  fi
+}
+
+# TERM first, so that a job can save its state. Ending an srun kills its step outright.
+stop_ranks() {
+  local other
+  [[ -z $deadline ]] || return 0
+  deadline=$((SECONDS + 10))
+  ((${#steps[@]} == 0)) || scancel --quiet --signal=TERM "${steps[@]}"
+  for other in "${!sruns[@]}"; do
+    [[ -n ${steps[other]}${ended[other]} ]] || kill "${sruns[other]}" 2>/dev/null
+  done
+}

@@ -1,0 +1,34 @@
+# shellcheck shell=bash
+# Sets `nodes`, their IPv4 `addresses`, and the `cpus` held on each.
+find_nodes() {
+  local node word name address
+  local -A configured=()
+  mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
+  while read -r -d ' ' word; do
+    case $word in
+      *NodeName=*) name=${word##*NodeName=} ;;
+      NodeAddr=*) configured[$name]=${word#*=} ;;
+    esac
+  done < <(scontrol --oneliner show node "$SLURM_JOB_NODELIST")
+  addresses=()
+  for node in "${nodes[@]}"; do
+    address=${configured[$node]:-$node}
+    [[ $address != *[!0-9.]* ]] || read -r address _ < <(getent ahostsv4 "$address")
+    addresses+=("${address:-$node}")
+  done
+  # A node may know itself as 127.0.1.1, which is of no use to the others. Its neighbour knows better.
+  if [[ ${addresses[0]} == 127.* && ${addresses[1]:-127.} != 127.* ]]; then
+    read -r address _ < <(srun "${step_options[@]}" --overlap --nodes=1 --ntasks=1 --nodelist="${nodes[1]}" \
+      getent ahostsv4 "${configured[${nodes[0]}]:-${nodes[0]}}" </dev/null)
+    addresses[0]=${address:-${nodes[0]}}
+  fi
+
+  cpus=${SLURM_CPUS_PER_TASK:-}
+  if [[ -z $cpus ]]; then
+    for word in ${SLURM_JOB_CPUS_PER_NODE//,/ }; do
+      word=${word%%(*}
+      [[ -n $cpus && $cpus -le $word ]] || cpus=$word
+    done
+  fi
+  unset SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK
+}

@@ -1,0 +1,14 @@
+# shellcheck shell=bash
+phase_began() { :; }
+setup_ended() { :; }
+
+# Runs the task with its output in Slurm's log, and exits with the code of the rank that failed.
+run_once() {
+  log_files=
+  start_up
+  load_job 1 || exit
+  mkfifo "$run/inbox-1" "$run/gate-1" || exit
+  exec 4<>"$run/inbox-1"
+  run_job 1 "${!nodes[@]}"
+  exit "$code"
+}

@@ -1,0 +1,131 @@
+# shellcheck shell=bash
+# The runner starts the jobs that are put in $hold/jobs, so they need nobody to be connected.
+
+# The copy on this node's own disk is the one that `tail -f` can follow without polling.
+journal() {
+  local line
+  printf -v line '%(%s)T %s' -1 "$*"
+  echo "$line" >>"$hold/events"
+  echo "$line" >>"$run/events"
+}
+
+phase_began() {
+  if [[ $1 == setup ]]; then journal job "$id" SETTING_UP; else journal job "$id" RUNNING; fi
+}
+
+setup_ended() { echo "set-up $id" >&3; }
+
+accept() {
+  [[ -z ${seen[$1]} ]] || return 0
+  seen[$1]=1
+  journal job "$1" PENDING
+  waiting[$1]=1
+  [[ ! -e $hold/jobs/$1/cancelled ]] || cancel "$1"
+}
+
+cancel() {
+  if [[ -n ${waiting[$1]} ]]; then
+    unset 'waiting[$1]'
+    close_job "$1" CANCELLED
+  elif [[ -n ${held[$1]} ]]; then
+    echo 'tow cancel' 1<>"$run/inbox-$1"
+  fi
+}
+
+close_job() {
+  [[ ! -e $hold/jobs/$1/secrets ]] || rm -f "$hold/jobs/$1/secrets"
+  journal job "$1" "$2"
+}
+
+# Jobs that name GPUs start strictly in order, because Slurm's own queue of steps starves small
+# ones. Other jobs share the nodes and start at once. All wait for a setup in progress.
+schedule() {
+  local id index blocked='' chosen
+  for id in "${!waiting[@]}"; do
+    [[ -z $setting_up ]] || return 0
+    if ! load_job "$id"; then
+      unset 'waiting[id]'
+      close_job "$id" FAILED_DRIVER
+      continue
+    fi
+    chosen=()
+    for index in "${!nodes[@]}"; do
+      if ((${#chosen[@]} < job_nodes && free_gpus[index] >= job_gpus && free_cpus[index] >= job_cpus)); then
+        chosen+=("$index")
+      fi
+    done
+    if ((job_gpus)) && [[ -n $blocked || ${#chosen[@]} -lt $job_nodes ]]; then
+      blocked=1
+      continue
+    fi
+    unset 'waiting[id]'
+    held[id]="$job_gpus $job_cpus ${chosen[*]}"
+    reserve "$id" -1
+    [[ -z $job_setup ]] || setting_up=$id
+    mkfifo "$run/inbox-$id" "$run/gate-$id"
+    exec 4<>"$run/inbox-$id"
+    {
+      run_job "$id" "${chosen[@]}"
+      echo "ended $id $outcome" >&3
+    } &
+    exec 4>&-
+  done
+}
+
+# reserve ID SIGN: takes (-1) or gives back (1) what a job holds.
+reserve() {
+  local index gpus share indexes
+  read -r gpus share indexes <<<"${held[$1]}"
+  for index in $indexes; do
+    free_gpus[index]=$((free_gpus[index] + $2 * gpus))
+    free_cpus[index]=$((free_cpus[index] + $2 * share))
+  done
+}
+
+serve() {
+  local request id outcome index path setting_up=''
+  local -a seen=() waiting=() held=() free_gpus=() free_cpus=()
+  for index in "${!nodes[@]}"; do
+    free_gpus[index]=$gpus_per_node
+    free_cpus[index]=$cpus
+  done
+  for path in "$hold"/jobs/[0-9]*; do
+    [[ ! -d $path ]] || accept "${path##*/}"
+  done
+  journal up "${nodes[*]}" / "${addresses[*]}"
+  schedule
+  while read -r -u 3 request id outcome; do
+    [[ $request != stop ]] || return
+    [[ $id =~ ^[1-9][0-9]*$ ]] || continue
+    case $request in
+      submit) accept "$id" ;;
+      cancel) accept "$id" && cancel "$id" ;;
+      set-up) setting_up= ;;
+      ended)
+        reserve "$id" 1
+        unset 'held[id]'
+        close_job "$id" "$outcome"
+        rm -f "$run/inbox-$id" "$run/gate-$id" &
+        ;;
+    esac
+    schedule
+  done
+}
+
+hold_nodes() {
+  local holder
+  log_files=1
+  mkfifo "$run/requests" || exit
+  exec 3<>"$run/requests"
+  : >"$run/events"
+  journal runner "$run"
+  start_up
+  sleep infinity &
+  holder=$!
+  # Nodes that can run no job are given back.
+  {
+    (serve)
+    kill "$holder"
+  } &
+  wait "$holder"
+}

@@ -1,0 +1,161 @@
+//! Submits, watches and cancels batch jobs. A job is known by its name, which is unique.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use super::Site;
+use crate::caller::Caller;
+use crate::error::{Error, Result};
+use crate::shell::{self, quote};
+use crate::slurm::job::{self, SlurmJob, is_silence};
+use crate::slurm::reason;
+use crate::{locked, timing};
+
+/// How long a name stays in the site's poll after it was last asked about.
+const WATCHED_FOR: Duration = Duration::from_secs(60);
+
+/// Lets all of a site's allocations share one squeue.
+#[derive(Default)]
+pub struct Polls {
+    watched: Mutex<HashMap<String, Instant>>,
+    latest: tokio::sync::Mutex<Option<Poll>>,
+}
+
+struct Poll {
+    began: Instant,
+    names: BTreeSet<String>,
+    jobs: Result<Vec<SlurmJob>>,
+}
+
+pub enum Submission {
+    Accepted(String),
+    /// Certainly not queued.
+    Refused(Error),
+    /// The answer was lost, so the job may exist.
+    Unknown(Error),
+}
+
+impl Site {
+    fn refusal(&self, stderr: &str) -> Error {
+        Error::new(format!("Slurm on {} refused the job", self.name))
+            .quoting(stderr)
+            .hint(reason::refusal_hint(stderr))
+    }
+
+    /// Asks whether sbatch would take these arguments, queueing nothing.
+    pub async fn would_accept(
+        &self,
+        caller: &Caller,
+        directory: &str,
+        arguments: &[String],
+    ) -> Result<()> {
+        let script = format!(
+            "cd {} 2>/dev/null; sbatch --test-only {} --wrap=true",
+            quote(directory),
+            shell::join(arguments)
+        );
+        let output = self.run(caller, &script).await?;
+        // These only mean "not now": a real submission is queued until the nodes are back.
+        let later = ["Required node not available", "Requested nodes are busy"];
+        match output.status {
+            0 => Ok(()),
+            _ if is_silence(&output.stderr) => self.answered(output).map(drop),
+            _ if later.iter().any(|words| output.stderr.contains(words)) => Ok(()),
+            _ => Err(self.refusal(&output.stderr)),
+        }
+    }
+
+    /// Runs `prepare`, which must leave `batch.sh` in `directory`, and submits that, once.
+    pub async fn submit(
+        &self,
+        caller: &Caller,
+        prepare: &str,
+        directory: &str,
+        arguments: &[String],
+    ) -> Submission {
+        let script = format!(
+            "({prepare}) && cd {} || exit\nsection sbatch\nanswer=$(sbatch --parsable --output=slurm.log {} batch.sh) || exit\n\
+             echo \"$answer\"; echo \"$answer\" >slurm-job-id",
+            quote(directory),
+            shell::join(arguments)
+        );
+        let output = match self.pool.run_once(caller, &script, timing::CALL).await {
+            Ok(output) => output,
+            Err(error) => return Submission::Unknown(error),
+        };
+        if let Some(id) = job::submitted_id(&output.text("sbatch")) {
+            return Submission::Accepted(id);
+        }
+        if output.sections().all(|(name, _)| name != "sbatch") {
+            let error = Error::new(format!("cannot write to {directory} on {}", self.name))
+                .quoting(&output.stderr);
+            return Submission::Refused(error.hint(
+                "free some space there, or choose another directory with the setting `workdir`",
+            ));
+        }
+        if output.status == 1 && !output.stderr.is_empty() && !is_silence(&output.stderr) {
+            return Submission::Refused(self.refusal(&output.stderr));
+        }
+        Submission::Unknown(
+            Error::no_answer(format!("sbatch on {} gave no clear answer", self.name))
+                .quoting(&output.stderr),
+        )
+    }
+
+    /// The job as squeue showed it at some time after `since`. `None` does not prove it gone.
+    pub async fn job(
+        &self,
+        caller: &Caller,
+        name: &str,
+        since: Instant,
+    ) -> Result<Option<SlurmJob>> {
+        locked(&self.polls.watched).insert(name.into(), Instant::now());
+        let mut latest = self.polls.latest.lock().await;
+        let poll =
+            match latest.take().filter(|poll| poll.began >= since && poll.names.contains(name)) {
+                Some(poll) => poll,
+                None => self.poll(caller).await,
+            };
+        let jobs = latest.insert(poll).jobs.as_ref().map_err(Clone::clone)?;
+        Ok(jobs.iter().find(|job| job.name == name).cloned())
+    }
+
+    async fn poll(&self, caller: &Caller) -> Poll {
+        let began = Instant::now();
+        let names: BTreeSet<String> = {
+            let mut watched = locked(&self.polls.watched);
+            watched.retain(|_, asked| asked.elapsed() < WATCHED_FOR);
+            watched.keys().cloned().collect()
+        };
+        let list = Vec::from_iter(names.iter().cloned()).join(",");
+        let script = squeue(&format!("--user=\"$UID\" --name={}", quote(&list)));
+        let output = self.run(caller, &script).await.and_then(|output| self.answered(output));
+        Poll { began, names, jobs: output.map(|output| job::parse(&output.text(""))) }
+    }
+
+    /// Whether the controller itself says that it no longer has this job.
+    pub async fn has_forgotten(&self, caller: &Caller, id: &str, name: &str) -> Result<bool> {
+        let output = self.run(caller, &squeue(&format!("--jobs={}", quote(id)))).await?;
+        if output.stderr.contains("Invalid job id") {
+            return Ok(true);
+        }
+        // Ids are used again after a controller loses its state.
+        Ok(job::parse(&self.answered(output)?.text(""))
+            .iter()
+            .any(|job| job.id == id && job.name != name))
+    }
+
+    /// Cancels by name, which can never hit another job, after running `first`.
+    pub async fn cancel(&self, caller: &Caller, name: &str, first: &str) -> Result<()> {
+        let script = format!("{first}\nscancel --quiet --user=\"$UID\" --name={}", quote(name));
+        self.answered(self.run(caller, &script).await?).map(drop)
+    }
+}
+
+fn squeue(selection: &str) -> String {
+    format!(
+        "SLURM_TIME_FORMAT=%s squeue --noheader --all --states=all {selection} --format='{}'",
+        job::FORMAT
+    )
+}

@@ -1,0 +1,67 @@
+//! One Slurm installation, and the typed calls that Towline makes to it.
+
+mod facts;
+mod jobs;
+mod registry;
+mod survey;
+
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+pub use jobs::Submission;
+pub use registry::{Listed, Sites};
+pub use survey::{Answer, ask_all, is_late, none_answered};
+
+use crate::caller::Caller;
+use crate::config::ssh::Entry;
+use crate::error::{Error, Result};
+use crate::slurm::job::is_silence;
+use crate::timing;
+use crate::transport::{Output, Pool};
+
+/// bash's status for a command that it cannot find.
+const NOT_FOUND: i32 = 127;
+
+pub struct Site {
+    pub name: String,
+    /// The sites file that defines it.
+    pub file: PathBuf,
+    pub is_sandbox: bool,
+    pub pool: Pool,
+    setup: Mutex<Option<facts::Setup>>,
+    polls: jobs::Polls,
+}
+
+impl Site {
+    fn new(entry: Entry, file: PathBuf, is_sandbox: bool) -> Self {
+        Self {
+            name: entry.alias.clone(),
+            file,
+            is_sandbox,
+            pool: Pool::new(entry, include_str!("login.sh")),
+            setup: Mutex::default(),
+            polls: jobs::Polls::default(),
+        }
+    }
+
+    /// Runs a script that is safe to repeat on the login node.
+    pub async fn run(&self, caller: &Caller, script: &str) -> Result<Output> {
+        self.pool.run(caller, script, timing::CALL).await
+    }
+
+    /// The output of a script of Slurm queries, if they all succeeded.
+    pub fn answered(&self, output: Output) -> Result<Output> {
+        let name = &self.name;
+        match output.status {
+            NOT_FOUND => Err(Error::new(format!("Slurm's commands were not found on {name}"))
+                .hint("check that the host is a login node, and that your profile there puts sinfo and sbatch on PATH")),
+            _ if is_silence(&output.stderr) => output.or(|| {
+                Error::no_answer(format!("the Slurm controller of {name} does not answer"))
+                    .hint("it may be restarting; try again, and tell the site's admins if this lasts")
+            }),
+            _ => output.or(|| {
+                Error::no_answer(format!("Slurm's commands fail on {name}")).hint("see whether `sinfo` works when you log in there")
+            }),
+        }
+    }
+}

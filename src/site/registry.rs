@@ -1,0 +1,152 @@
+//! Finds the sites that a caller's files define, and keeps one `Site` for each.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use super::Site;
+use crate::caller::{Caller, Origin};
+use crate::config::settings::{Allowed, Scope};
+use crate::config::ssh::{Config, Local};
+use crate::error::{Error, Kind, Result};
+use crate::paths::{self, Paths};
+use crate::{locked, text, transport};
+
+pub struct Sites {
+    paths: Paths,
+    known: Mutex<HashMap<(PathBuf, String), Arc<Site>>>,
+}
+
+/// A site, or what is wrong with its entry.
+#[derive(Clone)]
+pub struct Listed {
+    pub name: String,
+    pub site: Result<Arc<Site>>,
+}
+
+impl Sites {
+    pub fn new(paths: Paths) -> Self {
+        Self { paths, known: Mutex::default() }
+    }
+
+    /// The allowed sites, or those of them in `only`. Files are read anew, so edits apply at once.
+    pub fn list(&self, caller: &Caller, settings: &Scope, only: &[&str]) -> Result<Vec<Listed>> {
+        let file = caller.origin.sites_file();
+        let mut all = self.read(caller, &file)?;
+        let sandbox = self.read(caller, &self.paths.sandbox_sites())?;
+        let fresh: Vec<_> = sandbox
+            .into_iter()
+            .filter(|own| all.iter().all(|other| other.name != own.name))
+            .collect();
+        all.extend(fresh);
+        if all.is_empty() {
+            let problem = if file.exists() { "names no Host" } else { "does not exist" };
+            return Err(Error::new(format!("no site is set up: {} {problem}", file.display())).kind(Kind::NoSite).hint(
+                "describe your cluster's login node there, as in ~/.ssh/config:\n  Host mycluster\n      \
+                 HostName login.example.org\n      User me\n      IdentityFile ~/.ssh/id_ed25519\n\
+                 or try Towline on this computer with `tow local up`",
+            ));
+        }
+        let names: Vec<String> = all.iter().map(|listed| listed.name.clone()).collect();
+        if let Some(name) = only.iter().find(|name| names.iter().all(|known| known != *name)) {
+            let near = text::did_you_mean(name, names.iter().map(String::as_str));
+            let hint = match *name {
+                "local" => "start the sandbox with `tow local up`".into(),
+                _ => format!("the sites are {}", text::list(&names)),
+            };
+            return Err(Error::new(format!("there is no site `{name}`{near}"))
+                .kind(Kind::NoSite)
+                .hint(hint));
+        }
+        all.retain(|listed| only.is_empty() || only.contains(&listed.name.as_str()));
+        if let Some(Allowed::Only(allowed)) = &settings.allowed_clusters {
+            let unknown = allowed.iter().filter(|name| !names.contains(name));
+            caller.warn_all(
+                unknown.map(|name| format!("allowed_clusters names `{name}`, which is not a site")),
+            );
+            let asked = text::list(all.iter().map(|listed| &listed.name));
+            all.retain(|listed| allowed.contains(&listed.name));
+            if all.is_empty() {
+                return Err(Error::new(format!("the setting allowed_clusters leaves out {asked}"))
+                    .hint("add it there"));
+            }
+        }
+        Ok(all)
+    }
+
+    /// The site of an allocation: from the file that it was launched with, if that still has it.
+    pub fn get(&self, caller: &Caller, file: &Path, name: &str) -> Result<Arc<Site>> {
+        for file in [file, &caller.origin.sites_file()] {
+            let Some(config) = load(file, &caller.origin)? else { continue };
+            if config.aliases().iter().any(|alias| alias == name) {
+                return self.site(caller, file, &config, name);
+            }
+        }
+        Err(Error::new(format!("the site `{name}` is no longer in {}", file.display()))
+            .hint("put its Host back, or forget the allocation with `tow down --purge NAME`"))
+    }
+
+    fn read(&self, caller: &Caller, file: &Path) -> Result<Vec<Listed>> {
+        let Some(config) = load(file, &caller.origin)? else { return Ok(Vec::new()) };
+        caller.warn_all(config.warnings.iter().cloned());
+        let listed = |name: String| Listed { site: self.site(caller, file, &config, &name), name };
+        Ok(config.aliases().into_iter().map(listed).collect())
+    }
+
+    fn site(&self, caller: &Caller, file: &Path, config: &Config, name: &str) -> Result<Arc<Site>> {
+        let origin = &*caller.origin;
+        let own = || Ok(load(&origin.home.join(".ssh/config"), origin)?.unwrap_or_default());
+        let entry = config.entry(name, &own, origin)?;
+        let mut known = locked(&self.known);
+        let key = (file.to_path_buf(), name.to_string());
+        if let Some(site) = known.get(&key).filter(|site| *site.pool.entry() == entry) {
+            return Ok(site.clone());
+        }
+        let site = Arc::new(Site::new(entry, file.into(), file == self.paths.sandbox_sites()));
+        known.insert(key, site.clone());
+        Ok(site)
+    }
+}
+
+fn load(file: &Path, origin: &Origin) -> Result<Option<Config>> {
+    read(file)?.map(|text| Config::parse(file, &text, origin)).transpose()
+}
+
+/// OpenSSH does not mind what bytes a comment holds, so neither does this.
+fn read(file: &Path) -> Result<Option<String>> {
+    Ok(paths::read_small(file)?.map(|bytes| text::unix_lines(&encoding_rs::UTF_8.decode(&bytes).0)))
+}
+
+impl Local for Origin {
+    fn home(&self) -> &Path {
+        &self.home
+    }
+
+    fn user(&self) -> String {
+        paths::user_name()
+    }
+
+    fn uid(&self) -> u32 {
+        nix::unistd::geteuid().as_raw()
+    }
+
+    fn hostname(&self) -> String {
+        nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    fn var(&self, name: &str) -> Option<String> {
+        self.env.get(name).cloned()
+    }
+
+    fn include(&self, pattern: &Path) -> Result<Vec<(PathBuf, String)>> {
+        let found = glob::glob(&pattern.to_string_lossy()).into_iter().flatten().flatten();
+        found
+            .filter(|path| path.is_file())
+            .map(|path| Ok((path.clone(), read(&path)?.unwrap_or_default())))
+            .collect()
+    }
+
+    fn succeeds(&self, command: &str) -> bool {
+        transport::succeeds(command, self)
+    }
+}

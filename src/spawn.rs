@@ -1,0 +1,47 @@
+//! Starts another `tow` that outlives this one, and learns how its start went.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use crate::error::{Context, Error, Result};
+use crate::paths::{self, Paths};
+
+/// Returns once the child has called `announce`.
+pub fn detached(arguments: &[&str], log: &Path, limit: Duration) -> Result<()> {
+    let program = std::env::current_exe().context("cannot find tow itself")?;
+    #[expect(clippy::disallowed_methods, reason = "this module's one job")]
+    let mut command = Command::new(program);
+    command.args(arguments).env("TOW_HOME", Paths::from_env()?.home);
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(paths::open_private(log)?);
+    let mut child = command.spawn().context("cannot start tow in the background")?;
+    let (sender, answer) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        let line =
+            child.stdout.take().and_then(|stdout| BufReader::new(stdout).lines().next()?.ok());
+        let _ = sender.send(line.and_then(|line| serde_json::from_str::<Result<()>>(&line).ok()));
+        let _ = child.wait();
+    });
+    answer.recv_timeout(limit).ok().flatten().unwrap_or_else(|| {
+        Err(Error::new(format!("`tow {}` did not start", arguments.join(" ")))
+            .hint(format!("see {}", log.display())))
+    })
+}
+
+/// Leaves the parent's terminal and directory, and the pipes that its own caller may be waiting on.
+pub fn leave_parent() {
+    let _ = nix::unistd::setsid();
+    let _ = std::env::set_current_dir("/");
+    let open = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    let inherited: Vec<i32> =
+        open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for descriptor in inherited.into_iter().filter(|descriptor| *descriptor > 2) {
+        let _ = nix::unistd::close(descriptor);
+    }
+}
+
+/// Tells the parent how the start went.
+pub fn announce(outcome: &Result<()>) {
+    let _ = writeln!(std::io::stdout(), "{}", serde_json::to_string(outcome).unwrap_or_default());
+}

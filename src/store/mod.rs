@@ -1,0 +1,157 @@
+//! The daemon's SQLite database: what the user asked for, and the last news from each cluster.
+
+mod records;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+pub use records::{AllocationRecord, JobRecord, JobState, Phase};
+use rusqlite::{Connection, params};
+use serde::de::DeserializeOwned;
+
+use crate::error::{Context, Error, Result};
+use crate::locked;
+
+/// Each entry takes the schema one version further. Released ones are never edited.
+const MIGRATIONS: &[&str] = &["
+    CREATE TABLE allocations (id TEXT PRIMARY KEY, name TEXT NOT NULL, done INTEGER NOT NULL, record TEXT NOT NULL);
+    CREATE INDEX allocations_by_name ON allocations (name);
+    CREATE TABLE jobs (allocation TEXT, id INTEGER, record TEXT NOT NULL, PRIMARY KEY (allocation, id));
+    CREATE TABLE sent_files (allocation TEXT, path BLOB, stamp TEXT NOT NULL, PRIMARY KEY (allocation, path)) WITHOUT ROWID;
+"];
+
+pub const SCHEMA_VERSION: usize = MIGRATIONS.len();
+
+/// How each file looked on this computer when it was last sent, by its path on the cluster.
+pub type Manifest = HashMap<Vec<u8>, String>;
+
+pub struct Store {
+    path: PathBuf,
+    connection: Mutex<Connection>,
+}
+
+impl Store {
+    pub fn open(path: &Path) -> Result<Self> {
+        crate::paths::open_private(path)?;
+        let connection =
+            Connection::open(path).context(format_args!("cannot open {}", path.display()))?;
+        let store = Self { path: path.into(), connection: Mutex::new(connection) };
+        let version = store
+            .with(|db| db.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0)))?
+            as usize;
+        if version > SCHEMA_VERSION {
+            return Err(Error::new(format!(
+                "{} has schema version {version}, and this tow knows only up to {SCHEMA_VERSION}",
+                path.display()
+            ))
+            .hint("a newer tow wrote it; use that one"));
+        }
+        store.with(|db| {
+            db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")?;
+            for (done, migration) in MIGRATIONS.iter().enumerate().skip(version) {
+                db.execute_batch(&format!(
+                    "BEGIN; {migration} PRAGMA user_version = {}; COMMIT;",
+                    done + 1
+                ))?;
+            }
+            Ok(())
+        })?;
+        Ok(store)
+    }
+
+    fn with<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
+        work(&mut locked(&self.connection)).map_err(|cause| {
+            Error::new(format!("cannot use the database {}: {cause}", self.path.display()))
+                .hint("check the disk's free space; if the file is damaged, move it away, and find your jobs with squeue")
+        })
+    }
+
+    fn records<T: DeserializeOwned>(
+        &self,
+        query: &str,
+        parameters: impl rusqlite::Params,
+    ) -> Result<Vec<T>> {
+        let rows: Vec<String> = self.with(|db| {
+            db.prepare_cached(query)?.query_map(parameters, |row| row.get(0))?.collect()
+        })?;
+        let failed = format!("{} holds a damaged record", self.path.display());
+        rows.iter().map(|row| serde_json::from_str(row).context(&failed)).collect()
+    }
+
+    /// The allocations that `down` has not finished with, oldest first.
+    pub fn current_allocations(&self) -> Result<Vec<AllocationRecord>> {
+        self.records("SELECT record FROM allocations WHERE NOT done ORDER BY rowid", [])
+    }
+
+    pub fn latest_allocation(&self, name: &str) -> Result<Option<AllocationRecord>> {
+        Ok(self
+            .records(
+                "SELECT record FROM allocations WHERE name = ? ORDER BY rowid DESC LIMIT 1",
+                [name],
+            )?
+            .pop())
+    }
+
+    pub fn save_allocation(&self, record: &AllocationRecord) -> Result<()> {
+        let json = serde_json::to_string(record).context("cannot encode an allocation")?;
+        let upsert = "INSERT INTO allocations VALUES (?1, ?2, ?3, ?4) ON CONFLICT (id) DO UPDATE SET done = ?3, record = ?4";
+        self.with(|db| {
+            // An intent to hold or release nodes must survive a power cut; news can be fetched again.
+            let intent = record.phase == Phase::Submitting || record.released;
+            db.pragma_update(None, "synchronous", if intent { "FULL" } else { "NORMAL" })?;
+            db.execute(upsert, params![record.id, record.name, record.is_done(), json])?;
+            db.pragma_update(None, "synchronous", "NORMAL")
+        })
+    }
+
+    pub fn remove_allocation(&self, id: &str) -> Result<()> {
+        let deletes =
+            ["jobs WHERE allocation", "sent_files WHERE allocation", "allocations WHERE id"];
+        self.with(|db| {
+            deletes
+                .iter()
+                .try_for_each(|rows| db.execute(&format!("DELETE FROM {rows} = ?"), [id]).map(drop))
+        })
+    }
+
+    pub fn jobs(&self, allocation: &str) -> Result<Vec<JobRecord>> {
+        self.records("SELECT record FROM jobs WHERE allocation = ? ORDER BY id", [allocation])
+    }
+
+    pub fn save_job(&self, allocation: &str, job: &JobRecord) -> Result<()> {
+        let json = serde_json::to_string(job).context("cannot encode a job")?;
+        self.with(|db| {
+            db.prepare_cached("REPLACE INTO jobs VALUES (?, ?, ?)")?
+                .execute(params![allocation, job.id, json])
+                .map(drop)
+        })
+    }
+
+    pub fn remove_job(&self, allocation: &str, id: u32) -> Result<()> {
+        self.with(|db| {
+            db.execute("DELETE FROM jobs WHERE allocation = ? AND id = ?", params![allocation, id])
+                .map(drop)
+        })
+    }
+
+    pub fn manifest(&self, allocation: &str) -> Result<Manifest> {
+        self.with(|db| {
+            let mut query =
+                db.prepare_cached("SELECT path, stamp FROM sent_files WHERE allocation = ?")?;
+            query.query_map([allocation], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
+        })
+    }
+
+    pub fn record_sent(&self, allocation: &str, sent: &Manifest) -> Result<()> {
+        self.with(|db| {
+            let transaction = db.transaction()?;
+            for (path, stamp) in sent {
+                transaction
+                    .prepare_cached("REPLACE INTO sent_files VALUES (?, ?, ?)")?
+                    .execute(params![allocation, path, stamp])?;
+            }
+            transaction.commit()
+        })
+    }
+}

@@ -1,0 +1,242 @@
+//! Sends local files as one tar stream.
+//!
+//! A file is sent if it changed here since it was last sent, or is missing there. So nothing is
+//! ever deleted, and what a job did to a file stands until the user edits that file.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use indicatif::HumanBytes;
+use tar::{EntryType, Header};
+use tokio::sync::mpsc;
+
+use super::Target;
+use super::scan::{Item, Tree};
+use crate::caller::{Caller, Event};
+use crate::error::{Context, Error, Result};
+use crate::shell::quote;
+use crate::store::{Manifest, Store};
+use crate::text;
+
+const CHUNK_BYTES: usize = 512 << 10;
+const LARGE_BYTES: u64 = 256 << 20;
+
+struct Outgoing {
+    local: PathBuf,
+    /// Below the allocation's directory.
+    remote: PathBuf,
+    item: Item,
+}
+
+impl Outgoing {
+    fn key(&self) -> &[u8] {
+        self.remote.as_os_str().as_bytes()
+    }
+}
+
+pub async fn upload(
+    trees: Vec<Tree>,
+    target: &Target<'_>,
+    store: &Store,
+    caller: &Caller,
+) -> Result<()> {
+    if trees.is_empty() {
+        return Ok(());
+    }
+    let mut files = indexmap::IndexMap::new();
+    for Tree { destination, root, items } in trees {
+        let base = PathBuf::from(target.locate(&destination).0);
+        for item in items {
+            let below = |top: &Path| {
+                if item.path.as_os_str().is_empty() { top.into() } else { top.join(&item.path) }
+            };
+            // Where a mount covers a file of the workdir, the mount wins.
+            files
+                .insert(below(&base), Outgoing { local: below(&root), remote: below(&base), item });
+        }
+    }
+    let known = store.manifest(target.id)?;
+    let unchanged = |file: &Outgoing| known.get(file.key()) == Some(&file.item.stamp);
+    let missing = missing(files.values().filter(|file| unchanged(file)), target, caller).await?;
+    let files: Vec<_> = files
+        .into_values()
+        .filter(|file| !unchanged(file) || missing.contains(file.key()))
+        .collect();
+    if files.is_empty() {
+        return Ok(());
+    }
+    let sent: Manifest =
+        files.iter().map(|file| (file.key().into(), file.item.stamp.clone())).collect();
+    let total: u64 = files.iter().map(|file| file.item.size).sum();
+    let count = text::count(files.iter().filter(|file| !file.item.is_dir).count(), "file");
+    if total > LARGE_BYTES {
+        caller.warn(format!(
+            "sending {}; list what the job does not need in .skyignore",
+            HumanBytes(total)
+        ));
+    }
+
+    let (chunks, input) = mpsc::channel(4);
+    let progress = Progress {
+        caller: caller.clone(),
+        label: format!("Sending {count}"),
+        done: 0,
+        shown: 0,
+        total,
+    };
+    let packing = tokio::task::spawn_blocking(move || pack(&files, chunks, progress));
+    let script = format!(
+        "{} && tar -xzpf - --no-same-owner --warning=no-timestamp -C {}",
+        Target::make_directory(target.dir),
+        quote(target.dir)
+    );
+    let unpacked = target.site.pool.feed(caller, &script, input).await?;
+    packing.await.context("packing the files failed")??;
+    unpacked.or(|| {
+        Error::new(format!("cannot write the files to {} on {}", target.dir, target.site.name))
+            .hint("check your quota there; the setting `workdir` chooses another shared directory")
+    })?;
+    store.record_sent(target.id, &sent)?;
+    caller.waiting("");
+    caller.note(format!("Sent {count} ({}).", HumanBytes(total)));
+    Ok(())
+}
+
+async fn missing(
+    files: impl Iterator<Item = &Outgoing>,
+    target: &Target<'_>,
+    caller: &Caller,
+) -> Result<HashSet<Vec<u8>>> {
+    let list: Vec<u8> = files.flat_map(|file| file.key().iter().copied().chain([0])).collect();
+    if list.is_empty() {
+        return Ok(HashSet::new());
+    }
+    let (sender, input) = mpsc::channel(1);
+    let _ = sender.try_send(list.into());
+    drop(sender);
+    let script = format!(
+        "dir={}; LC_ALL=C; while IFS= read -r -d '' path; do [[ -e $dir/$path || -L $dir/$path ]] || printf '%s\\0' \"$path\"; done",
+        quote(target.dir)
+    );
+    let output = target.site.pool.feed(caller, &script, input).await?;
+    Ok(output
+        .sections()
+        .flat_map(|(_, bytes)| bytes.split(|byte| *byte == 0))
+        .map(Vec::from)
+        .collect())
+}
+
+fn pack(files: &[Outgoing], chunks: mpsc::Sender<Bytes>, mut progress: Progress) -> Result<()> {
+    let stream =
+        GzEncoder::new(BufWriter::with_capacity(CHUNK_BYTES, Chunks(chunks)), Compression::fast());
+    let mut archive = tar::Builder::new(BufWriter::with_capacity(CHUNK_BYTES, stream));
+    for file in files {
+        match append(&mut archive, file, &mut progress) {
+            // It was deleted after the scan, as editors' and builds' temporary files are.
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
+            result => result
+                .context(format_args!("cannot send {}", file.local.display()))
+                .map_err(|error| error.hint("make it readable, or list it in .skyignore"))?,
+        }
+    }
+    let finish = || {
+        archive.into_inner()?.into_inner().map_err(|failed| failed.into_error())?.finish()?.flush()
+    };
+    finish().context("cannot send the files")
+}
+
+fn append(
+    archive: &mut tar::Builder<impl Write>,
+    file: &Outgoing,
+    progress: &mut Progress,
+) -> io::Result<()> {
+    let metadata = fs::symlink_metadata(&file.local)?;
+    let mut header = Header::new_gnu();
+    header.set_mtime(metadata.mtime().max(0).unsigned_abs());
+    header.set_mode(metadata.mode() & 0o777);
+    header.set_size(0);
+    header.set_uid(0);
+    header.set_gid(0);
+    if metadata.is_symlink() {
+        header.set_entry_type(EntryType::Symlink);
+        return archive.append_link(&mut header, &file.remote, fs::read_link(&file.local)?);
+    }
+    if metadata.is_dir() {
+        // Jobs and later syncs must be able to write into it.
+        header.set_mode(metadata.mode() & 0o777 | 0o700);
+        header.set_entry_type(EntryType::Directory);
+        return archive.append_data(&mut header, &file.remote, io::empty());
+    }
+    let opened = File::open(&file.local)?;
+    if is_windows_script(&opened, &file.local) {
+        progress.caller.warn(format!(
+            "{} has Windows line ends (CRLF), on which a shell script fails; save it with LF",
+            file.local.display()
+        ));
+    }
+    header.set_size(metadata.len());
+    // The header promised this size, even if the file changes now. The next sync will see that.
+    let contents = opened.chain(io::repeat(0)).take(metadata.len());
+    archive.append_data(&mut header, &file.remote, Counted(contents, progress))
+}
+
+fn is_windows_script(file: &File, path: &Path) -> bool {
+    let named = path.extension().is_some_and(|extension| extension == "sh" || extension == "bash");
+    let executable = || file.metadata().is_ok_and(|metadata| metadata.mode() & 0o100 != 0);
+    let mut start = [0; 256];
+    (named || executable())
+        && file.read_at(&mut start, 0).is_ok()
+        && (named || start.starts_with(b"#!"))
+        && start.split(|byte| *byte == b'\n').next().is_some_and(|line| line.ends_with(b"\r"))
+}
+
+struct Chunks(mpsc::Sender<Bytes>);
+
+impl Write for Chunks {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if !bytes.is_empty() {
+            self.0
+                .blocking_send(Bytes::copy_from_slice(bytes))
+                .map_err(|_| io::ErrorKind::BrokenPipe)?;
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+struct Progress {
+    caller: Caller,
+    label: String,
+    done: u64,
+    shown: u64,
+    total: u64,
+}
+
+struct Counted<'a, R>(R, &'a mut Progress);
+
+impl<R: Read> Read for Counted<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.0.read(buffer)?;
+        let progress = &mut *self.1;
+        progress.done += length as u64;
+        if progress.done - progress.shown >= (progress.total / 200).max(CHUNK_BYTES as u64) {
+            progress.shown = progress.done;
+            progress.caller.send(Event::Progress {
+                label: progress.label.clone(),
+                done: progress.done,
+                total: progress.total,
+            });
+        }
+        Ok(length)
+    }
+}

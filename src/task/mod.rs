@@ -1,0 +1,62 @@
+//! SkyPilot's task language: what a user asks to run, and on what.
+
+mod accelerators;
+mod batch_script;
+pub mod envfile;
+mod files;
+mod image;
+mod launchable;
+mod overrides;
+mod parse;
+mod quantity;
+mod resources;
+mod variables;
+
+pub use accelerators::{GpuChoice, GpuRequest};
+pub use files::{Destination, Mount, Source, Volume, Workdir};
+pub use image::Image;
+pub use launchable::Purpose;
+pub use overrides::Overrides;
+pub use parse::{is_task_file, parse};
+pub use quantity::{Cpus, MemoryRequest};
+pub use resources::Resources;
+pub use variables::{Assignment, Variables};
+
+use crate::config::settings::Layer;
+
+#[derive(Debug, Clone, Default)]
+pub struct Task {
+    pub name: Option<String>,
+    pub num_nodes: Option<u32>,
+    /// Any one of these will do. Never empty once parsed.
+    pub alternatives: Vec<Resources>,
+    /// Whether earlier alternatives are preferred.
+    pub ordered: bool,
+    pub variables: Variables,
+    pub workdir: Option<Workdir>,
+    pub mounts: Vec<Mount>,
+    pub volumes: Vec<Volume>,
+    pub setup: Option<String>,
+    pub run: Option<String>,
+    /// Weakest first: the task's `config:`, then flags.
+    pub settings: Vec<Layer>,
+}
+
+impl Task {
+    /// The task that a bare command stands for.
+    pub fn command(text: &str) -> Self {
+        Self {
+            name: Some("sky-cmd".into()),
+            run: Some(text.to_string()).filter(|text| !text.trim().is_empty()),
+            alternatives: vec![Resources::default()],
+            ..Self::default()
+        }
+    }
+
+    pub fn nodes(&self) -> u32 {
+        self.num_nodes.unwrap_or(1)
+    }
+}
+
+#[cfg(test)]
+mod tests;

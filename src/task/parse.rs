@@ -1,0 +1,169 @@
+//! Reads a task file: its documents and their top-level fields.
+
+use super::{Mount, Resources, Task, Volume, Workdir, batch_script, resources};
+use crate::config::settings;
+use crate::error::{Error, Result};
+use crate::text;
+use crate::yaml::{self, Entry, Node, Report, Value};
+
+const FIELDS: &[&str] = &[
+    "name",
+    "num_nodes",
+    "resources",
+    "envs",
+    "secrets",
+    "managed_secrets",
+    "workdir",
+    "file_mounts",
+    "volumes",
+    "setup",
+    "run",
+    "config",
+    "experimental",
+];
+
+const IGNORED: &[(&str, &str)] = &[
+    ("service", "is ignored: Towline runs the task once and does not serve it"),
+    ("pool", "is ignored: Towline has no pools"),
+    ("event_callback", "is not run"),
+    ("api_server_access", "has no meaning on Slurm and is ignored"),
+    ("inputs", "is a cost hint, and is ignored"),
+    ("outputs", "is a cost hint, and is ignored"),
+    ("file_mounts_mapping", "is SkyPilot's own bookkeeping, and is ignored"),
+    ("volume_mounts", "is SkyPilot's own bookkeeping, and is ignored"),
+    ("_metadata", "is SkyPilot's own bookkeeping, and is ignored"),
+];
+
+const HEADER_FIELDS: &[&str] =
+    &["name", "execution", "primary_tasks", "termination_delay", "inter_connection"];
+
+#[derive(Debug)]
+pub struct TaskFile {
+    /// Never empty.
+    pub tasks: Vec<Task>,
+    pub notices: Vec<String>,
+}
+
+/// Whether a file with no telling name is meant as a task, and not as a program to run.
+pub fn is_task_file(text: &str) -> bool {
+    has_task_fields(text) || batch_script::is_batch_script(text)
+}
+
+fn has_task_fields(text: &str) -> bool {
+    let starts_field =
+        |line: &str| line.split_once(':').is_some_and(|(key, _)| FIELDS.contains(&key));
+    let parsed = || yaml::parse(text, &mut Report::new("")).unwrap_or_default();
+    !text.starts_with("#!")
+        && (text
+            .lines()
+            .find(|line| !line.trim().is_empty() && !line.starts_with(['#', '-']))
+            .is_some_and(starts_field)
+            || parsed()
+                .first()
+                .is_some_and(|node| FIELDS.iter().any(|key| node.get(key).is_some())))
+}
+
+pub fn parse(name: &str, text: &str) -> Result<TaskFile> {
+    let is_script = batch_script::is_batch_script(text);
+    if is_script && !has_task_fields(text) {
+        return Err(batch_script::refusal(name, text));
+    }
+    let mut report = Report::new(name);
+    if is_script {
+        report.notice("#SBATCH lines are comments in a task file; use config.slurm.sbatch_options");
+    }
+    let documents = yaml::parse(text, &mut report)?;
+    let mut documents: Vec<_> = (documents.into_iter())
+        .map(|node| Entry { key: "a task".into(), line: node.line, node })
+        .collect();
+    if documents.is_empty() {
+        return Err(Error::new(format!("{name} holds no task"))
+            .hint("the smallest is one line: `run: nvidia-smi`"));
+    }
+    if documents.len() > 1 && is_header(&documents[0].node) {
+        header(&documents.remove(0), &mut report);
+    }
+    let tasks = documents.iter().map(|document| task(document, &mut report)).collect();
+    let notices = report.finish().map_err(|error| error.hint("docs/tasks.md lists every field"))?;
+    Ok(TaskFile { tasks, notices })
+}
+
+fn is_header(node: &Node) -> bool {
+    matches!(&node.value, Value::Map(fields) if fields.iter().all(|f| HEADER_FIELDS.contains(&f.key.as_str())))
+        || node.get("execution").is_some()
+}
+
+fn header(header: &Entry, report: &mut Report) {
+    for entry in report.map(header) {
+        match entry.key.as_str() {
+            "name" => drop(report.text(entry)),
+            "execution" => drop(report.choice(entry, &[("serial", ()), ("parallel", ())])),
+            key if HEADER_FIELDS.contains(&key) => {
+                report.notice(format!("{key} is for job groups, and is ignored"))
+            }
+            _ => report.unknown(entry, "the header", HEADER_FIELDS),
+        }
+    }
+}
+
+fn task(document: &Entry, report: &mut Report) -> Task {
+    let mut task = Task { alternatives: vec![Resources::default()], ..Task::default() };
+    let fields = report.map(document);
+    for entry in fields.iter().filter(|entry| !entry.node.is_null() || !is_field(&entry.key)) {
+        match entry.key.as_str() {
+            "name" => task.name = report.parsed(entry, settings::one_line),
+            "num_nodes" => task.num_nodes = report.parsed(entry, node_count),
+            "resources" => (task.alternatives, task.ordered) = resources::read(entry, report),
+            "envs" => task.variables.read_envs(entry, report),
+            "secrets" | "managed_secrets" => {}
+            "workdir" => task.workdir = Workdir::read(entry, report),
+            "file_mounts" => {
+                task.mounts =
+                    report.map(entry).iter().filter_map(|e| Mount::read(e, report)).collect()
+            }
+            "volumes" => {
+                task.volumes = report.map(entry).iter().map(|e| Volume::read(e, report)).collect()
+            }
+            "setup" => task.setup = script(entry, report),
+            "run" => task.run = script(entry, report),
+            "config" => task.settings.push(settings::task_config(entry, "the task", report)),
+            "experimental" => {
+                for field in report.map(entry) {
+                    match field.key.as_str() {
+                        "config_overrides" => task
+                            .settings
+                            .insert(0, settings::task_config(field, "the task", report)),
+                        _ => report.unknown(field, "experimental", &["config_overrides"]),
+                    }
+                }
+            }
+            key => match IGNORED.iter().find(|(name, _)| *name == key) {
+                Some((_, why)) => report.notice(format!("{key} {why}")),
+                None if resources::is_field(key) => {
+                    report.invalid(entry, "belongs under `resources`")
+                }
+                None => report.unknown(entry, "the task", FIELDS),
+            },
+        }
+    }
+    // Last, because a secret beats an env of the same name wherever it stands.
+    for entry in
+        fields.iter().filter(|entry| matches!(entry.key.as_str(), "secrets" | "managed_secrets"))
+    {
+        task.variables.read_secrets(entry, report);
+    }
+    task
+}
+
+fn is_field(key: &str) -> bool {
+    FIELDS.contains(&key) || IGNORED.iter().any(|(name, _)| *name == key)
+}
+
+pub fn node_count(text: &str) -> Result<u32, String> {
+    let count = text.parse().ok().filter(|count| (1..=100_000).contains(count));
+    count.ok_or(format!("`{text}` is not a whole number from 1 to 100000"))
+}
+
+fn script(entry: &Entry, report: &mut Report) -> Option<String> {
+    report.text(entry).filter(|script| !script.trim().is_empty()).map(text::unix_lines)
+}

@@ -1,0 +1,161 @@
+//! A task's `envs` and `secrets`.
+
+use std::fmt;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::yaml::{Entry, Report, Value};
+use crate::{shell, text};
+
+pub const MASK: &str = "********";
+
+/// A value from a flag or an env file.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub name: String,
+    pub value: String,
+    pub secret: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Variables(IndexMap<String, Variable>);
+
+#[derive(Clone, Default)]
+struct Variable {
+    /// `None` must be given at launch.
+    value: Option<String>,
+    secret: bool,
+    /// Whether the task lists it under `secrets`.
+    declared_secret: bool,
+}
+
+impl Variables {
+    /// Later values replace earlier ones, and a name that was ever secret stays so.
+    fn set(&mut self, name: &str, value: Option<String>, secret: bool) -> &mut Variable {
+        let upper = name.to_uppercase();
+        let looks_secret = ["_KEY", "_TOKEN"].iter().any(|end| upper.ends_with(end))
+            || ["SECRET", "PASSWORD"].iter().any(|part| upper.contains(part));
+        let variable = self.0.entry(name.into()).or_default();
+        variable.value = value;
+        variable.secret |= secret || looks_secret;
+        variable
+    }
+
+    pub fn assign(&mut self, assignment: &Assignment) -> Result<()> {
+        check_name(&assignment.name).map_err(Error::usage)?;
+        self.set(&assignment.name, Some(assignment.value.clone()), assignment.secret);
+        Ok(())
+    }
+
+    pub(super) fn read_envs(&mut self, envs: &Entry, report: &mut Report) {
+        for entry in report.map(envs) {
+            let value = value(entry, report);
+            self.set(&entry.key, value, false);
+        }
+    }
+
+    /// A map like `envs`, or a list of names.
+    pub(super) fn read_secrets(&mut self, secrets: &Entry, report: &mut Report) {
+        let mut declare = |name: &str, value| self.set(name, value, true).declared_secret = true;
+        for item in report.items(secrets) {
+            let entries = match &item.node.value {
+                Value::Text(name) => &[Entry { key: name.clone(), ..Entry::flag("", Value::Null) }],
+                _ => report.map(&item),
+            };
+            for entry in entries {
+                let key = entry.key.trim_start_matches("secrets:").to_string();
+                let entry =
+                    Entry { key, line: entry.line.max(item.line), node: entry.node.clone() };
+                // These forms point into a secret store, which only the command line can stand in for.
+                let stored =
+                    matches!(entry.node.value, Value::Map(_)) && secrets.key == "managed_secrets";
+                let value = if stored { None } else { value(&entry, report) };
+                declare(&entry.key, value.filter(|value| !value.starts_with("secrets:")));
+            }
+        }
+    }
+
+    pub fn require_all(&self) -> Result<()> {
+        let missing: Vec<_> = self.0.iter().filter(|(_, v)| v.value.is_none()).collect();
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let flag = |(name, variable): &(&String, &Variable)| match variable.secret {
+            true => format!("--secret {name}"),
+            false => format!("--env {name}=VALUE"),
+        };
+        let flags: Vec<_> = missing.iter().map(flag).collect();
+        Err(Error::new(format!(
+            "the task needs a value for {}",
+            text::list(missing.iter().map(|m| m.0))
+        ))
+        .hint(format!("pass {}, or an --env-file", flags.join(" "))))
+    }
+
+    /// Lets secrets go without a value, for a script that is to hold none.
+    pub fn forget_secrets(&mut self) {
+        self.0.values_mut().filter(|v| v.secret).for_each(|v| v.value = Some(MASK.into()));
+    }
+
+    pub fn substitute(&self, text: &str) -> String {
+        text::substitute(text, |name, _| self.0.get(name)?.value.clone())
+    }
+
+    /// `text` with each secret's value hidden.
+    pub fn mask(&self, text: &str) -> String {
+        let values = self.secrets().map(|(_, value)| value).filter(|value| !value.is_empty());
+        values.fold(text.into(), |text, value| text.replace(value, MASK))
+    }
+
+    pub fn plain(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.valued(false)
+    }
+
+    pub fn secrets(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.valued(true)
+    }
+
+    fn valued(&self, secret: bool) -> impl Iterator<Item = (&str, &str)> {
+        let chosen = self.0.iter().filter(move |(_, variable)| variable.secret == secret);
+        chosen.filter_map(|(name, variable)| Some((name.as_str(), variable.value.as_deref()?)))
+    }
+
+    /// The `secrets` or the `envs`, fit to be shown.
+    pub fn listing(&self, secrets: bool) -> IndexMap<&str, Option<&str>> {
+        let section = self.0.iter().filter(|(_, variable)| variable.declared_secret == secrets);
+        section
+            .map(|(name, v)| {
+                let shown = v
+                    .value
+                    .as_deref()
+                    .map(|text| if v.secret && !text.is_empty() { MASK } else { text });
+                (name.as_str(), shown)
+            })
+            .collect()
+    }
+}
+
+impl fmt::Debug for Variables {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.listing(false)).entries(self.listing(true)).finish()
+    }
+}
+
+fn value(entry: &Entry, report: &mut Report) -> Option<String> {
+    if let Err(message) = check_name(&entry.key) {
+        report.problem(entry.line, message);
+    }
+    report.string(entry)
+}
+
+pub fn check_name(name: &str) -> Result<(), String> {
+    match name {
+        "UID" | "EUID" | "PPID" | "SHELLOPTS" | "BASHOPTS" | "BASH_VERSINFO" => {
+            Err(format!("bash does not let `{name}` be set; choose another name"))
+        }
+        _ if shell::is_identifier(name) => Ok(()),
+        _ => Err(format!("`{name}` is not a variable name; use letters, digits and _")),
+    }
+}

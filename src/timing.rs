@@ -1,0 +1,63 @@
+//! Every period and limit that the daemon works by.
+
+use std::time::Duration;
+
+const fn seconds(n: u64) -> Duration {
+    Duration::from_secs(n)
+}
+
+/// To reach a login node and exchange keys, unless its entry sets ConnectTimeout.
+pub const CONNECT: Duration = seconds(10);
+/// For a server to judge one login attempt. A push to a phone counts as one.
+pub const LOGIN_STEP: Duration = seconds(90);
+pub const KEEPALIVE: Duration = seconds(5);
+pub const KEEPALIVES_MISSED: usize = 3;
+/// For one script on a login node. SUNK's controller may itself take 100 s.
+pub const CALL: Duration = seconds(120);
+/// For a look at a site that can be done without.
+pub const SURVEY: Duration = seconds(30);
+/// For an upload, a clone or a copy from a bucket.
+pub const TRANSFER: Duration = seconds(24 * 3600);
+/// How long a site's software and configuration are taken to stay the same.
+pub const SITE_SETUP_CACHE: Duration = seconds(300);
+/// How long a site that has not even greeted us is waited for, once another has answered.
+pub const SILENT_SITE_GRACE: Duration = seconds(2);
+/// How long a preferred site is waited for, once another could start the task now.
+pub const SLOW_SITE_GRACE: Duration = seconds(1);
+
+/// For the first step of a job to start, which waits for the site's prolog.
+pub const PROLOG: Duration = seconds(600);
+/// A wait shorter than this is not worth a message.
+pub const NOTICEABLE: Duration = seconds(2);
+pub const LINK_HEARTBEAT: Duration = seconds(30);
+/// A link that hears nothing for this long ends itself: a step outlives its connection.
+pub const LINK_SILENCE: Duration = seconds(120);
+/// How long a command waits for an allocation that is out of reach.
+pub const PATIENCE: Duration = seconds(20);
+/// How long a listing waits for fresh news before it shows what is stored.
+pub const LISTING: Duration = seconds(3);
+/// How long `launch -d` waits to learn whether the nodes come at once.
+pub const DETACHED_START: Duration = seconds(10);
+/// For a cancelled job to end: the runner's 10 s of grace, and Slurm's cleaning up.
+pub const CANCEL: Duration = seconds(45);
+/// For Slurm to let go of the nodes. Epilogs can be slow.
+pub const RELEASE: Duration = seconds(180);
+
+pub const DAEMON_START: Duration = seconds(20);
+/// How often the daemon checks that its socket is still there.
+pub const DAEMON_SELF_CHECK: Duration = seconds(5);
+pub const SANDBOX_START: Duration = seconds(60);
+
+/// The pause before asking Slurm again, when nothing has changed for `unchanged`.
+pub fn slurm_poll(unchanged: Duration) -> Duration {
+    (unchanged / 5).clamp(Duration::from_millis(100), seconds(20))
+}
+
+/// The pause before looking for more log, which costs Slurm nothing. A job's end cuts it short.
+pub fn log_poll(unchanged: Duration) -> Duration {
+    (unchanged / 10).clamp(Duration::from_millis(25), Duration::from_millis(500))
+}
+
+pub fn now() -> i64 {
+    jiff::Timestamp::now().as_second()
+}

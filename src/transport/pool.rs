@@ -1,0 +1,174 @@
+//! One site's connections and idle shells.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use tokio::sync::{Semaphore, mpsc};
+
+use super::{Connection, Output, Pipe, Shell, ssh};
+use crate::caller::Caller;
+use crate::config::ssh::Entry;
+use crate::error::{Error, Kind, Result};
+use crate::{locked, timing};
+
+/// Short scripts that run on a login node at once. More wait their turn.
+const CALLS_AT_ONCE: usize = 4;
+const IDLE_SHELLS: usize = 2;
+const MAX_CONNECTIONS: usize = 16;
+
+pub struct Pool {
+    entry: Entry,
+    /// Run once in each new shell.
+    prelude: &'static str,
+    /// Held during a login, so that ten commands make one attempt.
+    logins: tokio::sync::Mutex<Logins>,
+    idle: Mutex<Vec<Shell>>,
+    calls: Semaphore,
+    greeted: AtomicBool,
+}
+
+#[derive(Default)]
+struct Logins {
+    open: Vec<Arc<dyn Connection>>,
+    failure: Option<Failure>,
+}
+
+struct Failure {
+    at: Instant,
+    error: Error,
+    had_terminal: bool,
+}
+
+impl Pool {
+    pub fn new(entry: Entry, prelude: &'static str) -> Self {
+        Self {
+            entry,
+            prelude,
+            logins: Default::default(),
+            idle: Mutex::default(),
+            calls: Semaphore::new(CALLS_AT_ONCE),
+            greeted: AtomicBool::new(false),
+        }
+    }
+
+    pub fn entry(&self) -> &Entry {
+        &self.entry
+    }
+
+    /// Whether the server answered the latest attempt to reach it.
+    pub fn has_greeted(&self) -> bool {
+        self.greeted.load(Ordering::Relaxed)
+    }
+
+    /// Runs a script that is safe to repeat: a kept shell may turn out to have died.
+    pub async fn run(&self, caller: &Caller, script: &str, limit: Duration) -> Result<Output> {
+        let _turn = self.calls.acquire().await;
+        while let Some(mut shell) = self.kept() {
+            match shell.call(script, limit).await {
+                Err(_) if shell.is_closed() => {}
+                result => return self.keep(shell, result),
+            }
+        }
+        self.run_once(caller, script, limit).await
+    }
+
+    /// Runs a script at most once.
+    pub async fn run_once(&self, caller: &Caller, script: &str, limit: Duration) -> Result<Output> {
+        let mut shell = self.take(caller).await?;
+        let result = shell.call(script, limit).await;
+        self.keep(shell, result)
+    }
+
+    pub async fn feed(
+        &self,
+        caller: &Caller,
+        script: &str,
+        input: mpsc::Receiver<Bytes>,
+    ) -> Result<Output> {
+        let mut shell = self.take(caller).await?;
+        let result = shell.feed(script, input, timing::TRANSFER).await;
+        self.keep(shell, result)
+    }
+
+    /// A shell that is the caller's to keep.
+    pub async fn take(&self, caller: &Caller) -> Result<Shell> {
+        if let Some(shell) = self.kept() {
+            return Ok(shell);
+        }
+        let mut shell = Shell::new(self.start_bash(caller).await?, &self.entry.alias);
+        shell.prepare(self.prelude);
+        Ok(shell)
+    }
+
+    /// Logs in now, while there is a caller who can be asked things.
+    pub async fn connect(&self, caller: &Caller) -> Result<()> {
+        let asked_at = Instant::now();
+        let mut logins = self.logins.lock().await;
+        logins.open.retain(|connection| !connection.is_closed());
+        if logins.open.is_empty() {
+            self.log_in(&mut logins, caller, asked_at).await?;
+        }
+        Ok(())
+    }
+
+    fn kept(&self) -> Option<Shell> {
+        let mut idle = locked(&self.idle);
+        idle.retain(|shell| !shell.is_closed());
+        idle.pop()
+    }
+
+    fn keep(&self, shell: Shell, result: Result<Output>) -> Result<Output> {
+        let mut idle = locked(&self.idle);
+        if result.is_ok() && idle.len() < IDLE_SHELLS {
+            idle.push(shell);
+        }
+        result
+    }
+
+    async fn start_bash(&self, caller: &Caller) -> Result<Pipe> {
+        let asked_at = Instant::now();
+        let mut logins = self.logins.lock().await;
+        for connection in logins.open.clone() {
+            match connection.start_bash().await {
+                Ok(Some(pipe)) => return Ok(pipe),
+                Ok(None) => {}
+                Err(_) => logins.open.retain(|other| !Arc::ptr_eq(other, &connection)),
+            }
+        }
+        let full = || {
+            Error::no_answer(format!("{} allows no more SSH sessions", self.entry.alias))
+                .hint("try again when other commands have finished, or ask the admins to raise MaxSessions")
+        };
+        if logins.open.len() >= MAX_CONNECTIONS || logins.open.iter().any(|c| c.needed_a_person()) {
+            return Err(full());
+        }
+        self.log_in(&mut logins, caller, asked_at).await?.start_bash().await?.ok_or_else(full)
+    }
+
+    async fn log_in(
+        &self,
+        logins: &mut Logins,
+        caller: &Caller,
+        asked_at: Instant,
+    ) -> Result<Arc<dyn Connection>> {
+        if let Some(failure) = &logins.failure {
+            let refused = failure.error.kind == Kind::Login;
+            let can_do_better = refused && caller.at_terminal() && !failure.had_terminal;
+            if (refused && caller.is_background()) || (failure.at > asked_at && !can_do_better) {
+                return Err(failure.error.clone());
+            }
+        }
+        self.greeted.store(!logins.open.is_empty(), Ordering::Relaxed);
+        let result = ssh::connect(&self.entry, caller, &self.greeted).await;
+        logins.failure = result.as_ref().err().map(|error| {
+            tracing::warn!(site = self.entry.alias, "login failed: {}", error.message);
+            Failure { at: Instant::now(), error: error.clone(), had_terminal: caller.at_terminal() }
+        });
+        let connection: Arc<dyn Connection> = Arc::new(result?);
+        tracing::info!(site = self.entry.alias, "logged in");
+        logins.open.push(connection.clone());
+        Ok(connection)
+    }
+}
