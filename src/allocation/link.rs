@@ -1,7 +1,7 @@
-//! The link: one `srun --overlap` step on the head node, kept open.
+//! The link: a shell on the head node, kept open through `srun --overlap`.
 //!
-//! It is a shell like those on the login node, so jobs are written and logs are read on the host
-//! that runs the runner. The journal comes back on its stderr. It may die at any time.
+//! Through it, jobs are written and logs are read on the host that runs the runner.
+//! The journal comes back on its stderr. It may die at any time.
 
 use std::sync::Arc;
 
@@ -9,9 +9,13 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{Allocation, journal, submit};
 use crate::error::{Error, Result};
-use crate::shell::{self, quote};
+use crate::paths::random_hex;
+use crate::shell;
 use crate::timing;
 use crate::transport::{Lines, Output, Shell};
+
+/// Passes requests to the runner, without waiting for it.
+const TELL: &str = r#"tell() { [[ -p $run/requests ]] && printf '%s\n' "$@" 1<>"$run/requests"; }"#;
 
 type Call = (String, oneshot::Sender<Result<Output>>);
 
@@ -43,14 +47,17 @@ pub async fn keep(
     head: String,
 ) -> Result<()> {
     let record = allocation.record();
-    let (job, node) = (format!("--jobid={slurm_id}"), format!("--nodelist={head}"));
-    let srun = "srun --overlap --nodes=1 --ntasks=1 --ntasks-per-node=1 --unbuffered --quiet --chdir=/ --job-name=tow-link";
-    shell.move_to(&format!("{srun} {}", shell::join([job, node])), timing::LINK_SILENCE);
-    shell.prepare(&format!(
-        "{}open_link {}",
-        include_str!("link.sh"),
-        quote(&record.hold_dir(record.hold))
-    ));
+    let arguments = [
+        record.hold_dir(record.hold),
+        random_hex(8),
+        format!("--jobid={slurm_id}"),
+        format!("--nodelist={head}"),
+    ];
+    shell.move_on(
+        &format!("{}become_link {}", include_str!("link.sh"), shell::join(arguments)),
+        timing::LINK_SILENCE,
+    );
+    shell.prepare(TELL);
     let mut lines = shell.side_channel();
     let (calls, requests) = mpsc::unbounded_channel();
     let mut listener =

@@ -1,23 +1,45 @@
 # shellcheck shell=bash
-# open_link HOLD: finds the runner's directory, and copies its journal to stderr from the start.
-# The batch script is on this same host, so no cache stands between its writes and these reads.
-open_link() {
-  local kind value lines
-  run=
+# become_link HOLD NAME SRUN_OPTION...: on the login node, turns this shell into one on the head.
+#
+# Input and output each get a step. srun leaves Nagle's algorithm on, so a stream that carries
+# both waits 40 ms for an acknowledgement at every turn.
+become_link() {
+  local code srun=(srun --overlap --nodes=1 --ntasks=1 --ntasks-per-node=1 --unbuffered --quiet --chdir=/ "${@:3}")
+  code=$(declare -f meet pass_input run_shell)
+  { "${srun[@]}" --job-name=tow-link-in bash -c "$code"'; pass_input "$@"' - "$1" "$2" || kill $$; } <&0 &>/dev/null &
+  exec "${srun[@]}" --job-name=tow-link bash -c "$code"'; run_shell "$@"' - "$1" "$2" </dev/null
+}
+
+# Finds the runner's directory, and makes the FIFO that joins the two steps. The batch script is
+# on this same host, so no cache stands between its writes and these reads.
+meet() {
+  local kind value
   while :; do
     while read -r _ kind value; do
-      [[ $kind != runner ]] || { run=$value && break 2; }
+      [[ $kind != runner ]] || { export run=$value && break 2; }
     done <"$1/events" || exit
     sleep 0.02
   done
-  mapfile lines <"$run/events" || exit
-  printf %s "${lines[@]}" $'caught up\n' >&2
-  tail --sleep-interval=0.1 --lines=+$((${#lines[@]} + 1)) --follow "$run/events" >&2 &
-  # shellcheck disable=SC2064
-  trap "kill $! 2>/dev/null" EXIT
+  fifo=$run/link-$2
+  mkfifo "$fifo" 2>/dev/null || [[ -p $fifo ]] || exit
 }
 
-# tell REQUEST...: passes requests to the runner, without waiting for it.
-tell() {
-  [[ -p $run/requests ]] && printf '%s\n' "$@" 1<>"$run/requests"
+pass_input() {
+  meet "$@"
+  exec >"$fifo"
+  echo $$
+  exec cat
+}
+
+run_shell() {
+  local input lines
+  meet "$@"
+  exec <"$fifo"
+  rm "$fifo"
+  read -r input
+  mapfile lines <"$run/events" || exit
+  printf %s "${lines[@]}" $'caught up\n' >&2
+  tail --sleep-interval=0.1 --lines=+$((${#lines[@]} + 1)) --follow "$run/events" >&2 </dev/null &
+  bash --noprofile --norc -s
+  kill $! "$input" 2>/dev/null
 }

@@ -87,6 +87,3 @@ fn script(batch: &Batch<'_>, places: &str, task: &str, hold: bool) -> String {
     }
     out + "\n" + start + "\n"
 }
-
-#[cfg(test)]
-mod tests;

@@ -2,6 +2,9 @@
 
 use super::TimeLimit;
 
+/// What the scheduler writes into a job that has no limit.
+const NO_LIMIT: TimeLimit = TimeLimit(365 * 86400);
+
 /// The reason is last, because it may hold anything. Times must be printed as epoch seconds.
 pub const FORMAT: &str = "%j|%i|%T|%B|%S|%e|%l|%r";
 
@@ -43,10 +46,10 @@ fn parse_line(line: &str) -> Option<SlurmJob> {
             let reason = if state == "CONFIGURING" { state } else { reason };
             SlurmState::Pending { reason: reason.into(), expected_start: start.parse().ok() }
         }
-        // With no limit, Slurm shows an end one year ahead.
+
         "RUNNING" => SlurmState::Running {
             head: head.into(),
-            ends_at: limit.parse::<TimeLimit>().ok().and(end.parse().ok()),
+            ends_at: limit.parse().ok().filter(|limit| *limit < NO_LIMIT).and(end.parse().ok()),
         },
         "COMPLETED" => ended("its batch script ended"),
         "CANCELLED" => ended("it was cancelled in Slurm"),
@@ -85,7 +88,7 @@ mod tests {
         let jobs = parse(
             "a|21+1|PENDING|n/a|N/A|N/A|5:00|ReqNodeNotAvail, UnavailableNodes:b[1-2]\n\
              b|7_4|RUNNING|n1|100|400|5:00|None\n\
-             c|8|RUNNING|n1|100|31536100|UNLIMITED|None\n\
+             c|8|RUNNING|n1|100|31536100|365-00:00:00|None\n\
              a banner\n\
              d|9|SOMETHING_NEW|n1|100|400|5:00|None\n\
              e|10|TIMEOUT|n1|100|400|5:00|TimeLimit\n",

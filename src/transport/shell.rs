@@ -48,9 +48,10 @@ impl Shell {
         self.unsent += &format!("here {}\n{script}", script.len());
     }
 
-    /// Replaces the shell by one that `launcher` starts, which ends after `silence` without a call.
-    pub fn move_to(&mut self, launcher: &str, silence: Duration) {
-        self.prepare(&format!("exec {launcher} bash --noprofile --norc -s"));
+    /// Runs `script`, which must hand this shell's input and output to a `bash -s` elsewhere.
+    /// That one ends after `silence` without a call.
+    pub fn move_on(&mut self, script: &str, silence: Duration) {
+        self.prepare(script);
         self.serve(&silence.as_secs().to_string());
     }
 

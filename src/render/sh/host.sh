@@ -1,7 +1,6 @@
 # shellcheck shell=bash
 start_up() {
   find_nodes
-  entry_options=()
   if [[ -n $TOW_PRIVATE_HOME && ! -e $TOW_PRIVATE_HOME/.cache ]]; then
     mkdir -p "$HOME/.cache" && ln -s "$HOME/.cache" "$TOW_PRIVATE_HOME/.cache"
   fi
@@ -13,4 +12,8 @@ start_up() {
     chmod +x "$TOW_PYTHON"/bin/*
 }
 
+# step_on NODE SRUN_ARGUMENT...
+step_on() { exec srun "${step_options[@]}" --nodelist="$1" "${@:2}"; }
+
+# shellcheck disable=SC2317
 wind_down() { :; }

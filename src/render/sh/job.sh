@@ -93,8 +93,8 @@ run_ranks() {
 
 start_rank() {
   [[ -z $log_files ]] || exec 2>>"$TOW_JOB/$1-$2.log"
-  TOW_PHASE=$1 TOW_RANK=$2 srun "${step_options[@]}" "${entry_options[@]}" --job-name="sky-$id-$1" \
-    --nodes=1 --ntasks=1 --nodelist="${nodes[hosts[$2]]}" "${@:3}" sh "$hold/step.sh" <&6 >"$run/inbox-$id" &
+  TOW_PHASE=$1 TOW_RANK=$2 step_on "${nodes[hosts[$2]]}" --job-name="sky-$id-$1" \
+    --nodes=1 --ntasks=1 "${@:3}" sh "$hold/step.sh" <&6 >"$run/inbox-$id" &
   echo "tow srun $2 $!" >&4
   wait $!
   echo "tow gone $2 $?" >&4
@@ -105,11 +105,14 @@ rank_ended() {
   ended[rank]=1
   unset 'steps[rank]'
   running=$((running - 1))
-  ((running)) || exec 5>&-
   if (($1 != 0 && code == 0)); then
     code=$1 failed_rank=$rank
     stop_ranks
   fi
+  ((running == 0)) || return 0
+  exec 5>&-
+  # An srun whose slurmstepd has died would wait for ever.
+  deadline=${deadline:-$((SECONDS + 90))}
 }
 
 # TERM first, so that a job can save its state. Ending an srun kills its step outright.

@@ -1,0 +1,2 @@
+#!/bin/sh
+echo "$GREETING from rank $SKYPILOT_NODE_RANK of $SKYPILOT_NUM_NODES, with the GPUs $CUDA_VISIBLE_DEVICES"

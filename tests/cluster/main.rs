@@ -1,0 +1,14 @@
+//! The built `tow`, on the sandbox's real Slurm and sshd.
+#![cfg(target_os = "linux")]
+#![expect(clippy::disallowed_methods, reason = "tests run programs")]
+
+mod bad_input;
+mod containers;
+mod daemon;
+mod faults;
+mod files;
+mod jobs;
+mod lifecycle;
+mod login;
+mod translator;
+mod world;

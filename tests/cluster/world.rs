@@ -1,0 +1,209 @@
+//! A user's computer, with or without a sandbox, that nothing outside the test can affect.
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::Value;
+
+pub const TOW: &str = env!("CARGO_BIN_EXE_tow");
+
+pub struct World {
+    pub home: PathBuf,
+    _scratch: tempfile::TempDir,
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, code, "\n{}\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, words: &str) -> Self {
+        assert!(
+            self.stderr.contains(words) || self.stdout.contains(words),
+            "no {words:?} in\n{}\n{}",
+            self.stdout,
+            self.stderr
+        );
+        self
+    }
+
+    /// A job's output without the labels.
+    pub fn lines(&self) -> Vec<&str> {
+        self.stdout
+            .lines()
+            .map(|line| line.split_once(") ").map_or(line, |(_, rest)| rest))
+            .collect()
+    }
+
+    pub fn sorted_lines(&self) -> Vec<&str> {
+        let mut lines = self.lines();
+        lines.sort_unstable();
+        lines
+    }
+}
+
+pub fn finish(command: &mut Command, input: &str) -> Ran {
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    Ran {
+        code: output.status.code().unwrap_or(-1),
+        stdout: text(&output.stdout),
+        stderr: text(&output.stderr),
+    }
+}
+
+#[track_caller]
+pub fn eventually(mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(90);
+    while !holds() {
+        assert!(Instant::now() < deadline, "the condition never held");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+pub fn put(path: &Path, contents: impl AsRef<[u8]>) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, contents).unwrap();
+}
+
+pub fn chmod(path: &Path, mode: u32) {
+    fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+}
+
+impl World {
+    pub fn bare() -> Self {
+        let scratch = tempfile::tempdir_in("/tmp").unwrap();
+        fs::create_dir(scratch.path().join("project")).unwrap();
+        Self { home: scratch.path().into(), _scratch: scratch }
+    }
+
+    pub fn sandbox() -> Self {
+        Self::sandbox_with(&[])
+    }
+
+    pub fn sandbox_with(variables: &[(&str, &str)]) -> Self {
+        let world = Self::bare();
+        finish(world.command(TOW).args(["local", "up"]).envs(variables.iter().copied()), "")
+            .exits(0)
+            .says("simulated");
+        world
+    }
+
+    /// No program may outlast a test for long, whatever goes wrong.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new("timeout");
+        command.args(["--foreground", "150", program]).current_dir(self.project(""));
+        command.env_clear().env("HOME", &self.home).env("PATH", "/usr/local/bin:/usr/bin:/bin");
+        command
+    }
+
+    /// Runs tow with the words of `line`, and then `more` as they are.
+    pub fn tow(&self, line: &str, more: &[&str]) -> Ran {
+        finish(self.command(TOW).args(line.split_whitespace()).args(more), "")
+    }
+
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> Ran {
+        self.tow(line, &[]).exits(0)
+    }
+
+    #[track_caller]
+    pub fn run(&self, line: &str, script: &str) -> Ran {
+        self.tow(line, &[script]).exits(0)
+    }
+
+    #[track_caller]
+    pub fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.tow(line, &["-o", "json"]).exits(0).stdout).unwrap()
+    }
+
+    /// The states of an allocation's jobs, oldest first.
+    pub fn states(&self, name: &str) -> Vec<String> {
+        let queue = self.json(&format!("queue {name}"));
+        queue[name]
+            .as_array()
+            .unwrap()
+            .iter()
+            .rev()
+            .map(|job| job["status"].as_str().unwrap().into())
+            .collect()
+    }
+
+    pub fn workdir(&self, name: &str) -> PathBuf {
+        self.json(&format!("status {name}"))[0]["workdir"].as_str().unwrap().into()
+    }
+
+    pub fn project(&self, name: &str) -> PathBuf {
+        self.home.join("project").join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        put(&self.project(name), contents);
+    }
+
+    pub fn settings(&self, yaml: &str) {
+        put(&self.home.join(".towline/config.yaml"), yaml);
+    }
+
+    /// A path in the sandbox's own directory.
+    pub fn local(&self, name: &str) -> PathBuf {
+        self.home.join(".towline/local").join(name)
+    }
+
+    /// Runs a script on the sandbox's login node, with OpenSSH and no Towline.
+    pub fn ssh(&self, script: &str) -> Ran {
+        finish(
+            self.command("ssh").arg("-F").arg(self.local("ssh_config")).args(["local", "sh"]),
+            script,
+        )
+    }
+
+    #[track_caller]
+    pub fn squeue(&self, format: &str) -> String {
+        self.ssh(&format!("squeue --noheader --format='{format}'")).exits(0).stdout.trim().into()
+    }
+
+    /// Puts a script before the real program on the login node, to inject a fault or to stand in
+    /// for a tool that would need the internet.
+    pub fn wrap(&self, program: &str, script: &str) {
+        let path = self.local("home/bin").join(program);
+        put(&path, format!("#!/bin/bash\nreal=/usr/bin/{program}\n{script}\n"));
+        chmod(&path, 0o755);
+    }
+
+    pub fn kill_daemon(&self) {
+        let pid = self.json("api info")["pid"].as_i64().unwrap();
+        kill(Pid::from_raw(pid as i32), Signal::SIGKILL).unwrap();
+        eventually(|| self.tow("api info", &[]).code == 1);
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        self.tow("local down", &[]);
+        self.tow("api stop", &[]);
+    }
+}
