@@ -32,8 +32,12 @@ pub struct SiteFacts {
 impl SiteFacts {
     /// Fills `$VAR` in a configured path from the site's login environment.
     pub fn expand(&self, path: &str) -> Result<String> {
-        let expanded = text::substitute(path, |name, _| self.environment.get(name).cloned());
-        if expanded.contains('$') || !expanded.starts_with('/') {
+        let mut unset = false;
+        let expanded = text::substitute(path, |name, _| {
+            unset |= !self.environment.contains_key(name);
+            self.environment.get(name).cloned()
+        });
+        if unset || !expanded.starts_with('/') {
             return Err(Error::new(format!("{path} is not an absolute path on {}", self.name))
                 .hint("each $VARIABLE in it must be set in a login shell there"));
         }

@@ -49,7 +49,11 @@ fn parse_line(line: &str) -> Option<SlurmJob> {
 
         "RUNNING" => SlurmState::Running {
             head: head.into(),
-            ends_at: limit.parse().ok().filter(|limit| *limit < NO_LIMIT).and(end.parse().ok()),
+            ends_at: limit
+                .parse::<TimeLimit>()
+                .ok()
+                .filter(|limit| *limit < NO_LIMIT)
+                .and(end.parse().ok()),
         },
         "COMPLETED" => ended("its batch script ended"),
         "CANCELLED" => ended("it was cancelled in Slurm"),
