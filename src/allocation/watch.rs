@@ -43,6 +43,7 @@ impl Watcher {
                 since = Instant::now();
             }
             let outcome = self.look(since).await;
+            let failed = outcome.is_err();
             let refused = outcome.as_ref().is_err_and(|error| error.kind == Kind::Login);
             self.allocation.set(|state| {
                 state.answered = asked;
@@ -61,7 +62,7 @@ impl Watcher {
             let pause = timing::slurm_poll(self.changed_at.elapsed());
             tokio::select! {
                 () = self.allocation.wake.notified() => {}
-                () = tokio::time::sleep(pause), if self.link.is_none() && !refused => {}
+                () = tokio::time::sleep(pause), if (self.link.is_none() || failed) && !refused => {}
                 Some(closed) = async { Some(self.link.as_mut()?.await) } => {
                     (self.link, since) = (None, Instant::now());
                     self.link_closed(closed.unwrap_or(Ok(())), pause).await;

@@ -15,7 +15,7 @@ while read -r line; do
   case $line in */step_*) exit 0 ;; esac
 done 2>/dev/null </proc/self/cgroup
 for process in /proc/[0-9]*; do
-  [ "$process" != /proc/$$ ] && [ "$process" != "/proc/$PPID" ] || continue
+  case ${process#/proc/} in "$$" | "$PPID") continue ;; esac
   # shellcheck disable=SC3013
   if [ "$process/fd/1" -ef /proc/$$/fd/2 ] || [ "$process/fd/2" -ef /proc/$$/fd/2 ]; then
     # Slurm's own process writes to the same pipe.
