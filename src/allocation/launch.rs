@@ -202,9 +202,8 @@ impl Allocations {
             job.map(|job| job.script(&hold)).unwrap_or_default(),
             hold = quote(&hold),
         );
-        let arguments =
-            render::sbatch_arguments(&record.tag(), &record.placement, &choice.candidate.scope);
-        match choice.site.submit(caller, &prepare, &hold, &arguments).await {
+
+        match choice.site.submit(caller, &prepare, &hold, &record.arguments).await {
             Submission::Accepted(slurm_id) => {
                 allocation.set(|state| {
                     state.record.slurm_id = Some(slurm_id);
@@ -266,8 +265,9 @@ fn new_record(
             (id.clone(), format!("{}/.towline/allocations/{id}", choice.facts.base(scope)?), 1)
         }
     };
-    Ok(AllocationRecord {
+    let mut record = AllocationRecord {
         id,
+        arguments: Vec::new(),
         name: name.into(),
         sites_file: choice.site.file.clone(),
         dir,
@@ -287,7 +287,9 @@ fn new_record(
         nodes: Vec::new(),
         addresses: Vec::new(),
         released: false,
-    })
+    };
+    record.arguments = render::sbatch_arguments(&record.tag(), &record.placement, scope);
+    Ok(record)
 }
 
 fn default_name() -> String {

@@ -136,7 +136,12 @@ impl Allocations {
                 }
                 return Ok(choice);
             };
-            refusals.push((choice.candidate.placement.place(), error));
+            let doubts = choice
+                .candidate
+                .notices
+                .iter()
+                .filter(|_| choice.candidate.readiness == Readiness::Doubtful);
+            refusals.push((choice.candidate.placement.place(), error.details(doubts)));
         }
         let worth_waiting =
             !refusals.is_empty() && failures.iter().any(|(_, error)| is_late(error));

@@ -62,6 +62,19 @@ impl Allocation {
         };
         let own = Settings { files: Vec::new(), task: task.settings.clone() }
             .resolve(&held.site, Some(&held.partition));
+        let mut unmet = crate::render::sbatch_arguments(&record.tag(), held, &own);
+        let always = crate::render::sbatch_arguments(&record.tag(), held, &Default::default());
+        unmet.retain(|argument| !record.arguments.contains(argument) && !always.contains(argument));
+        unmet.extend(
+            own.real_home.filter(|real| *real != record.real_home).map(|_| "`home`".into()),
+        );
+        if !unmet.is_empty() {
+            caller.warn(format!(
+                "{} already has its nodes, so this does not apply: {}",
+                self.name,
+                text::list(unmet)
+            ));
+        }
         if own.time.is_some_and(|time| time.limit != held.time) {
             caller.warn(format!(
                 "{} keeps the time limit that it was launched with: {}",

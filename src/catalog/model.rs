@@ -90,6 +90,14 @@ impl GpuName {
         }
     }
 
+    /// The shown name, with any memory that the site's name tells and it does not.
+    pub fn described(&self) -> String {
+        match (self.shown(), self.stated_gb) {
+            (shown, Some(gb)) if !shown.ends_with("GB") => format!("{shown} ({gb} GB)"),
+            (shown, _) => shown,
+        }
+    }
+
     /// The card's memory in GB: what the name says, or else the least that the model has.
     pub fn memory_gb(&self) -> Option<u32> {
         self.stated_gb.or(self.model.filter(|_| !self.slice).map(|model| model.2[0]))

@@ -4,7 +4,7 @@ probe() {
   local base=$1 name path trial
   echo "user $(id -un)"
   echo "home $HOME"
-  for name in sbatch squeue sinfo scontrol scancel srun tar gzip; do
+  for name in sbatch squeue sinfo scontrol scancel srun tar gzip xargs; do
     command -v "$name" >/dev/null || echo "missing $name"
   done
   echo "slurm $(sinfo --version 2>/dev/null)"

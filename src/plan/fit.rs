@@ -117,12 +117,19 @@ impl Request<'_> {
         let names: BTreeSet<String> = here.iter().map(|offer| offer.name.shown()).collect();
         let Some(first) = names.first() else { return self.misfit("has no GPUs") };
         if names.contains(UNTYPED) {
-            return self.misfit("has GPUs whose model Slurm does not name").or(format!(
+            return self.misfit("has GPUs whose model Slurm does not name").perhaps(format!(
                 "ask for --gpus GPU:{}, or say where the {} are with the setting `gpu_partition_map`",
                 gpu.count, gpu.name
             ));
         }
-        let misfit = self.misfit(format!("has {}, not {}", text::list(&names), gpu.name));
+        let described: BTreeSet<String> = here.iter().map(|offer| offer.name.described()).collect();
+        let misfit = self.misfit(format!("has {}, not {}", text::list(described), gpu.name));
+        let is_model = matches!(&gpu.choice, GpuChoice::Named(name) if name.is_known_model());
+        let unknown =
+            here.iter().find(|offer| !offer.name.is_known_model() && !offer.name.is_slice());
+        if let Some(own) = unknown.filter(|_| is_model).map(|offer| offer.name.raw()) {
+            return misfit.perhaps(format!("if the site's `{own}` is that GPU, set `gpu_aliases: {{{own}: {}}}`; `tow gpus list` shows all", gpu.name));
+        }
         let suggest = |name: &str| {
             let most = here
                 .iter()
@@ -131,8 +138,8 @@ impl Request<'_> {
                 .max();
             format!("--gpus {name}:{}", gpu.count.min(most.unwrap_or(1)))
         };
-        match text::closest(&gpu.name, names.iter().map(String::as_str)) {
-            Some(near) => misfit.nearly(format!(
+        match text::closest(&gpu.name, names.iter().map(String::as_str)).filter(|_| !is_model) {
+            Some(near) => misfit.perhaps(format!(
                 "the nearest name is {}; `tow gpus list` shows all",
                 suggest(near)
             )),
@@ -220,10 +227,29 @@ impl Request<'_> {
                 .notices
                 .push("Slurm does not track memory there, so `memory` is not requested".into());
         }
-        if readiness == Readiness::Doubtful {
+        let needs =
+            memory.zip(self.partition.max_memory_per_cpu).map(|(all, each)| all.0.div_ceil(each.0));
+        if let Some(needs) = needs.filter(|needs| cpus.is_some_and(|cpus| *needs > cpus.into())) {
+            candidate.notices.push(format!(
+                "the partition limits memory per CPU, so Slurm will hold {needs} CPUs for this much"
+            ));
+        }
+        if self.scope.has_option("ntasks-per-node") || self.scope.has_option("ntasks") {
             candidate.notices.push(
-                "too few of the nodes that fit are working; it waits until they return".into(),
+                "with `ntasks` options, Slurm holds the CPUs shown once for each task".into(),
             );
+        }
+        let scripts = [&self.task.setup, &self.task.run].into_iter().flatten();
+        if self.scope.real_home == Some(true)
+            && self.resources.image.is_none()
+            && scripts.into_iter().any(|script| script.contains("/sky_workdir"))
+        {
+            candidate.notices.push(
+                "with `home: real` there is no ~/sky_workdir; scripts start in the workdir".into(),
+            );
+        }
+        if readiness == Readiness::Doubtful {
+            candidate.notices.push("nodes that it needs are down, drained or reserved".into());
         }
         Ok(candidate)
     }

@@ -21,7 +21,7 @@ impl Misfit {
 
     /// A placement that fitted, but that sbatch would not take.
     pub fn refused(place: &str, error: &Error) -> Self {
-        let instead = error.hint.clone().map(|hint| (3, hint));
+        let instead = error.hint.clone().map(|hint| (4, hint));
         Self { instead, ..Self::new(place, error.summary()) }
     }
 
@@ -37,9 +37,14 @@ impl Misfit {
         Self { instead: Some((1, instead.into())), ..self }
     }
 
+    /// Like `or`, where the GPU may be there under another name.
+    pub(super) fn perhaps(self, instead: impl Into<String>) -> Self {
+        Self { instead: Some((2, instead.into())), ..self }
+    }
+
     /// Like `or`, where the right hardware was found and only an amount is wrong.
     pub(super) fn nearly(self, instead: impl Into<String>) -> Self {
-        Self { instead: Some((2, instead.into())), ..self }
+        Self { instead: Some((3, instead.into())), ..self }
     }
 }
 

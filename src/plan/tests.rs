@@ -65,6 +65,8 @@ fn requests_are_translated_for_a_mixed_site() {
         ("accelerators: H100:16, zone: batch", ""),
         ("accelerators: L4, memory: 1, zone: tiny", ""),
         ("zone: mig", "time: 5h"),
+        ("accelerators: MI250", "time: 5h"),
+        ("zone: cpu, cpus: 2, memory: 16", ""),
     ];
     let all: Vec<_> = cases
         .iter()

@@ -21,6 +21,9 @@ pub struct AllocationRecord {
     /// The task's volumes by container path, which are fixed while the nodes are held.
     pub volumes: BTreeMap<String, HostMount>,
     pub real_home: bool,
+    /// What sbatch was given.
+    #[serde(default)]
+    pub arguments: Vec<String>,
     pub user: String,
     pub launched_at: i64,
     /// When to stop waiting in the queue.

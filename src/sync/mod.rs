@@ -2,6 +2,7 @@
 
 mod fetch;
 mod scan;
+mod survey;
 mod upload;
 
 pub use scan::Sources;

@@ -1,14 +1,9 @@
 //! Sends local files as one tar stream.
-//!
-//! A file is sent if it changed here since it was last sent, or is missing there. So nothing is
-//! ever deleted, and what a job did to a file stands until the user edits that file.
 
-use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use bytes::Bytes;
 use flate2::Compression;
@@ -18,7 +13,8 @@ use tar::{EntryType, Header};
 use tokio::sync::mpsc;
 
 use super::Target;
-use super::scan::{Item, Tree};
+use super::scan::Tree;
+use super::survey::{Outgoing, survey, with_paths};
 use crate::caller::{Caller, Event};
 use crate::error::{Context, Error, Result};
 use crate::shell::quote;
@@ -27,19 +23,6 @@ use crate::text;
 
 const CHUNK_BYTES: usize = 512 << 10;
 const LARGE_BYTES: u64 = 256 << 20;
-
-struct Outgoing {
-    local: PathBuf,
-    /// Below the allocation's directory.
-    remote: PathBuf,
-    item: Item,
-}
-
-impl Outgoing {
-    fn key(&self) -> &[u8] {
-        self.remote.as_os_str().as_bytes()
-    }
-}
 
 pub async fn upload(
     trees: Vec<Tree>,
@@ -50,25 +33,7 @@ pub async fn upload(
     if trees.is_empty() {
         return Ok(());
     }
-    let mut files = indexmap::IndexMap::new();
-    for Tree { destination, root, items } in trees {
-        let base = PathBuf::from(target.locate(&destination).0);
-        for item in items {
-            let below = |top: &Path| {
-                if item.path.as_os_str().is_empty() { top.into() } else { top.join(&item.path) }
-            };
-            // Where a mount covers a file of the workdir, the mount wins.
-            files
-                .insert(below(&base), Outgoing { local: below(&root), remote: below(&base), item });
-        }
-    }
-    let known = store.manifest(target.id)?;
-    let unchanged = |file: &Outgoing| known.get(file.key()) == Some(&file.item.stamp);
-    let missing = missing(files.values().filter(|file| unchanged(file)), target, caller).await?;
-    let files: Vec<_> = files
-        .into_values()
-        .filter(|file| !unchanged(file) || missing.contains(file.key()))
-        .collect();
+    let files = survey(trees, &store.manifest(target.id)?, target, caller).await?;
     if files.is_empty() {
         return Ok(());
     }
@@ -83,6 +48,7 @@ pub async fn upload(
         ));
     }
 
+    set_aside(&files, target, caller).await?;
     let (chunks, input) = mpsc::channel(4);
     let progress = Progress {
         caller: caller.clone(),
@@ -109,28 +75,28 @@ pub async fn upload(
     Ok(())
 }
 
-async fn missing(
-    files: impl Iterator<Item = &Outgoing>,
-    target: &Target<'_>,
-    caller: &Caller,
-) -> Result<HashSet<Vec<u8>>> {
-    let list: Vec<u8> = files.flat_map(|file| file.key().iter().copied().chain([0])).collect();
-    if list.is_empty() {
-        return Ok(HashSet::new());
-    }
-    let (sender, input) = mpsc::channel(1);
-    let _ = sender.try_send(list.into());
-    drop(sender);
+/// Moves what a job wrote out of the way of the files that are about to take its place.
+async fn set_aside(files: &[Outgoing], target: &Target<'_>, caller: &Caller) -> Result<()> {
+    let displacing = || files.iter().filter(|file| file.displaces);
+    let Some(first) = displacing().next() else { return Ok(()) };
+    let kept =
+        format!("{}/replaced/{}", target.dir, jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3f"));
     let script = format!(
-        "dir={}; LC_ALL=C; while IFS= read -r -d '' path; do [[ -e $dir/$path || -L $dir/$path ]] || printf '%s\\0' \"$path\"; done",
-        quote(target.dir)
+        "cd {} && kept={} && while IFS= read -r -d '' path; do mkdir -p \"$kept/${{path%/*}}\" && mv -T \"$path\" \"$kept/$path\" || exit; done",
+        quote(target.dir),
+        quote(&kept)
     );
-    let output = target.site.pool.feed(caller, &script, input).await?;
-    Ok(output
-        .sections()
-        .flat_map(|(_, bytes)| bytes.split(|byte| *byte == 0))
-        .map(Vec::from)
-        .collect())
+    with_paths(&script, displacing(), target, caller).await?.or(|| {
+        Error::new("cannot set aside what a job wrote, so nothing was sent")
+            .hint("move it away with `tow exec`, or rename the local file")
+    })?;
+    let more = Some(displacing().count() - 1).filter(|n| *n > 0).map(|n| format!(" and {n} more"));
+    caller.warn(format!(
+        "{}{} had been changed on the cluster; what was there is kept in {kept}",
+        first.local.display(),
+        more.unwrap_or_default()
+    ));
+    Ok(())
 }
 
 fn pack(files: &[Outgoing], chunks: mpsc::Sender<Bytes>, mut progress: Progress) -> Result<()> {

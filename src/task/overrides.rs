@@ -69,6 +69,7 @@ fn override_resources(task: &mut Task, fields: &[Entry], report: &mut Report) {
         fields.iter().partition(|f| matches!(f.key.as_str(), "infra" | "cloud"));
     let asked = resources::apply(&Resources::default(), &place, report).remove(0);
     let mut alternatives = Vec::new();
+    let had_machine = task.alternatives.iter().any(|r| r.instance_type.is_some());
     for mut own in std::mem::take(&mut task.alternatives) {
         if !place.is_empty() && asked.cloud.as_deref().is_none_or(|cloud| cloud == "slurm") {
             set_aside_cloud(&mut own, report);
@@ -79,6 +80,13 @@ fn override_resources(task: &mut Task, fields: &[Entry], report: &mut Report) {
                 alternatives.push(resources);
             }
         }
+    }
+    if had_machine
+        && alternatives.iter().any(|r: &Resources| r.instance_type.is_none() && r.gpu.is_none())
+    {
+        report.notice(
+            "without its instance type the task asks for no GPUs; pass --gpus if it needs them",
+        );
     }
     task.alternatives = alternatives;
 }

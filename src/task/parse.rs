@@ -97,7 +97,12 @@ fn header(header: &Entry, report: &mut Report) {
     for entry in report.map(header) {
         match entry.key.as_str() {
             "name" => drop(report.text(entry)),
-            "execution" => drop(report.choice(entry, &[("serial", ()), ("parallel", ())])),
+            "execution" => {
+                if report.choice(entry, &[("serial", false), ("parallel", true)]) == Some(true) {
+                    report
+                        .notice("Towline does not run job groups; each task is checked by itself");
+                }
+            }
             key if HEADER_FIELDS.contains(&key) => {
                 report.notice(format!("{key} is for job groups, and is ignored"))
             }

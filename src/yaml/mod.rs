@@ -79,16 +79,29 @@ pub fn parse(text: &str, report: &mut Report) -> Result<Vec<Node>> {
     for event in Parser::new_from_str(text) {
         let (event, span) = event.map_err(|error| {
             let line = error.marker().line();
-            let tabs = text.lines().nth(line.saturating_sub(1)).is_some_and(|l| l.starts_with('\t'));
-            builder.fail(line, &format!("this is not valid YAML: {}", error.info())).hint(if tabs {
-                "indent with spaces, not tabs"
-            } else {
-                "check the indentation there, and quote any value that holds `: ` or starts with a symbol"
-            })
+            builder
+                .fail(line, &format!("this is not valid YAML: {}", error.info()))
+                .hint(syntax_hint(text, line))
         })?;
         documents.extend(builder.take(event, span.start.line())?.filter(|node| !node.is_null()));
     }
     Ok(documents)
+}
+
+fn syntax_hint(text: &str, line: usize) -> String {
+    let find = |odd: fn(&str) -> bool| text.lines().take(line).position(odd).map(|index| index + 1);
+    if let Some(at) = find(|line| line.starts_with("```")) {
+        format!("remove the Markdown fence on line {at}")
+    } else if let Some(at) = find(|line| line.contains('\u{a0}')) {
+        format!(
+            "line {at} has a no-break space, as text from web pages often does; type a plain one"
+        )
+    } else if let Some(at) = find(|line| line.starts_with('\t')) {
+        format!("indent line {at} with spaces, not tabs")
+    } else {
+        "check the indentation there, and quote any value that holds `: ` or starts with a symbol"
+            .into()
+    }
 }
 
 struct Open {

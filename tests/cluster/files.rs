@@ -29,6 +29,18 @@ fn only_changes_are_sent_and_a_jobs_work_stays() {
     assert_eq!(again.lines(), ["21job", "750", "new"]);
     assert!(!w.ok("exec dev --workdir . true").stderr.contains("Sent"));
 
+    w.write("results.csv", "mine");
+    w.write("new/inside", "");
+    assert_eq!(
+        w.ok("exec dev --workdir . cat results.csv new/inside").says("and 1 more").lines(),
+        ["mine"]
+    );
+    let kept = w.ssh(&format!(
+        "cd {}/../../replaced/*/home/sky_workdir && cat results.csv && ls",
+        remote.display()
+    ));
+    assert_eq!(kept.stdout, "job\nnew\nresults.csv\n");
+
     w.write(".skyignore", "big");
     w.write("dos.sh", "echo\r\n");
     w.ok("exec dev --workdir . ls a.ckpt").says("dos.sh has Windows line ends");
@@ -41,11 +53,12 @@ fn file_mounts_land_where_the_task_says() {
     w.write("two", "2\n");
     let outside = w.home.join("outside/deep");
     let mounts = format!(
-        "~/$DIR: data, rel/two: two, {}: {{source: [data, two], mode: COPY}}",
+        "~/$DIR: data, rel/two: two, ~/.cache/a/b: two, {}: {{source: [data, two], mode: COPY}}",
         outside.display()
     );
     w.write("task.yaml", format!("envs: {{DIR: d}}\nfile_mounts: {{{mounts}}}\nrun: cat ~/d/one rel/two {0}/data/one {0}/two", outside.display()));
     assert_eq!(w.ok("launch -y -c dev task.yaml").lines(), ["1", "2", "1", "2"]);
+    assert!(w.local("home/.cache/a/b").exists());
     w.tow("launch -y task.yaml --config slurm.home=real", &[]).exits(1).says("real home");
     w.write("task.yaml", "file_mounts: {/proc/sys/kernel/version/x: two}");
     w.tow("launch -y task.yaml", &[]).exits(1).says("without root");

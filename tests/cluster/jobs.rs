@@ -30,6 +30,7 @@ fn gpu_jobs_get_distinct_devices_and_queue_in_order() {
     w.ok("cancel -y -a dev");
     w.tow("logs dev 4 --status", &[]).exits(103).says("Job 4: CANCELLED");
     w.tow("logs dev 99", &[]).exits(102);
+    w.ok("exec dev --qos z true").says("does not apply: --qos=z");
     w.tow("exec dev --gpus H100:4 true", &[]).exits(1).says("does not fit");
     w.tow("exec dev --num-nodes 2 true", &[]).exits(1).says("does not fit");
 }

@@ -20,6 +20,7 @@ if [ -n "${TOW_CONTAINER:-}" ]; then
   alias sudo=
 else
   export HOME="${TOW_PRIVATE_HOME:-$HOME}"
+  export PATH="$PATH:$HOME/.local/bin"
   if [ -n "${TOW_PYTHON:-}" ] && [ -z "${CONDA_PREFIX:-}${VIRTUAL_ENV:-}" ]; then
     unset PYTHONPATH
     export VIRTUAL_ENV="$TOW_PYTHON" PATH="$TOW_PYTHON/bin:$PATH"

@@ -1,0 +1,124 @@
+//! Compares local files with what the cluster has, to find what to send and what to keep safe.
+//!
+//! A file is sent if it changed here since it was last sent, or is missing there. So what a job
+//! did to a file stands until the user edits that file, and is then set aside, not written over.
+
+use std::collections::HashMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use tokio::sync::mpsc;
+
+use super::Target;
+use super::scan::{Item, Tree};
+use crate::caller::Caller;
+use crate::error::Result;
+use crate::shell::quote;
+use crate::store::Manifest;
+use crate::transport::Output;
+
+/// The login node's cache may not know yet what a job did a moment ago.
+const STAT: &str = r#"fresh=--cached=never; stat $fresh / &>/dev/null || fresh=
+LC_ALL=C xargs -0r stat $fresh --printf '%A %s %.9Y %n\0' -- 2>/dev/null"#;
+
+pub struct Outgoing {
+    pub local: PathBuf,
+    /// Below the allocation's directory.
+    pub remote: PathBuf,
+    pub item: Item,
+    /// Whether something that Towline did not put there is in its place.
+    pub displaces: bool,
+}
+
+impl Outgoing {
+    pub fn key(&self) -> &[u8] {
+        self.remote.as_os_str().as_bytes()
+    }
+}
+
+/// What must be sent, parents first.
+pub async fn survey(
+    trees: Vec<Tree>,
+    known: &Manifest,
+    target: &Target<'_>,
+    caller: &Caller,
+) -> Result<Vec<Outgoing>> {
+    let mut files = indexmap::IndexMap::new();
+    for Tree { destination, root, items } in trees {
+        let base = PathBuf::from(target.locate(&destination).0);
+        for item in items {
+            let below = |top: &Path| {
+                if item.path.as_os_str().is_empty() { top.into() } else { top.join(&item.path) }
+            };
+            // Where a mount covers a file of the workdir, the mount wins.
+            files.insert(
+                below(&base),
+                Outgoing { local: below(&root), remote: below(&base), item, displaces: false },
+            );
+        }
+    }
+    let mut script =
+        format!("{} && cd {} || exit\n", Target::make_directory(target.dir), quote(target.dir));
+    if files.keys().any(|path| path.starts_with("home/.cache")) {
+        // The batch script would make this link, but a directory in its place would stop it.
+        script += "[[ -e home/.cache ]] || { mkdir -p ~/.cache && ln -s ~/.cache home/.cache; }\n";
+    }
+    let output = with_paths(&(script + STAT), files.values(), target, caller).await?;
+    let records = output.sections().flat_map(|(_, bytes)| bytes.split(|byte| *byte == 0));
+    let found: HashMap<_, _> = records
+        .filter_map(|record| match record.splitn(4, |byte| *byte == b' ').collect::<Vec<_>>()[..] {
+            [mode, size, time, path] => Some((
+                path,
+                (*mode.first()?, str::from_utf8(size).ok()?, str::from_utf8(time).ok()?),
+            )),
+            _ => None,
+        })
+        .collect();
+
+    let mut outgoing: Vec<Outgoing> = Vec::new();
+    let mut displaced = None::<PathBuf>;
+    for mut file in files.into_values() {
+        let sent = known.get(file.key());
+        let there = found
+            .get(file.key())
+            .filter(|_| displaced.as_ref().is_none_or(|above| !file.remote.starts_with(above)));
+        match there {
+            None => {}
+            Some(_) if sent == Some(&file.item.stamp) => continue,
+            // A link that a job put in a directory's place is followed.
+            Some((b'l', ..))
+                if file.item.is_dir
+                    && sent.is_none_or(|stamp| Item::size_and_second(stamp).is_none()) =>
+            {
+                continue;
+            }
+            Some((b'd', ..)) => file.displaces = !file.item.is_dir,
+            Some((_, size, time)) => {
+                let as_sent =
+                    |(own, second)| own == *size && time.strip_suffix(".000000000") == Some(second);
+                file.displaces =
+                    !sent.and_then(|stamp| Item::size_and_second(stamp)).is_some_and(as_sent);
+            }
+        }
+        if file.displaces {
+            displaced = Some(file.remote.clone());
+        }
+        outgoing.push(file);
+    }
+    Ok(outgoing)
+}
+
+/// Runs `script` with the files' paths on its input, each ended by a NUL.
+pub async fn with_paths(
+    script: &str,
+    files: impl Iterator<Item = &Outgoing>,
+    target: &Target<'_>,
+    caller: &Caller,
+) -> Result<Output> {
+    let list: Bytes = files.flat_map(|file| file.key().iter().copied().chain([0])).collect();
+    let (sender, input) = mpsc::channel(1);
+    let _ = sender.try_send(list);
+    drop(sender);
+    target.site.pool.feed(caller, script, input).await
+}
