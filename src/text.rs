@@ -73,6 +73,11 @@ pub fn count(n: impl Display, noun: &str) -> String {
     format!("{n} {noun}{}", if n == "1" { "" } else { "s" })
 }
 
+/// "a", or "a and 2 more".
+pub fn and_more(first: impl Display, total: usize) -> String {
+    if total > 1 { format!("{first} and {} more", total - 1) } else { first.to_string() }
+}
+
 pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }

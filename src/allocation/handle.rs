@@ -198,8 +198,9 @@ impl Allocation {
                 }
                 // Being queued for less than Slurm's next round is no news.
                 let unseen = matches!(&state.record.phase, crate::store::Phase::Queued { reason, .. } if reason == "None");
-                let brief =
-                    unseen || (state.record.placement.image.is_none() && !state.is_queued());
+                let brief = unseen
+                    || outage == Outage::GiveUp
+                    || (state.record.placement.image.is_none() && !state.is_queued());
                 (state.trouble.clone(), state.activity(timing::now()).filter(|_| !brief))
             };
             trouble_since = trouble.as_ref().map(|_| trouble_since.unwrap_or_else(Instant::now));

@@ -30,6 +30,18 @@ pub struct Logs {
 }
 
 impl State {
+    fn holding_up(&self, job: &JobRecord) -> &'static str {
+        let others =
+            || self.jobs.values().filter(|other| other.id != job.id && !other.state.is_final());
+        if others().any(|other| other.state == JobState::SettingUp) {
+            "a setup to end"
+        } else if job.gpus > 0 && others().any(|other| other.gpus > 0 && other.id < job.id) {
+            "earlier jobs to free their GPUs"
+        } else {
+            "Slurm to start it"
+        }
+    }
+
     /// The job with that number, or the latest.
     pub fn job(&self, id: Option<u32>) -> Result<&JobRecord> {
         let name = &self.record.name;
@@ -131,11 +143,7 @@ impl Allocation {
                 }
             } else if !told_pending && grew_at.elapsed() > timing::NOTICEABLE {
                 told_pending = true;
-                let awaited = if job.gpus > 0 {
-                    "earlier jobs to free their GPUs or end their setup"
-                } else {
-                    "a setup to end"
-                };
+                let awaited = self.state().holding_up(&job);
                 caller.note(format!("Job {id} is waiting for {awaited}."));
             }
             let mut changes = self.changes();

@@ -204,6 +204,7 @@ impl Allocations {
             task_id: &format!("sky-{name}"),
             setup_together: batch.scope.setup_together.unwrap_or(false),
             placed: &[],
+            new_paths: &[],
         };
         let (script, notices) = render::standalone(&batch, &job, base.as_deref(), request.hold);
         caller.warn_all(notices);

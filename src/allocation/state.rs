@@ -83,7 +83,9 @@ impl State {
                 if job.state.is_final() || state <= job.state {
                     return None;
                 }
-                if self.record.released && exit_code.is_some_and(|code| SIGNALLED.contains(&code)) {
+                let stopped = state == JobState::FailedDriver
+                    || exit_code.is_some_and(|code| SIGNALLED.contains(&code));
+                if self.record.released && stopped {
                     state = JobState::Cancelled;
                 }
                 if state.is_final() {

@@ -46,6 +46,7 @@ impl NewJob {
             task_id: &format!("sky-{}_{}", now.strftime("%Y-%m-%d-%H-%M-%S-%6f"), to.name),
             setup_together,
             placed: &synced.placed,
+            new_paths: if to.slurm_id.is_some() { &synced.new_paths } else { &[] },
         };
         let record = JobRecord {
             hold: to.hold,

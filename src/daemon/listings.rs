@@ -99,6 +99,8 @@ impl Daemon {
         let record = allocation.record();
         if let (Phase::Ended { why, details }, api::views::JobState::FailedDriver) =
             (&record.phase, job.state)
+            && job.exit_code.is_none()
+            && job.hold == record.hold
         {
             let lines: Vec<_> = [format!("{} ended before job {} did: {why}", record.name, job.id)]
                 .into_iter()

@@ -21,14 +21,14 @@ impl Misfit {
 
     /// A placement that fitted, but that sbatch would not take.
     pub fn refused(place: &str, error: &Error) -> Self {
-        let instead = error.hint.clone().map(|hint| (4, hint));
+        let instead = error.hint.clone().map(|hint| (5, hint));
         Self { instead, ..Self::new(place, error.summary()) }
     }
 
     /// A site that could not be asked.
     pub fn unheard(site: &str, error: &Error) -> Self {
         Self {
-            instead: Some((0, format!("`tow check {site}` gives the fix"))),
+            instead: Some((3, format!("`tow check {site}` gives the fix"))),
             ..Self::new(site, error.summary())
         }
     }
@@ -44,7 +44,7 @@ impl Misfit {
 
     /// Like `or`, where the right hardware was found and only an amount is wrong.
     pub(super) fn nearly(self, instead: impl Into<String>) -> Self {
-        Self { instead: Some((3, instead.into())), ..self }
+        Self { instead: Some((4, instead.into())), ..self }
     }
 }
 

@@ -15,6 +15,8 @@ pub struct JobSpec<'a> {
     pub task_id: &'a str,
     pub setup_together: bool,
     pub placed: &'a [Placed],
+    /// Paths that were just made, which a node may remember as missing.
+    pub new_paths: &'a [String],
 }
 
 /// A file mount that is kept in the shared directory, and shown on each node at another path.
@@ -58,6 +60,9 @@ impl JobSpec<'_> {
         let mut env: String = (self.placed.iter())
             .map(|mount| format!("tow_place {}\n", shell::join([&mount.kept_at, &mount.shown_at])))
             .collect();
+        if !self.new_paths.is_empty() {
+            env.insert_str(0, &format!("tow_notice {}\n", shell::join(self.new_paths)));
+        }
         env += &format!("export SKYPILOT_TASK_ID={}_\"${{TOW_JOB##*/}}\"\n", quote(self.task_id));
         env += &(export("SKYPILOT_CLUSTER_INFO", &info.to_string())
             + &export("SKYPILOT_USER", self.user));

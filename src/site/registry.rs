@@ -82,6 +82,11 @@ impl Sites {
                 return self.site(caller, file, &config, name);
             }
         }
+        if file == self.paths.sandbox_sites() {
+            return Err(
+                Error::new("the sandbox is not running").hint("start it with `tow local up`")
+            );
+        }
         Err(Error::new(format!("the site `{name}` is no longer in {}", file.display()))
             .hint("put its Host back, or forget the allocation with `tow down --purge NAME`"))
     }

@@ -18,13 +18,19 @@ const MIGRATIONS: &[&str] = &["
     CREATE TABLE allocations (id TEXT PRIMARY KEY, name TEXT NOT NULL, done INTEGER NOT NULL, record TEXT NOT NULL);
     CREATE INDEX allocations_by_name ON allocations (name);
     CREATE TABLE jobs (allocation TEXT, id INTEGER, record TEXT NOT NULL, PRIMARY KEY (allocation, id));
-    CREATE TABLE sent_files (allocation TEXT, path BLOB, stamp TEXT NOT NULL, PRIMARY KEY (allocation, path)) WITHOUT ROWID;
+    CREATE TABLE sent_files (allocation TEXT, path BLOB, here TEXT NOT NULL, there TEXT NOT NULL, PRIMARY KEY (allocation, path)) WITHOUT ROWID;
 "];
 
 pub const SCHEMA_VERSION: usize = MIGRATIONS.len();
 
-/// How each file looked on this computer when it was last sent, by its path on the cluster.
-pub type Manifest = HashMap<Vec<u8>, String>;
+/// The files that were sent, by their paths on the cluster.
+pub type Manifest = HashMap<Vec<u8>, Sent>;
+
+/// How a file looked on each side just after it was sent.
+pub struct Sent {
+    pub here: String,
+    pub there: String,
+}
 
 pub struct Store {
     path: PathBuf,
@@ -138,18 +144,22 @@ impl Store {
     pub fn manifest(&self, allocation: &str) -> Result<Manifest> {
         self.with(|db| {
             let mut query =
-                db.prepare_cached("SELECT path, stamp FROM sent_files WHERE allocation = ?")?;
-            query.query_map([allocation], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
+                db.prepare_cached("SELECT path, here, there FROM sent_files WHERE allocation = ?")?;
+            query
+                .query_map([allocation], |row| {
+                    Ok((row.get(0)?, Sent { here: row.get(1)?, there: row.get(2)? }))
+                })?
+                .collect()
         })
     }
 
     pub fn record_sent(&self, allocation: &str, sent: &Manifest) -> Result<()> {
         self.with(|db| {
             let transaction = db.transaction()?;
-            for (path, stamp) in sent {
+            for (path, file) in sent {
                 transaction
-                    .prepare_cached("REPLACE INTO sent_files VALUES (?, ?, ?)")?
-                    .execute(params![allocation, path, stamp])?;
+                    .prepare_cached("REPLACE INTO sent_files VALUES (?, ?, ?, ?)")?
+                    .execute(params![allocation, path, file.here, file.there])?;
             }
             transaction.commit()
         })

@@ -28,6 +28,7 @@ pub struct Target<'a> {
 #[derive(Default)]
 pub struct Synced {
     pub placed: Vec<Placed>,
+    pub new_paths: Vec<String>,
     pub git_commit: Option<String>,
     pub variables: Vec<Assignment>,
 }
@@ -114,7 +115,7 @@ impl<'a> Target<'a> {
         for (destination, url) in &sources.buckets {
             fetch::copy(url, destination, task, self, caller).await?;
         }
-        upload::upload(sources.trees, self, store, caller).await?;
+        synced.new_paths = upload::upload(sources.trees, self, store, caller).await?;
         Ok(synced)
     }
 }

@@ -151,12 +151,6 @@ impl Tree {
 }
 
 impl Item {
-    /// The size and the modification time in a stamp; `None` for a directory's.
-    pub fn size_and_second(stamp: &str) -> Option<(&str, &str)> {
-        let mut parts = stamp.split([' ', '.']).skip(1);
-        parts.next().zip(parts.next())
-    }
-
     fn new(path: PathBuf, m: &Metadata) -> Self {
         let stamp = match m.is_dir() {
             true => format!("{:o}", m.mode()),

@@ -15,12 +15,13 @@ use super::scan::{Item, Tree};
 use crate::caller::Caller;
 use crate::error::Result;
 use crate::shell::quote;
-use crate::store::Manifest;
+use crate::store::{Manifest, Sent};
+use crate::text;
 use crate::transport::Output;
 
 /// The login node's cache may not know yet what a job did a moment ago.
 const STAT: &str = r#"fresh=--cached=never; stat $fresh / &>/dev/null || fresh=
-LC_ALL=C xargs -0r stat $fresh --printf '%A %s %.9Y %n\0' -- 2>/dev/null"#;
+LC_ALL=C xargs -0r stat $fresh --printf '%A %s %.9Y|%n\0' -- 2>/dev/null"#;
 
 pub struct Outgoing {
     pub local: PathBuf,
@@ -29,6 +30,7 @@ pub struct Outgoing {
     pub item: Item,
     /// Whether something that Towline did not put there is in its place.
     pub displaces: bool,
+    pub is_new: bool,
 }
 
 impl Outgoing {
@@ -54,7 +56,13 @@ pub async fn survey(
             // Where a mount covers a file of the workdir, the mount wins.
             files.insert(
                 below(&base),
-                Outgoing { local: below(&root), remote: below(&base), item, displaces: false },
+                Outgoing {
+                    local: below(&root),
+                    remote: below(&base),
+                    item,
+                    displaces: false,
+                    is_new: false,
+                },
             );
         }
     }
@@ -64,49 +72,71 @@ pub async fn survey(
         // The batch script would make this link, but a directory in its place would stop it.
         script += "[[ -e home/.cache ]] || { mkdir -p ~/.cache && ln -s ~/.cache home/.cache; }\n";
     }
-    let output = with_paths(&(script + STAT), files.values(), target, caller).await?;
-    let records = output.sections().flat_map(|(_, bytes)| bytes.split(|byte| *byte == 0));
-    let found: HashMap<_, _> = records
-        .filter_map(|record| match record.splitn(4, |byte| *byte == b' ').collect::<Vec<_>>()[..] {
-            [mode, size, time, path] => Some((
-                path,
-                (*mode.first()?, str::from_utf8(size).ok()?, str::from_utf8(time).ok()?),
-            )),
-            _ => None,
-        })
-        .collect();
+    let found = look(&script, files.values(), target, caller).await?;
 
     let mut outgoing: Vec<Outgoing> = Vec::new();
-    let mut displaced = None::<PathBuf>;
+    let (mut displaced, mut left) = (None::<PathBuf>, Vec::new());
     for mut file in files.into_values() {
         let sent = known.get(file.key());
         let there = found
             .get(file.key())
             .filter(|_| displaced.as_ref().is_none_or(|above| !file.remote.starts_with(above)));
-        match there {
-            None => {}
-            Some(_) if sent == Some(&file.item.stamp) => continue,
-            // A link that a job put in a directory's place is followed.
-            Some((b'l', ..))
-                if file.item.is_dir
-                    && sent.is_none_or(|stamp| Item::size_and_second(stamp).is_none()) =>
-            {
+        let as_sent = there.zip(sent).is_some_and(|(there, sent)| *there == sent.there);
+        match there.and_then(|stamp| stamp.bytes().next()) {
+            None => file.is_new = true,
+            Some(_) if sent.is_some_and(|sent| sent.here == file.item.stamp) => {
+                // git rewrites its own files whenever a job so much as asks for the status.
+                if !file.item.is_dir && !as_sent && !file.remote.iter().any(|part| part == ".git") {
+                    left.push(file.local);
+                }
                 continue;
             }
-            Some((b'd', ..)) => file.displaces = !file.item.is_dir,
-            Some((_, size, time)) => {
-                let as_sent =
-                    |(own, second)| own == *size && time.strip_suffix(".000000000") == Some(second);
-                file.displaces =
-                    !sent.and_then(|stamp| Item::size_and_second(stamp)).is_some_and(as_sent);
-            }
+            // A link that a job put in a directory's place is followed.
+            Some(b'l') if file.item.is_dir && !as_sent => continue,
+            Some(b'd') => file.displaces = !file.item.is_dir,
+            Some(_) => file.displaces = !as_sent,
         }
         if file.displaces {
             displaced = Some(file.remote.clone());
         }
         outgoing.push(file);
     }
+    if let Some(first) = left.first() {
+        let which = text::and_more(first.display(), left.len());
+        caller.note(format!(
+            "The cluster keeps its own changes to {which}; `touch` a file here to send yours."
+        ));
+    }
     Ok(outgoing)
+}
+
+/// How these files look on both sides, now that they have been sent.
+pub async fn receipt(files: &[Outgoing], target: &Target<'_>, caller: &Caller) -> Result<Manifest> {
+    let mut found =
+        look(&format!("cd {} || exit\n", quote(target.dir)), files.iter(), target, caller).await?;
+    let sent = |file: &Outgoing| {
+        Some((
+            file.key().into(),
+            Sent { here: file.item.stamp.clone(), there: found.remove(file.key())? },
+        ))
+    };
+    Ok(files.iter().filter_map(sent).collect())
+}
+
+/// The mode, size and time of those that exist, after `enter` has changed to the directory.
+async fn look(
+    enter: &str,
+    files: impl Iterator<Item = &Outgoing>,
+    target: &Target<'_>,
+    caller: &Caller,
+) -> Result<HashMap<Vec<u8>, String>> {
+    let output = with_paths(&format!("{enter}{STAT}"), files, target, caller).await?;
+    let records = output.sections().flat_map(|(_, bytes)| bytes.split(|byte| *byte == 0));
+    let parse = |record: &[u8]| {
+        let (stamp, path) = record.split_at(memchr::memchr(b'|', record)?);
+        Some((path[1..].into(), String::from_utf8_lossy(stamp).into_owned()))
+    };
+    Ok(records.filter_map(parse).collect())
 }
 
 /// Runs `script` with the files' paths on its input, each ended by a NUL.

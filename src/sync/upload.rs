@@ -1,5 +1,6 @@
 //! Sends local files as one tar stream.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -14,31 +15,43 @@ use tokio::sync::mpsc;
 
 use super::Target;
 use super::scan::Tree;
-use super::survey::{Outgoing, survey, with_paths};
+use super::survey::{Outgoing, receipt, survey, with_paths};
 use crate::caller::{Caller, Event};
 use crate::error::{Context, Error, Result};
 use crate::shell::quote;
-use crate::store::{Manifest, Store};
+use crate::store::Store;
 use crate::text;
 
 const CHUNK_BYTES: usize = 512 << 10;
+/// Each costs every node a look at the start of the job.
+const MAX_NEW_PATHS: usize = 200;
 const LARGE_BYTES: u64 = 256 << 20;
 
+/// Returns the outermost of the paths that it made.
 pub async fn upload(
     trees: Vec<Tree>,
     target: &Target<'_>,
     store: &Store,
     caller: &Caller,
-) -> Result<()> {
+) -> Result<Vec<String>> {
     if trees.is_empty() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     let files = survey(trees, &store.manifest(target.id)?, target, caller).await?;
     if files.is_empty() {
-        return Ok(());
+        return Ok(Vec::new());
     }
-    let sent: Manifest =
-        files.iter().map(|file| (file.key().into(), file.item.stamp.clone())).collect();
+    let new: HashSet<&Path> = files
+        .iter()
+        .filter(|file| file.is_new || file.displaces)
+        .map(|file| file.remote.as_path())
+        .collect();
+    let outermost =
+        new.iter().filter(|path| path.parent().is_none_or(|parent| !new.contains(parent)));
+    let new_paths = outermost
+        .take(MAX_NEW_PATHS)
+        .map(|path| format!("{}/{}", target.dir, path.display()))
+        .collect();
     let total: u64 = files.iter().map(|file| file.item.size).sum();
     let count = text::count(files.iter().filter(|file| !file.item.is_dir).count(), "file");
     if total > LARGE_BYTES {
@@ -57,22 +70,23 @@ pub async fn upload(
         shown: 0,
         total,
     };
-    let packing = tokio::task::spawn_blocking(move || pack(&files, chunks, progress));
+    let packing =
+        tokio::task::spawn_blocking(move || pack(&files, chunks, progress).map(|()| files));
     let script = format!(
         "{} && tar -xzpf - --no-same-owner --warning=no-timestamp -C {}",
         Target::make_directory(target.dir),
         quote(target.dir)
     );
     let unpacked = target.site.pool.feed(caller, &script, input).await?;
-    packing.await.context("packing the files failed")??;
+    let files = packing.await.context("packing the files failed")??;
     unpacked.or(|| {
         Error::new(format!("cannot write the files to {} on {}", target.dir, target.site.name))
             .hint("check your quota there; the setting `workdir` chooses another shared directory")
     })?;
-    store.record_sent(target.id, &sent)?;
+    store.record_sent(target.id, &receipt(&files, target, caller).await?)?;
     caller.waiting("");
     caller.note(format!("Sent {count} ({}).", HumanBytes(total)));
-    Ok(())
+    Ok(new_paths)
 }
 
 /// Moves what a job wrote out of the way of the files that are about to take its place.
@@ -90,12 +104,9 @@ async fn set_aside(files: &[Outgoing], target: &Target<'_>, caller: &Caller) -> 
         Error::new("cannot set aside what a job wrote, so nothing was sent")
             .hint("move it away with `tow exec`, or rename the local file")
     })?;
-    let more = Some(displacing().count() - 1).filter(|n| *n > 0).map(|n| format!(" and {n} more"));
-    caller.warn(format!(
-        "{}{} had been changed on the cluster; what was there is kept in {kept}",
-        first.local.display(),
-        more.unwrap_or_default()
-    ));
+    let which = text::and_more(first.local.display(), displacing().count());
+    caller
+        .warn(format!("{which} had been changed on the cluster; what was there is kept in {kept}"));
     Ok(())
 }
 

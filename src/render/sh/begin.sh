@@ -5,6 +5,8 @@
 run=$(mktemp -d "$tmp/towline-$SLURM_JOB_ID.XXXXXX") || exit
 trap 'trap "" TERM; rm -f "$hold"/jobs/*/secrets; wind_down; rm -rf "$run"' EXIT
 trap 'exit 143' TERM
-export TOW_HOLD=$hold TOW_WORKDIR TOW_PRIVATE_HOME
+TOW_CGROUP=
+[[ ! -r /proc/self/cgroup || $(</proc/self/cgroup) != */step_* ]] || TOW_CGROUP=1
+export TOW_CGROUP TOW_HOLD=$hold TOW_WORKDIR TOW_PRIVATE_HOME
 export TOW_ALL_NODES=$SLURM_JOB_NODELIST TOW_ALL_COUNT=$SLURM_JOB_NUM_NODES
 step_options+=(--quiet --unbuffered --export=ALL --ntasks-per-node=1 --chdir=/)

@@ -39,7 +39,7 @@ fi
   if [ "$(type -t conda)" = file ]; then
     conda() { unset -f conda; eval "$(command conda shell.bash hook)"; conda "$@"; }
   fi'
-cd "$TOW_WORKDIR" || exit
+cd "$TOW_WORKDIR" 2>/dev/null || { mkdir -p "$TOW_WORKDIR" && cd "$TOW_WORKDIR"; } || exit
 
 export PYTHONUNBUFFERED=1 SKYPILOT_NUM_NODES="$TOW_NODES"
 if [ "$TOW_PHASE" = setup ]; then
@@ -63,6 +63,15 @@ tow_place() {
   else
     cp "$1" "$2"
   fi || exit
+}
+
+# tow_notice PATH...: makes this node see files that were just sent, though it missed them before.
+# Opening the directory does that on NFS. On FUSE a link does, and one to `/` always fails.
+tow_notice() {
+  for tow_path; do
+    true <"${tow_path%/*}"
+    link / "$tow_path"
+  done 2>/dev/null
 }
 # shellcheck source=/dev/null
 . "$TOW_JOB/env.sh"

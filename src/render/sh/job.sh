@@ -82,6 +82,7 @@ run_ranks() {
       gone)
         unset 'sruns[rank]'
         alive=$((alive - 1))
+        [[ -n ${steps[rank]}${ended[rank]} || $code != 0 ]] || outcome=FAILED_DRIVER
         # srun's own success says nothing when the script never reported.
         rank_ended $((value ? value : 1))
         ;;

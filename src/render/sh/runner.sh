@@ -112,6 +112,14 @@ serve() {
   done
 }
 
+# Slurm has sent the jobs TERM too. They would be killed with this script, so it stays a while.
+# shellcheck disable=SC2317
+let_jobs_end() {
+  local until=$((SECONDS + 25))
+  while compgen -G "$run/inbox-*" >/dev/null && ((SECONDS < until)); do sleep 0.1; done
+  exit 143
+}
+
 hold_nodes() {
   local holder
   log_files=1
@@ -122,6 +130,7 @@ hold_nodes() {
   start_up
   sleep infinity &
   holder=$!
+  [[ -z $TOW_CGROUP ]] || trap let_jobs_end TERM
   # Nodes that can run no job are given back.
   {
     (serve)

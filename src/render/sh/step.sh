@@ -1,19 +1,30 @@
 #!/bin/sh
 # One rank of a job. Its output goes to stderr: under --unbuffered, stdout is a terminal. That
 # carries our own reports instead, which keeps srun's remarks on exit codes out of the log.
+# bash, unlike dash, can give a background command its SIGINT back.
+[ -n "${BASH:-}" ] || ! command -v bash >/dev/null || exec bash "$0"
 exec 3>&1 1>&2
-trap : TERM
 shell='sh'
-! command -v bash >/dev/null || shell=bash
+[ -z "${BASH:-}" ] || shell=bash
+
+# With cgroups, Slurm signals only this process. A trap runs during `wait`, but not during a command.
+trap 'signalled=1; trap "" TERM; [ -z "$TOW_CGROUP" ] || kill -TERM "-$$" || kill -TERM "$!"' TERM
+signalled=
 # shellcheck disable=SC2016
-"$shell" -c '. "$TOW_HOLD/enter.sh"; . "$0"' "$TOW_JOB/$TOW_PHASE.sh" </dev/null
-echo "tow exited $TOW_RANK $?" >&3
-read -r _
+(trap - INT QUIT && exec "$shell" -c '. "$TOW_HOLD/enter.sh"; . "$0"' "$TOW_JOB/$TOW_PHASE.sh") </dev/null &
+wait $!
+code=$?
+if [ -n "$signalled" ]; then
+  wait $!
+  code=$?
+  [ "$code" != 127 ] || code=143
+fi
+trap - TERM
+echo "tow exited $TOW_RANK $code" >&3
+[ -n "$signalled" ] || read -r _
 
 # Where no cgroup ends what the script left running, srun would wait a minute for its output.
-while read -r line; do
-  case $line in */step_*) exit 0 ;; esac
-done 2>/dev/null </proc/self/cgroup
+[ -z "$TOW_CGROUP" ] || exit 0
 for process in /proc/[0-9]*; do
   case ${process#/proc/} in "$$" | "$PPID") continue ;; esac
   # shellcheck disable=SC3013
