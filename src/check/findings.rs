@@ -39,10 +39,8 @@ impl Probe {
             return vec![Finding::error("slurm", error)];
         }
         let version = self.slurm_version();
-        let numbers: Vec<u32> =
-            version.split([' ', '.']).filter_map(|part| part.parse().ok()).collect();
-        vec![match numbers[..] {
-            [year, month, ..] if (year, month) < OLDEST_SLURM => Finding::warning(
+        vec![match crate::slurm::version(&version) {
+            Some(own) if own < OLDEST_SLURM => Finding::warning(
                 "slurm",
                 format!(
                     "{version} is older than 22.05, so jobs may not share an allocation's GPUs"

@@ -9,6 +9,7 @@ use super::{GPUS_PER_NODE, NODES, SITE, Sandbox, programs};
 use crate::error::{Context, Error, Result};
 use crate::paths::{self, user_name};
 use crate::shell::{self, quote};
+use crate::slurm;
 
 pub struct Ports {
     pub ssh: u16,
@@ -51,7 +52,7 @@ impl Sandbox {
         Ok(variables)
     }
 
-    pub(super) fn write_slurm(&self, ports: &Ports) -> Result<()> {
+    pub(super) fn write_slurm(&self, ports: &Ports, version: &str) -> Result<()> {
         let (run, user) = (self.run.display(), user_name());
         let mut conf = format!(
             "ClusterName=local\nSlurmctldHost=localhost(127.0.0.1)\nSlurmctldPort={}\n\
@@ -92,6 +93,11 @@ impl Sandbox {
             &(0..8).map(|_| paths::random_hex(16)).collect::<String>(),
         )?;
         write(&self.run.join("plugstack.conf"), &plugins.unwrap_or_default())?;
+        // slurmd would pick cgroup v2, which takes root and systemd. Before 24.05 it cannot be told
+        // to use none, but v1 does nothing until it is used.
+        let cgroups =
+            if slurm::version(version) >= Some((24, 5)) { "disabled" } else { "cgroup/v1" };
+        write(&self.run.join("cgroup.conf"), &format!("CgroupPlugin={cgroups}\n"))?;
         write(&self.run.join("gres.conf"), &gres)?;
         write(&self.run.join("slurm.conf"), &conf)
     }

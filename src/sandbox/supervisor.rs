@@ -82,7 +82,8 @@ fn start(sandbox: &Sandbox) -> Result<()> {
     };
 
     let ports = Ports::choose()?;
-    sandbox.write_slurm(&ports)?;
+    let version = command("slurmd", &["-V"]).output().context("cannot run slurmd")?.stdout;
+    sandbox.write_slurm(&ports, &String::from_utf8_lossy(&version))?;
     for key in ["host_key", "user_key"] {
         command("ssh-keygen", &["-q", "-t", "ed25519", "-N", "", "-C", "", "-f", key])
             .status()

@@ -15,3 +15,9 @@ pub use units::{Memory, TimeLimit};
 fn fields(line: &str) -> HashMap<&str, &str> {
     line.split_whitespace().filter_map(|word| word.split_once('=')).collect()
 }
+
+/// The year and month in `slurm-wlm 22.05.8` or `slurm 25.11.8-coreweave.2`.
+pub fn version(text: &str) -> Option<(u32, u32)> {
+    let mut numbers = text.split([' ', '.']).filter_map(|part| part.parse().ok());
+    numbers.next().zip(numbers.next())
+}
