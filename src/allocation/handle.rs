@@ -123,9 +123,16 @@ impl Allocation {
         Ok(site)
     }
 
+    pub(super) async fn rest_if_parked(&self) {
+        if self.state().parked && self.state.receiver_count() == 0 {
+            self.wake.notified().await;
+        }
+        self.set(|state| state.parked = false);
+    }
+
     /// Has a watcher that is in trouble try again now.
     pub fn retry(&self) {
-        if self.state().trouble.is_some() {
+        if self.state().trouble.is_some() || self.state().parked {
             self.set(|state| (state.trouble, state.answered) = (None, 0));
             self.ask_again();
         }
@@ -189,6 +196,9 @@ impl Allocation {
         mut found: impl FnMut(&State) -> Option<T>,
     ) -> Result<T> {
         let mut changes = self.changes();
+        if self.state().parked {
+            self.wake.notify_one();
+        }
         let (mut told, mut trouble_since) = (String::new(), None);
         let result = loop {
             let (trouble, activity) = {

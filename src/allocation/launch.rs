@@ -269,7 +269,7 @@ fn new_record(
         id,
         arguments: Vec::new(),
         name: name.into(),
-        sites_file: choice.site.file.clone(),
+        sites_file: choice.site.pool.access.file.clone(),
         dir,
         hold,
         placement: choice.candidate.placement.clone(),

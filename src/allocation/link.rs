@@ -11,6 +11,7 @@ use super::{Allocation, journal, submit};
 use crate::error::{Error, Result};
 use crate::paths::random_hex;
 use crate::shell;
+use crate::site::Site;
 use crate::timing;
 use crate::transport::{Lines, Output, Shell};
 
@@ -42,6 +43,7 @@ impl Link {
 /// Keeps a link open for as long as it lasts. An error means that it never worked.
 pub async fn keep(
     allocation: Arc<Allocation>,
+    site: Arc<Site>,
     mut shell: Shell,
     slurm_id: String,
     head: String,
@@ -63,13 +65,23 @@ pub async fn keep(
     let mut listener =
         Listener { allocation: &allocation, link: Some(Link { calls }), complaints: String::new() };
 
+    let mut made_way = false;
+    let make_way = async {
+        // A link that never gets to work would never let its command finish.
+        tokio::time::sleep(timing::NOTICEABLE).await;
+        site.pool.crowded.notified().await;
+    };
     let failure = tokio::select! {
         biased;
         () = listener.listen(&mut lines) => None,
         error = serve(shell, requests) => Some(error),
+        () = make_way => {
+            made_way = true;
+            None
+        }
     };
-    allocation.set(|state| state.link = None);
-    if listener.link.is_none() {
+    allocation.set(|state| (state.link, state.parked) = (None, made_way));
+    if listener.link.is_none() || made_way {
         return Ok(());
     }
     let words = if listener.complaints.is_empty() {

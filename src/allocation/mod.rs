@@ -27,7 +27,7 @@ pub use handle::Allocation;
 pub use launch::{Launch, Launched};
 pub use logs::Logs;
 pub use place::Render;
-pub use request::{Entry, TaskRequest, read_settings};
+pub use request::{Entry, TaskRequest};
 pub use reuse::Exec;
 pub use state::State;
 use wildmatch::WildMatch;

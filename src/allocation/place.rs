@@ -65,8 +65,7 @@ impl Allocations {
     ) -> Result<Choice> {
         let named: Option<Vec<&str>> =
             task.alternatives.iter().map(|r| r.site.as_deref()).collect();
-        let sites =
-            self.services.sites.list(caller, &settings.global(), &named.unwrap_or_default())?;
+        let sites = self.services.sites.list(caller, settings, &named.unwrap_or_default())?;
         let shared = Arc::new((task.clone(), settings.clone()));
         let ask = |site: Arc<Site>| {
             let (caller, shared) = (caller.clone(), shared.clone());

@@ -18,6 +18,8 @@ pub struct State {
     pub jobs: BTreeMap<u32, JobRecord>,
     /// Set while the link is open and the journal has been read to its end.
     pub(super) link: Option<Link>,
+    /// The link gave its SSH session up, and stays closed until a command needs it.
+    pub(super) parked: bool,
     /// Why the cluster cannot be heard. What is recorded is then only the last known.
     pub trouble: Option<Error>,
     /// Counts the requests for a fresh look at Slurm, and how many of them have had one.
@@ -28,7 +30,7 @@ pub struct State {
 impl State {
     pub(super) fn new(record: AllocationRecord, jobs: Vec<JobRecord>) -> Self {
         let jobs = jobs.into_iter().map(|job| (job.id, job)).collect();
-        Self { record, jobs, link: None, trouble: None, asked: 1, answered: 0 }
+        Self { record, jobs, link: None, parked: false, trouble: None, asked: 1, answered: 0 }
     }
 
     /// Whether this is how things stand now, rather than how they stood.

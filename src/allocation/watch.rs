@@ -66,6 +66,7 @@ impl Watcher {
                 Some(closed) = async { Some(self.link.as_mut()?.await) } => {
                     (self.link, since) = (None, Instant::now());
                     self.link_closed(closed.unwrap_or(Ok(())), pause).await;
+                    self.allocation.rest_if_parked().await;
                 }
             }
         }
@@ -103,7 +104,8 @@ impl Watcher {
             }
             SlurmState::Running { head, .. } if self.link.is_none() && !record.released => {
                 let shell = site.pool.take(&caller).await?;
-                let keeping = link::keep(self.allocation.clone(), shell, job.id, head);
+                let keeping =
+                    link::keep(self.allocation.clone(), site.clone(), shell, job.id, head);
                 self.link = Some(AbortOnDropHandle::new(tokio::spawn(keeping)));
                 Ok(())
             }

@@ -16,7 +16,7 @@ pub use crate::allocation::{
     Cancel, Down, Entry, Exec, Launch, Launched, Logs, Render, TaskRequest,
 };
 use crate::caller::Origin;
-pub use crate::check::{Level, Report};
+pub use crate::check::{Check, Level, Report};
 use crate::error::Result;
 
 /// Carries the client's `Build`. A daemon that is older makes way.
@@ -53,12 +53,6 @@ impl Build {
             written.unwrap_or_default().as_secs(),
         )
     }
-}
-
-/// Each report is also sent as a `Part`, as soon as it is ready.
-#[derive(Serialize, Deserialize)]
-pub struct Check {
-    pub sites: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -13,6 +13,8 @@ const OLDEST_SLURM: (u32, u32) = (22, 5);
 /// File systems that belong to one host, as `stat -f` names them.
 const LOCAL_FILE_SYSTEMS: [&str; 7] =
     ["ext2/ext3", "xfs", "btrfs", "zfs", "tmpfs", "overlayfs", "f2fs"];
+const OLDEST_ENROOT: [u32; 3] = [4, 0, 1];
+const TINY_MIB: u64 = 2048;
 const LOW_SPACE_BYTES: u64 = 1 << 30;
 
 /// The output of `probe.sh`.
@@ -23,7 +25,7 @@ impl Probe {
         self.0.lines().filter_map(move |line| line.strip_prefix(key)?.strip_prefix(' '))
     }
 
-    fn get<'a>(&'a self, key: &'a str) -> &'a str {
+    pub fn get<'a>(&'a self, key: &'a str) -> &'a str {
         self.all(key).next().unwrap_or_default()
     }
 
@@ -52,7 +54,7 @@ impl Probe {
     }
 
     /// sshd refuses keys when these are wrong, so a login that works today may not tomorrow.
-    pub fn home(&self) -> Vec<Finding> {
+    pub fn home(&self, is_sandbox: bool) -> Vec<Finding> {
         let (user, home) = (self.get("user"), self.get("home"));
         let mut found = Vec::new();
         let mut seen_home = false;
@@ -71,12 +73,22 @@ impl Probe {
                 let message = format!(
                     "others can write to {path} (mode {mode}), for which sshd may refuse your key"
                 );
-                found.push(Finding::warning(
-                    "home",
-                    message,
-                    format!("on the login node: chmod go-w {}", quote(path)),
-                ));
+                let command = format!("chmod go-w {}", quote(path));
+                let finding =
+                    Finding::warning("home", message, format!("on the login node: {command}"));
+                found.push(Finding { command: (owner == user).then_some(command), ..finding });
             }
+        }
+        let real = self.get("passwd");
+        if self.get("homes") == "differ" && !real.is_empty() && !is_sandbox {
+            let message = format!(
+                "$HOME is {home}, but the account's home is {real}, where sshd looks for keys"
+            );
+            found.push(Finding::warning(
+                "home",
+                message,
+                "stop setting HOME in your profile; the setting `workdir` moves Towline's files",
+            ));
         }
         if !seen_home {
             let error = Error::new(format!("the home directory {home} does not exist"));
@@ -93,6 +105,35 @@ impl Probe {
             found.push(Finding::ok("home", format!("{home}, with the right owner and modes")));
         }
         found
+    }
+
+    pub fn enroot(&self) -> Option<Finding> {
+        let version = Some(self.get("enroot")).filter(|version| !version.is_empty())?;
+        let numbers: Vec<u32> = version.split('.').filter_map(|part| part.parse().ok()).collect();
+        Some(match numbers[..] < OLDEST_ENROOT[..] {
+            true => Finding::warning(
+                "containers",
+                format!(
+                    "enroot {version} is older than 4.0.1, so jobs may not find their container"
+                ),
+                "ask the admins to upgrade it; on SUNK, that takes version 7",
+            ),
+            false => Finding::ok("containers", format!("enroot {version}")),
+        })
+    }
+
+    pub fn containers(&self, has_pyxis: bool) -> Vec<Finding> {
+        let runtime = match (has_pyxis, self.get("apptainer")) {
+            (true, _) => "Pyxis",
+            (false, "") => "no Pyxis, so tasks with an image cannot run here",
+            (false, _) => {
+                "Apptainer but no Pyxis: `image_id` cannot be used, though `run` may call apptainer"
+            }
+        };
+        [Finding::ok("containers", runtime)]
+            .into_iter()
+            .chain(self.enroot().filter(|_| has_pyxis))
+            .collect()
     }
 
     /// With `one_host`, a disk that is not shared is no cause for doubt.
@@ -141,9 +182,10 @@ pub fn nodes(facts: &SiteFacts, scope: &Scope) -> (String, Vec<Finding>) {
             format!("{working} of {} take jobs; partitions: {partitions}", nodes.len()),
         ),
     };
-    let containers = Finding::ok(
-        "containers",
-        if facts.has_pyxis { "Pyxis" } else { "no Pyxis, so tasks with an image cannot run here" },
-    );
-    (offer, vec![finding, containers])
+    let tiny: Vec<_> = nodes.iter().filter(|node| (2..TINY_MIB).contains(&node.memory.0)).collect();
+    let tiny = tiny.first().map(|node| {
+        let message = format!("{}: only {} of RealMemory", text::and_more(&node.name, tiny.len()), node.memory);
+        Finding::warning("nodes", message, "leave `memory` out of tasks for such nodes; if they have more, an admin sets RealMemory")
+    });
+    (offer, [finding].into_iter().chain(tiny).collect())
 }

@@ -1,16 +1,32 @@
 //! `check`: whether each site can be used, and if not, the cause and the fix.
 
+mod deep;
 mod findings;
 
 use serde::{Deserialize, Serialize};
 
 use self::findings::Probe;
-use crate::caller::Caller;
+use crate::caller::{Caller, Question};
 use crate::config::settings::Settings;
 use crate::error::{Error, Result};
+use crate::plan::{self, Candidate, Plan, SiteFacts};
 use crate::shell::quote;
 use crate::site::{Listed, Site};
-use crate::timing;
+use crate::task::{Resources, Task};
+use crate::{render, timing};
+
+const MAX_TRIALS: usize = 4;
+
+/// Each report is also sent as a `Part`, as soon as it is ready.
+#[derive(Serialize, Deserialize)]
+pub struct Check {
+    pub sites: Vec<String>,
+    pub fix: bool,
+    pub yes: bool,
+    pub deep: bool,
+    /// A container for `deep` to start.
+    pub image: Option<String>,
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Report {
@@ -27,6 +43,9 @@ pub struct Finding {
     pub level: Level,
     pub message: String,
     pub fix: Option<String>,
+    /// The fix as a command, where the user may run it.
+    #[serde(skip)]
+    command: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,7 +58,13 @@ pub enum Level {
 
 impl Finding {
     fn ok(check: &str, message: impl Into<String>) -> Self {
-        Self { check: check.into(), level: Level::Ok, message: message.into(), fix: None }
+        Self {
+            check: check.into(),
+            level: Level::Ok,
+            message: message.into(),
+            fix: None,
+            command: None,
+        }
     }
 
     fn warning(check: &str, message: impl Into<String>, fix: impl Into<String>) -> Self {
@@ -52,10 +77,15 @@ impl Finding {
     }
 }
 
-pub async fn check(listed: &Listed, settings: &Settings, caller: &Caller) -> Report {
+pub async fn check(
+    listed: &Listed,
+    request: &Check,
+    settings: &Settings,
+    caller: &Caller,
+) -> Report {
     let mut findings = Vec::new();
     let examined = match &listed.site {
-        Ok(site) => examine(site, settings, caller, &mut findings).await,
+        Ok(site) => examine(site, request, settings, caller, &mut findings).await,
         Err(error) => Err(Finding::error("config", error.clone())),
     };
     let offer = examined.map_err(|finding| findings.push(finding)).unwrap_or_default();
@@ -71,6 +101,7 @@ pub async fn check(listed: &Listed, settings: &Settings, caller: &Caller) -> Rep
 /// Returns what the site offers, or the finding that made it pointless to go on.
 async fn examine(
     site: &Site,
+    request: &Check,
     settings: &Settings,
     caller: &Caller,
     found: &mut Vec<Finding>,
@@ -78,26 +109,97 @@ async fn examine(
     let failed = |check: &'static str| move |error| Finding::error(check, error);
     site.pool.connect(caller).await.map_err(failed("login"))?;
     site.pool.run(caller, ":", timing::SURVEY).await.map_err(failed("login"))?;
-    let entry = site.pool.entry();
-    found.push(Finding::ok(
-        "login",
-        format!("{}@{} port {}", entry.user, entry.hostname, entry.port),
-    ));
+    found.push(Finding::ok("login", site.pool.access.to_string()));
 
     site.forget_setup();
     let facts = site.facts(caller).await.map_err(failed("slurm"))?;
     let base = facts.base(&settings.resolve(&site.name, None)).map_err(failed("workdir"))?;
     let script = format!("{}probe {}", include_str!("probe.sh"), quote(&base));
-    let output = site.pool.run(caller, &script, timing::SURVEY).await.map_err(failed("workdir"))?;
-    let probe = Probe(output.text(""));
+    let look = async || {
+        site.pool.run(caller, &script, timing::SURVEY).await.map(|output| Probe(output.text("")))
+    };
+    let mut probe = look().await.map_err(failed("workdir"))?;
+    if request.fix
+        && mend(site, probe.home(site.is_sandbox), request.yes, caller)
+            .await
+            .map_err(failed("home"))?
+    {
+        probe = look().await.map_err(failed("workdir"))?;
+    }
     found.extend(probe.tools());
-    found.extend(probe.home());
+    found.extend(probe.home(site.is_sandbox));
     found.extend(probe.workdir(&base, site.is_sandbox || facts.catalog.nodes.len() < 2));
     let (offer, nodes) = findings::nodes(&facts, &settings.resolve(&site.name, None));
     found.extend(nodes);
+    found.extend(probe.containers(facts.has_pyxis));
+    let (trial, accepted) = trial(site, &facts, settings, &base, caller).await;
+    found.push(trial);
+    if let Some(candidate) = accepted.filter(|_| request.deep) {
+        found.extend(
+            deep::run(site, &candidate, &base, request.image.as_deref(), caller)
+                .await
+                .map_err(failed("job"))?,
+        );
+    }
     Ok(format!(
         "{}, {offer}{}",
         probe.slurm_version(),
         if site.is_sandbox { " (simulated)" } else { "" }
     ))
+}
+
+/// Shows the fixes that the user may make, and makes them on a yes.
+async fn mend(site: &Site, findings: Vec<Finding>, yes: bool, caller: &Caller) -> Result<bool> {
+    let commands: Vec<_> = findings.into_iter().filter_map(|finding| finding.command).collect();
+    if commands.is_empty() {
+        return Ok(false);
+    }
+    caller.note(format!("To mend on {}:\n  {}", site.name, commands.join("\n  ")));
+    if !yes && !caller.agrees(Question::Proceed, format!("Run that on {}?", site.name)).await? {
+        return Ok(false);
+    }
+    site.run(caller, &commands.join(" && "))
+        .await?
+        .or(|| Error::new("the fix failed"))
+        .map(|_| true)
+}
+
+/// Whether Slurm would take a job for which only the settings speak: one GPU, or else none.
+async fn trial(
+    site: &Site,
+    facts: &SiteFacts,
+    settings: &Settings,
+    base: &str,
+    caller: &Caller,
+) -> (Finding, Option<Candidate>) {
+    let mut task = Task::command("true");
+    task.alternatives.insert(0, Resources { gpu: "GPU:1".parse().ok(), ..Resources::default() });
+    task.ordered = true;
+    let plan = Plan::merge([plan::plan(&task, settings, facts)]);
+    let mut refusal = None;
+    for mut candidate in plan.candidates.into_iter().take(MAX_TRIALS) {
+        // A launch drops a limit that only came from the partition, if Slurm refuses it.
+        candidate.placement.time.take_if(|_| candidate.scope.time.is_none());
+        let arguments =
+            render::sbatch_arguments("tow-trial", &candidate.placement, &candidate.scope);
+        match site.would_accept(caller, base, &arguments).await {
+            Ok(()) => {
+                return (
+                    Finding::ok(
+                        "submit",
+                        format!("Slurm would take a job on {}", candidate.placement.partition),
+                    ),
+                    Some(candidate),
+                );
+            }
+            Err(error) => refusal = refusal.or(Some(error)),
+        }
+    }
+    // A task may still name what is missing, so the site stays usable.
+    let error = refusal.unwrap_or_else(|| plan::nothing_fits(&task, &plan.misfits));
+    let finding = Finding::error("submit", error);
+    let fix = finding.fix.as_ref().map(|fix| {
+        format!("{fix}; docs/settings.md shows how to set such things once for the site")
+    });
+    (Finding { level: Level::Warning, fix, ..finding }, None)
 }

@@ -4,6 +4,10 @@ probe() {
   local base=$1 name path trial
   echo "user $(id -un)"
   echo "home $HOME"
+  echo "passwd $(getent passwd "$UID" | cut -d: -f6)"
+  [[ $HOME -ef $(getent passwd "$UID" | cut -d: -f6) ]] || echo 'homes differ'
+  echo "enroot $(enroot version 2>/dev/null)"
+  echo "apptainer $(command -v apptainer singularity | head -n 1)"
   for name in sbatch squeue sinfo scontrol scancel srun tar gzip xargs; do
     command -v "$name" >/dev/null || echo "missing $name"
   done

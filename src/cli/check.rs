@@ -6,15 +6,33 @@ use super::terminal::print;
 use crate::api::{self, Level, Report};
 use crate::error::{Error, Result};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Args {
     /// The sites; all if left out. A first word `slurm` is allowed, as in SkyPilot
     sites: Vec<String>,
     /// Also show what is in order
     #[arg(short, long)]
     verbose: bool,
+    /// Mend the modes of your home and SSH files there, after showing how
+    #[arg(long)]
+    fix: bool,
+    /// Do not ask before mending
+    #[arg(short, long, requires = "fix")]
+    yes: bool,
+    /// Run a tiny job, to try the shared directory and a GPU from a compute node
+    #[arg(long)]
+    deep: bool,
+    /// With --deep, also start this container
+    #[arg(long, value_name = "IMAGE", requires = "deep")]
+    image_id: Option<String>,
     #[command(flatten)]
     output: Output,
+}
+
+impl Args {
+    pub fn of(site: String) -> Self {
+        Self { sites: vec!["slurm".into(), site], ..Self::default() }
+    }
 }
 
 pub fn run(mut args: Args, context: &mut Context) -> Result<u8> {
@@ -25,11 +43,17 @@ pub fn run(mut args: Args, context: &mut Context) -> Result<u8> {
         let show = move |part| {
             serde_json::from_value(part)
                 .into_iter()
-                .for_each(|report| print(describe(&report, args.verbose)))
+                .for_each(|report| print(describe(&report, args.verbose || args.deep)))
         };
         context.terminal.on_part = Some(Box::new(show));
     }
-    let reports = context.call(api::Check { sites: args.sites })?;
+    let reports = context.call(api::Check {
+        sites: args.sites,
+        fix: args.fix,
+        yes: args.yes,
+        deep: args.deep,
+        image: args.image_id,
+    })?;
     if args.output.is_json() {
         output::json(&reports);
     }

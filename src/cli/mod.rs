@@ -6,6 +6,7 @@ mod check;
 mod down;
 mod exec;
 mod gpus;
+mod init;
 mod launch;
 mod local;
 mod logs;
@@ -26,6 +27,7 @@ use self::terminal::Terminal;
 use crate::api::{Client, Request};
 use crate::error::{Context as _, Error, Result};
 use crate::paths::Paths;
+use crate::transport::askpass;
 
 /// Run GPU work on Slurm and SUNK from your own computer, with SkyPilot's task files
 #[derive(Parser)]
@@ -37,6 +39,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Add a site to ~/.slurm/config, and check it
+    Init(init::Args),
     /// See whether each site can be used, and what to mend if not
     Check(check::Args),
     /// See the GPUs of each site
@@ -72,9 +76,9 @@ enum Command {
     Other(Vec<String>),
 }
 
-const COMMANDS: [&str; 13] = [
-    "check", "gpus", "launch", "exec", "status", "queue", "logs", "cancel", "down", "render",
-    "validate", "local", "api",
+const COMMANDS: [&str; 14] = [
+    "init", "check", "gpus", "launch", "exec", "status", "queue", "logs", "cancel", "down",
+    "render", "validate", "local", "api",
 ];
 
 /// What a command works with.
@@ -108,10 +112,17 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> Result<u8> {
+    if let Some(socket) = std::env::var_os(askpass::VARIABLE) {
+        let prompt = std::env::args_os().nth(1).unwrap_or_default();
+        return Ok(askpass::ask(socket.as_ref(), &prompt.to_string_lossy())
+            .map(terminal::print)
+            .map_or(1, |()| 0));
+    }
     let command = parse(std::env::args_os().collect());
     let paths = Paths::from_env()?;
     let context = || Context::new(paths.clone());
     match command {
+        Command::Init(args) => init::run(args, &mut context()?),
         Command::Check(args) => check::run(args, &mut context()?),
         Command::Gpus(gpus::Command::List(args)) | Command::ShowGpus(args) => {
             gpus::run(args, &mut context()?)

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::terminal;
 use crate::{text, timing};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Output {
     /// How to print the listing
     #[arg(
@@ -19,8 +19,9 @@ pub struct Output {
     format: Format,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
+    #[default]
     Table,
     Json,
 }

@@ -5,7 +5,7 @@ use std::sync::{Mutex, Once};
 use std::time::Duration;
 
 use base64::Engine;
-use console::{Term, style};
+use console::style;
 use indicatif::{ProgressBar, ProgressStyle};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::termios;
@@ -139,17 +139,21 @@ impl Listener for Terminal {
             Question::Trust => " [yes/no] ",
             Question::Text | Question::Secret => "",
         };
-        let _ = write!(std::io::stderr(), "{text}{choices}");
-        if kind == Question::Secret {
+        // The echo goes off before the prompt shows, so that a pasted secret is never printed.
+        let modes = termios::tcgetattr(std::io::stdin()).ok().filter(|_| kind == Question::Secret);
+        let set = |modes: &termios::Termios| {
+            termios::tcsetattr(std::io::stdin(), termios::SetArg::TCSANOW, modes)
+        };
+        if let Some(mut hidden) = modes.clone() {
             let words = locked(&PARTING_WORDS).clone();
             on_interrupt(words);
-            return Term::stderr()
-                .read_secure_line()
-                .map_err(|cause| Error::new(format!("cannot read the answer: {cause}")));
+            hidden.local_flags.remove(termios::LocalFlags::ECHO);
+            let _ = set(&hidden);
         }
+        let _ = write!(std::io::stderr(), "{text}{choices}");
         let mut line = String::new();
         let answered = std::io::stdin().read_line(&mut line).is_ok_and(|length| length > 0);
-        if !answered || !std::io::stdin().is_terminal() {
+        if modes.as_ref().map(set).is_some() || !answered || !std::io::stdin().is_terminal() {
             say("");
         }
         let line = line.trim_end_matches(['\r', '\n']);
@@ -157,6 +161,9 @@ impl Listener for Terminal {
             (Question::Proceed, _) if !answered => {
                 return Err(Error::new("nobody answered, so nothing was changed")
                     .hint("pass -y to go ahead without being asked"));
+            }
+            (Question::Secret, _) if !answered => {
+                return Err(Error::new("nothing was typed, so no login was tried"));
             }
             (Question::Proceed, "") | (Question::Proceed | Question::Trust, "y" | "yes") => {
                 "yes".into()

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use super::Daemon;
-use crate::allocation::read_settings;
 use crate::api::views::{GpuView, PartitionGpus, SiteGpus};
 use crate::caller::Caller;
 use crate::catalog::{self, Catalog, Offer};
 use crate::config::settings::Scope;
 use crate::error::{Error, Result};
-use crate::site::{Site, ask_all, none_answered};
+use crate::site::{Site, ask_all, none_answered, read_settings};
 use crate::{api, text};
 
 impl Daemon {
@@ -19,11 +18,8 @@ impl Daemon {
         caller: &Caller,
     ) -> Result<Vec<(String, Result<SiteGpus>)>> {
         let settings = read_settings(&self.services().paths, caller)?;
-        let sites = self.services().sites.list(
-            caller,
-            &settings.global(),
-            request.site.as_deref().as_slice(),
-        )?;
+        let sites =
+            self.services().sites.list(caller, &settings, request.site.as_deref().as_slice())?;
         let request = Arc::new(request);
         let ask = |site: Arc<Site>| {
             let (caller, request, scope) =

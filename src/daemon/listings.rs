@@ -5,11 +5,12 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 
 use super::Daemon;
-use crate::allocation::{Allocation, State, read_settings};
+use crate::allocation::{Allocation, State};
 use crate::api::views::{AllocationStatus, AllocationView, DaemonView, JobMetadata, JobView};
 use crate::api::{self, Report};
 use crate::caller::Caller;
 use crate::error::{Error, Result};
+use crate::site::read_settings;
 use crate::store::{AllocationRecord, JobRecord, Phase, SCHEMA_VERSION};
 use crate::{check, timing};
 
@@ -18,9 +19,9 @@ impl Daemon {
         let services = self.services();
         let settings = read_settings(&services.paths, caller)?;
         let only: Vec<&str> = request.sites.iter().map(String::as_str).collect();
-        let sites = services.sites.list(caller, &settings.global(), &only)?;
+        let sites = services.sites.list(caller, &settings, &only)?;
         let checks = sites.iter().map(async |listed| {
-            let report = check::check(listed, &settings, caller).await;
+            let report = check::check(listed, &request, &settings, caller).await;
             caller.part(&report);
             report
         });

@@ -51,7 +51,7 @@ fn mountable(path: &str) -> Result<&str> {
 }
 
 /// enroot wants `#` between a registry and the image's path.
-fn reference(image: &str) -> Result<String> {
+pub fn reference(image: &str) -> Result<String> {
     if image.ends_with(".sqsh") && !image.starts_with('/') {
         return Err(Error::new(format!(
             "the image {image} is a file, but its path is not absolute"

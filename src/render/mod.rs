@@ -8,7 +8,7 @@ mod directives;
 mod job;
 mod standalone;
 
-pub use container::container;
+pub use container::{container, reference as image_reference};
 pub use directives::sbatch_arguments;
 pub use job::{JobSpec, Placed};
 pub use standalone::standalone;

@@ -1,31 +1,32 @@
 //! One Slurm installation, and the typed calls that Towline makes to it.
 
+mod add;
 mod facts;
 mod jobs;
 mod registry;
+mod settings;
 mod survey;
 
-use std::path::PathBuf;
 use std::sync::Mutex;
 
+pub use add::{NewSite, is_ssh_alias};
 pub use jobs::Submission;
 pub use registry::{Listed, Sites};
+pub use settings::read_settings;
 pub use survey::{Answer, ask_all, is_late, none_answered};
 
 use crate::caller::Caller;
-use crate::config::ssh::Entry;
 use crate::error::{Error, Result};
 use crate::slurm::job::is_silence;
 use crate::timing;
-use crate::transport::{Output, Pool};
+use crate::transport::{Access, Output, Pool};
 
 /// bash's status for a command that it cannot find.
 const NOT_FOUND: i32 = 127;
 
 pub struct Site {
     pub name: String,
-    /// The sites file that defines it.
-    pub file: PathBuf,
+
     pub is_sandbox: bool,
     pub pool: Pool,
     setup: Mutex<Option<facts::Setup>>,
@@ -33,12 +34,11 @@ pub struct Site {
 }
 
 impl Site {
-    fn new(entry: Entry, file: PathBuf, is_sandbox: bool) -> Self {
+    fn new(access: Access, is_sandbox: bool) -> Self {
         Self {
-            name: entry.alias.clone(),
-            file,
+            name: access.entry.alias.clone(),
             is_sandbox,
-            pool: Pool::new(entry, include_str!("login.sh")),
+            pool: Pool::new(access, include_str!("login.sh")),
             setup: Mutex::default(),
             polls: jobs::Polls::default(),
         }

@@ -4,13 +4,18 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use super::Site;
+use super::add::own_config;
+use super::{Site, read_settings};
 use crate::caller::{Caller, Origin};
-use crate::config::settings::{Allowed, Scope};
+use crate::config::settings::{Allowed, Scope, Settings, Transport};
 use crate::config::ssh::{Config, Local};
 use crate::error::{Error, Kind, Result};
 use crate::paths::{self, Paths};
+use crate::transport::Access;
 use crate::{locked, text, transport};
+
+/// The site's name for a user who is on a login node and has no sites file.
+const HERE: &str = "here";
 
 pub struct Sites {
     paths: Paths,
@@ -30,19 +35,22 @@ impl Sites {
     }
 
     /// The allowed sites, or those of them in `only`. Files are read anew, so edits apply at once.
-    pub fn list(&self, caller: &Caller, settings: &Scope, only: &[&str]) -> Result<Vec<Listed>> {
+    pub fn list(&self, caller: &Caller, settings: &Settings, only: &[&str]) -> Result<Vec<Listed>> {
         let file = caller.origin.sites_file();
-        let mut all = self.read(caller, &file)?;
-        let sandbox = self.read(caller, &self.paths.sandbox_sites())?;
+        let mut all = self.read(caller, settings, &file)?;
+        let sandbox = self.read(caller, settings, &self.paths.sandbox_sites())?;
         let fresh: Vec<_> = sandbox
             .into_iter()
             .filter(|own| all.iter().all(|other| other.name != own.name))
             .collect();
         all.extend(fresh);
+        if all.is_empty() && is_login_node(&caller.origin) {
+            all.push(Listed { name: HERE.into(), site: self.here(caller) });
+        }
         if all.is_empty() {
             let problem = if file.exists() { "names no Host" } else { "does not exist" };
             return Err(Error::new(format!("no site is set up: {} {problem}", file.display())).kind(Kind::NoSite).hint(
-                "describe your cluster's login node there, as in ~/.ssh/config:\n  Host mycluster\n      \
+                "run `tow init`, or describe your cluster's login node there, as in ~/.ssh/config:\n  Host mycluster\n      \
                  HostName login.example.org\n      User me\n      IdentityFile ~/.ssh/id_ed25519\n\
                  or try Towline on this computer with `tow local up`",
             ));
@@ -59,7 +67,7 @@ impl Sites {
                 .hint(hint));
         }
         all.retain(|listed| only.is_empty() || only.contains(&listed.name.as_str()));
-        if let Some(Allowed::Only(allowed)) = &settings.allowed_clusters {
+        if let Some(Allowed::Only(allowed)) = &settings.global().allowed_clusters {
             let unknown = allowed.iter().filter(|name| !names.contains(name));
             caller.warn_all(
                 unknown.map(|name| format!("allowed_clusters names `{name}`, which is not a site")),
@@ -76,10 +84,14 @@ impl Sites {
 
     /// The site of an allocation: from the file that it was launched with, if that still has it.
     pub fn get(&self, caller: &Caller, file: &Path, name: &str) -> Result<Arc<Site>> {
+        if file.as_os_str().is_empty() {
+            return self.here(caller);
+        }
+        let settings = &read_settings(&self.paths, &Caller::background(caller.origin.clone()))?;
         for file in [file, &caller.origin.sites_file()] {
             let Some(config) = load(file, &caller.origin)? else { continue };
             if config.aliases().iter().any(|alias| alias == name) {
-                return self.site(caller, file, &config, name);
+                return self.site(caller, settings, file, &config, name);
             }
         }
         if file == self.paths.sandbox_sites() {
@@ -91,34 +103,70 @@ impl Sites {
             .hint("put its Host back, or forget the allocation with `tow down --purge NAME`"))
     }
 
-    fn read(&self, caller: &Caller, file: &Path) -> Result<Vec<Listed>> {
+    fn read(&self, caller: &Caller, settings: &Settings, file: &Path) -> Result<Vec<Listed>> {
         let Some(config) = load(file, &caller.origin)? else { return Ok(Vec::new()) };
         caller.warn_all(config.warnings.iter().cloned());
-        let listed = |name: String| Listed { site: self.site(caller, file, &config, &name), name };
+        let listed =
+            |name: String| Listed { site: self.site(caller, settings, file, &config, &name), name };
         Ok(config.aliases().into_iter().map(listed).collect())
     }
 
-    fn site(&self, caller: &Caller, file: &Path, config: &Config, name: &str) -> Result<Arc<Site>> {
+    fn site(
+        &self,
+        caller: &Caller,
+        settings: &Settings,
+        file: &Path,
+        config: &Config,
+        name: &str,
+    ) -> Result<Arc<Site>> {
         let origin = &*caller.origin;
-        let own = || Ok(load(&origin.home.join(".ssh/config"), origin)?.unwrap_or_default());
-        let entry = config.entry(name, &own, origin)?;
+        let entry = config.entry(name, &|| own_config(origin), origin)?;
+        let files = Settings { files: settings.files.clone(), task: Vec::new() };
+        let mut scope = files.resolve(name, None);
+        scope.kubernetes.take_if(|_| file == self.paths.sandbox_sites());
+        Ok(self.share(Access::new(entry, file.into(), &scope)))
+    }
+
+    /// The Slurm of this computer, which no file describes.
+    fn here(&self, caller: &Caller) -> Result<Arc<Site>> {
+        let entry = Config::default().entry(HERE, &|| Ok(Config::default()), &*caller.origin)?;
+        let scope = Scope { transport: Some(Transport::Local), ..Scope::default() };
+        Ok(self.share(Access::new(entry, PathBuf::new(), &scope)))
+    }
+
+    /// The same site as before, with its connections, unless the way to it has changed.
+    fn share(&self, access: Access) -> Arc<Site> {
         let mut known = locked(&self.known);
-        let key = (file.to_path_buf(), name.to_string());
-        if let Some(site) = known.get(&key).filter(|site| *site.pool.entry() == entry) {
-            return Ok(site.clone());
+        let key = (access.file.clone(), access.entry.alias.clone());
+        if let Some(site) = known.get(&key).filter(|site| site.pool.access == access) {
+            return site.clone();
         }
-        let site = Arc::new(Site::new(entry, file.into(), file == self.paths.sandbox_sites()));
+        let is_sandbox = access.file == self.paths.sandbox_sites();
+        let site = Arc::new(Site::new(access, is_sandbox));
         known.insert(key, site.clone());
-        Ok(site)
+        site
     }
 }
 
-fn load(file: &Path, origin: &Origin) -> Result<Option<Config>> {
+/// A distribution's Slurm with no configuration is only installed, as for the sandbox.
+fn is_login_node(origin: &Origin) -> bool {
+    let mut directories = std::env::split_paths(origin.var("PATH").unwrap_or_default());
+    let Some(directory) = directories.find(|directory| directory.join("sbatch").is_file()) else {
+        return false;
+    };
+    let usual =
+        ["/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/slurm/conf/slurm.conf"];
+    origin.var("SLURM_CONF").or(origin.var("SLURM_CONF_SERVER")).is_some()
+        || usual.iter().any(|path| Path::new(path).exists())
+        || !["/usr/bin", "/bin"].map(Path::new).contains(&directory.as_path())
+}
+
+pub(super) fn load(file: &Path, origin: &Origin) -> Result<Option<Config>> {
     read(file)?.map(|text| Config::parse(file, &text, origin)).transpose()
 }
 
 /// OpenSSH does not mind what bytes a comment holds, so neither does this.
-fn read(file: &Path) -> Result<Option<String>> {
+pub(super) fn read(file: &Path) -> Result<Option<String>> {
     Ok(paths::read_small(file)?.map(|bytes| text::unix_lines(&encoding_rs::UTF_8.decode(&bytes).0)))
 }
 

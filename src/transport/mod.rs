@@ -3,11 +3,17 @@
 //! A `Connection` starts bash there. A `Shell` is such a bash, kept open to run one script after
 //! another at a round trip each. A `Pool` shares one site's connections and shells.
 
+mod access;
+pub mod askpass;
+mod kubernetes;
+mod local;
+mod openssh;
 mod pool;
 mod process;
 mod shell;
 mod ssh;
 
+pub use access::Access;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 pub use pool::Pool;

@@ -5,11 +5,10 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{Notify, Semaphore, mpsc};
 
-use super::{Connection, Output, Pipe, Shell, ssh};
+use super::{Access, Connection, Output, Pipe, Shell};
 use crate::caller::Caller;
-use crate::config::ssh::Entry;
 use crate::error::{Error, Kind, Result};
 use crate::{locked, timing};
 
@@ -19,7 +18,9 @@ const IDLE_SHELLS: usize = 2;
 const MAX_CONNECTIONS: usize = 16;
 
 pub struct Pool {
-    entry: Entry,
+    pub access: Access,
+    /// Asks the holders of long-lived shells to give them up.
+    pub crowded: Notify,
     /// Run once in each new shell.
     prelude: &'static str,
     /// Held during a login, so that ten commands make one attempt.
@@ -42,19 +43,16 @@ struct Failure {
 }
 
 impl Pool {
-    pub fn new(entry: Entry, prelude: &'static str) -> Self {
+    pub fn new(access: Access, prelude: &'static str) -> Self {
         Self {
-            entry,
+            access,
+            crowded: Notify::new(),
             prelude,
             logins: Default::default(),
             idle: Mutex::default(),
             calls: Semaphore::new(CALLS_AT_ONCE),
             greeted: AtomicBool::new(false),
         }
-    }
-
-    pub fn entry(&self) -> &Entry {
-        &self.entry
     }
 
     /// Whether the server answered the latest attempt to reach it.
@@ -94,12 +92,25 @@ impl Pool {
 
     /// A shell that is the caller's to keep.
     pub async fn take(&self, caller: &Caller) -> Result<Shell> {
-        if let Some(shell) = self.kept() {
-            return Ok(shell);
+        let (asked_at, alias) = (Instant::now(), &self.access.entry.alias);
+        while asked_at.elapsed() < timing::CALL {
+            if let Some(shell) = self.kept() {
+                return Ok(shell);
+            }
+            if let Some(pipe) = self.start_bash(caller).await? {
+                let mut shell = Shell::new(pipe, alias);
+                shell.prepare(self.prelude);
+                return Ok(shell);
+            }
+            // A short script may end first, and sshd frees a slot a moment after it is closed.
+            tokio::time::sleep(timing::slurm_poll(asked_at.elapsed())).await;
+            if locked(&self.idle).is_empty() {
+                self.crowded.notify_waiters();
+            }
         }
-        let mut shell = Shell::new(self.start_bash(caller).await?, &self.entry.alias);
-        shell.prepare(self.prelude);
-        Ok(shell)
+        Err(Error::no_answer(format!("{alias} allows no more SSH sessions")).hint(
+            "try again when other commands have finished, or ask the admins to raise MaxSessions",
+        ))
     }
 
     /// Logs in now, while there is a caller who can be asked things.
@@ -127,24 +138,21 @@ impl Pool {
         result
     }
 
-    async fn start_bash(&self, caller: &Caller) -> Result<Pipe> {
+    /// `None` if every session is taken, and another login would bother someone.
+    async fn start_bash(&self, caller: &Caller) -> Result<Option<Pipe>> {
         let asked_at = Instant::now();
         let mut logins = self.logins.lock().await;
         for connection in logins.open.clone() {
             match connection.start_bash().await {
-                Ok(Some(pipe)) => return Ok(pipe),
+                Ok(Some(pipe)) => return Ok(Some(pipe)),
                 Ok(None) => {}
                 Err(_) => logins.open.retain(|other| !Arc::ptr_eq(other, &connection)),
             }
         }
-        let full = || {
-            Error::no_answer(format!("{} allows no more SSH sessions", self.entry.alias))
-                .hint("try again when other commands have finished, or ask the admins to raise MaxSessions")
-        };
         if logins.open.len() >= MAX_CONNECTIONS || logins.open.iter().any(|c| c.needed_a_person()) {
-            return Err(full());
+            return Ok(None);
         }
-        self.log_in(&mut logins, caller, asked_at).await?.start_bash().await?.ok_or_else(full)
+        self.log_in(&mut logins, caller, asked_at).await?.start_bash().await
     }
 
     async fn log_in(
@@ -161,13 +169,13 @@ impl Pool {
             }
         }
         self.greeted.store(!logins.open.is_empty(), Ordering::Relaxed);
-        let result = ssh::connect(&self.entry, caller, &self.greeted).await;
+        let result = self.access.connect(caller, &self.greeted).await;
         logins.failure = result.as_ref().err().map(|error| {
-            tracing::warn!(site = self.entry.alias, "login failed: {}", error.message);
+            tracing::warn!(site = self.access.entry.alias, "login failed: {}", error.message);
             Failure { at: Instant::now(), error: error.clone(), had_terminal: caller.at_terminal() }
         });
-        let connection: Arc<dyn Connection> = Arc::new(result?);
-        tracing::info!(site = self.entry.alias, "logged in");
+        let connection = result?;
+        tracing::info!(site = self.access.entry.alias, "logged in");
         logins.open.push(connection.clone());
         Ok(connection)
     }

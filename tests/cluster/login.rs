@@ -4,14 +4,14 @@ use std::net::TcpListener;
 use crate::world::{TOW, World, chmod, eventually, finish, put};
 
 /// Describes the sandbox's sshd as the site `far`, without the lines that start with `omit`.
-fn site(w: &World, omit: &[&str], more: &str) {
+pub fn site(w: &World, omit: &[&str], more: &str) {
     let own = fs::read_to_string(w.local("ssh_config")).unwrap().replace("Host local", "Host far");
     let kept: Vec<_> =
         own.lines().filter(|line| !omit.iter().any(|word| line.trim().starts_with(word))).collect();
     put(&w.home.join(".slurm/config"), format!("{}\n{more}\n", kept.join("\n")));
 }
 
-fn at_terminal(w: &World, line: &str, typed: &str) -> crate::world::Ran {
+pub fn at_terminal(w: &World, line: &str, typed: &str) -> crate::world::Ran {
     finish(w.command("script").args(["-qec", &format!("{TOW} {line}"), "/dev/null"]), typed)
 }
 

@@ -5,10 +5,12 @@
 mod bad_input;
 mod containers;
 mod daemon;
+mod doctor;
 mod faults;
 mod files;
 mod jobs;
 mod lifecycle;
 mod login;
 mod translator;
+mod transports;
 mod world;

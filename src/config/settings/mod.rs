@@ -30,6 +30,24 @@ pub struct Scope {
     pub tmpdir: Option<String>,
     pub real_home: Option<bool>,
     pub setup_together: Option<bool>,
+    pub transport: Option<Transport>,
+    pub kubernetes: Option<Kubernetes>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Transport {
+    Auto,
+    Builtin,
+    OpenSsh,
+    Local,
+}
+
+/// Where `kubectl port-forward` finds a login node.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Kubernetes {
+    pub context: Option<String>,
+    pub namespace: String,
+    pub target: String,
 }
 
 #[derive(Debug, Clone)]
@@ -88,6 +106,8 @@ impl Scope {
             tmpdir: over.tmpdir.or(self.tmpdir),
             real_home: over.real_home.or(self.real_home),
             setup_together: over.setup_together.or(self.setup_together),
+            transport: over.transport.or(self.transport),
+            kubernetes: over.kubernetes.or(self.kubernetes),
             ..self
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Allowed, HostMount, Layer, Scope, SlurmOption, Time};
+use super::{Allowed, HostMount, Kubernetes, Layer, Scope, SlurmOption, Time, Transport};
 use crate::error::{Error, Result};
 use crate::text;
 use crate::yaml::{self, Entry, Node, Report, Value};
@@ -26,6 +26,8 @@ const KEYS: &[&str] = &[
     "tmpdir",
     "home",
     "setup_order",
+    "transport",
+    "kubernetes",
     "cluster_configs",
     "partition_configs",
 ];
@@ -206,6 +208,19 @@ impl Reader<'_> {
                 scope.setup_together =
                     report.choice(entry, &[("head_first", false), ("together", true)]);
             }
+            "transport" | "kubernetes" if !self.lenient => {
+                report.invalid(entry, "belongs in a settings file")
+            }
+            "transport" => {
+                let transports = [
+                    ("auto", Transport::Auto),
+                    ("builtin", Transport::Builtin),
+                    ("openssh", Transport::OpenSsh),
+                    ("local", Transport::Local),
+                ];
+                scope.transport = report.choice(entry, &transports);
+            }
+            "kubernetes" => scope.kubernetes = Some(kubernetes(entry, report)),
             "quota" => {
                 for field in report.map(entry) {
                     match field.key.as_str() {
@@ -278,6 +293,25 @@ impl Reader<'_> {
         let notice = format!("the unknown setting `{}` is ignored{near}", entry.key);
         report.notice(report.locate(entry.line, &notice));
     }
+}
+
+/// The defaults are SUNK's.
+fn kubernetes(entry: &Entry, report: &mut Report) -> Kubernetes {
+    let mut cluster = Kubernetes {
+        context: None,
+        namespace: "tenant-slurm".into(),
+        target: "svc/slurm-login".into(),
+    };
+    for field in report.map(entry) {
+        match (field.key.as_str(), report.parsed(field, one_line)) {
+            ("context", value) => cluster.context = value,
+            ("namespace", Some(value)) => cluster.namespace = value,
+            ("target", Some(value)) => cluster.target = value,
+            ("namespace" | "target", None) => {}
+            _ => report.unknown(field, "kubernetes", &["context", "namespace", "target"]),
+        }
+    }
+    cluster
 }
 
 fn option_name(entry: &Entry) -> String {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::select::{Destination, Selection};
 use super::syntax::Line;
 use super::{Config, Local};
+use crate::config::settings::Kubernetes;
 use crate::error::Result;
 use crate::text;
 
@@ -36,6 +37,8 @@ pub struct Entry {
     pub connect_timeout: Option<Duration>,
     pub alive_interval: Option<Duration>,
     pub alive_count: Option<usize>,
+    /// What in the entry, or in a jump host's, only the system's ssh can do.
+    pub needs_openssh: Option<&'static str>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -43,6 +46,7 @@ pub enum Route {
     Direct,
     Command(String),
     Jump(Box<Entry>),
+    Kubernetes(Kubernetes),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -86,15 +90,17 @@ impl Resolver<'_> {
         let dot_ssh =
             |names: &[&str]| names.iter().map(|n| self.local.home().join(".ssh").join(n)).collect();
         let identities_stated = chosen.value("identityfile").is_some();
+        let route = match through {
+            Some(jump) => Route::Jump(Box::new(jump)),
+            None => self.route(&chosen, depth)?,
+        };
         Ok(Entry {
             alias: destination.alias.clone(),
             hostname: chosen.hostname(),
             port: chosen.port()?,
             user: chosen.user(),
-            route: match through {
-                Some(jump) => Route::Jump(Box::new(jump)),
-                None => self.route(&chosen, depth)?,
-            },
+            needs_openssh: needs_openssh(&chosen, &route),
+            route,
             methods: methods(&chosen)?,
             identity_files: if identities_stated {
                 every("identityfile")?
@@ -166,6 +172,33 @@ impl Resolver<'_> {
             .strip_prefix("~/")
             .map_or_else(|| (&text).into(), |below| self.local.home().join(below)))
     }
+}
+
+fn needs_openssh(chosen: &Selection<'_>, route: &Route) -> Option<&'static str> {
+    let keywords = [
+        "GSSAPIAuthentication",
+        "ControlPath",
+        "PKCS11Provider",
+        "SecurityKeyProvider",
+        "HostbasedAuthentication",
+        "ProxyUseFdpass",
+        "KnownHostsCommand",
+        "RevokedHostKeys",
+        "CanonicalizeHostname",
+        "BindAddress",
+        "BindInterface",
+    ];
+    let is_on = |keyword: &&str| {
+        chosen
+            .value(&keyword.to_lowercase())
+            .is_some_and(|value| !matches!(value.to_lowercase().as_str(), "no" | "false" | "none"))
+    };
+    let hardware = chosen
+        .all("identityfile")
+        .any(|line| line.args[0].contains("_sk"))
+        .then_some("a hardware key");
+    let on_the_way = if let Route::Jump(jump) = route { jump.needs_openssh } else { None };
+    keywords.into_iter().find(is_on).or(hardware).or(on_the_way)
 }
 
 fn destination(hop: &str) -> Option<Destination> {

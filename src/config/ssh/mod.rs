@@ -54,6 +54,21 @@ impl Config {
         aliases.into_iter().collect()
     }
 
+    /// The lines that apply to `alias`, fit to stand under a Host of another name.
+    pub fn lines_for(&self, alias: &str, local: &dyn Local) -> Result<Vec<String>> {
+        let destination = select::Destination { alias: alias.into(), ..Default::default() };
+        let chosen = select::Selection::new(&[&self.lines], &destination, local)?;
+        let spelled = |line: &&Line| {
+            let keyword =
+                keywords::all().find(|known| known.eq_ignore_ascii_case(&line.keyword))?;
+            (keyword != "HostName").then(|| format!("{keyword} {}", line.rest))
+        };
+        Ok([format!("HostName {}", chosen.hostname())]
+            .into_iter()
+            .chain(chosen.lines().iter().filter_map(spelled))
+            .collect())
+    }
+
     /// How to reach `alias`. `own` is `~/.ssh/config`, read only if a jump host needs it.
     pub fn entry(
         &self,

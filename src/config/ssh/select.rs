@@ -62,6 +62,10 @@ impl<'a> Selection<'a> {
         Ok(selection)
     }
 
+    pub fn lines(&self) -> &[&'a Line] {
+        &self.lines
+    }
+
     pub fn all(&self, keyword: &'a str) -> impl Iterator<Item = &'a Line> {
         self.lines.iter().copied().filter(move |line| line.keyword == keyword)
     }

@@ -8,12 +8,13 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
 use tokio::task::JoinHandle;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::Session;
 use crate::caller::Caller;
 use crate::config::ssh::{Entry, Route};
 use crate::error::{Context, Error, Result};
-use crate::transport::process;
+use crate::transport::{kubernetes, process};
 
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
@@ -21,6 +22,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 #[derive(Default)]
 pub struct Carrier {
     _jump: Option<Box<Session>>,
+    _forward: Option<AbortOnDropHandle<()>>,
     /// A ProxyCommand, and the task that gathers its complaints.
     proxy: Option<(Child, JoinHandle<String>)>,
 }
@@ -43,13 +45,18 @@ pub async fn dial(
         })?;
         return Ok((
             Box::new(channel.into_stream()),
-            Carrier { _jump: Some(Box::new(jump)), proxy: None },
+            Carrier { _jump: Some(Box::new(jump)), ..Carrier::default() },
         ));
     }
     if let Route::Command(text) = &entry.route {
         return proxy(text, caller);
     }
-    let addresses = tokio::net::lookup_host((entry.hostname.as_str(), entry.port)).await;
+    let (mut address, mut carrier) = ((entry.hostname.as_str(), entry.port), Carrier::default());
+    if let Route::Kubernetes(cluster) = &entry.route {
+        let (port, forward) = kubernetes::forward(cluster, entry.port, &caller.origin).await?;
+        (address, carrier._forward) = (("127.0.0.1", port), Some(forward));
+    }
+    let addresses = tokio::net::lookup_host(address).await;
     let addresses: Vec<_> = addresses
         .map_err(|_| {
             unreachable(entry, "that name is not known")
@@ -68,7 +75,7 @@ pub async fn dial(
     })?;
     // Without this, each call waits 40 ms for a delayed acknowledgement.
     let _ = stream.set_nodelay(true);
-    Ok((Box::new(stream), Carrier::default()))
+    Ok((Box::new(stream), carrier))
 }
 
 fn proxy(text: &str, caller: &Caller) -> Result<(Box<dyn Stream>, Carrier)> {
@@ -87,7 +94,7 @@ fn proxy(text: &str, caller: &Caller) -> Result<(Box<dyn Stream>, Carrier)> {
     });
     Ok((
         Box::new(tokio::io::join(stdout, stdin)),
-        Carrier { _jump: None, proxy: Some((child, complaints)) },
+        Carrier { proxy: Some((child, complaints)), ..Carrier::default() },
     ))
 }
 

@@ -68,7 +68,7 @@ pub fn connect<'a>(
     Box::pin(async move {
         let jump = match &entry.route {
             Route::Jump(jump) => Some(connect(jump, caller, greeted).await?),
-            Route::Direct | Route::Command(_) => None,
+            Route::Direct | Route::Command(_) | Route::Kubernetes(_) => None,
         };
         let jump_needed_a_person = jump.as_ref().is_some_and(|jump| jump.needed_a_person);
         let known = KnownHosts::load(entry);

@@ -1,0 +1,103 @@
+//! `check --deep`: a tiny real job, for what only a compute node can tell.
+
+use super::Finding;
+use crate::caller::Caller;
+use crate::error::{Error, Result};
+use crate::paths::random_hex;
+use crate::plan::Candidate;
+use crate::shell::{self, quote};
+use crate::site::Site;
+use crate::{render, timing};
+
+const ON_NODE: &str = r#"echo "node $SLURMD_NODENAME"; echo "token $(cat "$0" 2>/dev/null)"
+echo "devices $CUDA_VISIBLE_DEVICES$ROCR_VISIBLE_DEVICES"; echo "driver $(nvidia-smi -L 2>/dev/null | head -n 1)"
+echo "enroot $(enroot version 2>/dev/null)""#;
+
+/// The job ends by itself within five minutes, and is dropped if it cannot start within one.
+pub async fn run(
+    site: &Site,
+    candidate: &Candidate,
+    base: &str,
+    image: Option<&str>,
+    caller: &Caller,
+) -> Result<Vec<Finding>> {
+    let mut arguments =
+        render::sbatch_arguments("tow-check", &candidate.placement, &candidate.scope);
+    let shared = [
+        "job-name",
+        "partition",
+        "gres",
+        "constraint",
+        "cpus-per-task",
+        "mem",
+        "account",
+        "qos",
+        "reservation",
+    ];
+    arguments
+        .retain(|argument| shared.iter().any(|name| argument.starts_with(&format!("--{name}="))));
+    let srun = format!(
+        "srun --immediate=60 --time=5 --nodes=1 --ntasks=1 --chdir=/ {}",
+        shell::join(arguments)
+    );
+    let token = random_hex(16);
+    let mut script = format!(
+        "file={}/.towline-check-{token}; mkdir -p \"${{file%/*}}\" && echo {token} >\"$file\" || exit\ntrap 'rm -f \"$file\"' EXIT\n\
+         {srun} sh -c {} \"$file\" || exit\n",
+        quote(base),
+        quote(ON_NODE)
+    );
+    if let Some(image) = image {
+        let option = format!(
+            "--container-image={}",
+            render::image_reference(image.trim_start_matches("docker:"))?
+        );
+        script += &format!("{srun} {} sh -c 'echo container ran' || true", quote(&option));
+    }
+    caller.waiting(format!("Running a small job on {}", candidate.placement.place()));
+    let output = site.pool.run_once(caller, &script, timing::PROLOG).await?;
+    caller.waiting("");
+    if output.status != 0 && output.stderr.contains("Unable to allocate resources") {
+        let message = format!("no node came free for a trial job: {}", output.stderr.trim());
+        return Ok(vec![Finding::warning(
+            "job",
+            message,
+            "try again when `tow gpus list` shows a free GPU",
+        )]);
+    }
+    let output = output
+        .or(|| Error::new("a trial job failed").hint("show Slurm's words to the site's admins"))?;
+    let seen = super::findings::Probe(output.text(""));
+    let node = seen.get("node");
+    let mut found = vec![match seen.get("token") == token {
+        true => Finding::ok("job", format!("{node} ran a job, and shares {base}")),
+        false => Finding::error(
+            "job",
+            Error::new(format!("{node} does not see {base}"))
+                .hint("choose a shared directory with the setting `workdir`"),
+        ),
+    }];
+    if candidate.placement.gpu.is_some() {
+        found.push(match (seen.get("devices"), seen.get("driver")) {
+            ("", _) => Finding::warning(
+                "gpus",
+                format!("the job on {node} was given no device"),
+                "an admin checks File= in gres.conf",
+            ),
+            (devices, "") => {
+                Finding::ok("gpus", format!("Slurm gave device {devices}; nvidia-smi shows none"))
+            }
+            (_, driver) => Finding::ok("gpus", driver),
+        });
+    }
+    found.extend(seen.enroot());
+    found.extend(image.map(|image| match seen.get("container") {
+        "ran" => Finding::ok("containers", format!("{image} ran")),
+        _ => Finding::warning(
+            "containers",
+            format!("{image} did not run:\n{}", output.stderr.trim()),
+            "check the image's name, and that Pyxis and enroot are set up on the compute nodes",
+        ),
+    }));
+    Ok(found)
+}

@@ -1,0 +1,79 @@
+//! Adds a site to the sites file, keeping all that is there.
+
+use std::io::Write;
+
+use super::registry::{load, read};
+use crate::caller::Origin;
+use crate::config::ssh::Config;
+use crate::error::{Context, Error, Result};
+use crate::{paths, shell, text};
+
+pub struct NewSite<'a> {
+    pub name: &'a str,
+    pub values: Vec<(&'static str, String)>,
+    /// A Host of `~/.ssh/config` whose lines follow the values.
+    pub from_ssh: Option<&'a str>,
+}
+
+pub(super) fn own_config(origin: &Origin) -> Result<Config> {
+    Ok(load(&origin.home.join(".ssh/config"), origin)?.unwrap_or_default())
+}
+
+pub fn is_ssh_alias(name: &str, origin: &Origin) -> Result<bool> {
+    Ok(own_config(origin)?.aliases().iter().any(|alias| alias == name))
+}
+
+impl NewSite<'_> {
+    pub fn add(&self, origin: &Origin) -> Result<()> {
+        let (name, file) = (self.name, origin.sites_file());
+        let plain = name.starts_with(char::is_alphanumeric)
+            && name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
+        if !plain || self.values.iter().any(|(_, value)| value.contains(char::is_control)) {
+            return Err(Error::usage(format!("`{name}` cannot be added"))
+                .hint("use letters, digits and - _ . in the name, and one line for each value"));
+        }
+        let old = read(&file)?.unwrap_or_default();
+        if Config::parse(&file, &old, origin)?.aliases().iter().any(|alias| alias == name) {
+            return Err(Error::new(format!("{} already has a Host {name}", file.display()))
+                .hint("edit it there, or choose another name"));
+        }
+        let mut lines: Vec<_> = self
+            .values
+            .iter()
+            .map(|(keyword, value)| format!("{keyword} {}", shell::directive_value(value)))
+            .collect();
+        if let Some(alias) = self.from_ssh {
+            let own = own_config(origin)?;
+            let copied = own.lines_for(alias, origin)?;
+            if copied.len() < 2 && !is_ssh_alias(alias, origin)? {
+                let near = text::did_you_mean(alias, own.aliases().iter().map(String::as_str));
+                return Err(Error::new(format!("~/.ssh/config has no Host {alias}{near}"))
+                    .hint("give --host and --user instead"));
+            }
+            lines.extend(copied);
+        }
+        // The first value wins, so the entry goes before any `Host *`, and the comments on that.
+        let mut all: Vec<&str> = old.lines().collect();
+        let starts_block = |line: &&str| {
+            let keyword =
+                line.trim_start().split([' ', '\t', '=']).next().unwrap_or_default().to_lowercase();
+            keyword == "match" || (keyword == "host" && line.contains(['*', '?']))
+        };
+        let mut at = all.iter().position(starts_block).unwrap_or(all.len());
+        while at > 0 && at < all.len() && all[at - 1].starts_with('#') {
+            at -= 1;
+        }
+        let entry = format!("Host {name}\n    {}\n", lines.join("\n    "));
+        all.insert(at, &entry);
+
+        let failed = format!("cannot write {}", file.display());
+        let file = std::fs::canonicalize(&file).unwrap_or(file);
+        let directory = file.parent().unwrap_or(&origin.home);
+        if !directory.exists() {
+            paths::private_directory(directory.into())?;
+        }
+        let mut fresh = tempfile::NamedTempFile::new_in(directory).context(&failed)?;
+        writeln!(fresh, "{}", all.join("\n").trim_end()).context(&failed)?;
+        fresh.persist(&file).map(drop).context(&failed)
+    }
+}

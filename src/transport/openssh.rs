@@ -1,0 +1,182 @@
+//! The system's `ssh` with a master connection, for what only it can do: Kerberos, hardware
+//! keys, and a master that the user already has.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures_util::future::BoxFuture;
+use tokio::io::AsyncWriteExt;
+use tokio::net::UnixListener;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Access, BASH, Connection, Pipe, askpass, process};
+use crate::caller::{Caller, Origin};
+use crate::error::{Context, Error, Kind, Result};
+use crate::{shell, timing};
+
+/// What must not follow an entry into our sessions.
+const PLAIN: &str =
+    "-T -x -a -oClearAllForwardings=yes -oRemoteCommand=none -oForkAfterAuthentication=no";
+/// If the master is gone or full, ssh would log in again by itself.
+const ONLY_THROUGH_MASTER: &str =
+    "-oControlMaster=no -oProxyCommand=false -oBatchMode=yes -oPermitLocalCommand=no";
+const READY: &str = "tow-ready";
+
+pub struct Master {
+    /// `ssh` and the options that lead to the master.
+    ssh: Vec<String>,
+    alias: String,
+    origin: Arc<Origin>,
+    /// `None` where the master is the user's own.
+    process: Option<AbortOnDropHandle<()>>,
+    lost: AtomicBool,
+    needed_a_person: bool,
+    _directory: tempfile::TempDir,
+}
+
+pub async fn connect(access: &Access, caller: &Caller, greeted: &AtomicBool) -> Result<Master> {
+    // Under /tmp, because a socket's path must be short.
+    let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+    let directory =
+        tempfile::Builder::new().prefix("towline-ssh-").permissions(private).tempdir_in("/tmp");
+    let directory = directory.context("cannot make a directory for ssh")?;
+    let path = |name: &str| directory.path().join(name).display().to_string();
+    let (config, socket, questions) = (path("config"), path("master"), path("questions"));
+    // ssh hands -F on to its jump hosts, which may be defined in the user's own file.
+    let files = [
+        access.file.as_path(),
+        &caller.origin.home.join(".ssh/config"),
+        Path::new("/etc/ssh/ssh_config"),
+    ]
+    .map(|file| format!("Include {}\n", shell::directive_value(&file.display().to_string())));
+    std::fs::write(&config, "IgnoreUnknown *\n".to_string() + &files.concat())
+        .context("cannot write ssh's configuration")?;
+    let mut master = Master {
+        ssh: ["ssh", "-F", &config].into_iter().chain(PLAIN.split(' ')).map(String::from).collect(),
+        alias: access.entry.alias.clone(),
+        origin: caller.origin.clone(),
+        process: None,
+        lost: AtomicBool::new(false),
+        needed_a_person: true,
+        _directory: directory,
+    };
+    let check = format!("{} && echo {READY}", shell::join(master.words(&["-O", "check"])));
+    if process::pipe(process::shell_command(&check, &master.origin))?.expect(is_ready).await.is_ok()
+    {
+        return Ok(master);
+    }
+
+    master.ssh.extend(["-S".into(), socket]);
+    let entry = &access.entry;
+    let options = [
+        format!("-oConnectTimeout={}", entry.connect_timeout.unwrap_or(timing::CONNECT).as_secs()),
+        format!(
+            "-oServerAliveInterval={}",
+            entry.alive_interval.unwrap_or(timing::KEEPALIVE).as_secs()
+        ),
+        format!("-oLocalCommand=echo {READY}"),
+    ];
+    let mut options: Vec<&str> = options.iter().map(String::as_str).collect();
+    options.extend("-N -oControlMaster=yes -oControlPersist=no -oPermitLocalCommand=yes -oNumberOfPasswordPrompts=1".split(' '));
+    options.extend((!caller.at_terminal()).then_some("-oBatchMode=yes"));
+    let mut command = process::tethered(&master.words(&options), &master.origin);
+    command.env("SSH_ASKPASS", std::env::current_exe().context("cannot find tow itself")?);
+    command
+        .env("SSH_ASKPASS_REQUIRE", if caller.at_terminal() { "force" } else { "never" })
+        .env(askpass::VARIABLE, &questions);
+    let questions = UnixListener::bind(questions).context("cannot listen for ssh's questions")?;
+    let mut pipe = process::pipe(command)?;
+    master.needed_a_person = false;
+    let outcome = {
+        let mut ready = std::pin::pin!(pipe.expect(is_ready));
+        loop {
+            tokio::select! {
+                outcome = &mut ready => break outcome,
+                Ok((stream, _)) = questions.accept() => {
+                    greeted.store(true, Ordering::Relaxed);
+                    master.needed_a_person |= askpass::relay(stream, caller).await;
+                }
+                () = tokio::time::sleep(timing::LOGIN_STEP) => break Err("ssh: timed out".into()),
+            }
+        }
+    };
+    outcome.map_err(|complaints| failure(access, &complaints, caller.at_terminal()))?;
+    master.process = Some(pipe.keep_running());
+    Ok(master)
+}
+
+fn is_ready(output: &str) -> Option<()> {
+    output.contains(&format!("{READY}\n")).then_some(())
+}
+
+/// Only a failure that is clearly the network's may be retried unasked.
+fn failure(access: &Access, complaints: &str, at_terminal: bool) -> Error {
+    let alias = &access.entry.alias;
+    let has = |signs: &[&str]| signs.iter().any(|sign| complaints.contains(sign));
+    let refused = has(&["Permission denied", "Host key verification", "authentication failures"]);
+    let network =
+        has(&["connect to host", "resolve hostname", "timed out", "exchange_identification"]);
+    let by_hand = format!(
+        "see what this says: ssh -v -F {}",
+        shell::join([&access.file.display().to_string(), alias])
+    );
+    let error = if network && !refused {
+        Error::no_answer(format!("ssh cannot reach {alias}")).hint(by_hand)
+    } else if !at_terminal && has(&["password", "keyboard-interactive", "Host key verification"]) {
+        Error::new(format!("login needed: ssh has a question about {alias}"))
+            .kind(Kind::Login)
+            .hint(format!(
+                "run `tow check {alias}` in a terminal; the daemon then keeps the connection"
+            ))
+    } else {
+        Error::new(format!("ssh could not log in to {alias}"))
+            .kind(Kind::Login)
+            .hint(format!("for Kerberos, run `kinit`; or {by_hand}"))
+    };
+    error.quoting(complaints)
+}
+
+impl Master {
+    fn words<'a>(&'a self, options: &[&'a str]) -> Vec<&'a str> {
+        self.ssh
+            .iter()
+            .map(String::as_str)
+            .chain(options.iter().copied())
+            .chain(["--", &self.alias])
+            .collect()
+    }
+}
+
+impl Connection for Master {
+    fn start_bash(&self) -> BoxFuture<'_, Result<Option<Pipe>>> {
+        Box::pin(async {
+            let mut words = self.words(&ONLY_THROUGH_MASTER.split(' ').collect::<Vec<_>>());
+            words.push(BASH);
+            let mut pipe = process::pipe(process::shell_command(
+                &format!("exec {}", shell::join(words)),
+                &self.origin,
+            ))?;
+            let _ = pipe.stdin.write_all(format!("echo {READY}\n").as_bytes()).await;
+            match tokio::time::timeout(timing::SURVEY, pipe.expect(is_ready)).await {
+                Ok(Ok(())) => Ok(Some(pipe)),
+                Ok(Err(complaints)) if complaints.contains("refused by peer") => Ok(None),
+                outcome => {
+                    self.lost.store(true, Ordering::Relaxed);
+                    let complaints = outcome.ok().and_then(Result::err).unwrap_or_default();
+                    Err(Error::no_answer(format!("ssh could not start bash on {}", self.alias))
+                        .quoting(&complaints))
+                }
+            }
+        })
+    }
+
+    fn is_closed(&self) -> bool {
+        self.lost.load(Ordering::Relaxed)
+            || self.process.as_ref().is_some_and(AbortOnDropHandle::is_finished)
+    }
+
+    fn needed_a_person(&self) -> bool {
+        self.needed_a_person
+    }
+}
