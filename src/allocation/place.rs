@@ -123,7 +123,9 @@ impl Allocations {
             let Some((site, facts)) = site_of(&candidate) else { continue };
             let mut choice = Choice { candidate, site, facts };
             let Err(error) = try_out(&mut choice, caller).await else {
-                let passed_over = failures.iter().filter(|(_, error)| !is_late(error));
+                let passed_over = failures.iter().filter(|(_, error)| {
+                    !is_late(error) || choice.candidate.readiness != Readiness::Now
+                });
                 caller.warn_all(
                     passed_over
                         .chain(&refusals)

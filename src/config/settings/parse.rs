@@ -111,7 +111,10 @@ pub fn task_config(config: &Entry, origin: &str, report: &mut Report) -> Layer {
         match section.key.as_str() {
             "slurm" => reader.layer.global = reader.scope(section, None, report),
             "hooks" => report.notice("config.hooks are not run"),
-            key if KEYS.contains(&key) || text::closest(key, ["slurm"]).is_some() => {
+            // `kubernetes` is also the section of another cloud.
+            key if (KEYS.contains(&key) && key != "kubernetes")
+                || text::closest(key, ["slurm"]).is_some() =>
+            {
                 report.problem(
                     section.line,
                     format!("`{key}` is not a section; settings go under `slurm`"),
