@@ -10,7 +10,7 @@ use crate::site::Site;
 use crate::{render, timing};
 
 const ON_NODE: &str = r#"echo "node $SLURMD_NODENAME"; echo "token $(cat "$0" 2>/dev/null)"
-echo "devices $CUDA_VISIBLE_DEVICES$ROCR_VISIBLE_DEVICES"; echo "driver $(nvidia-smi -L 2>/dev/null | head -n 1)"
+echo "devices ${CUDA_VISIBLE_DEVICES:-$ROCR_VISIBLE_DEVICES}"; echo "driver $(nvidia-smi -L 2>/dev/null | head -n 1)"
 echo "enroot $(enroot version 2>/dev/null)""#;
 
 /// The job ends by itself within five minutes, and is dropped if it cannot start within one.
@@ -84,19 +84,25 @@ pub async fn run(
                 format!("the job on {node} was given no device"),
                 "an admin checks File= in gres.conf",
             ),
-            (devices, "") => {
-                Finding::ok("gpus", format!("Slurm gave device {devices}; nvidia-smi shows none"))
+            (devices, "") if site.is_sandbox => {
+                Finding::ok("gpus", format!("Slurm gave device {devices}, which is simulated"))
             }
+            (devices, "") => Finding::warning(
+                "gpus",
+                format!("Slurm gave device {devices}, but nvidia-smi on {node} shows none"),
+                "if these are NVIDIA GPUs, an admin checks the driver",
+            ),
             (_, driver) => Finding::ok("gpus", driver),
         });
     }
     found.extend(seen.enroot());
     found.extend(image.map(|image| match seen.get("container") {
         "ran" => Finding::ok("containers", format!("{image} ran")),
-        _ => Finding::warning(
+        _ => Finding::error(
             "containers",
-            format!("{image} did not run:\n{}", output.stderr.trim()),
-            "check the image's name, and that Pyxis and enroot are set up on the compute nodes",
+            Error::new(format!("{image} did not run")).quoting(&output.stderr).hint(
+                "check the image's name, and that Pyxis and enroot are set up on the compute nodes",
+            ),
         ),
     }));
     Ok(found)

@@ -54,7 +54,7 @@ impl Probe {
     }
 
     /// sshd refuses keys when these are wrong, so a login that works today may not tomorrow.
-    pub fn home(&self, is_sandbox: bool) -> Vec<Finding> {
+    pub fn home(&self) -> Vec<Finding> {
         let (user, home) = (self.get("user"), self.get("home"));
         let mut found = Vec::new();
         let mut seen_home = false;
@@ -69,7 +69,17 @@ impl Probe {
                     fix,
                 ));
             }
-            if u32::from_str_radix(mode, 8).is_ok_and(|bits| bits & 0o022 != 0) {
+            let bits = u32::from_str_radix(mode, 8).unwrap_or(0o700);
+            if path == home && owner == user && bits & 0o700 != 0o700 {
+                let command = format!("chmod u+rwx {}", quote(path));
+                let finding = Finding::warning(
+                    "home",
+                    format!("{path} has mode {mode}, so you cannot write to it"),
+                    format!("on the login node: {command}"),
+                );
+                found.push(Finding { command: Some(command), ..finding });
+            }
+            if bits & 0o022 != 0 {
                 let message = format!(
                     "others can write to {path} (mode {mode}), for which sshd may refuse your key"
                 );
@@ -79,10 +89,9 @@ impl Probe {
                 found.push(Finding { command: (owner == user).then_some(command), ..finding });
             }
         }
-        let real = self.get("passwd");
-        if self.get("homes") == "differ" && !real.is_empty() && !is_sandbox {
+        if let Some(moved) = self.all("moved").next() {
             let message = format!(
-                "$HOME is {home}, but the account's home is {real}, where sshd looks for keys"
+                "$HOME is {moved}, but the account's home is {home}, where sshd looks for keys"
             );
             found.push(Finding::warning(
                 "home",
@@ -136,7 +145,7 @@ impl Probe {
             .collect()
     }
 
-    /// With `one_host`, a disk that is not shared is no cause for doubt.
+    /// With `one_host`, or a job to settle it, a local kind of disk is no cause for doubt.
     pub fn workdir(&self, base: &str, one_host: bool) -> Vec<Finding> {
         let elsewhere = "choose a shared directory of your own with the setting `workdir`";
         if let Some(why) = self.all("unwritable").next() {
@@ -170,7 +179,31 @@ pub fn nodes(facts: &SiteFacts, scope: &Scope) -> (String, Vec<Finding>) {
     let gpus = gpus.iter().map(|(name, row)| format!("{} {name}", row.total));
     let offer = text::list(std::iter::once(text::count(nodes.len(), "node")).chain(gpus));
     let working = nodes.iter().filter(|node| node.available).count();
-    let partitions = text::list(facts.catalog.partitions.iter().map(|partition| &partition.name));
+    let open = facts
+        .catalog
+        .partitions
+        .iter()
+        .filter(|p| p.default || facts.catalog.nodes_in(&p.name).next().is_some());
+    let (mut usable, mut closed) = (Vec::new(), Vec::new());
+    for partition in open {
+        let own: Vec<_> = facts.catalog.nodes_in(&partition.name).collect();
+        let why = match partition.state.as_str() {
+            "UP" if own.iter().any(|node| node.available) => {
+                usable.push(&partition.name);
+                continue;
+            }
+            "UP" if own.is_empty() => "shows you no nodes".into(),
+            "UP" => "has only nodes that are down, drained or reserved".into(),
+            state => format!("is {state}"),
+        };
+        let fix = "`sinfo -R` and `scontrol show partition` on the login node give the reasons";
+        closed.push(Finding::warning(
+            "nodes",
+            format!("the partition {} {why}", partition.name),
+            fix,
+        ));
+    }
+    let partitions = text::list(usable);
     let finding = match working {
         0 => Finding::warning(
             "nodes",
@@ -187,5 +220,5 @@ pub fn nodes(facts: &SiteFacts, scope: &Scope) -> (String, Vec<Finding>) {
         let message = format!("{}: only {} of RealMemory", text::and_more(&node.name, tiny.len()), node.memory);
         Finding::warning("nodes", message, "leave `memory` out of tasks for such nodes; if they have more, an admin sets RealMemory")
     });
-    (offer, [finding].into_iter().chain(tiny).collect())
+    (offer, [finding].into_iter().chain(closed).chain(tiny).collect())
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use self::findings::Probe;
 use crate::caller::{Caller, Question};
 use crate::config::settings::Settings;
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::plan::{self, Candidate, Plan, SiteFacts};
 use crate::shell::quote;
 use crate::site::{Listed, Site};
@@ -108,33 +108,41 @@ async fn examine(
 ) -> Result<String, Finding> {
     let failed = |check: &'static str| move |error| Finding::error(check, error);
     site.pool.connect(caller).await.map_err(failed("login"))?;
-    site.pool.run(caller, ":", timing::SURVEY).await.map_err(failed("login"))?;
+    let shell = site.pool.run(caller, ":", timing::SURVEY).await.map_err(|error| match error.kind {
+Kind::NoAnswer if site.pool.has_greeted() => error.hint("see whether `ssh` gives you a shell there that can start bash; if not, tell the site's admins"),
+_ => error,
+});
+    shell.map_err(failed("login"))?;
     found.push(Finding::ok("login", site.pool.access.to_string()));
 
     site.forget_setup();
     let facts = site.facts(caller).await.map_err(failed("slurm"))?;
     let base = facts.base(&settings.resolve(&site.name, None)).map_err(failed("workdir"))?;
-    let script = format!("{}probe {}", include_str!("probe.sh"), quote(&base));
+    let script = format!(
+        "{}probe {} {}",
+        include_str!("probe.sh"),
+        quote(&base),
+        if site.is_sandbox { "\"$HOME\"" } else { "" }
+    );
     let look = async || {
         site.pool.run(caller, &script, timing::SURVEY).await.map(|output| Probe(output.text("")))
     };
     let mut probe = look().await.map_err(failed("workdir"))?;
-    if request.fix
-        && mend(site, probe.home(site.is_sandbox), request.yes, caller)
-            .await
-            .map_err(failed("home"))?
-    {
+    if request.fix && mend(site, probe.home(), request.yes, caller).await.map_err(failed("home"))? {
         probe = look().await.map_err(failed("workdir"))?;
     }
     found.extend(probe.tools());
-    found.extend(probe.home(site.is_sandbox));
-    found.extend(probe.workdir(&base, site.is_sandbox || facts.catalog.nodes.len() < 2));
+    found.extend(probe.home());
+    found.extend(
+        probe.workdir(&base, request.deep || site.is_sandbox || facts.catalog.nodes.len() < 2),
+    );
     let (offer, nodes) = findings::nodes(&facts, &settings.resolve(&site.name, None));
     found.extend(nodes);
     found.extend(probe.containers(facts.has_pyxis));
     let (trial, accepted) = trial(site, &facts, settings, &base, caller).await;
     found.push(trial);
-    if let Some(candidate) = accepted.filter(|_| request.deep) {
+    let sound = found.iter().all(|finding| finding.level != Level::Error);
+    if let Some(candidate) = accepted.filter(|_| request.deep && sound) {
         found.extend(
             deep::run(site, &candidate, &base, request.image.as_deref(), caller)
                 .await

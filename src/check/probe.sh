@@ -1,18 +1,19 @@
 # shellcheck shell=bash
-# probe BASE: what `tow check` needs to know of a login node, as lines of KEY VALUE.
+# probe BASE [HOME]: what `tow check` needs to know of a login node, as lines of KEY VALUE.
 probe() {
-  local base=$1 name path trial
+  local base=$1 home name path trial
   echo "user $(id -un)"
-  echo "home $HOME"
-  echo "passwd $(getent passwd "$UID" | cut -d: -f6)"
-  [[ $HOME -ef $(getent passwd "$UID" | cut -d: -f6) ]] || echo 'homes differ'
+  # sshd goes by the account's home, whatever a profile does to $HOME.
+  home=${2:-$(getent passwd "$UID" | cut -d: -f6)}
+  echo "home ${home:=$HOME}"
+  [[ $HOME -ef $home || $HOME == "$home" ]] || echo "moved $HOME"
   echo "enroot $(enroot version 2>/dev/null)"
   echo "apptainer $(command -v apptainer singularity | head -n 1)"
   for name in sbatch squeue sinfo scontrol scancel srun tar gzip xargs; do
     command -v "$name" >/dev/null || echo "missing $name"
   done
   echo "slurm $(sinfo --version 2>/dev/null)"
-  for path in "$HOME" "$HOME/.ssh" "$HOME/.ssh/authorized_keys"; do
+  for path in "$home" "$home/.ssh" "$home/.ssh/authorized_keys"; do
     stat --dereference -c 'mode %U %a %n' "$path" 2>/dev/null
   done
   # Nothing is made here: the nearest directory that exists stands for one that does not yet.

@@ -21,7 +21,7 @@ pub struct Args {
     #[arg(long)]
     user: Option<String>,
     /// Its SSH port
-    #[arg(long)]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     port: Option<u16>,
     /// The private key; your agent and usual keys if left out
     #[arg(long, value_name = "FILE")]

@@ -28,9 +28,12 @@ impl NewSite<'_> {
         let (name, file) = (self.name, origin.sites_file());
         let plain = name.starts_with(char::is_alphanumeric)
             && name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
-        if !plain || self.values.iter().any(|(_, value)| value.contains(char::is_control)) {
+        if !plain
+            || name.eq_ignore_ascii_case("slurm")
+            || self.values.iter().any(|(_, value)| value.contains(char::is_control))
+        {
             return Err(Error::usage(format!("`{name}` cannot be added"))
-                .hint("use letters, digits and - _ . in the name, and one line for each value"));
+                .hint("use letters, digits and - _ . in a name other than `slurm`, and one line for each value"));
         }
         let old = read(&file)?.unwrap_or_default();
         if Config::parse(&file, &old, origin)?.aliases().iter().any(|alias| alias == name) {
@@ -54,11 +57,21 @@ impl NewSite<'_> {
         }
         // The first value wins, so the entry goes before any `Host *`, and the comments on that.
         let mut all: Vec<&str> = old.lines().collect();
-        let starts_block = |line: &&str| {
-            let keyword =
-                line.trim_start().split([' ', '\t', '=']).next().unwrap_or_default().to_lowercase();
-            keyword == "match" || (keyword == "host" && line.contains(['*', '?']))
+        let keyword = |line: &str| {
+            line.trim_start().split([' ', '\t', '=']).next().unwrap_or_default().to_lowercase()
         };
+        let starts_block = |line: &&str| {
+            keyword(line) == "match" || (keyword(line) == "host" && line.contains(['*', '?']))
+        };
+        // Lines above every Host are for all hosts too, and must stay so below the new entry.
+        let first = all
+            .iter()
+            .position(|line| !keyword(line).is_empty() && !keyword(line).starts_with('#'));
+        if let Some(first) =
+            first.filter(|first| !matches!(keyword(all[*first]).as_str(), "host" | "match"))
+        {
+            all.insert(first, "Host *");
+        }
         let mut at = all.iter().position(starts_block).unwrap_or(all.len());
         while at > 0 && at < all.len() && all[at - 1].starts_with('#') {
             at -= 1;

@@ -66,6 +66,15 @@ impl Sites {
                 .kind(Kind::NoSite)
                 .hint(hint));
         }
+        // Settings may well be for a site that this computer does not have, so only a near miss is told.
+        for name in settings.sites().filter(|name| names.iter().all(|known| known != name)) {
+            let near = text::closest(name, names.iter().map(String::as_str));
+            caller.warn_all(near.map(|near| {
+                format!(
+                    "cluster_configs names `{name}`, which is not a site; did you mean `{near}`?"
+                )
+            }));
+        }
         all.retain(|listed| only.is_empty() || only.contains(&listed.name.as_str()));
         if let Some(Allowed::Only(allowed)) = &settings.global().allowed_clusters {
             let unknown = allowed.iter().filter(|name| !names.contains(name));

@@ -4,6 +4,7 @@
 //! another at a round trip each. A `Pool` shares one site's connections and shells.
 
 mod access;
+mod advice;
 pub mod askpass;
 mod kubernetes;
 mod local;

@@ -10,8 +10,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::UnixListener;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Access, BASH, Connection, Pipe, askpass, process};
+use super::{Access, BASH, Connection, Pipe, advice, askpass, process, ssh};
 use crate::caller::{Caller, Origin};
+use crate::config::ssh::HostKeyChecking;
 use crate::error::{Context, Error, Kind, Result};
 use crate::{shell, timing};
 
@@ -21,6 +22,7 @@ const PLAIN: &str =
 /// If the master is gone or full, ssh would log in again by itself.
 const ONLY_THROUGH_MASTER: &str =
     "-oControlMaster=no -oProxyCommand=false -oBatchMode=yes -oPermitLocalCommand=no";
+const REVOKED: &str = "REVOKED HOST KEY";
 const READY: &str = "tow-ready";
 
 pub struct Master {
@@ -101,6 +103,10 @@ pub async fn connect(access: &Access, caller: &Caller, greeted: &AtomicBool) -> 
             }
         }
     };
+    // Under `StrictHostKeyChecking no`, ssh only warns of a revoked key.
+    let warnings: Vec<u8> = std::iter::from_fn(|| pipe.stderr.try_recv().ok()).flatten().collect();
+    let warnings = String::from_utf8_lossy(&warnings).into_owned();
+    let outcome = if warnings.contains(REVOKED) { Err(warnings) } else { outcome };
     outcome.map_err(|complaints| failure(access, &complaints, caller.at_terminal()))?;
     master.process = Some(pipe.keep_running());
     Ok(master)
@@ -112,29 +118,55 @@ fn is_ready(output: &str) -> Option<()> {
 
 /// Only a failure that is clearly the network's may be retried unasked.
 fn failure(access: &Access, complaints: &str, at_terminal: bool) -> Error {
-    let alias = &access.entry.alias;
+    let (entry, alias) = (&access.entry, &access.entry.alias);
     let has = |signs: &[&str]| signs.iter().any(|sign| complaints.contains(sign));
-    let refused = has(&["Permission denied", "Host key verification", "authentication failures"]);
-    let network =
-        has(&["connect to host", "resolve hostname", "timed out", "exchange_identification"]);
     let by_hand = format!(
         "see what this says: ssh -v -F {}",
         shell::join([&access.file.display().to_string(), alias])
     );
-    let error = if network && !refused {
-        Error::no_answer(format!("ssh cannot reach {alias}")).hint(by_hand)
-    } else if !at_terminal && has(&["password", "keyboard-interactive", "Host key verification"]) {
-        Error::new(format!("login needed: ssh has a question about {alias}"))
-            .kind(Kind::Login)
-            .hint(format!(
-                "run `tow check {alias}` in a terminal; the daemon then keeps the connection"
-            ))
+    let host_key = |is: &str| format!("the host key of {alias} {is}");
+    let asks = has(&["password", "keyboard-interactive"])
+        || entry.identity_files.iter().any(|file| ssh::is_encrypted(file));
+    let (message, hint) = if has(&[REVOKED]) {
+        (host_key("is revoked"), advice::REVOKED.into())
+    } else if has(&["IDENTIFICATION HAS CHANGED"]) {
+        (host_key("has changed"), "someone may be in the middle; remove the old key only if the admins confirm the new one".into())
+    } else if has(&["Host key verification"]) {
+        let may_ask = entry.host_key_checking != HostKeyChecking::Strict;
+        (
+            host_key("is not known"),
+            if may_ask { advice::in_terminal(entry) } else { advice::UNKNOWN_HOST.into() },
+        )
+    } else if has(&["authentication failures"]) {
+        (format!("{alias} hung up before all keys were tried"), advice::TOO_MANY_KEYS.into())
+    } else if has(&["Permission denied ("]) {
+        match (asks, at_terminal) {
+            (true, false) => (
+                format!("login needed: {alias} takes a password, passphrase or code"),
+                advice::in_terminal(entry),
+            ),
+            (true, true) => (
+                format!("the login to {alias} failed"),
+                format!("run `tow check {alias}` to try again"),
+            ),
+            _ if has(&["gssapi"]) => (
+                format!("{alias} accepted no ticket or key"),
+                format!("for Kerberos, run `kinit`. Otherwise {}", advice::rejected_key(entry)),
+            ),
+            _ => (
+                format!("no key was accepted for {}@{alias}", entry.user),
+                advice::rejected_key(entry),
+            ),
+        }
+    } else if has(&["connect to host", "resolve hostname", "timed out", "exchange_identification"])
+    {
+        let here = has(&["host 127.", "host localhost", "host ::1"]) && has(&["refused"]);
+        let error = Error::no_answer(format!("ssh cannot reach {alias}")).quoting(complaints);
+        return error.hint(if here { advice::TUNNEL_DOWN.into() } else { by_hand });
     } else {
-        Error::new(format!("ssh could not log in to {alias}"))
-            .kind(Kind::Login)
-            .hint(format!("for Kerberos, run `kinit`; or {by_hand}"))
+        (format!("ssh could not log in to {alias}"), by_hand)
     };
-    error.quoting(complaints)
+    Error::new(message).kind(Kind::Login).quoting(complaints).hint(hint)
 }
 
 impl Master {

@@ -37,8 +37,12 @@ fn each_fault_of_a_site_gets_its_own_finding() {
         .says("enroot 3.5.0")
         .says("tiny: only 512 MiB")
         .says("the account's home is");
-    w.settings("slurm: {account: lab}");
-    w.ok("check far -v").says("Slurm would take a job");
+    w.settings("slurm: {account: lab, cluster_configs: {fra: {}}}");
+    w.ssh("scontrol update partition=small state=drain").exits(0);
+    w.ok("check far -v")
+        .says("Slurm would take a job")
+        .says("partition small is DRAIN")
+        .says("did you mean `far`");
 
     w.settings("slurm: {workdir: /proc/nowhere}");
     w.tow("check far", &[]).exits(1).says("cannot write to /proc/nowhere");
@@ -70,8 +74,8 @@ fn a_login_node_that_hangs_is_named() {
 #[test]
 fn a_deep_check_runs_a_job_and_leaves_nothing() {
     let w = World::sandbox();
-    w.ok("check --deep").says("ran a job, and shares").says("Slurm gave device 0");
-    w.ok("check --deep --image-id docker:ubuntu").says("docker:ubuntu did not run");
+    w.ok("check --deep").says("ran a job, and shares").says("Slurm gave device 0,");
+    w.tow("check --deep --image-id docker:ubuntu", &[]).exits(1).says("docker:ubuntu did not run");
     // The wrapper hides the file, as a directory that is not shared would.
     w.wrap("srun", "rm -f ~/.towline-check-*; exec $real \"$@\"");
     w.ok("api stop");
@@ -82,4 +86,43 @@ fn a_deep_check_runs_a_job_and_leaves_nothing() {
             .flatten()
             .all(|file| !file.file_name().to_string_lossy().contains("check"))
     );
+}
+
+#[test]
+fn both_ssh_clients_name_the_same_causes() {
+    let w = World::sandbox();
+    let read = |name: &str| fs::read_to_string(w.local("run").join(name)).unwrap();
+    let (known, right) = (read("known_hosts"), read("host_key.pub"));
+    let host = known.split(' ').next().unwrap();
+    let keys = "for n in 1 2 3 4 5 6 7 8; do ssh-keygen -qt ed25519 -N '' -f k$n; done; ssh-keygen -qt ed25519 -N secret -f locked";
+    finish(w.command("sh").args(["-c", keys]), "").exits(0);
+    put(
+        &w.local("run/user_key.pub"),
+        read("user_key.pub") + &fs::read_to_string(w.project("locked.pub")).unwrap(),
+    );
+    let key = |name: &str| format!("IdentityFile {}\n", w.project(name).display());
+    let many: String = (1..=8).map(|n| key(&format!("k{n}"))).collect();
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    for transport in ["builtin", "openssh"] {
+        w.settings(&format!("slurm: {{transport: {transport}}}"));
+        for (hosts, omit, more, words) in [
+            (String::new(), "#", String::new(), "is not known"),
+            (
+                format!("{host} {}", fs::read_to_string(w.project("k1.pub")).unwrap()),
+                "#",
+                String::new(),
+                "has changed",
+            ),
+            (format!("{known}@revoked {known}"), "#", String::new(), "is revoked"),
+            (known.clone(), "IdentityFile", key("k1"), "kubectl exec"),
+            (known.clone(), "IdentityFile", key("locked"), "login needed"),
+            (known.clone(), "IdentityFile", many.clone(), "IdentitiesOnly yes"),
+            (known.clone(), "Port", format!("Port {closed}"), "port-forward"),
+            (format!("127.0.0.1 {right}"), "#", String::new(), "far: enabled"),
+        ] {
+            put(&w.local("run/known_hosts"), hosts);
+            site(&w, &[omit], &more);
+            w.tow("check far", &[]).exits(i32::from(words != "far: enabled")).says(words);
+        }
+    }
 }

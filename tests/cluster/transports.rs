@@ -278,7 +278,7 @@ fn init_adds_a_site_and_keeps_the_rest() {
         &w.home.join(".ssh/config"),
         fs::read_to_string(w.local("ssh_config")).unwrap().replace("Host local", "Host mine"),
     );
-    let rest = "# mine\nHost *\n  User wrong\n";
+    let rest = "HostName 127.0.0.1\nUser nobody\n# mine\nHost *\n  User wrong\n";
     put(&w.home.join(".slurm/config"), rest);
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     w.ok("init far --from-ssh mine").says("far: enabled");
@@ -289,4 +289,24 @@ fn init_adds_a_site_and_keeps_the_rest() {
         .says("Added off")
         .says("connection refused");
     assert!(fs::read_to_string(w.home.join(".slurm/config")).unwrap().ends_with(rest));
+}
+
+#[test]
+fn a_refused_login_is_not_tried_again_unasked() {
+    let w = World::sandbox();
+    w.ok("launch -y -c dev");
+    let authorized = w.local("run/user_key.pub");
+    let key = fs::read(&authorized).unwrap();
+    put(&authorized, "");
+    w.ok("api stop");
+    let refusals = || {
+        fs::read_to_string(w.local("run/sshd.log")).unwrap().matches("authenticating user").count()
+    };
+    for _ in 0..10 {
+        w.ok("status").says("showing what was last known");
+    }
+    eventually(|| refusals() > 0);
+    assert_eq!(refusals(), 1);
+    put(&authorized, key);
+    w.ok("exec dev true");
 }

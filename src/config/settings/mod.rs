@@ -129,6 +129,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The sites that `cluster_configs` names.
+    pub fn sites(&self) -> impl Iterator<Item = &str> {
+        self.files.iter().chain(&self.task).flat_map(|layer| layer.sites.keys()).map(String::as_str)
+    }
+
     pub fn global(&self) -> Scope {
         self.resolve("", None)
     }

@@ -14,7 +14,7 @@ use super::Session;
 use crate::caller::Caller;
 use crate::config::ssh::{Entry, Route};
 use crate::error::{Context, Error, Result};
-use crate::transport::{kubernetes, process};
+use crate::transport::{advice, kubernetes, process};
 
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
@@ -66,8 +66,9 @@ pub async fn dial(
     let stream = TcpStream::connect(&addresses[..]).await.map_err(|cause| {
         let here = addresses.iter().all(|address| address.ip().is_loopback());
         match cause.kind() {
-            ErrorKind::ConnectionRefused if here => unreachable(entry, "connection refused")
-                .hint("nothing listens on that port of this computer: start the tunnel or `kubectl port-forward` again"),
+            ErrorKind::ConnectionRefused if here => {
+                unreachable(entry, "connection refused").hint(advice::TUNNEL_DOWN)
+            }
             ErrorKind::ConnectionRefused => unreachable(entry, "connection refused")
                 .hint("check Port; if it is right, sshd is not running there"),
             _ => unreachable(entry, &cause.to_string()),

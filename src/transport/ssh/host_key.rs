@@ -8,6 +8,7 @@ use crate::caller::{Caller, Question};
 use crate::config::ssh::{Entry, HostKeyChecking};
 use crate::error::{Error, Kind, Result};
 use crate::shell;
+use crate::transport::advice;
 
 pub struct Shown {
     pub key: KeyData,
@@ -32,7 +33,7 @@ pub async fn judge(
         (Verdict::Known, _) => return Ok(true),
         (Verdict::Revoked(place), _) => {
             return Err(refuse(format!("the host key of {name} is revoked at {place}"))
-                .hint("do not use this host; tell the site's admins"));
+                .hint(advice::REVOKED));
         }
         (Verdict::Changed(place), HostKeyChecking::Off) => {
             caller.warn(format!("the host key of {name} differs from the one at {place}"));
@@ -52,7 +53,7 @@ pub async fn judge(
             return Err(refuse(format!(
                 "the host key of {name} is not known, and StrictHostKeyChecking is on"
             ))
-            .hint("get the key from the site's admins and add it to your known_hosts"));
+            .hint(advice::UNKNOWN_HOST));
         }
         (Verdict::Unknown, HostKeyChecking::Ask) => {
             let again = format!(

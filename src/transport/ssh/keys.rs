@@ -75,6 +75,15 @@ impl<'a> Keyring<'a> {
         let certificates: Vec<_> =
             certificates.filter_map(|path| keys::load_openssh_certificate(path).ok()).collect();
 
+        for certificate in
+            certificates.iter().filter(|own| own.valid_before() < timing::now().unsigned_abs())
+        {
+            ring.troubles.push(format!(
+                "the certificate `{}` has expired; get a new one",
+                certificate.key_id()
+            ));
+        }
+
         // The agent's copy of a named key comes first: it needs no passphrase.
         let is_named =
             |identity: &Identity| from_files.iter().any(|named| named.key() == identity.key());
@@ -202,6 +211,12 @@ impl From<russh::SendError> for Error {
     fn from(_: russh::SendError) -> Self {
         Self::new("the server closed the connection")
     }
+}
+
+pub fn is_encrypted(path: &Path) -> bool {
+    key_text(path).is_ok_and(|text| {
+        matches!(keys::decode_secret_key(&text, None), Err(keys::Error::KeyIsEncrypted))
+    })
 }
 
 fn key_text(path: &Path) -> Result<String> {

@@ -28,6 +28,8 @@ pub struct KnownHosts {
 
 struct Line {
     place: String,
+    /// Whether it names the port too.
+    exact: bool,
     marker: String,
     key: KeyData,
 }
@@ -53,12 +55,18 @@ impl KnownHosts {
                 let marker = words.next_if(|word| word.starts_with('@')).unwrap_or_default();
                 let (Some(hosts), Some(key)) = (words.next(), words.nth(1)) else { continue };
                 let applies = |name: &str| !hosts.starts_with('#') && names(hosts, name);
-                // An authority or a revocation for a host also holds on its other ports.
-                if (applies(&name) || (!marker.is_empty() && applies(&principal)))
+                // What is known of a host also holds on its other ports, where it cannot contradict.
+                let exact = applies(&name);
+                if (exact || applies(&principal))
                     && let Ok(key) = parse_public_key_base64(key)
                 {
                     let place = format!("{}:{number}", path.display());
-                    lines.push(Line { place, marker: marker.into(), key: key.key_data().clone() });
+                    lines.push(Line {
+                        place,
+                        exact,
+                        marker: marker.into(),
+                        key: key.key_data().clone(),
+                    });
                 }
             }
         }
@@ -86,12 +94,13 @@ impl KnownHosts {
         {
             return Verdict::Revoked(&line.place);
         }
-        if certificate.is_some_and(|c| self.vouches_for(c))
-            || self.marked("").any(|line| line.key == *key)
-        {
+        let expected = self.marked("").filter(|line| line.exact).last();
+        let listed =
+            self.marked("").any(|line| line.key == *key && (line.exact || expected.is_none()));
+        if listed || certificate.is_some_and(|c| self.vouches_for(c)) {
             return Verdict::Known;
         }
-        self.marked("").last().map_or(Verdict::Unknown, |line| Verdict::Changed(&line.place))
+        expected.map_or(Verdict::Unknown, |line| Verdict::Changed(&line.place))
     }
 
     fn vouches_for(&self, certificate: &Certificate) -> bool {

@@ -11,6 +11,7 @@ use crate::caller::{Caller, Question};
 use crate::config::ssh::Entry;
 use crate::error::{Error, Kind, Result};
 use crate::timing;
+use crate::transport::advice;
 
 /// Returns whether a person had to type something. Each method that asks is tried once.
 pub async fn log_in(
@@ -167,7 +168,6 @@ impl Login<'_> {
     }
 
     fn refusal(&self) -> Error {
-        let Entry { alias, user, .. } = self.entry;
         let details = self
             .refused
             .iter()
@@ -177,25 +177,22 @@ impl Login<'_> {
             self.needs_terminal || (self.keyring.needed_a_person && !self.caller.at_terminal());
         let error = if needs_terminal {
             Error::new(format!("login needed: {} takes a password, passphrase or code", self.who()))
-                .hint(format!(
-                    "run `tow check {alias}` in a terminal; the daemon then keeps the connection"
-                ))
+                .hint(advice::in_terminal(self.entry))
         } else if self.asked {
             Error::new(format!("the login as {} failed", self.who()))
-                .hint(format!("run `tow check {alias}` to try again"))
+                .hint(format!("run `tow check {}` to try again", self.entry.alias))
         } else if self.refused.is_empty() {
             Error::new(format!("there is no key to log in as {}", self.who())).hint(
                 "set IdentityFile in the sites file, or add a key to your agent with `ssh-add`",
             )
+        } else if self.refused.len() < self.keyring.identities.len()
+            && !self.keyring.needed_a_person
+        {
+            Error::new(format!("{} hung up before all keys were tried", self.entry.alias))
+                .hint(advice::TOO_MANY_KEYS)
         } else {
-            Error::new(format!("no key was accepted for {}", self.who())).hint(format!(
-                "check User and IdentityFile. If they are right, the key is not in the authorized_keys of {user}, or \
-                 others can write to that file, ~/.ssh or the home. An admin can check and mend that on the login node:\n  \
-                 home=$(getent passwd {user} | cut -d: -f6); ls -ld $home $home/.ssh $home/.ssh/authorized_keys\n  \
-                 chown {user} $home; chown -R {user} $home/.ssh; chmod go-w $home; chmod 700 $home/.ssh; chmod 600 $home/.ssh/authorized_keys\n\
-                 On SUNK, in a shell from: kubectl exec -it -n tenant-slurm slurm-login-0 -c sshd -- bash",
-                user = crate::shell::quote(user)
-            ))
+            Error::new(format!("no key was accepted for {}", self.who()))
+                .hint(advice::rejected_key(self.entry))
         };
         error.kind(Kind::Login).details(details)
     }

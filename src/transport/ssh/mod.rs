@@ -17,6 +17,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use self::host_key::Shown;
+pub use self::keys::is_encrypted;
 use self::known_hosts::KnownHosts;
 use super::{BASH, Connection, Pipe};
 use crate::caller::Caller;
