@@ -102,10 +102,13 @@ fn start(sandbox: &Sandbox) -> Result<()> {
     let munge = files.map(|(option, name)| format!("--{option}={}", at(name)));
     let munge: Vec<&str> =
         ["--foreground", "--force"].into_iter().chain(munge.iter().map(String::as_str)).collect();
-    let mut daemons = vec![
-        daemon("munged", "munged", &munge)?,
-        daemon("sshd", "sshd", &["-D", "-e", "-f", &at("sshd_config")])?,
-    ];
+    // From OpenSSH 9.8, a few failed logins would lock the user out of their own sandbox.
+    let config = at("sshd_config");
+    let mut sshd = vec!["-D", "-e", "-f", &config, "-oPerSourcePenalties=no"];
+    if !command("sshd", &sshd).arg("-t").output().is_ok_and(|trial| trial.status.success()) {
+        sshd.pop();
+    }
+    let mut daemons = vec![daemon("munged", "munged", &munge)?, daemon("sshd", "sshd", &sshd)?];
     wait_for(
         || all_alive(&mut daemons).map(|()| run.join("munge.sock").exists()),
         "munged did not start",

@@ -52,12 +52,16 @@ fn slurm_gets_what_the_settings_and_the_node_call_for() {
         "slurm: {cluster_configs: {local: {partition_configs: {short: {quota: {account: lab}}}}}}",
     );
     let asked = |flags: &str| {
-        w.ok(&format!("launch -y --async -c dev {flags}"));
-        let job = w.squeue("%P %C %m %l %a");
+        w.ok(&format!("launch -y -c dev {flags}"));
+        // What was allocated, since squeue's %m shows a per-GPU default on some versions.
+        let tres = w.ssh("squeue --noheader --Format=tres-alloc:200").stdout;
+        let memory = tres.split(',').find_map(|part| part.strip_prefix("mem=")).unwrap();
+        let job = w.squeue(&format!("%P %C {memory} %l %a"));
         w.ok("down -y dev");
         job
     };
     assert_eq!(asked("--gpus H100-SXM:2 --partition short"), "short 6 2000M 1:00:00 lab");
+    assert_eq!(asked("--gpus H100:2 --partition short --memory 0.5"), "short 6 512M 1:00:00 lab");
     assert_eq!(
         asked("--gpus H100:4 --cpus 2+ --memory 0.5 --time 2h --account mine"),
         "gpu 16 512M 2:00:00 mine"
