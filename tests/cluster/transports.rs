@@ -161,7 +161,7 @@ fn any_login_shell_may_put_slurm_on_the_path() {
 struct TwoFactor(Child);
 
 impl TwoFactor {
-    fn start(w: &World) -> Self {
+    fn start(w: &World, method: &str) -> Self {
         let library = |name: &str| {
             glob::glob(&format!("/usr/lib/*/{name}"))
                 .unwrap()
@@ -182,7 +182,9 @@ impl TwoFactor {
         let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let own = fs::read_to_string(w.local("run/sshd_config")).unwrap();
         let rest: Vec<_> = own.lines().filter(|line| !line.starts_with("ListenAddress")).collect();
-        let first = "UsePAM yes\nPermitRootLogin yes\nKbdInteractiveAuthentication yes\nAuthenticationMethods publickey,keyboard-interactive\nMaxSessions 2";
+        let first = format!(
+            "UsePAM yes\nPermitRootLogin yes\nKbdInteractiveAuthentication yes\nPasswordAuthentication yes\nAuthenticationMethods publickey,{method}\nMaxSessions 2"
+        );
         put(
             &w.home.join("sshd_config"),
             format!("ListenAddress 127.0.0.1:{port}\n{first}\n{}\n", rest.join("\n")),
@@ -237,7 +239,7 @@ fn answer(w: &World, line: &str, prompt: &str, answer: &str) -> Option<i32> {
 fn a_second_factor_is_asked_once() {
     for transport in ["builtin", "openssh"] {
         let w = World::sandbox();
-        let _server = TwoFactor::start(&w);
+        let _server = TwoFactor::start(&w, "keyboard-interactive");
         use_transport(&w, transport);
         let log = || fs::read_to_string(w.home.join("2fa.log")).unwrap();
         let count = |words| log().matches(words).count();
@@ -309,4 +311,42 @@ fn a_refused_login_is_not_tried_again_unasked() {
     assert_eq!(refusals(), 1);
     put(&authorized, key);
     w.ok("exec dev true");
+}
+
+#[test]
+fn a_password_is_relayed() {
+    let w = World::sandbox();
+    let _server = TwoFactor::start(&w, "password");
+
+    assert_eq!(answer(&w, "check far", "@far: ", "314159"), Some(0));
+    assert!(fs::read_to_string(w.home.join("2fa.log")).unwrap().contains("Accepted password"));
+}
+
+#[test]
+fn a_jump_host_with_its_own_master_goes_through_the_systems_ssh() {
+    let w = World::sandbox();
+    let gate =
+        fs::read_to_string(w.local("ssh_config")).unwrap().replace("Host local", "Host gate");
+    put(
+        &w.home.join(".ssh/config"),
+        format!("{gate}ControlMaster auto\nControlPath {}/gate\n", w.home.display()),
+    );
+    site(&w, &[], "ProxyJump gate");
+    w.ok("check far -v").says("the system's ssh");
+    suite(&w, &w, "far", |line| w.tow(line, &[]));
+}
+
+#[test]
+fn a_host_certificate_is_trusted_through_its_authority() {
+    let keys = World::bare();
+    let script = "for k in ca host; do ssh-keygen -qt ed25519 -N '' -f $k; done; ssh-keygen -qs ca -h -I h -n 127.0.0.1 host.pub";
+    finish(keys.command("sh").args(["-ec", script]), "").exits(0);
+    let config =
+        format!("HostKey {0}\nHostCertificate {0}-cert.pub", keys.project("host").display());
+    let w = World::sandbox_with(&[("TOW_TEST_SSHD_CONFIG", &config)]);
+    let authority = fs::read_to_string(keys.project("ca.pub")).unwrap();
+    put(&w.local("run/known_hosts"), format!("@cert-authority * {authority}"));
+    site(&w, &[], "HostKeyAlias other");
+    w.tow("check far", &[]).exits(1).says("is not known");
+    w.ok("check local");
 }
