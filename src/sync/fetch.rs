@@ -89,9 +89,10 @@ pub async fn clone(
     let output = target.site.pool.run_once(caller, &script, timing::TRANSFER).await?;
     let in_the_way = output.stderr.contains("would be overwritten");
     let output = output.or(|| {
-if in_the_way {
-return Error::new("the new commit would write over what a job changed").hint("commit or `git stash` it with `tow exec`, or launch under another name");
-}
+        if in_the_way {
+            return Error::new("the new commit would write over what a job changed")
+                .hint("commit or `git stash` it with `tow exec`, or launch under another name");
+        }
         Error::new(format!("cannot clone {url} on {}", target.site.name)).hint(
             "check `url` and `ref`. The login node needs its own access, or GIT_TOKEN set here for https; \
              no key is uploaded. Or clone it on this computer and pass --workdir",

@@ -13,15 +13,16 @@ use tokio::sync::mpsc;
 use super::Target;
 use super::scan::{Item, Tree};
 use crate::caller::Caller;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::shell::quote;
 use crate::store::{Manifest, Sent};
 use crate::text;
 use crate::transport::Output;
 
-/// The login node's cache may not know yet what a job did a moment ago.
+/// The login node's cache may not know yet what a job did a moment ago. xargs exits with 123
+/// when some files are missing, which is an answer; any other failure is none.
 const STAT: &str = r#"fresh=--cached=never; stat $fresh / &>/dev/null || fresh=
-LC_ALL=C xargs -0r stat $fresh --printf '%A %s %.9Y|%n\0' -- 2>/dev/null"#;
+LC_ALL=C xargs -0r stat $fresh --printf '%A %s %.9Y|%n\0' -- || (($? == 123))"#;
 
 pub struct Outgoing {
     pub local: PathBuf,
@@ -130,7 +131,10 @@ async fn look(
     target: &Target<'_>,
     caller: &Caller,
 ) -> Result<HashMap<Vec<u8>, String>> {
-    let output = with_paths(&format!("{enter}{STAT}"), files, target, caller).await?;
+    let output = with_paths(&format!("{enter}{STAT}"), files, target, caller).await?.or(|| {
+        Error::new(format!("cannot look at the files in {}", target.dir))
+            .hint("`tow check` tests that directory, and the tools that a sync needs")
+    })?;
     let records = output.sections().flat_map(|(_, bytes)| bytes.split(|byte| *byte == 0));
     let parse = |record: &[u8]| {
         let (stamp, path) = record.split_at(memchr::memchr(b'|', record)?);

@@ -105,3 +105,34 @@ fn buckets_are_copied_with_the_sites_own_tool() {
     w.tow("launch -y task.yaml", &[]).exits(1).says("cannot copy s3://absent");
     assert_eq!(w.squeue("%T"), "RUNNING");
 }
+
+#[test]
+fn a_failed_look_at_the_cluster_is_not_taken_for_missing_files() {
+    let w = World::sandbox();
+    w.write("results", "mine");
+    w.run("launch -y -c dev --workdir .", "echo job >results");
+    w.wrap("xargs", "exit 1");
+    w.tow("exec dev --workdir . true", &[]).exits(1).says("cannot look at the files");
+    assert_eq!(fs::read_to_string(w.workdir("dev").join("results")).unwrap(), "job\n");
+}
+
+/// aws is a stand-in that knows one prefix and one object.
+#[test]
+fn aws_copies_prefixes_and_objects() {
+    let w = World::sandbox();
+    let cases = r#"'--profile r2 s3 ls s3://b/dir/') ;;
+        '--profile r2 s3 sync '*) echo prefix >"${@: -1}/f" ;;
+        's3 cp '*) echo object >"${@: -1}" ;;
+        *) exit 1 ;;"#;
+    w.wrap("aws", &format!("case $* in {cases} esac"));
+    w.write("task.yaml", "file_mounts: {a: 's3://b/obj', b: 'r2://b/dir'}\nrun: cat a b/f");
+    assert_eq!(w.ok("launch -y task.yaml").lines(), ["object", "prefix"]);
+}
+
+#[test]
+fn a_terminal_shows_a_progress_bar() {
+    let w = World::sandbox();
+    w.write("big", vec![0; 4 << 20]);
+    let line = format!("TERM=xterm {} launch -y --async --workdir .", crate::world::TOW);
+    finish(w.command("script").args(["-qec", &line, "/dev/null"]), "").exits(0).says("/4.00 MiB");
+}

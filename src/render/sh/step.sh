@@ -1,6 +1,7 @@
 #!/bin/sh
 # One rank of a job. Its output goes to stderr: under --unbuffered, stdout is a terminal. That
 # carries our own reports instead, which keeps srun's remarks on exit codes out of the log.
+
 # bash, unlike dash, can give a background command its SIGINT back.
 [ -n "${BASH:-}" ] || ! command -v bash >/dev/null || exec bash "$0"
 exec 3>&1 1>&2
