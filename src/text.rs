@@ -91,6 +91,15 @@ pub fn duration(seconds: i64) -> String {
     if shown.is_empty() { "0s".into() } else { shown.join(" ") }
 }
 
+pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(header).add_rows(rows);
+    table.column_iter_mut().for_each(|column| {
+        column.set_padding((0, 2));
+    });
+    table.trim_fmt() + "\n"
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

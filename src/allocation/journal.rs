@@ -9,6 +9,8 @@ pub enum Line {
         nodes: Vec<String>,
         addresses: Vec<String>,
     },
+    /// What holds the start up.
+    Progress(String),
     Job {
         at: i64,
         id: u32,
@@ -32,6 +34,7 @@ pub fn parse(line: &str) -> Option<Line> {
                 .map(|list| list.iter().map(|w| w.to_string()).collect());
             Line::Up { nodes: lists.next()?, addresses: lists.next()? }
         }
+        ["progress", words @ ..] => Line::Progress(words.join(" ")),
         ["job", id, state, rest @ ..] => match JobState::parse(state) {
             Some(state) => Line::Job {
                 at,

@@ -13,6 +13,7 @@ use crate::config::settings::Settings;
 use crate::error::{Error, Result};
 use crate::paths::{random_hex, user_name};
 use crate::plan::Readiness;
+use crate::render::Batch;
 use crate::shell::quote;
 use crate::site::Submission;
 use crate::store::{AllocationRecord, Phase};
@@ -78,24 +79,22 @@ impl Allocations {
                     .unless_gone(self.offer(&name, &mut task, &settings, previous.as_ref(), caller))
                     .await?;
                 let record = new_record(&name, &task, &choice, previous.as_ref())?;
-                let script = render::allocation(
-                    &choice.batch(&task, &record.tag(), &record.dir)?,
-                    &record.dir,
-                    &record.hold_dir(record.hold),
-                );
+                let tag = record.tag();
+                let batch = choice.batch(&task, &tag)?;
                 let target = Target::of(&choice.site, &record);
                 target.check(&sources, caller).await?;
                 if request.dry_run {
                     return Ok(None);
                 }
                 caller.confirm(request.yes, format!("Launch {name}?")).await?;
+                choice.import_early(&batch, caller).await?;
                 let synced = caller
                     .unless_gone(target.sync(&task, sources, &self.services.store, caller))
                     .await?;
                 let together = choice.candidate.scope.setup_together.unwrap_or(false);
                 let job =
                     NewJob::new(task, record.placement.gpus_per_node(), together, synced, &record)?;
-                self.acquire(record, previous, &choice, &script, job, caller).await?
+                self.acquire(record, previous, &choice, &batch, job, caller).await?
             }
         };
         drop(turn);
@@ -138,7 +137,8 @@ impl Allocations {
         let image = placement
             .image
             .as_ref()
-            .map(|image| format!("\n  image       {image}"))
+            .zip(placement.runtime)
+            .map(|(image, runtime)| format!("\n  image       {image}, with {runtime}"))
             .unwrap_or_default();
         let start = match choice.candidate.readiness {
             Readiness::Now => "enough is free now",
@@ -160,7 +160,7 @@ impl Allocations {
         mut record: AllocationRecord,
         previous: Option<AllocationRecord>,
         choice: &Choice,
-        script: &str,
+        batch: &Batch<'_>,
         mut job: Option<NewJob>,
         caller: &Caller,
     ) -> Result<(Arc<Allocation>, Option<u32>)> {
@@ -193,12 +193,13 @@ impl Allocations {
         // The journal starts with a line because another host's cache hides the growth of an empty file.
         let prepare = format!(
             "{} && umask 077 && mkdir {hold} {hold}/jobs && cd {hold} && echo '{} format {}' >events &&\n\
-             printf '%s\\n' {} >record.json && printf %s {} >batch.sh || exit\n{}",
+             printf '%s\\n' {} >record.json && printf %s {} >batch.sh || exit\n{}{}",
             Target::make_directory(&record.dir),
             record.launched_at,
             render::FORMAT,
             quote(&about.to_string()),
-            quote(script),
+            quote(&render::allocation(batch, &record.dir, &hold)),
+            batch.container.as_ref().map(|container| container.write_login()).unwrap_or_default(),
             job.map(|job| job.script(&hold)).unwrap_or_default(),
             hold = quote(&hold),
         );
@@ -218,7 +219,7 @@ impl Allocations {
                 });
                 let _ = choice
                     .site
-                    .run(caller, &format!("rm -f {}/jobs/*/secrets", quote(&hold)))
+                    .run(caller, &format!("cd {} && {}", quote(&hold), render::FORGET_SECRETS))
                     .await;
                 if previous.is_none() {
                     replace(None);

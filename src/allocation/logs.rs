@@ -97,8 +97,12 @@ impl Allocation {
                 (written || (link.is_some() && (state.is_ready() || job.state.is_final())))
                     .then(|| (job, Some(link.filter(|_| !written))))
             };
+            let was_ready = self.state().is_ready();
             let (now, source) = self.until(caller, outage, source).await?;
             job = now;
+            if !was_ready {
+                grew_at = Instant::now();
+            }
             let Some(link) = source else { return Ok(job) };
             let last = job.state.is_final() || !request.follow;
             if job.state > JobState::Pending {

@@ -29,23 +29,34 @@ pub(super) struct Choice {
 }
 
 impl Choice {
-    /// `dir` is the directory that a container must mount.
-    pub fn batch<'a>(&'a self, task: &Task, job_name: &'a str, dir: &str) -> Result<Batch<'a>> {
+    pub fn batch<'a>(&'a self, task: &Task, job_name: &'a str) -> Result<Batch<'a>> {
         let Candidate { placement, scope, .. } = &self.candidate;
         let expand = |path: &str| self.facts.expand(path);
-        Ok(Batch {
-            job_name,
-            placement,
-            scope,
-            container: render::container(
-                task,
-                placement,
-                scope,
-                &[dir, &expand("$HOME")?],
-                expand,
-            )?,
-            tmp: expand(scope.tmpdir.as_deref().unwrap_or("/tmp"))?,
-        })
+        let base = self.facts.base(scope)?;
+        let mut container = render::container(task, placement, scope, Some(&base), expand)?;
+        if let Some(container) = container.as_mut().filter(|_| task.pull) {
+            container.pull_after = self.facts.now;
+        }
+        let tmp = expand(scope.tmpdir.as_deref().unwrap_or("/tmp"))?;
+        Ok(Batch { job_name, placement, scope, container, tmp })
+    }
+
+    /// Fills the site's cache before any node is held, where the settings ask for that.
+    pub async fn import_early(&self, batch: &Batch<'_>, caller: &Caller) -> Result<()> {
+        let wanted = batch.container.as_ref().filter(|_| batch.scope.import_on_login == Some(true));
+        let Some(script) = wanted.and_then(|container| container.import_script()) else {
+            return Ok(());
+        };
+        let output = caller.unless_gone(self.site.run_reporting(caller, &script)).await?;
+        let hint = match output.stderr.as_str() {
+            "" => "the login node lacks enroot or Apptainer; remove the setting `image_import`",
+            words => crate::slurm::container::hint(words),
+        };
+        let failed = || {
+            Error::new(format!("the login node of {} could not import the image", self.site.name))
+                .hint(hint)
+        };
+        output.or(failed).map(drop)
     }
 }
 
@@ -165,10 +176,7 @@ impl Allocations {
         let (batch, base) = match &placed {
             Ok(choice) => {
                 let base = choice.facts.base(&choice.candidate.scope)?;
-                (
-                    choice.batch(&task, name, &base)?,
-                    choice.candidate.scope.workdir.as_ref().map(|_| base),
-                )
+                (choice.batch(&task, name)?, choice.candidate.scope.workdir.as_ref().map(|_| base))
             }
             Err(error) => {
                 caller.warn(format!(
@@ -181,12 +189,11 @@ impl Allocations {
                         .hint("write the path out, or set the site up")),
                     false => Ok(path.to_string()),
                 };
-                let container = render::container(&task, placement, scope, &[], expand)?;
+                let base = scope.workdir.as_deref().map(expand).transpose()?;
+                let container =
+                    render::container(&task, placement, scope, base.as_deref(), expand)?;
                 let tmp = expand(scope.tmpdir.as_deref().unwrap_or("/tmp"))?;
-                (
-                    Batch { job_name: name, placement, scope, container, tmp },
-                    scope.workdir.as_deref().map(expand).transpose()?,
-                )
+                (Batch { job_name: name, placement, scope, container, tmp }, base)
             }
         };
         if placed.is_ok() {

@@ -75,6 +75,12 @@ impl Allocation {
                 text::list(unmet)
             ));
         }
+        if task.pull && held.image.is_some() {
+            caller.warn(format!(
+                "{} keeps its running container; --pull applies to new nodes",
+                self.name
+            ));
+        }
         if own.time.is_some_and(|time| time.limit != held.time) {
             caller.warn(format!(
                 "{} keeps the time limit that it was launched with: {}",

@@ -22,6 +22,8 @@ pub struct State {
     pub(super) parked: bool,
     /// Why the cluster cannot be heard. What is recorded is then only the last known.
     pub trouble: Option<Error>,
+    /// The last word from a start that is in progress.
+    progress: Option<String>,
     /// Counts the requests for a fresh look at Slurm, and how many of them have had one.
     pub(super) asked: u64,
     pub(super) answered: u64,
@@ -30,7 +32,16 @@ pub struct State {
 impl State {
     pub(super) fn new(record: AllocationRecord, jobs: Vec<JobRecord>) -> Self {
         let jobs = jobs.into_iter().map(|job| (job.id, job)).collect();
-        Self { record, jobs, link: None, parked: false, trouble: None, asked: 1, answered: 0 }
+        Self {
+            record,
+            jobs,
+            link: None,
+            parked: false,
+            trouble: None,
+            progress: None,
+            asked: 1,
+            answered: 0,
+        }
     }
 
     /// Whether this is how things stand now, rather than how they stood.
@@ -98,6 +109,10 @@ impl State {
                 job.state = state;
                 Some(id)
             }
+            Line::Progress(words) => {
+                self.progress = Some(words);
+                None
+            }
             Line::Other => None,
         }
     }
@@ -136,10 +151,9 @@ impl State {
                 format!("queued: {}{}", reason::waiting(reason), guess.unwrap_or_default())
             }
             Phase::Running { ready: true, .. } => return None,
-            Phase::Running { .. } => match &self.record.placement.image {
-                Some(image) => format!("starting the container {image}"),
-                None => "its nodes are starting".into(),
-            },
+            Phase::Running { .. } => {
+                self.progress.clone().unwrap_or("its nodes are starting".into())
+            }
         })
     }
 

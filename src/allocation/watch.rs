@@ -12,6 +12,7 @@ use crate::caller::Caller;
 use crate::error::{Error, Kind, Result};
 use crate::shell::quote;
 use crate::site::Site;
+use crate::slurm::container;
 use crate::slurm::job::{self, SlurmState};
 use crate::store::Phase;
 use crate::timing;
@@ -153,13 +154,16 @@ impl Watcher {
         self.link = None;
         let record = self.allocation.record();
         let script = format!(
-            "cd {} || exit; rm -f jobs/*/secrets; section events; cat events; section log; tail -c 3000 slurm.log",
-            quote(&record.hold_dir(record.hold))
+            "cd {} || exit; {}; section events; cat events; section log; tail -c 3000 slurm.log",
+            quote(&record.hold_dir(record.hold)),
+            crate::render::FORGET_SECRETS
         );
         let output = site.run(caller, &script).await?;
         let log = output.text("log");
         let why = if log.contains("DUE TO TIME LIMIT") {
             "it reached its time limit".into()
+        } else if container::did_not_start(&log) {
+            "its container did not start".into()
         } else {
             why
         };
@@ -171,8 +175,11 @@ impl Watcher {
                 .filter_map(|line| state.hear(journal::parse(line)?))
                 .collect();
             // What the script printed explains a failed start; after a good one it is only noise.
-            let details =
-                log.lines().filter(|_| state.record.nodes.is_empty()).map(String::from).collect();
+            let details = match state.record.nodes.is_empty() {
+                true if container::did_not_start(&log) => container::explain(&log),
+                true => log.lines().map(String::from).collect(),
+                false => Vec::new(),
+            };
             touched.extend(state.end(why, details, timing::now()));
             touched
         })

@@ -17,6 +17,7 @@ pub use crate::allocation::{
 };
 use crate::caller::Origin;
 pub use crate::check::{Check, Level, Report};
+pub use crate::clean::Clean;
 use crate::error::Result;
 
 /// Carries the client's `Build`. A daemon that is older makes way.
@@ -115,6 +116,7 @@ requests! {
     "/logs": Logs => JobView,
     "/cancel": Cancel => (),
     "/down": Down => (),
+    "/clean": Clean => (),
     "/info": Info => DaemonView,
     "/stop": Stop => (),
 }

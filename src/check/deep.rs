@@ -2,11 +2,13 @@
 
 use super::Finding;
 use crate::caller::Caller;
+use crate::config::settings::Runtime;
 use crate::error::{Error, Result};
 use crate::paths::random_hex;
-use crate::plan::Candidate;
+use crate::plan::{Candidate, SiteFacts};
 use crate::shell::{self, quote};
 use crate::site::Site;
+use crate::slurm::container;
 use crate::{render, timing};
 
 const ON_NODE: &str = r#"echo "node $SLURMD_NODENAME"; echo "token $(cat "$0" 2>/dev/null)"
@@ -16,6 +18,7 @@ echo "enroot $(enroot version 2>/dev/null)""#;
 /// The job ends by itself within five minutes, and is dropped if it cannot start within one.
 pub async fn run(
     site: &Site,
+    facts: &SiteFacts,
     candidate: &Candidate,
     base: &str,
     image: Option<&str>,
@@ -48,11 +51,12 @@ pub async fn run(
         quote(ON_NODE)
     );
     if let Some(image) = image {
-        let option = format!(
-            "--container-image={}",
-            render::image_reference(image.trim_start_matches("docker:"))?
+        let name = image.trim_start_matches("docker:").trim_start_matches("//");
+        let runtime = facts.runtime(name, &candidate.scope).unwrap_or(Runtime::Pyxis);
+        let way_in = render::one_off(name, runtime, &candidate.scope);
+        script += &format!(
+            "NVIDIA_VISIBLE_DEVICES=void {srun} {way_in} sh -c 'echo container ran' || true"
         );
-        script += &format!("{srun} {} sh -c 'echo container ran' || true", quote(&option));
     }
     caller.waiting(format!("Running a small job on {}", candidate.placement.place()));
     let output = site.pool.run_once(caller, &script, timing::PROLOG).await?;
@@ -95,15 +99,18 @@ pub async fn run(
             (_, driver) => Finding::ok("gpus", driver),
         });
     }
-    found.extend(seen.enroot());
-    found.extend(image.map(|image| match seen.get("container") {
-        "ran" => Finding::ok("containers", format!("{image} ran")),
-        _ => Finding::error(
-            "containers",
-            Error::new(format!("{image} did not run")).quoting(&output.stderr).hint(
-                "check the image's name, and that Pyxis and enroot are set up on the compute nodes",
+    let pyxis = facts.runtime("", &candidate.scope) != Some(Runtime::Apptainer);
+    found.extend(seen.enroot().filter(|_| pyxis));
+    found.extend(image.map(|image| {
+        match seen.get("container") {
+            "ran" => Finding::ok("containers", format!("{image} ran")),
+            _ => Finding::error(
+                "containers",
+                Error::new(format!("{image} did not run"))
+                    .quoting(&output.stderr)
+                    .hint(container::hint(&output.stderr)),
             ),
-        ),
+        }
     }));
     Ok(found)
 }

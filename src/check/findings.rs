@@ -2,7 +2,7 @@
 
 use super::Finding;
 use crate::catalog;
-use crate::config::settings::Scope;
+use crate::config::settings::{Runtime, Scope};
 use crate::error::Error;
 use crate::plan::SiteFacts;
 use crate::shell::quote;
@@ -131,18 +131,15 @@ impl Probe {
         })
     }
 
-    pub fn containers(&self, has_pyxis: bool) -> Vec<Finding> {
-        let runtime = match (has_pyxis, self.get("apptainer")) {
-            (true, _) => "Pyxis",
-            (false, "") => "no Pyxis, so tasks with an image cannot run here",
-            (false, _) => {
-                "Apptainer but no Pyxis: `image_id` cannot be used, though `run` may call apptainer"
-            }
+    pub fn containers(&self, runtime: Option<Runtime>) -> Vec<Finding> {
+        let found = match (runtime, self.get("apptainer")) {
+            (Some(Runtime::Pyxis), _) => "Pyxis",
+            (Some(Runtime::Apptainer), "") => "Apptainer, which the login node does not have",
+            (Some(Runtime::Apptainer), version) => version,
+            (None, _) => "no Pyxis or Apptainer, so tasks with an image cannot run here",
         };
-        [Finding::ok("containers", runtime)]
-            .into_iter()
-            .chain(self.enroot().filter(|_| has_pyxis))
-            .collect()
+        let enroot = self.enroot().filter(|_| runtime == Some(Runtime::Pyxis));
+        [Finding::ok("containers", found)].into_iter().chain(enroot).collect()
     }
 
     /// With `one_host`, or a job to settle it, a local kind of disk is no cause for doubt.

@@ -138,13 +138,13 @@ _ => error,
     );
     let (offer, nodes) = findings::nodes(&facts, &settings.resolve(&site.name, None));
     found.extend(nodes);
-    found.extend(probe.containers(facts.has_pyxis));
+    found.extend(probe.containers(facts.runtime("", &settings.resolve(&site.name, None))));
     let (trial, accepted) = trial(site, &facts, settings, &base, caller).await;
     found.push(trial);
     let sound = found.iter().all(|finding| finding.level != Level::Error);
     if let Some(candidate) = accepted.filter(|_| request.deep && sound) {
         found.extend(
-            deep::run(site, &candidate, &base, request.image.as_deref(), caller)
+            deep::run(site, &facts, &candidate, &base, request.image.as_deref(), caller)
                 .await
                 .map_err(failed("job"))?,
         );

@@ -3,6 +3,7 @@
 mod api;
 mod cancel;
 mod check;
+mod clean;
 mod down;
 mod exec;
 mod gpus;
@@ -21,7 +22,7 @@ mod validate;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use self::terminal::Terminal;
 use crate::api::{Client, Request};
@@ -62,6 +63,8 @@ enum Command {
     Cancel(cancel::Args),
     /// Release nodes, and keep the files
     Down(down::Args),
+    /// Delete released allocations' directories and cached images, after listing them
+    Clean(clean::Args),
     /// Print a task as a script for plain sbatch
     Render(render::Args),
     /// Read a task file and report its problems, with no cluster
@@ -75,11 +78,6 @@ enum Command {
     #[command(external_subcommand)]
     Other(Vec<String>),
 }
-
-const COMMANDS: [&str; 14] = [
-    "init", "check", "gpus", "launch", "exec", "status", "queue", "logs", "cancel", "down",
-    "render", "validate", "local", "api",
-];
 
 /// What a command works with.
 struct Context {
@@ -134,6 +132,7 @@ fn run() -> Result<u8> {
         Command::Logs(args) => logs::run(args, &mut context()?),
         Command::Cancel(args) => cancel::run(args, &mut context()?),
         Command::Down(args) => down::run(args, &mut context()?),
+        Command::Clean(args) => clean::run(args, &mut context()?),
         Command::Render(args) => render::run(args, &mut context()?),
         Command::Validate(args) => validate::run(args),
         Command::Local(command) => local::run(command, paths),
@@ -176,7 +175,9 @@ fn unknown(word: &str) -> Error {
             "`tow down` releases nodes and keeps the files; --time limits how long they are held"
         }
         _ => {
-            let near = crate::text::did_you_mean(word, COMMANDS);
+            let all = Cli::command();
+            let names = all.get_subcommands().filter(|command| !command.is_hide_set());
+            let near = crate::text::did_you_mean(word, names.map(|command| command.get_name()));
             return Error::usage(format!("`{word}` is not a command{near}"))
                 .hint("`tow --help` lists them");
         }

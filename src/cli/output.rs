@@ -1,9 +1,9 @@
 //! Tables, JSON and times, as listings print them.
 
-use comfy_table::{Table, presets};
 use serde::Serialize;
 
 use super::terminal;
+pub use crate::text::table;
 use crate::{text, timing};
 
 #[derive(clap::Args, Default)]
@@ -34,15 +34,6 @@ impl Output {
 
 pub fn json(value: &impl Serialize) {
     terminal::print(serde_json::to_string_pretty(value).unwrap_or_default() + "\n");
-}
-
-pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
-    table.column_iter_mut().for_each(|column| {
-        column.set_padding((0, 2));
-    });
-    table.trim_fmt() + "\n"
 }
 
 pub fn or_dash(value: Option<impl ToString>) -> String {

@@ -74,6 +74,9 @@ struct ResourceArgs {
     /// A container to run in, such as docker:nvcr.io/nvidia/pytorch:24.12-py3
     #[arg(long, value_name = "IMAGE")]
     image_id: Option<String>,
+    /// Import the image again, in case its tag has moved
+    #[arg(long)]
+    pull: bool,
     /// How long to hold the nodes, such as 90m or 12:00:00
     #[arg(long)]
     time: Option<String>,
@@ -162,6 +165,7 @@ impl TaskArgs {
             ("memory", r.memory),
             ("instance_type", r.instance_type),
             ("image_id", r.image_id),
+            ("pull", r.pull.then(String::new)),
             ("time", r.time),
             ("account", r.account),
             ("qos", r.qos),

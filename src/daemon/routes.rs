@@ -43,6 +43,9 @@ pub fn router(daemon: Shared) -> Router {
             d.allocations.cancel(r, &c).await
         }))
         .merge(route(async |d: Shared, r: api::Down, c: Caller| d.allocations.down(r, &c).await))
+        .merge(route(async |d: Shared, r: api::Clean, c: Caller| {
+            crate::clean::clean(r, &d.allocations, &c).await
+        }))
         .merge(route(async |d: Shared, _: api::Info, _| d.info()))
         .merge(route(async |d: Shared, _: api::Stop, _| {
             d.begin_to_stop();

@@ -293,6 +293,12 @@ impl Request<'_> {
         let memory = memory.filter(|_| {
             wanted("mem", self.resources.memory.is_some(), &["mem-per-cpu", "mem-per-gpu"])
         });
+        let image = self.resources.image.as_ref().and_then(|all| all.container(&self.site.name));
+        let calls_slurm =
+            |script: &String| script.lines().any(|line| line.trim_start().starts_with("srun "));
+        if image.is_some() && self.task.run.iter().any(calls_slurm) {
+            notices.push("`run` calls srun, which containers seldom have; it starts once on each node already".into());
+        }
         let placement = Placement {
             site: self.site.name.clone(),
             partition: self.partition.name.clone(),
@@ -302,12 +308,8 @@ impl Request<'_> {
             memory,
             time,
             time_origin,
-            image: self
-                .resources
-                .image
-                .as_ref()
-                .and_then(|image| image.container(&self.site.name))
-                .map(String::from),
+            image: image.map(String::from),
+            runtime: image.and_then(|image| self.site.runtime(image, self.scope)),
         };
         Candidate {
             placement,

@@ -11,7 +11,7 @@ pub use misfit::{Misfit, nothing_fits};
 pub use placement::{PlacedGpu, Placement};
 
 use crate::catalog::Catalog;
-use crate::config::settings::{Scope, Settings};
+use crate::config::settings::{Runtime, Scope, Settings};
 use crate::error::{Error, Result};
 use crate::slurm::partition::{Maintenance, Partition};
 use crate::task::{Resources, Task};
@@ -22,7 +22,8 @@ pub struct SiteFacts {
     pub name: String,
     pub catalog: Catalog,
     pub maintenance: Vec<Maintenance>,
-    pub has_pyxis: bool,
+    /// The container runtimes that the login node has, best first.
+    pub runtimes: Vec<Runtime>,
     /// The variables of a login shell there.
     pub environment: HashMap<String, String>,
     /// The site's own clock.
@@ -42,6 +43,13 @@ impl SiteFacts {
                 .hint("each $VARIABLE in it must be set in a login shell there"));
         }
         Ok(expanded.trim_end_matches('/').into())
+    }
+
+    /// What would run this image. The setting is believed, since compute nodes may have more.
+    pub fn runtime(&self, image: &str, scope: &Scope) -> Option<Runtime> {
+        let set = scope.container_runtime.flatten();
+        let mut choices = if set.is_some() { set.as_slice() } else { &self.runtimes }.iter();
+        choices.find(|runtime| **runtime == Runtime::Apptainer || !image.ends_with(".sif")).copied()
     }
 
     /// The shared directory that holds Towline's own.
@@ -97,8 +105,8 @@ pub fn plan(task: &Task, settings: &Settings, site: &SiteFacts) -> Plan {
         if resources.site.as_ref().is_some_and(|name| *name != site.name) {
             continue;
         }
-        let partitions =
-            check_container(resources, site).and_then(|()| partitions(resources, &scope, site));
+        let partitions = check_container(resources, &scope, site)
+            .and_then(|()| partitions(resources, &scope, site));
         let Ok(partitions) = partitions.map_err(|misfit| plan.misfits.push(misfit)) else {
             continue;
         };
@@ -132,22 +140,24 @@ pub fn without_site(task: &Task, settings: &Settings) -> Candidate {
         name,
         catalog,
         maintenance: Vec::new(),
-        has_pyxis: true,
+        runtimes: vec![Runtime::Pyxis, Runtime::Apptainer],
         environment: HashMap::new(),
         now: 0,
     };
     fit::Request { task, resources, site: &site, partition: &partition, scope: &scope }.unseen()
 }
 
-fn check_container(resources: &Resources, site: &SiteFacts) -> Result<(), Misfit> {
+fn check_container(resources: &Resources, scope: &Scope, site: &SiteFacts) -> Result<(), Misfit> {
     let misfit = |why: &str| Misfit::new(&site.name, why);
-    match &resources.image {
-        Some(image) if image.container(&site.name).is_none() => {
-            Err(misfit("has no entry in image_id"))
-        }
-        Some(_) if !site.has_pyxis => Err(misfit("has no Pyxis to run containers")
-            .or("to run on the host instead, pass --image-id none")),
-        _ => Ok(()),
+    let Some(images) = &resources.image else { return Ok(()) };
+    let image = images.container(&site.name).ok_or_else(|| misfit("has no entry in image_id"))?;
+    match site.runtime(image, scope) {
+        Some(_) => Ok(()),
+        None if image.ends_with(".sif") => Err(misfit("has no Apptainer to run a .sif file")
+            .or("name the image in a registry, or a .sqsh file")),
+        None => Err(misfit("has no Pyxis or Apptainer to run containers").or(
+            "if Apptainer is a module there, load it in your profile; to run on the host instead, pass --image-id none",
+        )),
     }
 }
 

@@ -1,5 +1,6 @@
 use serde::{Deserialize, Serialize};
 
+use crate::config::settings::Runtime;
 use crate::slurm::{Memory, TimeLimit};
 
 /// A site, a partition, and what is asked of each node there.
@@ -16,6 +17,8 @@ pub struct Placement {
     /// Where the limit came from, or why there is none.
     pub time_origin: String,
     pub image: Option<String>,
+    #[serde(default)]
+    pub runtime: Option<Runtime>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

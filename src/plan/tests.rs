@@ -12,7 +12,7 @@ fn site() -> SiteFacts {
         maintenance: partition::maintenance(
             "ReservationName=fix StartTime=100000 Flags=MAINT,SPEC_NODES",
         ),
-        has_pyxis: false,
+        runtimes: Vec::new(),
         environment: HashMap::new(),
         now: 0,
     }

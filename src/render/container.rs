@@ -1,86 +1,169 @@
-//! A task's image and mounts, as Pyxis spells them.
+//! A task's image and mounts, as the container scripts take them.
 
-use crate::config::settings::Scope;
+use crate::config::settings::{ImageCache, Runtime, Scope};
 use crate::error::{Error, Result};
 use crate::plan::Placement;
-use crate::task::Task;
+use crate::shell::{self, assign, export};
+use crate::task::{LOGIN_VARIABLES, Login, Reference, Task, is_image_file};
+
+const TRY_APPTAINER: &str = r#"tool=$(command -v apptainer || echo singularity) box=$(mktemp -d)
+$tool -s build --disable-cache --fix-perms --sandbox "$box/root" "$0" && $tool -s exec "$box/root" "$@"; rm -rf "$box""#;
 
 pub struct Container {
-    pub(super) image: String,
-    /// Each with a leading comma, to follow the mounts that every container gets.
-    pub(super) mounts: String,
+    pub(super) runtime: Runtime,
+    /// A path, or a name in the runtime's spelling.
+    image: String,
+    /// The start of the image's files in the cache, if it is kept there. `$HOME` may lead it.
+    cached: Option<String>,
+    /// A cached copy from this second or earlier will not do.
+    pub pull_after: i64,
+    /// The registry, and the account there.
+    login: Option<Login>,
+    /// Each is `FROM:TO` or `FROM:TO:ro`.
+    mounts: Vec<String>,
+    /// The task's own, which enroot reads as it starts a container.
+    driver_variables: String,
 }
 
-/// `expand` fills in the site's variables; `always` are the paths that every container mounts.
+/// `base` is the site's shared directory, or `None` for the home. `expand` fills in the site's
+/// variables.
 pub fn container(
     task: &Task,
     placement: &Placement,
     scope: &Scope,
-    always: &[&str],
+    base: Option<&str>,
     expand: impl Fn(&str) -> Result<String>,
 ) -> Result<Option<Container>> {
     let Some(image) = &placement.image else { return Ok(None) };
-    always.iter().try_for_each(|path| mountable(path).map(drop))?;
+    let runtime = placement.runtime.unwrap_or(Runtime::Pyxis);
+    let tmp = expand(scope.tmpdir.as_deref().unwrap_or("/tmp"))?;
+    for path in [base, expand("$HOME").ok().as_deref(), Some(&tmp)].into_iter().flatten() {
+        mountable(path, runtime)?;
+    }
+    let mut container = Container {
+        runtime,
+        image: image.clone(),
+        cached: None,
+        pull_after: 0,
+        login: None,
+        mounts: mounts(task, scope, runtime, &expand)?,
+        driver_variables: (task.variables.plain())
+            .filter(|(name, _)| name.starts_with("NVIDIA_"))
+            .map(|(name, value)| export(name, value))
+            .collect(),
+    };
+    if let Some(below) = image.strip_prefix("~/") {
+        container.image = format!("{}/{below}", expand("$HOME")?);
+    } else if let Some(reference) = Reference::parse(image).filter(|_| !is_image_file(image)) {
+        let login = Login::of(&task.variables)?;
+        let reference = reference.on_server(login.as_ref());
+        container.login = login.filter(|own| own.host == reference.host() && !own.user.is_empty());
+        container.image = spell(&reference, runtime, scope);
+        let directory = match &scope.image_cache {
+            Some(ImageCache::Off) => None,
+            Some(ImageCache::At(path)) => Some(shell::quote(&expand(path)?).into_owned()),
+            None => Some(format!("{}/.towline/images", base.map_or("$HOME".into(), shell::quote))),
+        };
+        container.cached = directory.map(|path| format!("{path}/{}", reference.key()));
+    }
+    Ok(Some(container))
+}
+
+fn spell(reference: &Reference, runtime: Runtime, scope: &Scope) -> String {
+    match runtime {
+        Runtime::Pyxis => reference.for_enroot(scope.docker_style_uris == Some(true)),
+        Runtime::Apptainer => format!("docker://{}", reference.for_docker()),
+    }
+}
+
+/// What follows srun's options to run a command in a container that is then thrown away.
+pub fn one_off(image: &str, runtime: Runtime, scope: &Scope) -> String {
+    let reference = Reference::parse(image).filter(|_| !is_image_file(image));
+    let image = reference.map_or(image.into(), |reference| spell(&reference, runtime, scope));
+    match runtime {
+        Runtime::Pyxis => shell::join([format!("--container-image={image}")]),
+        Runtime::Apptainer => shell::join(["sh", "-c", TRY_APPTAINER, &image]),
+    }
+}
+
+fn mounts(
+    task: &Task,
+    scope: &Scope,
+    runtime: Runtime,
+    expand: impl Fn(&str) -> Result<String>,
+) -> Result<Vec<String>> {
     let mut all = scope.container_mounts.clone();
     all.extend(
         task.volumes.iter().filter_map(|volume| Some((volume.path.clone(), volume.host.clone()?))),
     );
-    let mut mounts = String::new();
+    let mut mounts = Vec::new();
     for (inside, host) in all {
         let (from, to) = (expand(&host.host_path)?, expand(&inside)?);
-        mounts += &format!(
-            ",{}:{}{}",
-            mountable(&from)?,
-            mountable(&to)?,
-            if host.writable { "" } else { ":ro" }
-        );
+        if ["/root", "/root/sky_workdir"].contains(&to.as_str()) {
+            return Err(Error::new(format!("a mount at {to} would hide the workdir"))
+                .hint("mount it at another path, such as /data"));
+        }
+        let mode = if host.writable { "" } else { ":ro" };
+        mounts.push(format!("{}:{}{mode}", mountable(&from, runtime)?, mountable(&to, runtime)?));
     }
-    let image = match image.strip_prefix("~/") {
-        Some(below) => expand(&format!("$HOME/{below}"))?,
-        None => reference(image)?,
-    };
-    Ok(Some(Container { image, mounts }))
+    Ok(mounts)
 }
 
-fn mountable(path: &str) -> Result<&str> {
-    if path.contains(|c: char| c.is_whitespace() || ",:\\#".contains(c)) {
-        return Err(Error::new(format!("Pyxis cannot mount `{path}`"))
-            .hint("use a path without spaces, commas, colons, # or \\; the setting `workdir` moves Towline's own"));
+/// Pyxis writes its mounts into a shell script, between double quotes.
+fn mountable(path: &str, runtime: Runtime) -> Result<&str> {
+    if path.contains(|c: char| c.is_whitespace() || ",:\\#$`\"".contains(c)) {
+        return Err(Error::new(format!("{runtime} cannot mount `{path}`")).hint(
+            "use a path without spaces or any of , : \\ # $ ` \" such as a link to it; the setting `workdir` moves Towline's own",
+        ));
     }
     Ok(path)
 }
 
-/// enroot wants `#` between a registry and the image's path.
-pub fn reference(image: &str) -> Result<String> {
-    if image.ends_with(".sqsh") && !image.starts_with('/') {
-        return Err(Error::new(format!(
-            "the image {image} is a file, but its path is not absolute"
-        ))
-        .hint("give its full path on the cluster"));
+impl Container {
+    pub(super) fn variables(&self) -> String {
+        let registry = self.login.as_ref().map_or("", |login| &login.host);
+        assign("image", &self.image)
+            + &format!("image_cached={}\n", self.cached.as_deref().unwrap_or_default())
+            + &format!("image_after={}\n", self.pull_after)
+            + &assign("registry", registry)
+            + &format!("mounts=({})\n", shell::join(&self.mounts))
+            + &self.driver_variables
     }
-    Ok(match image.split_once('/') {
-        _ if image.contains('#') => image.into(),
-        Some(("docker.io", path)) => path.into(),
-        Some((host, path)) if host.contains(['.', ':']) || host == "localhost" => {
-            format!("{host}#{path}")
-        }
-        _ => image.into(),
-    })
-}
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn references_are_rewritten_once() {
-        for (image, expected) in [
-            ("ubuntu:22.04", "ubuntu:22.04"),
-            ("docker.io/pytorch/pytorch", "pytorch/pytorch"),
-            ("nvcr.io/nvidia/pytorch:24.12-py3", "nvcr.io#nvidia/pytorch:24.12-py3"),
-            ("host:5000/a/b", "host:5000#a/b"),
-            ("nvcr.io#nvidia/pytorch", "nvcr.io#nvidia/pytorch"),
-            ("/shared/a.b/image.sqsh", "/shared/a.b/image.sqsh"),
-        ] {
-            assert_eq!(super::reference(image).unwrap(), expected);
-        }
+    pub(super) fn scripts(&self) -> [&'static str; 3] {
+        let own = match self.runtime {
+            Runtime::Pyxis => include_str!("sh/pyxis.sh"),
+            Runtime::Apptainer => include_str!("sh/apptainer.sh"),
+        };
+        [own, include_str!("sh/image.sh"), include_str!("sh/container.sh")]
+    }
+
+    fn login_lines(&self) -> Option<String> {
+        let login = self.login.as_ref()?;
+        Some(assign(LOGIN_VARIABLES[0], &login.user) + &assign(LOGIN_VARIABLES[1], &login.password))
+    }
+
+    /// A command that leaves the registry's password for the batch script, in the current
+    /// directory. The umask must be 077.
+    pub fn write_login(&self) -> String {
+        let write = |lines: String| {
+            format!(
+                "mkdir registry && printf %s {} >registry/secrets || exit\n",
+                shell::quote(&lines)
+            )
+        };
+        self.login_lines().map(write).unwrap_or_default()
+    }
+
+    /// A script that fills the cache from the host that runs it, and reports on descriptor 8.
+    pub fn import_script(&self) -> Option<String> {
+        self.cached.as_ref()?;
+        let [own, image, _] = self.scripts();
+        Some(format!(
+            "{}{}{own}{image}report() {{ echo \"$*\" >&8; }}\n\
+             run=$(mktemp -d) || exit\ntrap 'drop_claim; rm -rf \"$run\"' EXIT\nfetch_image && [[ $image == /* ]]",
+            self.variables(),
+            self.login_lines().unwrap_or_default(),
+        ))
     }
 }

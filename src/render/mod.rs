@@ -8,7 +8,7 @@ mod directives;
 mod job;
 mod standalone;
 
-pub use container::{container, reference as image_reference};
+pub use container::{Container, container, one_off};
 pub use directives::sbatch_arguments;
 pub use job::{JobSpec, Placed};
 pub use standalone::standalone;
@@ -20,11 +20,14 @@ use crate::shell::{self, assign, heredoc};
 /// The version of everything that a hold's directory contains. See docs/architecture.md.
 pub const FORMAT: u32 = 1;
 
+/// A command that removes every secret below a hold's directory, when run in it.
+pub const FORGET_SECRETS: &str = "rm -rf registry jobs/*/secrets";
+
 pub struct Batch<'a> {
     pub job_name: &'a str,
     pub placement: &'a Placement,
     pub scope: &'a Scope,
-    pub container: Option<container::Container>,
+    pub container: Option<Container>,
     /// A directory on each node's own disk.
     pub tmp: String,
 }
@@ -54,36 +57,26 @@ fn script(batch: &Batch<'_>, places: &str, task: &str, hold: bool) -> String {
     out += &assign("gres", &gres.unwrap_or_default());
     out += &format!("gpus_per_node={}\n", placement.gpus_per_node());
     out += &format!("step_options=({})\n", shell::join(directives::arguments(&scope.srun_options)));
-    if let Some(container) = &batch.container {
-        out +=
-            &(assign("image", &container.image) + &assign("container_mounts", &container.mounts));
-    }
+    out.extend(batch.container.as_ref().map(Container::variables));
     out += task;
     out += "\n# From here on, nothing depends on the task.\n";
 
-    let runtime = if batch.container.is_some() {
-        include_str!("sh/pyxis.sh")
-    } else {
-        include_str!("sh/host.sh")
+    let (runtime, helper) = match &batch.container {
+        Some(container) => (container.scripts().to_vec(), ("keeper", include_str!("sh/keeper.sh"))),
+        None => (vec![include_str!("sh/host.sh")], ("python", include_str!("sh/python.sh"))),
     };
     let (driver, start) = match hold {
         true => (include_str!("sh/runner.sh"), "hold_nodes"),
         false => (include_str!("sh/once.sh"), "run_once"),
     };
-    for part in [
-        include_str!("sh/nodes.sh"),
-        runtime,
-        include_str!("sh/job.sh"),
-        driver,
-        include_str!("sh/begin.sh"),
-    ] {
+    let common = [include_str!("sh/job.sh"), driver, include_str!("sh/begin.sh")];
+    for part in [&[include_str!("sh/nodes.sh")], &runtime[..], &common].concat() {
         out += part.strip_prefix("# shellcheck shell=bash").unwrap_or(part);
     }
     out += "\n";
-    out += &heredoc("\"$hold/step.sh\"", include_str!("sh/step.sh"));
-    out += &heredoc("\"$hold/enter.sh\"", include_str!("sh/enter.sh"));
-    if batch.container.is_none() {
-        out += &heredoc("\"$hold/python.sh\"", include_str!("sh/python.sh"));
+    let steps = [("step", include_str!("sh/step.sh")), ("enter", include_str!("sh/enter.sh"))];
+    for (name, text) in steps.into_iter().chain([helper]) {
+        out += &heredoc(&format!("\"$hold/{name}.sh\""), text);
     }
     out + "\n" + start + "\n"
 }

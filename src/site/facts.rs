@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::Site;
 use crate::caller::Caller;
 use crate::catalog::Catalog;
+use crate::config::settings::Runtime;
 use crate::error::Result;
 use crate::plan::SiteFacts;
 use crate::slurm::{node, partition};
@@ -13,6 +14,7 @@ use crate::{locked, timing};
 
 const SETUP: &str = "section environment; env -0
 section pyxis; [[ $(srun --help 2>&1) != *--container-image* ]] || echo yes
+section apptainer; command -v apptainer singularity
 section config; scontrol show config || exit
 section specialised; scontrol --oneliner show node | grep -E 'CoreSpecCount|CPUSpecList|MemSpecLimit'
 ";
@@ -27,7 +29,7 @@ section now; printf '%(%s)T' -1
 pub struct Setup {
     read_at: Instant,
     environment: HashMap<String, String>,
-    has_pyxis: bool,
+    runtimes: Vec<Runtime>,
     config: String,
     specialised: String,
 }
@@ -56,7 +58,12 @@ impl Site {
             let setup = Setup {
                 read_at: Instant::now(),
                 environment: variables.map(|(name, value)| (name.into(), value.into())).collect(),
-                has_pyxis: !output.text("pyxis").is_empty(),
+                runtimes: [("pyxis", Runtime::Pyxis), ("apptainer", Runtime::Apptainer)]
+                    .into_iter()
+                    .filter_map(|(section, runtime)| {
+                        (!output.text(section).is_empty()).then_some(runtime)
+                    })
+                    .collect(),
                 config: output.text("config"),
                 specialised: output.text("specialised"),
             };
@@ -71,7 +78,7 @@ impl Site {
                 partitions: partition::parse(&output.text("partitions"), &setup.config),
             },
             maintenance: partition::maintenance(&output.text("reservations")),
-            has_pyxis: setup.has_pyxis,
+            runtimes: setup.runtimes,
             environment: setup.environment,
             now: output.text("now").parse().unwrap_or_else(|_| timing::now()),
         })

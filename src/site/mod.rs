@@ -49,6 +49,25 @@ impl Site {
         self.pool.run(caller, script, timing::CALL).await
     }
 
+    /// Runs a long script once. Each line that it writes to descriptor 8 is shown as progress.
+    pub async fn run_reporting(&self, caller: &Caller, script: &str) -> Result<Output> {
+        let mut shell = self.pool.take(caller).await?;
+        shell.prepare("exec 8>&2");
+        let mut lines = shell.side_channel();
+        let show = async {
+            while let Some(line) = lines.next().await {
+                caller.waiting(line);
+            }
+            std::future::pending().await
+        };
+        let output = tokio::select! {
+            output = shell.call(script, timing::TRANSFER) => output,
+            never = show => never,
+        };
+        caller.waiting("");
+        output
+    }
+
     /// The output of a script of Slurm queries, if they all succeeded.
     pub fn answered(&self, output: Output) -> Result<Output> {
         let name = &self.name;

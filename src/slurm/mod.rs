@@ -1,5 +1,6 @@
 //! Slurm's strings, parsed into types. Only delimited text is read: `--json` varies by version.
 
+pub mod container;
 pub mod gres;
 pub mod job;
 pub mod node;

@@ -90,6 +90,10 @@ impl Store {
         self.records("SELECT record FROM allocations WHERE NOT done ORDER BY rowid", [])
     }
 
+    pub fn all_allocations(&self) -> Result<Vec<AllocationRecord>> {
+        self.records("SELECT record FROM allocations ORDER BY rowid", [])
+    }
+
     pub fn latest_allocation(&self, name: &str) -> Result<Option<AllocationRecord>> {
         Ok(self
             .records(

@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 
+use super::{Reference, is_image_file};
 use crate::yaml::{Entry, Report, Value};
 
 /// An image for every site (the key ""), or one per site. Values keep their `docker:`.
@@ -38,6 +39,21 @@ impl Image {
         self.0.values().map(String::as_str).find(|id| container(id).is_none())
     }
 
+    /// What is wrong with a container's name, and what to do.
+    pub fn flaw(&self) -> Option<(String, &'static str)> {
+        self.0.values().filter_map(|id| container(id)).find_map(|name| match is_image_file(name) {
+            true if name.starts_with('/') || name.starts_with("~/") => None,
+            true => Some((
+                format!("the image {name} is a file, but its path is not absolute"),
+                "give its full path on the cluster",
+            )),
+            false => Reference::parse(name).is_none().then(|| {
+                let form = "write [REGISTRY/]NAME[:TAG][@sha256:DIGEST], with NAME in lower case";
+                (format!("`{name}` is not an image's name"), form)
+            }),
+        })
+    }
+
     pub fn placeholder(&self) -> Option<&str> {
         let odd = |c: char| c.is_control() || "$<>{}".contains(c);
         self.0.values().map(String::as_str).find(|id| id.contains(odd))
@@ -46,5 +62,7 @@ impl Image {
 
 fn container(id: &str) -> Option<&str> {
     let named = id.strip_prefix("docker://").or(id.strip_prefix("docker:"));
-    named.or(id.ends_with(".sqsh").then_some(id)).filter(|name| !name.is_empty())
+    named
+        .or((id.ends_with(".sqsh") || id.ends_with(".sif")).then_some(id))
+        .filter(|name| !name.is_empty())
 }

@@ -48,6 +48,11 @@ impl Task {
             self.variables.forget_secrets();
         }
         self.variables.require_all()?;
+        if self.alternatives.iter().any(|resources| resources.image.is_some()) {
+            super::Login::of(&self.variables)?;
+        } else if self.pull {
+            notices.push("--pull changes nothing, since the task has no image".into());
+        }
         let passed_over = self.alternatives.iter().flat_map(not_for_slurm).map(|o| o.what);
         notices.extend(passed_over.map(|what| format!("an alternative is passed over: {what}")));
         self.alternatives.retain(|resources| not_for_slurm(resources).is_empty());
@@ -129,6 +134,8 @@ fn not_for_slurm(r: &Resources) -> Vec<Obstacle> {
             ),
             "name the image, or pass --image-id",
         ));
+    } else if let Some((what, instead)) = r.image.as_ref().and_then(|image| image.flaw()) {
+        found.push(obstacle(what, instead));
     }
     if let Some(gpu) = r.gpu.as_ref().filter(|gpu| gpu.name.to_lowercase().starts_with("tpu")) {
         found.push(obstacle(

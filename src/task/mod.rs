@@ -9,6 +9,7 @@ mod launchable;
 mod overrides;
 mod parse;
 mod quantity;
+mod reference;
 mod resources;
 mod variables;
 
@@ -19,6 +20,7 @@ pub use launchable::Purpose;
 pub use overrides::Overrides;
 pub use parse::{is_task_file, parse};
 pub use quantity::{Cpus, MemoryRequest};
+pub use reference::{LOGIN_VARIABLES, Login, Reference, is_image_file};
 pub use resources::Resources;
 pub use variables::{Assignment, Variables};
 
@@ -38,6 +40,8 @@ pub struct Task {
     pub volumes: Vec<Volume>,
     pub setup: Option<String>,
     pub run: Option<String>,
+    /// Import the image anew, though the site has a copy.
+    pub pull: bool,
     /// Weakest first: the task's `config:`, then flags.
     pub settings: Vec<Layer>,
 }

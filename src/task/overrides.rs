@@ -31,6 +31,7 @@ impl Overrides {
                 "git_url" => {
                     task.workdir = Some(Workdir::Git { url: value.clone(), reference: None })
                 }
+                "pull" => task.pull = true,
                 "git_ref" => git_ref = Some(entry),
                 "account" => layer.global.account = report.parsed(&entry, one_line),
                 "qos" => layer.global.qos = report.parsed(&entry, one_line),

@@ -36,7 +36,8 @@ impl Variables {
     fn set(&mut self, name: &str, value: Option<String>, secret: bool) -> &mut Variable {
         let upper = name.to_uppercase();
         let looks_secret = ["_KEY", "_TOKEN"].iter().any(|end| upper.ends_with(end))
-            || ["SECRET", "PASSWORD"].iter().any(|part| upper.contains(part));
+            || ["SECRET", "PASSWORD"].iter().any(|part| upper.contains(part))
+            || super::LOGIN_VARIABLES.contains(&name);
         let variable = self.0.entry(name.into()).or_default();
         variable.value = value;
         variable.secret |= secret || looks_secret;
@@ -96,7 +97,19 @@ impl Variables {
 
     /// Lets secrets go without a value, for a script that is to hold none.
     pub fn forget_secrets(&mut self) {
-        self.0.values_mut().filter(|v| v.secret).for_each(|v| v.value = Some(MASK.into()));
+        for (name, variable) in self.0.iter_mut().filter(|(_, variable)| variable.secret) {
+            // The registry is part of the image's name.
+            let server = name == super::LOGIN_VARIABLES[2];
+            variable.value = if server {
+                variable.value.take().or(Some(String::new()))
+            } else {
+                Some(MASK.into())
+            };
+        }
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name)?.value.as_deref()
     }
 
     pub fn substitute(&self, text: &str) -> String {

@@ -123,3 +123,21 @@ fn the_sandbox_leaves_no_process() {
     w.ok("local down");
     eventually(|| ours() == 0);
 }
+
+#[test]
+fn clean_deletes_only_what_was_released() {
+    let w = World::sandbox();
+    let [gone, kept, stopped] = ["gone", "kept", "stopped"].map(|name| {
+        w.run(&format!("launch -y -c {name}"), "mkdir out; echo a >out/file; chmod -w out");
+        w.workdir(name)
+    });
+    w.ok("down -y gone");
+    w.ssh("scancel $(squeue -ho '%i %j' | awk '/stopped/ {print $1}')").exits(0);
+    eventually(|| w.json("status stopped")[0]["status"] == "STOPPED");
+    w.ok("clean -y --older-than 1h").says("nothing to clean");
+    w.ok("clean --dryrun").says("gone").says("KiB");
+    assert!(gone.exists());
+    w.ok("clean -y").says("Freed");
+    assert_eq!([gone, kept, stopped].map(|dir| dir.exists()), [false, true, true]);
+    w.tow("logs gone", &[]).exits(1).says("no allocation named");
+}

@@ -11,6 +11,7 @@ mod files;
 mod jobs;
 mod lifecycle;
 mod login;
+mod registry;
 mod translator;
 mod transports;
 mod world;

@@ -31,6 +31,7 @@ fn every_form_passes_shellcheck_with_no_site() {
         "",
         "--hold",
         "--image-id docker:nvcr.io/a/b",
+        "--image-id /a.sif",
         "--hold --image-id docker:a --git-url u --git-ref v",
     ] {
         let script = w
@@ -39,7 +40,7 @@ fn every_form_passes_shellcheck_with_no_site() {
             .says("#SBATCH --gres=gpu:h100:1")
             .stdout;
         assert_eq!(script.contains("sleep infinity"), flags.contains("--hold"));
-        assert_eq!(script.contains("--container-image"), flags.contains("--image-id"));
+        assert_eq!(script.contains("--container-image"), flags.contains("docker:"));
         finish(w.command("shellcheck").arg("-"), &script).exits(0);
     }
 }
@@ -104,7 +105,7 @@ fn validate_needs_no_cluster_daemon_or_local_path() {
 }
 
 #[test]
-#[ignore = "needs PyTorch: set TOW_TEST_TORCH to a python3's directory that has it, and pass --ignored"]
+#[ignore = "needs PyTorch: set TOW_TEST_TORCH to a python3's directory that has it"]
 fn torchrun_spans_two_nodes() {
     let w = World::sandbox();
     put(

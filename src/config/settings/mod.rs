@@ -26,6 +26,10 @@ pub struct Scope {
     pub gpu_partition_map: IndexMap<String, Vec<String>>,
     pub gpu_aliases: BTreeMap<String, String>,
     pub container_mounts: BTreeMap<String, HostMount>,
+    pub container_runtime: Option<Option<Runtime>>,
+    pub docker_style_uris: Option<bool>,
+    pub image_cache: Option<ImageCache>,
+    pub import_on_login: Option<bool>,
     pub workdir: Option<String>,
     pub tmpdir: Option<String>,
     pub real_home: Option<bool>,
@@ -40,6 +44,25 @@ pub enum Transport {
     Builtin,
     OpenSsh,
     Local,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Runtime {
+    Pyxis,
+    Apptainer,
+}
+
+impl std::fmt::Display for Runtime {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Debug::fmt(self, f)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub enum ImageCache {
+    Off,
+    At(String),
 }
 
 /// Where `kubectl port-forward` finds a login node.
@@ -102,6 +125,10 @@ impl Scope {
             partition: over.partition.or(self.partition),
             cpu_partition: over.cpu_partition.or(self.cpu_partition),
             omit_directives: over.omit_directives.or(self.omit_directives),
+            container_runtime: over.container_runtime.or(self.container_runtime),
+            docker_style_uris: over.docker_style_uris.or(self.docker_style_uris),
+            image_cache: over.image_cache.or(self.image_cache),
+            import_on_login: over.import_on_login.or(self.import_on_login),
             workdir: over.workdir.or(self.workdir),
             tmpdir: over.tmpdir.or(self.tmpdir),
             real_home: over.real_home.or(self.real_home),

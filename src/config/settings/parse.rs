@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{Allowed, HostMount, Kubernetes, Layer, Scope, SlurmOption, Time, Transport};
+use super::{
+    Allowed, HostMount, ImageCache, Kubernetes, Layer, Runtime, Scope, SlurmOption, Time, Transport,
+};
 use crate::error::{Error, Result};
 use crate::text;
 use crate::yaml::{self, Entry, Node, Report, Value};
@@ -22,6 +24,10 @@ const KEYS: &[&str] = &[
     "gpu_partition_map",
     "gpu_aliases",
     "container_mounts",
+    "container_runtime",
+    "image_uri",
+    "image_cache",
+    "image_import",
     "workdir",
     "tmpdir",
     "home",
@@ -255,6 +261,27 @@ impl Reader<'_> {
                 let mounts = report.map(entry).iter();
                 scope.container_mounts =
                     mounts.filter_map(|m| Some((m.key.clone(), host_mount(m, report)?))).collect();
+            }
+            "container_runtime" => {
+                let runtimes = [
+                    ("auto", None),
+                    ("pyxis", Some(Runtime::Pyxis)),
+                    ("apptainer", Some(Runtime::Apptainer)),
+                ];
+                scope.container_runtime = report.choice(entry, &runtimes);
+            }
+            "image_uri" => {
+                scope.docker_style_uris =
+                    report.choice(entry, &[("enroot", false), ("docker", true)]);
+            }
+            "image_cache" => {
+                scope.image_cache = report.parsed(entry, |text| match text {
+                    "none" | "false" => Ok(ImageCache::Off),
+                    path => remote_directory(path).map(ImageCache::At),
+                });
+            }
+            "image_import" => {
+                scope.import_on_login = report.choice(entry, &[("job", false), ("login", true)]);
             }
             "pricing" | "prometheus" | "prometheus_url" | "submit_as_user" | "username_map" => {
                 report

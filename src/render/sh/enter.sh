@@ -15,9 +15,14 @@ export SLURM_NODELIST="$TOW_ALL_NODES" SLURM_JOB_NODELIST="$TOW_ALL_NODES" SLURM
 export SLURM_NNODES="$TOW_ALL_COUNT" SLURM_JOB_NUM_NODES="$TOW_ALL_COUNT"
 
 if [ -n "${TOW_CONTAINER:-}" ]; then
-  export HOME=/root
+  export HOME=/root USER=root LOGNAME=root
   TOW_WORKDIR=/root/sky_workdir
-  alias sudo=
+  # What came from the host and was not replaced by the image means nothing here.
+  [ "${LD_LIBRARY_PATH:-}" != "$TOW_HOST_LIBRARIES" ] || unset LD_LIBRARY_PATH
+  [ "${XDG_CACHE_HOME:-}" != "$TOW_HOST_CACHE" ] || unset XDG_CACHE_HOME
+  [ -d "${TMPDIR:-}" ] || unset TMPDIR
+  # Pyxis numbers a PyTorch image's tasks by step, and each node has a step of its own.
+  [ -z "${PYTORCH_VERSION:-}" ] || unset RANK LOCAL_RANK WORLD_SIZE
 else
   export HOME="${TOW_PRIVATE_HOME:-$HOME}"
   export PATH="$PATH:$HOME/.local/bin"
@@ -75,3 +80,9 @@ tow_notice() {
 }
 # shellcheck source=/dev/null
 . "$TOW_JOB/env.sh"
+
+# Downloads outlast a container, unless the image or the task has a place for them.
+if [ -n "${TOW_CACHE:-}" ] && [ -z "${XDG_CACHE_HOME:-}" ]; then
+  export HF_HOME="${HF_HOME:-$TOW_CACHE/huggingface}" TORCH_HOME="${TORCH_HOME:-$TOW_CACHE/torch}"
+  export PIP_CACHE_DIR="${PIP_CACHE_DIR:-$TOW_CACHE/pip}"
+fi

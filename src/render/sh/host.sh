@@ -12,8 +12,7 @@ start_up() {
     chmod +x "$TOW_PYTHON"/bin/*
 }
 
-# step_on NODE SRUN_ARGUMENT...
-step_on() { exec srun "${step_options[@]}" --nodelist="$1" "${@:2}"; }
+way_in() { way=(); }
 
 # shellcheck disable=SC2317
 wind_down() { :; }

@@ -94,8 +94,9 @@ run_ranks() {
 
 start_rank() {
   [[ -z $log_files ]] || exec 2>>"$TOW_JOB/$1-$2.log"
-  TOW_PHASE=$1 TOW_RANK=$2 step_on "${nodes[hosts[$2]]}" --job-name="sky-$id-$1" \
-    --nodes=1 --ntasks=1 "${@:3}" sh "$hold/step.sh" <&6 >"$run/inbox-$id" &
+  way_in "${nodes[hosts[$2]]}"
+  TOW_PHASE=$1 TOW_RANK=$2 srun "${step_options[@]}" --nodelist="${nodes[hosts[$2]]}" --job-name="sky-$id-$1" \
+    --nodes=1 --ntasks=1 "${@:3}" "${way[@]}" sh "$hold/step.sh" <&6 >"$run/inbox-$id" &
   echo "tow srun $2 $!" >&4
   wait $!
   echo "tow gone $2 $?" >&4

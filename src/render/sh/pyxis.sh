@@ -1,57 +1,75 @@
 # shellcheck shell=bash
-# One container per node, held by a sleeping step. Jobs enter it by name.
-# Its name holds the node's, because nodes may share the directory in which enroot keeps it.
-start_up() {
-  find_nodes
-  local count=${#nodes[@]} node line ready=0
-  container=tow-$SLURM_JOB_ID-${SLURM_RESTART_COUNT:-0}
-  local mounts=$TOW_WORKDIR:/root/sky_workdir,$dir:$dir$container_mounts
-  # Images keep their own tools in /root.
-  [[ $HOME == /root ]] || mounts=$HOME:$HOME,$mounts
-  container_options=(--container-remap-root --no-container-mount-home --container-writable)
-  if ((gpus_per_node == 0)); then
+# Pyxis: a sleeping step holds each node's container, and jobs enter it by name.
+# The name holds the node's, because nodes may share the directory in which enroot keeps it.
+image_kind=sqsh
+
+can_import() { command -v enroot >/dev/null; }
+
+import_image() {
+  log_in "$run/registry"
+  enroot import --output "$1" "docker://$image"
+}
+
+# log_in DIRECTORY: has enroot find the task's password there, beside the user's own settings.
+log_in() {
+  [[ -n $registry ]] || return 0
+  local word words=() own=${ENROOT_CONFIG_PATH:-${XDG_CONFIG_HOME:-$HOME/.config}/enroot}
+  for word in "$SKYPILOT_DOCKER_USERNAME" "$SKYPILOT_DOCKER_PASSWORD"; do
+    # enroot runs a password that starts with $ as shell text, and curl splits one at a space.
+    if [[ $word == *[[:space:]]* || $word == [\"\#]* || (${#words[@]} == 1 && $word == \$*) ]]; then
+      word=${word//\\/\\\\} && word=${word//\"/\\\"} && word=\"${word//$'\n'/\\n}\"
+    fi
+    words+=("$word")
+  done
+  (
+    umask 077 && mkdir -p "$1" && cd "$1" || exit
+    ln -s "$own"/{hooks,mounts,environ}.d .
+    # The second line is for a registry whose tokens come from another host, as Docker Hub's do.
+    printf '%s login %s password %s\n' "machine ${registry%:*}" "${words[@]}" default "${words[@]}" >.credentials
+  )
+  own_enroot_config=$own
+  export ENROOT_CONFIG_PATH=$1
+}
+
+before_start() {
+  [[ $image == /* ]] || log_in "$hold/registry"
+  if ((gpus_per_node == 0)) || ! command -v nvidia-container-cli >/dev/null; then
     export NVIDIA_VISIBLE_DEVICES=void
-    container_options+=(--container-env=NVIDIA_VISIBLE_DEVICES)
+    return
   fi
-  export TOW_CONTAINER=1
-  mkfifo "$run/sweep" "$run/containers" || exit
-
-  # A named container outlives its job, and an ending job can start no step: so this one waits.
-  # shellcheck disable=SC2016
-  srun "${step_options[@]}" --overlap --nodes="$count" --ntasks="$count" --cpus-per-task=1 --job-name=tow-sweeper \
-    sh -c 'trap : TERM; read -r _; trap "" TERM
-      for scope in "" "${SLURM_JOB_ID}_"; do enroot remove -f "pyxis_$scope$0-$SLURMD_NODENAME" 2>/dev/null; done; true' \
-    "$container" <>"$run/sweep" &
-  sweeper=$!
-
-  exec 7<>"$run/containers"
-  for node in "${nodes[@]}"; do
-    {
-      srun "${step_options[@]}" --overlap --nodes=1 --ntasks=1 --nodelist="$node" --cpus-per-task="$cpus" \
-        --job-name=tow-container --container-image="$image" --container-name="$container-$node" \
-        --container-mounts="$mounts" "${container_options[@]}" \
-        sh -c 'echo tow ready; while sleep 86400; do :; done' </dev/null >"$run/containers"
-      echo 'tow gone' >&7
-      [[ ! -p $run/requests ]] || echo stop 1<>"$run/requests"
-    } &
-  done
-  while ((ready < count)) && read -r -u 7 line && [[ $line != 'tow gone' ]]; do
-    [[ $line != 'tow ready' ]] || ready=$((ready + 1))
-  done
-  if ((ready < count)); then
-    echo "the container $image did not start" >&2
-    exit 1
-  fi
+  # An image that was not made for CUDA gets the driver too.
+  export NVIDIA_VISIBLE_DEVICES=${NVIDIA_VISIBLE_DEVICES:-all}
+  unsquashfs -cat "$image" etc/environment 2>/dev/null | grep -q ^NVIDIA_DRIVER_CAPABILITIES= ||
+    export NVIDIA_DRIVER_CAPABILITIES=${NVIDIA_DRIVER_CAPABILITIES:-compute,utility}
 }
 
-# step_on NODE SRUN_ARGUMENT...
-step_on() {
-  exec srun "${step_options[@]}" --nodelist="$1" --container-name="$container-$1:exec" "${container_options[@]}" "${@:2}"
+after_start() { [[ -z ${own_enroot_config:-} ]] || ENROOT_CONFIG_PATH=$own_enroot_config; }
+
+# way_in NODE: sets `way`, which goes between srun's options and a command.
+way_in() {
+  way=(--container-name="$container-$1:exec" --container-remap-root --no-container-mount-home
+    --container-writable --no-container-entrypoint "--container-env=NVIDIA_VISIBLE_DEVICES,CUDA_VISIBLE_DEVICES")
 }
+
+start_options() {
+  local IFS=,
+  way[0]=${way[0]%:exec}
+  way+=(--container-image="$image" --container-mounts="${mounts[*]},$run/$1/door:$run/$1/door")
+}
+
+# Pyxis unpacks. What an earlier run of this job could not remove goes first.
+# shellcheck disable=SC2317
+unpack() { ((${SLURM_RESTART_COUNT:-0} == 0)) || remove_container; }
 
 # shellcheck disable=SC2317
-wind_down() {
-  [[ -n ${sweeper:-} ]] || return 0
-  echo sweep 1<>"$run/sweep"
-  wait "$sweeper"
+remove_container() {
+  local name
+  for name in $(enroot list 2>/dev/null); do
+    case $name in
+      pyxis_"${container%-*}"-*-"$SLURMD_NODENAME" | pyxis_"${SLURM_JOB_ID}_${container%-*}"-*-"$SLURMD_NODENAME")
+        enroot remove -f "$name"
+        ;;
+    esac
+  done
+  true
 }

@@ -9,6 +9,10 @@ journal() {
   echo "$line" >>"$run/events"
 }
 
+# What holds the start up, for whoever is watching.
+# shellcheck disable=SC2317
+report() { printf '%(%s)T progress %s\n' -1 "$*" >>"$run/events"; }
+
 phase_began() {
   if [[ $1 == setup ]]; then journal job "$id" SETTING_UP; else journal job "$id" RUNNING; fi
 }

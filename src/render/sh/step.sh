@@ -9,7 +9,7 @@ shell='sh'
 [ -z "${BASH:-}" ] || shell=bash
 
 # With cgroups, Slurm signals only this process. A trap runs during `wait`, but not during a command.
-trap 'signalled=1; trap "" TERM; [ -z "$TOW_CGROUP" ] || kill -TERM "-$$" || kill -TERM "$!"' TERM
+trap 'signalled=1; trap "" TERM; [ -z "$TOW_CGROUP" ] || kill -TERM 0' TERM
 signalled=
 # shellcheck disable=SC2016
 (trap - INT QUIT && exec "$shell" -c '. "$TOW_HOLD/enter.sh"; . "$0"' "$TOW_JOB/$TOW_PHASE.sh") </dev/null &

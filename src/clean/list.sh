@@ -1,0 +1,24 @@
+# shellcheck shell=bash
+# Each prints lines of: KiB, seconds since the last use, the name.
+
+# list_runs DIRECTORY KNOWN...: the runs that were released, by their own mark or as the daemon knows.
+list_runs() {
+  local name last now
+  cd "$1" 2>/dev/null || return 0
+  printf -v now '%(%s)T' -1
+  for name in *-????????; do
+    last=$(printf '%s\n' "$name"/hold-* | sort -V | tail -n 1)
+    [[ -e $last/released || " ${*:2} " == *" $name "* ]] || continue
+    echo "$(du -sk "$name" 2>/dev/null | cut -f1) $((now - $(stat -c %Y "$name" "$last/events" 2>/dev/null | sort -n | tail -n 1))) $name"
+  done
+}
+
+# An import that has shown no life for an hour is dead.
+list_images() {
+  local size time name now
+  cd "$1" 2>/dev/null || return 0
+  printf -v now '%(%s)T' -1
+  find . -maxdepth 1 -type f -user "$UID" -name '*.tow-????????????.*' \
+    \( -name '*.sqsh' -o -name '*.sif' -o -mmin +60 \) -printf '%k %T@ %f\n' |
+    while read -r size time name; do echo "$size $((now - ${time%.*})) $name"; done
+}

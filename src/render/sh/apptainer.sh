@@ -1,0 +1,110 @@
+# shellcheck shell=bash
+# Apptainer: the image is unpacked on each node's own disk, and every step runs in that directory.
+image_kind=sif
+
+can_import() {
+  export TOW_APPTAINER=apptainer
+  command -v apptainer >/dev/null || ! command -v singularity >/dev/null || TOW_APPTAINER=singularity
+  command -v "$TOW_APPTAINER" >/dev/null
+}
+
+import_image() {
+  log_in
+  export "${TOW_APPTAINER^^}_TMPDIR=${APPTAINER_TMPDIR:-${SINGULARITY_TMPDIR:-$run}}"
+  "$TOW_APPTAINER" build --disable-cache "$1" "$image"
+}
+
+log_in() {
+  local prefix=${TOW_APPTAINER^^}_DOCKER
+  [[ -z $registry ]] || export "${prefix}_USERNAME=$SKYPILOT_DOCKER_USERNAME" "${prefix}_PASSWORD=$SKYPILOT_DOCKER_PASSWORD"
+}
+
+before_start() {
+  can_import
+  [[ $image == /* ]] || log_in
+  # Root in the container cannot give files away on shared storage.
+  export TAR_OPTIONS=${TAR_OPTIONS:---no-same-owner}
+}
+
+start_options() { unset {APPTAINER,SINGULARITY}_DOCKER_{USERNAME,PASSWORD}; }
+
+after_start() { start_options; }
+
+# way_in NODE: sets `way`, which goes between srun's options and a command.
+way_in() { way=(bash "$run/$1/enter"); }
+
+# Leaves the container's files in $box/root, and the command that enters it in $box/enter.
+# shellcheck disable=SC2317
+unpack() {
+  local root=$box/root mount from to line flags targets=() files=(/etc/{hosts,localtime,resolv.conf,passwd,group})
+  local entry=("$TOW_APPTAINER" --silent exec --writable --no-eval --pwd /) as_root=() installing=()
+  env "${TOW_APPTAINER^^}_TMPDIR=$box" "$TOW_APPTAINER" --silent build --disable-cache --fix-perms --sandbox "$root" "$image" || return
+  # An image that enroot made has its variables here.
+  if [[ $image == *.sqsh && -f $root/etc/environment ]]; then
+    while IFS= read -r line; do
+      [[ ! $line =~ ^([A-Za-z_][A-Za-z0-9_]*)=\"?(.*[^\"])?\"?$ ]] ||
+        printf "export %s='%s'\n" "${BASH_REMATCH[1]}" "${BASH_REMATCH[2]//\'/\'\\\'\'}"
+    done <"$root/etc/environment" >"$root/.singularity.d/env/10-enroot.sh"
+  fi
+
+  # A writable container gets no mount point made for it, not even for the site's own binds.
+  mounts+=("$box/door:$box/door")
+  while read -r mount; do
+    IFS=: read -r from to _ <<<"$mount"
+    [[ -n $from ]] || continue
+    if [[ -d $from ]]; then targets+=("${to:-$from}"); else files+=("${to:-$from}"); fi
+  done < <(
+    printf '%s\n' "${mounts[@]}"
+    tr , '\n' <<<"${APPTAINER_BIND:-},${APPTAINER_BINDPATH:-},${SINGULARITY_BIND:-},${SINGULARITY_BINDPATH:-}"
+    sed -n 's/^ *bind path *= *//p' "$("$TOW_APPTAINER" buildcfg | sed -n 's/^[A-Z]*_CONF_FILE=//p')"
+  )
+  for mount in "${mounts[@]}"; do
+    [[ -e ${mount%%:*} ]] || { echo "a mount's source path does not exist: ${mount%%:*}" && return 1; }
+  done
+
+  # The first way of being root that works here. Only setup uses the slow `fakeroot` library.
+  local bare=(env -u APPTAINER_BIND -u APPTAINER_BINDPATH -u SINGULARITY_BIND -u SINGULARITY_BINDPATH
+    "${entry[@]}" --no-mount 'home,cwd,tmp,hostfs,bind-paths')
+  for flags in --ignore-fakeroot-command '--ignore-fakeroot-command --ignore-subuid' ''; do
+    read -ra as_root <<<"--fakeroot $flags"
+    ! "${bare[@]}" "${as_root[@]}" "$root" sh -c : 2>>"$box/tries" || break
+  done
+  read -ra installing <<<"--fakeroot ${flags#--ignore-fakeroot-command}"
+  "${bare[@]}" "${installing[@]}" "$root" sh -c : 2>/dev/null || installing=("${as_root[@]}")
+  printf '%q ' "${bare[@]}" "${as_root[@]}" >"$box/as-root"
+
+  if ((gpus_per_node)) && command -v nvidia-smi >/dev/null; then
+    entry+=(--nv)
+    for line in nvidia-{smi,debugdump,cuda-mps-control,cuda-mps-server}; do
+      ! command -v "$line" >/dev/null || files+=("/usr/bin/$line")
+    done
+  elif ((gpus_per_node)) && [[ -e /dev/kfd ]]; then
+    entry+=(--rocm)
+    for line in rocm-smi rocminfo; do ! command -v "$line" >/dev/null || files+=("/usr/bin/$line"); done
+  fi
+  # From inside, so that the image's own links lead where they should. apt cannot drop to its own user.
+  # shellcheck disable=SC2016
+  "${bare[@]}" "${as_root[@]}" "$root" sh -c '
+    [ ! -d /etc/apt/apt.conf.d ] || echo "APT::Sandbox::User \"root\";" >/etc/apt/apt.conf.d/99-towline
+    while [ "$1" != -- ]; do mkdir -p "$1" || exit; shift; done
+    shift
+    for file; do [ -e "$file" ] || { mkdir -p "${file%/*}/" && true >>"$file"; } 2>/dev/null; done; true' \
+    - /root /tmp /var/tmp "${targets[@]}" -- "${files[@]}" || { cat "$box/tries"; return 1; }
+
+  entry+=(--no-mount 'home,cwd,tmp,hostfs')
+  for mount in "${mounts[@]}"; do entry+=(--bind "$mount"); done
+  # shellcheck disable=SC2016
+  {
+    echo "[[ \$TOW_PHASE != setup ]] || exec$(printf ' %q' "${entry[@]}" "${installing[@]}" "$root")" '"$@"'
+    echo "exec$(printf ' %q' "${entry[@]}" "${as_root[@]}" "$root")" '"$@"'
+  } >"$box/enter"
+}
+
+# shellcheck disable=SC2317
+remove_container() {
+  # Files that went to a subordinate id can be taken back only from inside.
+  if [[ -s $box/as-root && -n $(find "$box/root" ! -user "$UID" -print -quit 2>/dev/null) ]]; then
+    eval "$(<"$box/as-root")" '--bind "$box/root:/tmp" "$box/root" chown -hR 0:0 /tmp'
+  fi
+  rm -rf "$box" 2>/dev/null || { chmod -R u+rwx "$box" && rm -rf "$box"; }
+}
