@@ -187,6 +187,19 @@ impl Caller {
         Err(Error::new("not confirmed, so nothing was changed"))
     }
 
+    pub fn is_gone(&self) -> bool {
+        self.line.as_ref().is_some_and(|line| line.events.is_closed())
+    }
+
+    /// Sleeps, unless the command goes.
+    pub async fn pause(&self, time: std::time::Duration) -> Result<()> {
+        self.unless_gone(async {
+            tokio::time::sleep(time).await;
+            Ok(())
+        })
+        .await
+    }
+
     /// Runs work that is of no use once the command has gone, and drops it then.
     pub async fn unless_gone<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let Some(line) = &self.line else { return work.await };

@@ -88,6 +88,26 @@ pub fn open_private(path: &Path) -> Result<File> {
     file.context(format_args!("cannot write {}", path.display()))
 }
 
+/// Gives a file new contents in one step. It keeps its mode, and a link to it stays a link.
+pub fn replace(path: &Path, contents: &[u8]) -> Result<()> {
+    if fs::read(path).is_ok_and(|old| old == contents) {
+        return Ok(());
+    }
+    let real = fs::canonicalize(path)
+        .or_else(|_| fs::read_link(path).map(|to| path.with_file_name("").join(to)))
+        .unwrap_or(path.into());
+    let write = || {
+        let mut fresh = tempfile::NamedTempFile::new_in(real.parent().unwrap_or(path))?;
+        std::io::Write::write_all(&mut fresh, contents)?;
+        if let Ok(old) = fs::metadata(&real) {
+            fresh.as_file().set_permissions(old.permissions())?;
+        }
+        fresh.as_file().sync_data()?;
+        fresh.persist(&real).map(drop).map_err(|failure| failure.error)
+    };
+    write().context(format_args!("cannot write {}", path.display()))
+}
+
 /// The bytes of a small file, or `None` if there is no such file.
 pub fn read_small(path: &Path) -> Result<Option<Vec<u8>>> {
     let mut bytes = Vec::new();

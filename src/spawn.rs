@@ -1,4 +1,4 @@
-//! Starts another `tow` that outlives this one, and learns how its start went.
+//! Starts programs for a command: another `tow` that outlives this one, and `ssh`.
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
@@ -9,11 +9,11 @@ use crate::error::{Context, Error, Result};
 use crate::paths::{self, Paths};
 
 /// Returns once the child has called `announce`.
-pub fn detached(arguments: &[&str], log: &Path, limit: Duration) -> Result<()> {
+pub fn detached(paths: &Paths, arguments: &[&str], log: &Path, limit: Duration) -> Result<()> {
     let program = std::env::current_exe().context("cannot find tow itself")?;
     #[expect(clippy::disallowed_methods, reason = "this module's one job")]
     let mut command = Command::new(program);
-    command.args(arguments).env("TOW_HOME", Paths::from_env()?.home);
+    command.args(arguments).env("TOW_HOME", &paths.home);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(paths::open_private(log)?);
     let mut child = command.spawn().context("cannot start tow in the background")?;
     let (sender, answer) = std::sync::mpsc::channel();
@@ -27,6 +27,14 @@ pub fn detached(arguments: &[&str], log: &Path, limit: Duration) -> Result<()> {
         Err(Error::new(format!("`tow {}` did not start", arguments.join(" ")))
             .hint(format!("see {}", log.display())))
     })
+}
+
+/// Runs OpenSSH on this terminal, and returns its status.
+pub fn ssh(arguments: &[&str]) -> Result<u8> {
+    #[expect(clippy::disallowed_methods, reason = "this module's one job")]
+    let status = Command::new("ssh").args(arguments).status().context("cannot run ssh");
+    let status = status.map_err(|error| error.hint("install OpenSSH's client"))?;
+    Ok(status.code().map_or(u8::MAX, |code| code as u8))
 }
 
 /// Leaves the parent's terminal and directory, and the pipes that its own caller may be waiting on.

@@ -32,6 +32,10 @@ pub const NOTICEABLE: Duration = seconds(2);
 pub const LINK_HEARTBEAT: Duration = seconds(30);
 /// A link that hears nothing for this long ends itself: a step outlives its connection.
 pub const LINK_SILENCE: Duration = seconds(120);
+/// How long a relay is kept for the next stream.
+pub const IDLE_RELAY: Duration = seconds(60);
+/// How often the runner hears that a session is open. The shortest autostop is a minute.
+pub const IN_USE: Duration = seconds(15);
 /// How long a command waits for an allocation that is out of reach.
 pub const PATIENCE: Duration = seconds(20);
 /// How long a listing waits for fresh news before it shows what is stored.
@@ -56,6 +60,16 @@ pub fn slurm_poll(unchanged: Duration) -> Duration {
 /// The pause before looking for more log, which costs Slurm nothing. A job's end cuts it short.
 pub fn log_poll(unchanged: Duration) -> Duration {
     (unchanged / 10).clamp(Duration::from_millis(25), Duration::from_millis(500))
+}
+
+/// The pause between two looks at local files, when one takes `cost`.
+pub fn watch_poll(cost: Duration) -> Duration {
+    (cost * 10).max(Duration::from_millis(300))
+}
+
+/// Likewise for files on the cluster, whose file system others share.
+pub fn gather_poll(cost: Duration) -> Duration {
+    (cost * 5).clamp(seconds(2), seconds(60))
 }
 
 pub fn now() -> i64 {

@@ -1,4 +1,4 @@
-//! `down`: gives the nodes back, and keeps the files.
+//! `down` and `stop`: give the nodes back, and keep the files.
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
@@ -15,14 +15,15 @@ pub struct Down {
     pub names: Vec<String>,
     pub only_sandbox: bool,
     pub yes: bool,
+    /// Keep the name, for `start`.
+    pub stop: bool,
     /// Forget an allocation even if Slurm cannot be heard.
     pub purge: bool,
 }
 
 impl Allocations {
     pub async fn down(&self, request: Down, caller: &Caller) -> Result<()> {
-        let mut chosen =
-            if request.names.is_empty() { self.all() } else { self.select(&request.names)? };
+        let mut chosen = self.select_or_all(&request.names)?;
         chosen.retain(|a| {
             !request.only_sandbox || a.record().sites_file == self.services.paths.sandbox_sites()
         });
@@ -31,6 +32,11 @@ impl Allocations {
         }
         for allocation in chosen.extract_if(.., |allocation| allocation.record().is_done()) {
             caller.note(format!("{} is already released.", allocation.name));
+        }
+        for allocation in
+            chosen.extract_if(.., |allocation| request.stop && allocation.record().has_ended())
+        {
+            caller.note(format!("{} is already stopped.", allocation.name));
         }
         if chosen.is_empty() {
             return Ok(());
@@ -45,16 +51,18 @@ impl Allocations {
             String::new()
         };
         let names = text::list(chosen.iter().map(|allocation| &allocation.name));
-        caller.confirm(request.yes, format!("Release {names}{ending}?")).await?;
+        let verb = if request.stop { "Stop" } else { "Release" };
+        caller.confirm(request.yes, format!("{verb} {names}{ending}?")).await?;
 
         let release = async |name: &str| {
             let _turn = self.lock_name(name).await;
             // A launch may have given the name new nodes while we waited.
             let Some(allocation) = self.current(name) else { return Ok(()) };
-            allocation.release(request.purge, caller).await
+            allocation.release(&request, caller).await
         };
         let outcomes = join_all(chosen.iter().map(|allocation| release(&allocation.name))).await;
         let mut failures: Vec<Error> = outcomes.into_iter().filter_map(Result::err).collect();
+        let _ = self.publish_hosts(caller, false);
         let last = failures.pop();
         caller.warn_all(failures.iter().map(Error::summary));
         last.map_or(Ok(()), Err)
@@ -62,9 +70,11 @@ impl Allocations {
 }
 
 impl Allocation {
-    async fn release(&self, purge: bool, caller: &Caller) -> Result<()> {
+    async fn release(&self, request: &Down, caller: &Caller) -> Result<()> {
+        let Down { purge, stop, .. } = *request;
         let stored = self.update(|state| {
-            state.record.released = true;
+            state.record.stopped |= stop;
+            state.record.released |= !stop;
             None
         });
         // A full disk here is no reason to keep GPUs there.
@@ -83,6 +93,9 @@ impl Allocation {
         let record = self.record();
         let (name, site) = (&self.name, &record.placement.site);
         match outcome {
+            Ok(()) if stop => caller.note(format!(
+                "Stopped {name}. `tow start {name}` gets new nodes with the same files."
+            )),
             Ok(()) => caller
                 .note(format!("Released {name}. Its files stay in {site}:{}", record.workdir())),
             Err(error) if purge => {

@@ -1,14 +1,18 @@
 //! One allocation's shared state: changing it, storing it, and waiting on it.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::link::Link;
 use super::{Services, State};
 use crate::caller::{Caller, Origin};
 use crate::error::{Error, Kind, Result};
+use crate::relay::Relays;
+use crate::render::Program;
 use crate::site::Site;
 use crate::store::AllocationRecord;
 use crate::{locked, timing};
@@ -26,6 +30,13 @@ pub struct Allocation {
     pub(super) sending: tokio::sync::Mutex<()>,
     /// Held while files are sent.
     pub(super) syncing: tokio::sync::Mutex<()>,
+    /// Paths that `sync` made, which a node may remember as missing.
+    pub(super) unnoticed: Mutex<Vec<String>>,
+    pub(super) relays: Arc<Relays>,
+    /// Sessions that were prepared, each with its variables.
+    pub(super) tickets: Mutex<HashMap<String, (Program, String)>>,
+    /// By local port.
+    pub(super) listeners: Mutex<HashMap<u16, AbortOnDropHandle<()>>>,
 }
 
 /// How a waiting command takes it when the cluster is out of reach.
@@ -51,6 +62,10 @@ impl Allocation {
             wake: Notify::new(),
             sending: Default::default(),
             syncing: Default::default(),
+            unnoticed: Default::default(),
+            relays: Default::default(),
+            tickets: Default::default(),
+            listeners: Default::default(),
         }))
     }
 
@@ -169,6 +184,14 @@ impl Allocation {
         }
         self.reach(caller).await?;
         self.until(caller, Outage::GiveUp, |state| state.is_current().then_some(())).await
+    }
+
+    /// The same, and sees a release through.
+    pub(super) async fn settle(&self, caller: &Caller) -> Result<()> {
+        self.catch_up(caller).await?;
+        let settled =
+            |state: &State| (state.record.has_ended() || !state.record.is_leaving()).then_some(());
+        self.until(caller, Outage::GiveUp, settled).await
     }
 
     /// The link, or `None` while the allocation is in the queue.

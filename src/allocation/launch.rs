@@ -1,25 +1,21 @@
 //! `launch`: gets nodes for a name, unless it has them, and runs a task there.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 
 use super::handle::Outage;
 use super::place::Choice;
 use super::submit::NewJob;
-use super::{Allocation, Allocations, State, TaskRequest, watch};
+use super::{Allocations, State, TaskRequest, lifetime};
 use crate::caller::Caller;
 use crate::config::settings::Settings;
 use crate::error::{Error, Result};
 use crate::paths::{random_hex, user_name};
-use crate::plan::Readiness;
+use crate::plan::{Candidate, Readiness};
 use crate::render::Batch;
-use crate::shell::quote;
-use crate::site::Submission;
 use crate::store::{AllocationRecord, Phase};
-use crate::sync::{Sources, Target};
-use crate::task::{Purpose, Task};
-use crate::{locked, render, timing};
+use crate::sync::Target;
+use crate::task::{AutostopFlags, Purpose, Task};
+use crate::timing;
 
 const MAX_NAME_LENGTH: usize = 63;
 
@@ -30,6 +26,7 @@ pub struct Launch {
     pub yes: bool,
     pub dry_run: bool,
     pub skip_setup: bool,
+    pub autostop: AutostopFlags,
     /// Stay a moment, to learn whether the nodes come at once.
     pub see_start: bool,
 }
@@ -47,20 +44,15 @@ impl Allocations {
         let (mut task, settings) =
             request.task.load(Purpose::Launch, &self.services.paths, caller)?;
         task.setup.take_if(|_| request.skip_setup);
-        let sources = Sources::scan(&task, caller, &self.services.paths.home).await?;
+        let sources = self.scan(&task, caller).await?;
 
         let turn = caller.unless_gone(async { Ok(self.lock_name(&name).await) }).await?;
         if let Some(allocation) = self.current(&name) {
-            allocation.catch_up(caller).await?;
-            if allocation.record().released {
-                allocation
-                    .until(caller, Outage::GiveUp, |state| state.record.has_ended().then_some(()))
-                    .await?;
-            }
+            allocation.settle(caller).await?;
         }
-        let (allocation, job) = match self.current(&name) {
+        let (allocation, job, ports) = match self.current(&name) {
             Some(live) if !live.record().has_ended() => {
-                let gpus = live.admit(&task, caller)?;
+                let wanted = live.admit(&task, caller)?;
                 let placement = live.record().placement;
                 caller.note(format!(
                     "Reusing {name} on {}: {}.",
@@ -70,34 +62,56 @@ impl Allocations {
                 if request.dry_run {
                     return Ok(None);
                 }
-                let job = live.run(task, gpus, &settings, sources, caller).await?;
-                (live, job)
+                let autostop = request.autostop.over(wanted.autostop);
+                let job =
+                    live.run(task, &wanted, Purpose::Launch, &settings, sources, caller).await?;
+                if let Some(autostop) = autostop {
+                    live.set_autostop(autostop, caller).await?;
+                }
+                (live, job, wanted.ports)
             }
             stopped => {
                 let previous = stopped.map(|allocation| allocation.record());
                 let choice = caller
                     .unless_gone(self.offer(&name, &mut task, &settings, previous.as_ref(), caller))
                     .await?;
-                let record = new_record(&name, &task, &choice, previous.as_ref())?;
-                let tag = record.tag();
-                let batch = choice.batch(&task, &tag)?;
-                let target = Target::of(&choice.site, &record);
-                target.check(&sources, caller).await?;
+                let Candidate { scope, ports, autostop, .. } = &choice.candidate;
+                let batch = choice.batch(&task)?;
+                let mut record = new_record(&name, &task, &choice, &batch, previous)?;
+                record.autostop =
+                    request.autostop.over(autostop.or(scope.autostop)).unwrap_or_default();
+                if record.autostop.minutes > 0 {
+                    caller.note(format!("  autostop    {}", lifetime::describe(record.autostop)));
+                }
+                record.recipe.remember(sources.roots());
+                Target::of(&choice.site, &record).check(&sources, caller).await?;
                 if request.dry_run {
                     return Ok(None);
                 }
                 caller.confirm(request.yes, format!("Launch {name}?")).await?;
-                choice.import_early(&batch, caller).await?;
+                choice.prepare_image(&batch, caller).await?;
+                let target = Target::of(&choice.site, &record);
                 let synced = caller
                     .unless_gone(target.sync(&task, sources, &self.services.store, caller))
                     .await?;
-                let together = choice.candidate.scope.setup_together.unwrap_or(false);
+                let together = scope.setup_together.unwrap_or(false);
+                record.recipe.learn(&task, together, &synced.placed);
+                let patience = scope.provision_timeout.filter(|seconds| *seconds >= 0);
+                record.give_up_at =
+                    patience.map(|seconds| timing::now().saturating_add(seconds).saturating_add(1));
                 let job =
                     NewJob::new(task, record.placement.gpus_per_node(), together, synced, &record)?;
-                self.acquire(record, previous, &choice, &batch, job, caller).await?
+                let login = batch.container.as_ref().and_then(|container| container.login.as_ref());
+                let (allocation, job) =
+                    self.acquire(record, &choice.site, login, job, caller).await?;
+                (allocation, job, ports.clone())
             }
         };
         drop(turn);
+        let extras = ports.iter().map(|port| allocation.add_forward(None, *port, 0, caller));
+        let include = settings.global().ssh_config != Some(false);
+        let failures = extras.chain([self.publish_hosts(caller, include)]).filter_map(Result::err);
+        caller.warn_all(failures.map(|error| error.summary()));
         if request.see_start {
             let known = |state: &State| match &state.record.phase {
                 Phase::Ended { .. } => state.gone().map(Err),
@@ -153,143 +167,45 @@ impl Allocations {
         ));
         Ok(choice)
     }
-
-    /// Stores the intent, then submits, with the first job already in place.
-    async fn acquire(
-        &self,
-        mut record: AllocationRecord,
-        previous: Option<AllocationRecord>,
-        choice: &Choice,
-        batch: &Batch<'_>,
-        mut job: Option<NewJob>,
-        caller: &Caller,
-    ) -> Result<(Arc<Allocation>, Option<u32>)> {
-        let store = &self.services.store;
-        record.launched_at = timing::now();
-        let patience = choice.candidate.scope.provision_timeout.filter(|seconds| *seconds >= 0);
-        record.give_up_at =
-            patience.map(|seconds| record.launched_at.saturating_add(seconds).saturating_add(1));
-        let allocation = Allocation::load(&self.services, record.clone(), caller.origin.clone())?;
-        store.save_allocation(&record)?;
-        let id = job.as_mut().map(|job| {
-            job.record.id = allocation.state().next_job_id();
-            allocation.note(|state| {
-                state
-                    .jobs
-                    .insert(job.record.id, job.record.clone())
-                    .map_or(Some(job.record.id), |_| None)
-            });
-            job.record.id
-        });
-        let replace = |new: Option<Arc<Allocation>>| {
-            let mut current = locked(&self.current);
-            current.retain(|other| other.state().record.id != record.id);
-            current.extend(new);
-        };
-        replace(Some(allocation.clone()));
-
-        let hold = record.hold_dir(record.hold);
-        let about = serde_json::json!({"format": render::FORMAT, "allocation": record});
-        // The journal starts with a line because another host's cache hides the growth of an empty file.
-        let prepare = format!(
-            "{} && umask 077 && mkdir {hold} {hold}/jobs && cd {hold} && echo '{} format {}' >events &&\n\
-             printf '%s\\n' {} >record.json && printf %s {} >batch.sh || exit\n{}{}",
-            Target::make_directory(&record.dir),
-            record.launched_at,
-            render::FORMAT,
-            quote(&about.to_string()),
-            quote(&render::allocation(batch, &record.dir, &hold)),
-            batch.container.as_ref().map(|container| container.write_login()).unwrap_or_default(),
-            job.map(|job| job.script(&hold)).unwrap_or_default(),
-            hold = quote(&hold),
-        );
-
-        match choice.site.submit(caller, &prepare, &hold, &record.arguments).await {
-            Submission::Accepted(slurm_id) => {
-                allocation.set(|state| {
-                    state.record.slurm_id = Some(slurm_id);
-                    state.record.phase =
-                        Phase::Queued { reason: "None".into(), expected_start: None };
-                });
-                watch::start(&allocation);
-            }
-            Submission::Refused(error) => {
-                allocation.note(|state| {
-                    state.end("Slurm refused it".into(), error.details.clone(), timing::now())
-                });
-                let _ = choice
-                    .site
-                    .run(caller, &format!("cd {} && {}", quote(&hold), render::FORGET_SECRETS))
-                    .await;
-                if previous.is_none() {
-                    replace(None);
-                    store.remove_allocation(&record.id)?;
-                }
-                return Err(error);
-            }
-            Submission::Unknown(error) => {
-                caller.warn(format!(
-                    "{}; looking for the job before anything else is done",
-                    error.summary()
-                ));
-                watch::start(&allocation);
-                let known = |state: &State| {
-                    state.gone().map(Err).or(state.record.slurm_id.is_some().then_some(Ok(())))
-                };
-                allocation.until(caller, Outage::GiveUp, known).await.map_err(|error| {
-                    error.hint(format!(
-                        "the job may exist; `tow status` will tell, and `tow down {}` releases it",
-                        record.name
-                    ))
-                })??;
-            }
-        }
-        id.into_iter().for_each(|id| allocation.mark_sent(id));
-        let slurm_id = allocation.record().slurm_id.unwrap_or_default();
-        tracing::info!(allocation = record.name, site = choice.site.name, slurm_id, "submitted");
-        caller.note(format!("Submitted {} as Slurm job {slurm_id}.", record.name));
-        Ok((allocation, id))
-    }
 }
 
 fn new_record(
     name: &str,
     task: &Task,
     choice: &Choice,
-    previous: Option<&AllocationRecord>,
+    batch: &Batch<'_>,
+    previous: Option<AllocationRecord>,
 ) -> Result<AllocationRecord> {
-    let scope = &choice.candidate.scope;
-    let (id, dir, hold) = match previous {
+    let (id, dir, hold) = match &previous {
         Some(previous) => (previous.id.clone(), previous.dir.clone(), previous.hold + 1),
         None => {
             let id = format!("{name}-{}", random_hex(8));
-            (id.clone(), format!("{}/.towline/allocations/{id}", choice.facts.base(scope)?), 1)
+            (
+                id.clone(),
+                format!("{}/.towline/allocations/{id}", choice.facts.base(batch.scope)?),
+                1,
+            )
         }
     };
     let mut record = AllocationRecord {
         id,
-        arguments: Vec::new(),
         name: name.into(),
         sites_file: choice.site.pool.access.file.clone(),
         dir,
         hold,
-        placement: choice.candidate.placement.clone(),
+        placement: batch.placement.clone(),
         volumes: task
             .volumes
             .iter()
             .filter_map(|v| Some((v.path.clone(), v.host.clone()?)))
             .collect(),
-        real_home: scope.real_home.unwrap_or(false),
+        real_home: batch.scope.real_home.unwrap_or(false),
+        blueprint: batch.blueprint(name),
+        meshes: task.meshes.clone(),
         user: user_name(),
-        launched_at: 0,
-        give_up_at: None,
-        slurm_id: None,
-        phase: Phase::Submitting,
-        nodes: Vec::new(),
-        addresses: Vec::new(),
-        released: false,
+        ..AllocationRecord::default()
     };
-    record.arguments = render::sbatch_arguments(&record.tag(), &record.placement, scope);
+    record.recipe.remember(previous.map(|previous| previous.recipe.trees).unwrap_or_default());
     Ok(record)
 }
 
@@ -298,7 +214,7 @@ fn default_name() -> String {
     format!("sky-{}-{user}", random_hex(4)).trim_end_matches('-').into()
 }
 
-fn check_name(name: String) -> Result<String> {
+pub fn check_name(name: String) -> Result<String> {
     let valid = name.starts_with(|c: char| c.is_ascii_alphabetic())
         && name.ends_with(|c: char| c.is_ascii_alphanumeric())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))

@@ -13,11 +13,13 @@ become_link() {
 # Finds the runner's directory, and makes the FIFO that joins the two steps. The batch script is
 # on this same host, so no cache stands between its writes and these reads.
 meet() {
-  local kind value
+  local kind pid value
   while :; do
-    while read -r _ kind value; do
-      [[ $kind != runner ]] || { export run=$value && break 2; }
-    done <"$1/events" || exit
+    # After a requeue, the earlier runners' lines are still there.
+    while read -r _ kind pid value; do
+      [[ $kind == runner && -p $value/requests ]] && kill -0 "$pid" 2>/dev/null && export run=$value && break 2
+    done <"$1/events"
+    [[ -e $1/events ]] || exit
     sleep 0.02
   done
   fifo=$run/link-$2

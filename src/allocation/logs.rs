@@ -27,6 +27,8 @@ pub struct Logs {
     /// Start at each node's last so many lines.
     pub tail: Option<u32>,
     pub color: bool,
+    /// Only this rank, with no labels.
+    pub rank: Option<u32>,
 }
 
 impl State {
@@ -64,13 +66,23 @@ impl Allocation {
         self.catch_up(caller).await?;
         let mut job = self.state().job(request.job)?.clone();
         let record = self.record();
-        let name = job.name.clone();
+        let (name, points) = (job.name.clone(), job.points.clone());
         let style = Style {
             name: name.as_deref().unwrap_or("task"),
             alone: record.placement.nodes == 1,
             color: request.color,
+            points: &points,
+            bare: request.rank.is_some(),
         };
-        let mut merger = Merger::new(job.nodes, style);
+        let ranks = match request.rank {
+            Some(rank) if rank >= job.ranks() => {
+                return Err(Error::usage(format!("job {} has no rank {rank}", job.id))
+                    .hint(format!("its ranks are 0 to {}", job.ranks() - 1)));
+            }
+            Some(rank) => rank..rank + 1,
+            None => 0..job.ranks(),
+        };
+        let mut merger = Merger::new(ranks, style);
         let enter = format!(
             "{}cd {}/jobs/{} 2>/dev/null || exit 0\n",
             include_str!("logs.sh"),
@@ -107,7 +119,7 @@ impl Allocation {
             let last = job.state.is_final() || !request.follow;
             if job.state > JobState::Pending {
                 let script = match tail {
-                    Some(lines) => format!("{enter}find_tails {lines} {}", job.nodes),
+                    Some(lines) => format!("{enter}find_tails {lines} {}", job.ranks()),
                     None => format!("{enter}read_logs {BUDGET} {}", merger.offsets()),
                 };
                 let output = match self.read(link.as_ref(), script, caller).await {

@@ -7,6 +7,10 @@ pub struct Style<'a> {
     /// Whether the allocation has one node.
     pub alone: bool,
     pub color: bool,
+    /// Each rank's coordinates, if the job has them.
+    pub points: &'a [String],
+    /// No labels at all.
+    pub bare: bool,
 }
 
 pub struct Merger<'a> {
@@ -25,7 +29,7 @@ struct Log {
 }
 
 impl<'a> Merger<'a> {
-    pub fn new(nodes: u32, style: Style<'a>) -> Self {
+    pub fn new(ranks: std::ops::Range<u32>, style: Style<'a>) -> Self {
         let log = |phase, rank| Log {
             name: format!("{phase}-{rank}"),
             rank,
@@ -34,7 +38,7 @@ impl<'a> Merger<'a> {
         };
         let logs = ["setup", "run"]
             .into_iter()
-            .flat_map(|phase| (0..nodes).map(move |rank| log(phase, rank)));
+            .flat_map(|phase| ranks.clone().map(move |rank| log(phase, rank)));
         Self { style, logs: logs.collect(), open: None }
     }
 
@@ -105,11 +109,17 @@ impl<'a> Merger<'a> {
 
 impl Style<'_> {
     fn label(&self, log: &Log, process: Option<(&str, &str)>) -> String {
+        if self.bare {
+            return String::new();
+        }
         let (pid, address) = process.unwrap_or(("?", "?"));
         let rank = log.rank;
         let label = match (log.name.starts_with("setup"), rank) {
             (true, 0) => format!("(setup pid={pid})"),
             (true, _) => format!("(setup pid={pid}, ip={address})"),
+            (false, _) if !self.points.is_empty() => {
+                format!("({}, rank={rank})", self.points[rank as usize])
+            }
             (false, 0) if self.alone => format!("({}, pid={pid})", self.name),
             (false, 0) => format!("(head, rank=0, pid={pid})"),
             (false, _) => format!("(worker{rank}, rank={rank}, pid={pid}, ip={address})"),
@@ -124,7 +134,10 @@ mod tests {
 
     #[test]
     fn a_line_gets_one_read_to_finish_and_is_never_mixed_with_another() {
-        let mut merger = Merger::new(2, Style { name: "t", alone: false, color: false });
+        let mut merger = Merger::new(
+            0..2,
+            Style { name: "t", alone: false, color: false, points: &[], bare: false },
+        );
         let mut take = |chunks: &[(&str, &str)], complete| {
             let chunks = chunks.iter().map(|(name, text)| (*name, text.as_bytes()));
             String::from_utf8(merger.take(chunks, "run-0 7 a\nrun-1 8 b", complete, complete).0)

@@ -3,11 +3,16 @@
 //! Each has one watcher, which alone asks Slurm about it and keeps its link. Commands record what
 //! they want, wake the watcher, and wait for the state to show it.
 
+mod acquire;
+mod attach;
 mod cancel;
 mod down;
+mod files;
+mod forward;
 mod handle;
 mod journal;
 mod launch;
+mod lifetime;
 mod link;
 mod logs;
 mod merge;
@@ -21,10 +26,14 @@ mod watch;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+pub use attach::{Attach, Attached};
 pub use cancel::Cancel;
 pub use down::Down;
+pub use files::{Gather, GatherLogs, Push};
+pub use forward::Forward;
 pub use handle::Allocation;
-pub use launch::{Launch, Launched};
+pub use launch::{Launch, Launched, check_name};
+pub use lifetime::{SetAutostop, Start};
 pub use logs::Logs;
 pub use place::Render;
 pub use request::{Entry, TaskRequest};
@@ -32,7 +41,7 @@ pub use reuse::Exec;
 pub use state::State;
 use wildmatch::WildMatch;
 
-use crate::caller::Origin;
+use crate::caller::{Caller, Origin};
 use crate::error::{Error, Result};
 use crate::paths::Paths;
 use crate::site::Sites;
@@ -61,6 +70,9 @@ impl Allocations {
         for record in services.store.current_allocations()? {
             let allocation = Allocation::load(&services, record, origin.clone())?;
             watch::start(&allocation);
+            if !allocation.record().has_ended() {
+                allocation.resume_forwards();
+            }
             current.push(allocation);
         }
         Ok(Self { services, current: Mutex::new(current), names: Mutex::default() })
@@ -106,6 +118,25 @@ impl Allocations {
                 .extend(found.into_iter().map(|allocation| (allocation.name.clone(), allocation)));
         }
         Ok(chosen.into_values().collect())
+    }
+
+    /// With no names, all.
+    pub fn select_or_all(&self, patterns: &[String]) -> Result<Vec<Arc<Allocation>>> {
+        if patterns.is_empty() { Ok(self.all()) } else { self.select(patterns) }
+    }
+
+    /// Brings the Hosts for ssh up to date. `include` also has the user's own file read them.
+    pub fn publish_hosts(&self, caller: &Caller, include: bool) -> Result<()> {
+        let hosts = crate::gateway::Hosts { paths: &self.services.paths, origin: &caller.origin };
+        let _turn = locked(&self.names);
+        let sized = |allocation: &Arc<Allocation>| {
+            (allocation.name.clone(), allocation.state().record.placement.nodes)
+        };
+        hosts.write(&self.all().iter().map(sized).collect::<Vec<_>>())?;
+        if include {
+            hosts.include()?.into_iter().for_each(|done| caller.note(done));
+        }
+        Ok(())
     }
 
     /// Keeps two commands from launching or releasing one name at once.

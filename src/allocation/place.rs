@@ -29,7 +29,7 @@ pub(super) struct Choice {
 }
 
 impl Choice {
-    pub fn batch<'a>(&'a self, task: &Task, job_name: &'a str) -> Result<Batch<'a>> {
+    pub fn batch(&self, task: &Task) -> Result<Batch<'_>> {
         let Candidate { placement, scope, .. } = &self.candidate;
         let expand = |path: &str| self.facts.expand(path);
         let base = self.facts.base(scope)?;
@@ -38,11 +38,27 @@ impl Choice {
             container.pull_after = self.facts.now;
         }
         let tmp = expand(scope.tmpdir.as_deref().unwrap_or("/tmp"))?;
-        Ok(Batch { job_name, placement, scope, container, tmp })
+        Ok(Batch { placement, scope, container, tmp })
     }
 
-    /// Fills the site's cache before any node is held, where the settings ask for that.
-    pub async fn import_early(&self, batch: &Batch<'_>, caller: &Caller) -> Result<()> {
+    /// Before any node is held, looks at an image file, or fills the cache if the settings say so.
+    pub async fn prepare_image(&self, batch: &Batch<'_>, caller: &Caller) -> Result<()> {
+        if let Some(path) = batch.container.as_ref().and_then(|container| container.file()) {
+            let look = format!(
+                "[[ -e {0} ]] || exit 2; [[ -d {0} ]] || head -c 64 {0} | grep -qaE '^hsqs|SIF_MAGIC'",
+                crate::shell::quote(path)
+            );
+            match self.site.run(caller, &look).await?.status {
+                0 => {}
+                2 => caller.warn(format!("the login node has no {path}; the compute nodes must")),
+                _ => {
+                    return Err(Error::new(format!(
+                        "{path} is not a readable squashfs or SIF image"
+                    ))
+                    .hint("make one with `enroot import` or `apptainer build`"));
+                }
+            }
+        }
         let wanted = batch.container.as_ref().filter(|_| batch.scope.import_on_login == Some(true));
         let Some(script) = wanted.and_then(|container| container.import_script()) else {
             return Ok(());
@@ -176,7 +192,7 @@ impl Allocations {
         let (batch, base) = match &placed {
             Ok(choice) => {
                 let base = choice.facts.base(&choice.candidate.scope)?;
-                (choice.batch(&task, name)?, choice.candidate.scope.workdir.as_ref().map(|_| base))
+                (choice.batch(&task)?, choice.candidate.scope.workdir.as_ref().map(|_| base))
             }
             Err(error) => {
                 caller.warn(format!(
@@ -193,7 +209,7 @@ impl Allocations {
                 let container =
                     render::container(&task, placement, scope, base.as_deref(), expand)?;
                 let tmp = expand(scope.tmpdir.as_deref().unwrap_or("/tmp"))?;
-                (Batch { job_name: name, placement, scope, container, tmp }, base)
+                (Batch { placement, scope, container, tmp }, base)
             }
         };
         if placed.is_ok() {

@@ -9,31 +9,46 @@ use crate::catalog::GpuName;
 use crate::config::settings::Settings;
 use crate::error::{Error, Result};
 use crate::plan::Placement;
-use crate::sync::{Sources, Synced, Target};
-use crate::task::{GpuChoice, Purpose, Resources, Task};
+use crate::sync::Sources;
+use crate::task::{GpuChoice, Purpose, Resources, Selection, Task};
 use crate::text;
 
 #[derive(Serialize, Deserialize)]
 pub struct Exec {
     pub name: String,
     pub task: TaskRequest,
+    pub selection: Selection,
+    pub cwd: Option<String>,
+    pub keep_going: bool,
 }
 
 impl Allocations {
     /// The job's number; `None` if the task only had files to send.
     pub async fn exec(&self, request: Exec, caller: &Caller) -> Result<Option<u32>> {
         let allocation = self.named(&request.name)?;
-        let (task, settings) = request.task.load(Purpose::Exec, &self.services.paths, caller)?;
-        let sources = Sources::scan(&task, caller, &self.services.paths.home).await?;
+        let (mut task, settings) =
+            request.task.load(Purpose::Exec, &self.services.paths, caller)?;
+        (task.cwd, task.keep_going) = (request.cwd, request.keep_going);
+        if !request.selection.is_empty() {
+            if task.alternatives.iter().any(|resources| resources.gpu.is_some()) {
+                caller
+                    .warn("chosen ranks see all their nodes' GPUs, so `accelerators` is not used");
+            }
+            task.alternatives.iter_mut().for_each(|resources| resources.gpu = None);
+            task.processes = allocation.record().processes(&request.selection, false)?;
+            task.num_nodes =
+                Some(task.processes.chunk_by(|one, next| one.node == next.node).count() as u32);
+        }
+        let sources = self.scan(&task, caller).await?;
         allocation.link_unless_queued(caller).await?;
-        let gpus = allocation.admit(&task, caller)?;
-        allocation.run(task, gpus, &settings, sources, caller).await
+        let wanted = allocation.admit(&task, caller)?;
+        allocation.run(task, &wanted, Purpose::Exec, &settings, sources, caller).await
     }
 }
 
 impl Allocation {
-    /// The GPUs per node that the task's job would name, if the task fits what is held.
-    pub(super) fn admit(&self, task: &Task, caller: &Caller) -> Result<u32> {
+    /// The task's first alternative that fits what is held.
+    pub(super) fn admit(&self, task: &Task, caller: &Caller) -> Result<Resources> {
         let record = self.record();
         let held = &record.placement;
         let refuse = |why: String| {
@@ -64,7 +79,8 @@ impl Allocation {
             .resolve(&held.site, Some(&held.partition));
         let mut unmet = crate::render::sbatch_arguments(&record.tag(), held, &own);
         let always = crate::render::sbatch_arguments(&record.tag(), held, &Default::default());
-        unmet.retain(|argument| !record.arguments.contains(argument) && !always.contains(argument));
+        let given = record.blueprint.arguments(&record.tag());
+        unmet.retain(|argument| !given.contains(argument) && !always.contains(argument));
         unmet.extend(
             own.real_home.filter(|real| *real != record.real_home).map(|_| "`home`".into()),
         );
@@ -95,30 +111,33 @@ impl Allocation {
                 held.resources()
             ));
         }
-        Ok(wanted.gpu.as_ref().map_or(0, |gpu| gpu.count))
+        Ok(wanted.clone())
     }
 
     pub(super) async fn run(
         &self,
         task: Task,
-        gpus: u32,
+        wanted: &Resources,
+        purpose: Purpose,
         settings: &Settings,
         sources: Sources,
         caller: &Caller,
     ) -> Result<Option<u32>> {
+        let mut synced = self.send_files(&task, sources, caller).await?;
+        synced.new_paths.append(&mut crate::locked(&self.unnoticed));
         let record = self.record();
-        let mut synced = Synced::default();
-        if !sources.is_empty() {
-            let site = self.reach(caller).await?;
-            let target = Target::of(&site, &record);
-            target.check(&sources, caller).await?;
-            let _turn = self.syncing.lock().await;
-            synced = caller
-                .unless_gone(target.sync(&task, sources, &self.services.store, caller))
-                .await?;
-        }
         let scope = settings.resolve(&record.placement.site, Some(&record.placement.partition));
-        match NewJob::new(task, gpus, scope.setup_together.unwrap_or(false), synced, &record)? {
+        let together = scope.setup_together.unwrap_or(false);
+        if purpose == Purpose::Launch {
+            self.set(|state| {
+                state.record.recipe.learn(&task, together, &synced.placed);
+                if !task.meshes.is_empty() {
+                    state.record.meshes = task.meshes.clone();
+                }
+            });
+        }
+        let gpus = wanted.gpu.as_ref().map_or(0, |gpu| gpu.count);
+        match NewJob::new(task, gpus, together, synced, &record)? {
             Some(job) => self.submit(job, caller).await.map(Some),
             None => Ok(None),
         }

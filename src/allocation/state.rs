@@ -24,6 +24,12 @@ pub struct State {
     pub trouble: Option<Error>,
     /// The last word from a start that is in progress.
     progress: Option<String>,
+    /// What the runner wants the user to know.
+    warning: Option<String>,
+    /// After how many idle minutes the runner gave the nodes back.
+    idled: Option<u32>,
+    pub(super) busy_at: i64,
+    pub(super) sessions: usize,
     /// Counts the requests for a fresh look at Slurm, and how many of them have had one.
     pub(super) asked: u64,
     pub(super) answered: u64,
@@ -39,6 +45,10 @@ impl State {
             parked: false,
             trouble: None,
             progress: None,
+            warning: None,
+            idled: None,
+            busy_at: 0,
+            sessions: 0,
             asked: 1,
             answered: 0,
         }
@@ -83,7 +93,7 @@ impl State {
                 }
                 None
             }
-            Line::Job { at, id, mut state, exit_code, rank } => {
+            Line::Job { at, id, mut state, exit_code, rank, codes } => {
                 // One that we do not know came from another computer.
                 let foreign = || JobRecord {
                     id,
@@ -98,11 +108,12 @@ impl State {
                 }
                 let stopped = state == JobState::FailedDriver
                     || exit_code.is_some_and(|code| SIGNALLED.contains(&code));
-                if self.record.released && stopped {
+                if self.record.is_leaving() && stopped {
                     state = JobState::Cancelled;
                 }
                 if state.is_final() {
                     (job.ended_at, job.exit_code, job.failed_rank) = (Some(at), exit_code, rank);
+                    job.rank_codes = codes;
                 } else if state > JobState::Pending {
                     job.started_at.get_or_insert(at);
                 }
@@ -113,17 +124,43 @@ impl State {
                 self.progress = Some(words);
                 None
             }
+            Line::Runner(scratch) => {
+                if let Phase::Running { ready, .. } = &mut self.record.phase {
+                    *ready &= scratch == self.record.scratch;
+                }
+                (self.record.scratch, self.warning) = (scratch, None);
+                None
+            }
+            Line::Busy(at) => {
+                self.busy_at = at;
+                None
+            }
+            Line::Ending { down, minutes } => {
+                self.idled = Some(minutes);
+                self.record.stopped = true;
+                self.record.released |= down;
+                None
+            }
+            Line::Warning(words) => {
+                self.warning = Some(words);
+                None
+            }
             Line::Other => None,
         }
     }
 
     /// Slurm has let go. Returns the jobs that ended with it.
     pub(super) fn end(&mut self, why: String, details: Vec<String>, now: i64) -> Vec<u32> {
+        let why = match self.idled {
+            Some(minutes) => format!("it was idle for {}", text::count(minutes, "minute")),
+            None if self.record.stopped => "it was stopped".into(),
+            None => why,
+        };
         self.record.phase = Phase::Ended { why, details };
         (self.link, self.trouble) = (None, None);
         let unfinished = self.jobs.values_mut().filter(|job| !job.state.is_final());
         let close = |job: &mut JobRecord| {
-            job.state = if self.record.released || job.cancel_requested {
+            job.state = if self.record.is_leaving() || job.cancel_requested {
                 JobState::Cancelled
             } else {
                 JobState::FailedDriver
@@ -138,7 +175,7 @@ impl State {
     pub fn activity(&self, now: i64) -> Option<String> {
         Some(match &self.record.phase {
             Phase::Ended { why, .. } => why.clone(),
-            _ if self.record.released => "Slurm is taking the nodes back".into(),
+            _ if self.record.is_leaving() => "Slurm is taking the nodes back".into(),
             Phase::Submitting => "it is being submitted".into(),
             Phase::Queued { reason, expected_start } => {
                 // Behind a job with no limit, Slurm's guess is a year ahead.
@@ -148,9 +185,14 @@ impl State {
                 let guess = wait.map(|wait| {
                     format!("; Slurm expects a start within {}", text::duration(wait / 60 * 60))
                 });
-                format!("queued: {}{}", reason::waiting(reason), guess.unwrap_or_default())
+                let again = if self.record.nodes.is_empty() {
+                    ""
+                } else {
+                    " again, after a preemption or a node's failure"
+                };
+                format!("queued{again}: {}{}", reason::waiting(reason), guess.unwrap_or_default())
             }
-            Phase::Running { ready: true, .. } => return None,
+            Phase::Running { ready: true, .. } => return self.warning.clone(),
             Phase::Running { .. } => {
                 self.progress.clone().unwrap_or("its nodes are starting".into())
             }
@@ -161,14 +203,16 @@ impl State {
     pub(super) fn gone(&self) -> Option<Error> {
         let name = &self.record.name;
         match &self.record.phase {
-            _ if self.record.released => Some(
-                Error::new(format!("{name} was released with `tow down`")).hint(format!("`tow launch -c {name}` makes a new one")),
-            ),
+            _ if self.record.released => {
+                let how = self.idled.map_or("with `tow down`", |_| "when it was idle");
+                Some(Error::new(format!("{name} was released {how}")).hint(format!("`tow launch -c {name}` makes a new one")))
+            }
             Phase::Ended { why, details } => Some(
                 Error::new(format!("{name} holds no nodes: {why}"))
                     .details(details.clone())
-                    .hint(format!("`tow launch -c {name}` gets new ones with the same files; `tow down {name}` frees the name")),
+                    .hint(format!("`tow start {name}` gets new ones with the same files; `tow down {name}` frees the name")),
             ),
+            _ if self.record.stopped => Some(Error::new(format!("{name} is being stopped")).hint(format!("`tow start {name}` gets new nodes"))),
             _ => None,
         }
     }

@@ -51,7 +51,7 @@ impl Watcher {
                 // That Slurm answers does not mend a link that will not open.
                 let linking =
                     matches!(state.record.phase, Phase::Running { .. }) && state.link.is_none();
-                if outcome.is_err() || !linking || state.record.released {
+                if outcome.is_err() || !linking || state.record.is_leaving() {
                     state.trouble = outcome.err();
                 }
             });
@@ -84,7 +84,7 @@ impl Watcher {
     async fn look(&mut self, mut since: Instant) -> Result<()> {
         let (site, caller) = self.allocation.background()?;
         let record = self.allocation.record();
-        if record.released && !self.cancelled {
+        if record.is_leaving() && !self.cancelled {
             self.link = None;
             self.allocation.set(|state| state.link = None);
             self.cancel(&site, &caller).await?;
@@ -94,16 +94,23 @@ impl Watcher {
             return self.not_listed(&site, &caller).await;
         };
         self.allocation.set(|state| state.observe(&job));
-        self.cancelled = job.state == SlurmState::Leaving && record.released;
+        self.cancelled = job.state == SlurmState::Leaving && record.is_leaving();
         match job.state {
             SlurmState::Ended(why) => self.end(&site, &caller, why).await,
             SlurmState::Pending { .. }
-                if record.give_up_at.is_some_and(|at| at <= timing::now()) =>
+                if record.nodes.is_empty()
+                    && record.give_up_at.is_some_and(|at| at <= timing::now()) =>
             {
                 self.cancel(&site, &caller).await?;
                 self.end(&site, &caller, "no nodes came within provision_timeout".into()).await
             }
-            SlurmState::Running { head, .. } if self.link.is_none() && !record.released => {
+            // Slurm holds a requeued job for two minutes, unless its owner says otherwise.
+            SlurmState::Pending { reason, .. }
+                if reason == "BeginTime" && !record.nodes.is_empty() =>
+            {
+                site.hasten(&caller, &[job.id]).await
+            }
+            SlurmState::Running { head, .. } if self.link.is_none() && !record.is_leaving() => {
                 let shell = site.pool.take(&caller).await?;
                 let keeping =
                     link::keep(self.allocation.clone(), site.clone(), shell, job.id, head);
@@ -118,10 +125,11 @@ impl Watcher {
     async fn cancel(&self, site: &Site, caller: &Caller) -> Result<()> {
         let record = self.allocation.record();
         let hold = quote(&record.hold_dir(record.hold)).into_owned();
+        let how = if record.released { "down" } else { "stop" };
         site.cancel(
             caller,
             &record.tag(),
-            &format!("(umask 077; mkdir -p {hold} && : >{hold}/released) 2>/dev/null"),
+            &format!("(umask 077; mkdir -p {hold} && echo {how} >{hold}/released) 2>/dev/null"),
         )
         .await
     }
@@ -160,13 +168,14 @@ impl Watcher {
         );
         let output = site.run(caller, &script).await?;
         let log = output.text("log");
-        let why = if log.contains("DUE TO TIME LIMIT") {
-            "it reached its time limit".into()
+        let why = if let Some(cause) = job::cause_in_log(&log) {
+            cause.into()
         } else if container::did_not_start(&log) {
             "its container did not start".into()
         } else {
             why
         };
+        crate::locked(&self.allocation.listeners).clear();
         tracing::info!(allocation = record.name, "ended: {why}");
         self.allocation.update(|state| {
             let mut touched: Vec<u32> = output

@@ -39,6 +39,7 @@ impl Client {
             return Ok(false);
         }
         crate::spawn::detached(
+            &self.paths,
             &["api", "serve"],
             &self.paths.state("daemon.log")?,
             timing::DAEMON_START,

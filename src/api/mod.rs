@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use self::views::{AllocationView, DaemonView, JobView, SiteGpus};
 pub use crate::allocation::{
-    Cancel, Down, Entry, Exec, Launch, Launched, Logs, Render, TaskRequest,
+    Attach, Attached, Cancel, Down, Entry, Exec, Forward, Gather, GatherLogs, Launch, Launched,
+    Logs, Push, Render, SetAutostop, Start, TaskRequest, check_name,
 };
 use crate::caller::Origin;
 pub use crate::check::{Check, Level, Report};
@@ -77,6 +78,17 @@ pub struct Ready {
     pub name: String,
 }
 
+/// The same for ssh, which was given `host`.
+#[derive(Serialize, Deserialize)]
+pub struct Connect {
+    pub name: String,
+    pub host: String,
+}
+
+/// The allocations' names, without asking any cluster.
+#[derive(Serialize, Deserialize)]
+pub struct Names;
+
 #[derive(Serialize, Deserialize)]
 pub struct Queue {
     pub names: Vec<String>,
@@ -116,6 +128,15 @@ requests! {
     "/logs": Logs => JobView,
     "/cancel": Cancel => (),
     "/down": Down => (),
+    "/names": Names => Vec<String>,
+    "/connect": Connect => (),
+    "/attach": Attach => Attached,
+    "/forward": Forward => Vec<views::PortForward>,
+    "/push": Push => (),
+    "/gather": Gather => (),
+    "/gather-logs": GatherLogs => std::path::PathBuf,
+    "/autostop": SetAutostop => (),
+    "/start": Start => Option<u32>,
     "/clean": Clean => (),
     "/info": Info => DaemonView,
     "/stop": Stop => (),

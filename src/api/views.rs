@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::store::JobState;
+pub use crate::store::{JobState, PortForward};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
@@ -47,6 +47,11 @@ pub struct AllocationView {
     /// The limit that was asked for, in seconds.
     pub time_limit: Option<u32>,
     pub ends_at: Option<i64>,
+    pub idle_since: Option<i64>,
+    pub ports: Vec<PortForward>,
+    pub meshes: crate::task::Meshes,
+    /// What to give `ssh`, unless ssh's configuration is left alone.
+    pub ssh_host: Option<String>,
     /// Set when the cluster cannot be heard: the rest is then the last that was known.
     pub unconfirmed: Option<String>,
 }
@@ -67,6 +72,15 @@ pub struct JobView {
     pub exit_code: Option<i32>,
     /// The first of several ranks to fail.
     pub failed_rank: Option<u32>,
+    pub ranks: Vec<RankView>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RankView {
+    /// Such as `host=1,gpu=3`, for a job that was given a selection.
+    pub point: Option<String>,
+    /// Absent until the job ends, and for a rank that was stopped.
+    pub exit_code: Option<i32>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

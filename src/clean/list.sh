@@ -8,7 +8,7 @@ list_runs() {
   printf -v now '%(%s)T' -1
   for name in *-????????; do
     last=$(printf '%s\n' "$name"/hold-* | sort -V | tail -n 1)
-    [[ -e $last/released || " ${*:2} " == *" $name "* ]] || continue
+    [[ $(cat "$last/released" 2>/dev/null) == down || " ${*:2} " == *" $name "* ]] || continue
     echo "$(du -sk "$name" 2>/dev/null | cut -f1) $((now - $(stat -c %Y "$name" "$last/events" 2>/dev/null | sort -n | tail -n 1))) $name"
   done
 }

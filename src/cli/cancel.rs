@@ -1,21 +1,27 @@
-use super::Context;
+use super::{Context, logs};
 use crate::api;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 #[derive(clap::Args)]
+#[command(override_usage = "tow cancel [OPTIONS] [NAME] [JOB]...")]
 pub struct Args {
-    /// The allocation, or a glob
-    name: String,
-    /// The jobs; the newest running one if left out
-    jobs: Vec<u32>,
+    /// A name or glob, unless it is this directory's context; then jobs, or else the newest running
+    #[arg(value_name = "NAME|JOB")]
+    words: Vec<String>,
     /// Every job that has not ended
-    #[arg(short, long, conflicts_with = "jobs")]
+    #[arg(short, long)]
     all: bool,
     /// Do not ask first
     #[arg(short, long)]
     yes: bool,
 }
 
-pub fn run(Args { name, jobs, all, yes }: Args, context: &mut Context) -> Result<u8> {
+pub fn run(Args { words, all, yes }: Args, context: &mut Context) -> Result<u8> {
+    let (name, jobs) = logs::name_and_jobs(words, context)?;
+    if all && !jobs.is_empty() {
+        return Err(
+            Error::usage("--all cannot go with jobs' numbers").hint("give one or the other")
+        );
+    }
     context.call(api::Cancel { name, jobs, all, yes }).map(|()| 0)
 }

@@ -1,11 +1,21 @@
+//! `down`, `stop` and `kill`.
+
 use super::Context;
 use crate::api;
 use crate::error::Result;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Names or globs
-    #[arg(required_unless_present = "all")]
+    #[command(flatten)]
+    which: StopArgs,
+    /// Forget an allocation even if its cluster cannot be reached
+    #[arg(short, long)]
+    purge: bool,
+}
+
+#[derive(clap::Args)]
+pub struct StopArgs {
+    /// Names or globs; this directory's context if left out
     names: Vec<String>,
     /// Every allocation
     #[arg(short, long, conflicts_with = "names")]
@@ -13,11 +23,28 @@ pub struct Args {
     /// Do not ask first
     #[arg(short, long)]
     yes: bool,
-    /// Forget an allocation even if its cluster cannot be reached
-    #[arg(short, long)]
-    purge: bool,
 }
 
-pub fn run(Args { names, yes, purge, .. }: Args, context: &mut Context) -> Result<u8> {
-    context.call(api::Down { names, only_sandbox: false, yes, purge }).map(|()| 0)
+impl StopArgs {
+    fn request(self, context: &Context) -> Result<api::Down> {
+        Ok(api::Down {
+            names: context.names(self.names, self.all)?,
+            yes: self.yes,
+            ..Default::default()
+        })
+    }
+}
+
+pub fn run(Args { which, purge }: Args, context: &mut Context) -> Result<u8> {
+    context.call(api::Down { purge, ..which.request(context)? }).map(|()| 0)
+}
+
+pub fn stop(args: StopArgs, context: &mut Context) -> Result<u8> {
+    context.call(api::Down { stop: true, ..args.request(context)? }).map(|()| 0)
+}
+
+pub fn kill(name: Option<String>, context: &mut Context) -> Result<u8> {
+    context
+        .call(api::Down { names: vec![context.name(name)?], yes: true, ..Default::default() })
+        .map(|()| 0)
 }

@@ -1,33 +1,104 @@
+use std::path::{Path, PathBuf};
+
 use super::task_args::TaskArgs;
 use super::terminal::{on_interrupt, say};
-use super::{Context, logs};
-use crate::api;
+use super::{Context, contexts, down, logs, selectors, shell};
+use crate::api::{self, Entry};
 use crate::error::{Error, Result};
+use crate::paths;
 
 #[derive(clap::Args)]
-#[command(override_usage = "tow exec NAME [OPTIONS] FILE|COMMAND...")]
+#[command(override_usage = "tow exec [NAME] [OPTIONS] FILE|COMMAND...")]
 pub struct Args {
-    /// The allocation, if it is not the first argument
+    /// The allocation, if it is not the first argument or the directory's context
     #[arg(short, long, value_name = "NAME")]
     pub cluster: Option<String>,
     /// Return once the job is submitted, without its output
-    #[arg(short, long, alias = "async")]
+    #[arg(short, long, alias = "async", conflicts_with_all = ["kill", "tty", "exit_code"])]
     detach_run: bool,
+    /// Run this local script, or with - the one on standard input
+    #[arg(long, value_name = "FILE|-")]
+    script: Option<PathBuf>,
+    /// The directory on the node to start in
+    #[arg(long, value_name = "DIR")]
+    cwd: Option<String>,
+    /// Give the command a terminal, as for pdb; it then ends with this one, and is no job
+    #[arg(long, conflicts_with_all = ["gpus", "num_nodes"])]
+    tty: bool,
+    /// Exit with the command's own status, not with 100
+    #[arg(long)]
+    exit_code: bool,
+    /// Let the other ranks finish when one fails
+    #[arg(long)]
+    keep_going: bool,
+    /// Release the allocation when the command has ended
+    #[arg(long)]
+    kill: bool,
+    #[command(flatten)]
+    ranks: selectors::Many,
     #[command(flatten)]
     pub task: TaskArgs,
 }
 
+/// Whether `exec`'s first word is an allocation. Only with a context can it be something else.
+pub fn is_name(word: &str, context: &mut Context) -> Result<bool> {
+    Ok(contexts::current(&context.client.paths)?.is_none()
+        || context.call(api::Names)?.iter().any(|name| name == word))
+}
+
 pub fn run(args: Args, context: &mut Context) -> Result<u8> {
-    let Some(name) = args.cluster.filter(|_| !args.task.entry.is_empty()) else {
-        return Err(Error::usage("exec needs an allocation and something to run")
+    if args.task.entry.is_empty() == args.script.is_none() {
+        return Err(Error::usage("exec needs an allocation, and either a command or a --script")
             .hint("for example: tow exec dev nvidia-smi"));
-    };
-    on_interrupt(format!("Interrupted. `tow queue {name}` shows whether the job was submitted."));
-    match context.call(api::Exec { name: name.clone(), task: args.task.request()? })? {
-        Some(job) => logs::after_submission(&name, job, args.detach_run, "", context),
-        None => {
-            say("The task has no `run`, so no job was made.");
-            Ok(0)
+    }
+    let name = context.name(args.cluster)?;
+    let mut task = args.task.request()?;
+    if let Some(path) = &args.script {
+        task.entry = Entry::Command(script(path)?);
+    }
+    let (selection, cwd) = (args.ranks.into(), args.cwd);
+    let code = if args.tty {
+        let code =
+            shell::attach(api::Attach { name: name.clone(), task, selection, cwd }, true, context)?;
+        if code == 0 || args.exit_code { code } else { logs::FAILED }
+    } else {
+        on_interrupt(format!(
+            "Interrupted. `tow queue {name}` shows whether the job was submitted."
+        ));
+        let request =
+            api::Exec { name: name.clone(), task, selection, cwd, keep_going: args.keep_going };
+        let more = if args.kill { format!("{name} is not released.") } else { String::new() };
+        match context.call(request)? {
+            Some(job) => logs::after_submission(&name, job, args.detach_run, &more, context)?
+                .map_or(0, |job| logs::exit_code(&job, args.exit_code)),
+            None => {
+                say("The task has no `run`, so no job was made.");
+                0
+            }
         }
+    };
+    if args.kill {
+        down::kill(Some(name), context)?;
+    }
+    Ok(code)
+}
+
+/// A script for another interpreter is written out on the node, and run from there.
+fn script(path: &Path) -> Result<String> {
+    let text = crate::text::unix_lines(&paths::require_text(if path == "-" {
+        Path::new("/dev/stdin")
+    } else {
+        path
+    })?);
+    match text.lines().next().and_then(|line| line.strip_prefix("#!")) {
+        _ if text.trim().is_empty() => {
+            Err(Error::usage("the script is empty").hint("give a file with commands in it"))
+        }
+        Some(interpreter) => Ok(format!(
+            "tow_script=$TOW_JOB/script-$TOW_RANK\n{}{} \"$tow_script\"",
+            crate::shell::heredoc("\"$tow_script\"", &text),
+            crate::shell::join(interpreter.split_whitespace())
+        )),
+        None => Ok(text),
     }
 }

@@ -1,6 +1,7 @@
+use super::lifetime::IdleArgs;
 use super::task_args::TaskArgs;
 use super::terminal::{on_interrupt, say};
-use super::{Context, logs, output};
+use super::{Context, contexts, logs, output};
 use crate::api::views::{AllocationStatus, AllocationView};
 use crate::api::{self, Launched};
 use crate::error::{Error, Result};
@@ -32,22 +33,44 @@ pub struct Args {
     #[arg(long, hide = true)]
     fast: bool,
     #[arg(long, hide = true)]
-    down: bool,
-    #[arg(short, long, hide = true)]
-    idle_minutes_to_autostop: Option<String>,
-    #[arg(long, hide = true)]
     resize: bool,
     #[arg(short, long, hide = true)]
     workspace: Option<String>,
+    #[command(flatten)]
+    idle: IdleArgs,
     #[command(flatten)]
     pub task: TaskArgs,
 }
 
 pub fn run(args: Args, context: &mut Context) -> Result<u8> {
-    if args.down || args.idle_minutes_to_autostop.is_some() {
-        return Err(Error::usage("Towline does not release idle nodes by itself (--down, -i)")
-            .hint("bound the allocation with --time, and release it with `tow down`"));
+    launch(args, context, |_| Ok(()))
+}
+
+/// A launch that asks nothing, and makes its allocation this directory's context.
+pub fn apply(mut args: Args, context: &mut Context) -> Result<u8> {
+    let paths = context.client.paths.clone();
+    if !args.task.names_file() {
+        let given = args.task.entry.join(" ");
+        let is_python =
+            given.contains('.') && given.split(['.', ':']).all(crate::shell::is_identifier);
+        return Err(match is_python {
+            true => Error::usage(format!("`{given}` looks like a Python job, and `tow apply` takes a task file; nothing was submitted"))
+                .hint("describe the nodes in a task file with `meshes:`, or give the Python job to Monarch's own `monarch apply`"),
+            false => Error::usage("apply needs a task file").hint("for example: tow apply task.yaml"),
+        });
     }
+    args.yes = true;
+    if args.cluster.is_none() {
+        args.cluster = contexts::current(&paths)?;
+    }
+    launch(args, context, |name| contexts::choose(&paths, name))
+}
+
+fn launch(
+    args: Args,
+    context: &mut Context,
+    submitted: impl FnOnce(&str) -> Result<()>,
+) -> Result<u8> {
     if args.resize || args.workspace.is_some() {
         return Err(Error::usage("Towline does not have --resize or --workspace")
             .hint("launch under another name instead"));
@@ -63,19 +86,23 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         yes: args.yes,
         dry_run: args.dryrun,
         skip_setup: args.no_setup,
+        autostop: (&args.idle).into(),
         see_start: args.detach_run && !args.asynchronous,
     };
-    let Some(Launched { name, job }) = context.call(request)? else {
+    let Some(launched) = context.call(request)? else {
         say("Dry run: nothing was submitted.");
         return Ok(0);
     };
-    let holding = |context: &mut Context| {
-        let views = context.call(api::Status { names: vec![name.clone()], refresh: false }).ok()?;
-        held(views.first()?)
-    };
-    let release = format!("{name} stays until `tow down {name}`, or its time limit.");
+    submitted(&launched.name)?;
+    Ok(see_through(launched, detached, context))
+}
+
+/// Follows the job, or waits for the nodes, and then says what is held.
+pub fn see_through(Launched { name, job }: Launched, detached: bool, context: &mut Context) -> u8 {
+    let release = format!("{name} stays until `tow down {name}`, its autostop or its time limit.");
     let outcome = match job {
-        Some(job) => logs::after_submission(&name, job, detached, &release, context),
+        Some(job) => logs::after_submission(&name, job, detached, &release, context)
+            .map(|job| job.map_or(0, |job| logs::exit_code(&job, false))),
         None if detached => Ok(0),
         None => {
             on_interrupt(format!("Detached. {release}"));
@@ -86,8 +113,11 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         super::terminal::error(&error);
         error.exit_code()
     });
-    holding(context).inspect(|words| say(words));
-    Ok(code)
+    if context.call(api::Names).is_ok_and(|names| names.contains(&name)) {
+        let views = context.call(api::Status { names: vec![name], refresh: false });
+        views.iter().flatten().filter_map(held).for_each(say);
+    }
+    code
 }
 
 /// What is held, until when, and how to release it.
@@ -111,5 +141,11 @@ fn held(view: &AllocationView) -> Option<String> {
     };
     let waiting =
         view.last_event.iter().map(|event| format!("{name}: {event}\n")).collect::<String>();
-    Some(format!("{waiting}{name} {state}. Release with: tow down {name}"))
+    let idle = match view.autostop {
+        ..0 => String::new(),
+        minutes => format!(", unless it is idle for {}", text::count(minutes, "minute")),
+    };
+    let enter =
+        view.ssh_host.iter().map(|host| format!("Enter with: ssh {host}\n")).collect::<String>();
+    Some(format!("{waiting}{enter}{name} {state}{idle}. Release with: tow down {name}"))
 }

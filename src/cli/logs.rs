@@ -2,17 +2,24 @@ use super::Context;
 use super::terminal::{on_interrupt, print, say};
 use crate::api::views::{JobState, JobView};
 use crate::api::{self};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
+pub const FAILED: u8 = 100;
 /// Where following starts, as in SkyPilot.
 const DEFAULT_TAIL: u32 = 1000;
 
 #[derive(clap::Args)]
+#[command(override_usage = "tow logs [OPTIONS] [NAME] [JOB]")]
 pub struct Args {
-    /// The allocation
-    name: String,
-    /// The job; the latest if left out
-    job: Option<u32>,
+    /// The allocation, unless it is this directory's context; then the job, or else the latest
+    #[arg(value_name = "NAME|JOB")]
+    words: Vec<String>,
+    /// Only this rank's output, without labels
+    #[arg(long, value_name = "N")]
+    rank: Option<u32>,
+    /// Copy the logs of the jobs into ~/sky_logs, and print where
+    #[arg(short, long, conflicts_with_all = ["status", "rank"])]
+    sync_down: bool,
     /// Print what there is, and do not wait for more
     #[arg(long, overrides_with = "follow")]
     no_follow: bool,
@@ -26,17 +33,45 @@ pub struct Args {
     status: bool,
 }
 
+/// Splits `[NAME] JOB...`. A name starts with a letter, and a glob with no digit.
+pub fn name_and_jobs(mut words: Vec<String>, context: &Context) -> Result<(String, Vec<u32>)> {
+    let named = words.first().is_some_and(|word| !word.starts_with(|c: char| c.is_ascii_digit()));
+    let name = context.name(named.then(|| words.remove(0)))?;
+    let number = |word: &String| {
+        word.parse().map_err(|_| {
+            Error::usage(format!("`{word}` is not a job's number"))
+                .hint(format!("`tow queue {name}` lists them"))
+        })
+    };
+    let jobs = words.iter().map(number).collect::<Result<_>>()?;
+    Ok((name, jobs))
+}
+
 pub fn run(args: Args, context: &mut Context) -> Result<u8> {
-    let Args { name, job, .. } = args;
+    let (name, jobs) = name_and_jobs(args.words, context)?;
+    let job = jobs.first().copied();
+    if args.sync_down {
+        for job in [job].into_iter().chain(jobs.into_iter().skip(1).map(Some)) {
+            print(format!(
+                "{}\n",
+                context.call(api::GatherLogs { name: name.clone(), job })?.display()
+            ));
+        }
+        return Ok(0);
+    } else if jobs.len() > 1 {
+        return Err(Error::usage("logs shows one job").hint("--sync-down takes several"));
+    }
     if args.status {
         let job = context.call(api::Job { name, id: job })?;
         print(format!("Job {}: {}\n", job.job_id, job.status));
-        return Ok(exit_code(job.status));
+        return Ok(exit_code(&job, false));
     }
     let follow = !args.no_follow;
     let tail = args.tail.or(follow.then_some(DEFAULT_TAIL)).filter(|lines| *lines > 0);
     on_interrupt("Detached. The job goes on.".into());
-    show(api::Logs { name, job, follow, tail, color: console::colors_enabled() }, context)
+    let request =
+        api::Logs { name, job, follow, tail, rank: args.rank, color: console::colors_enabled() };
+    show(request, context).map(|job| exit_code(&job, false))
 }
 
 /// Follows a job that was just submitted, or with `detached` says how to.
@@ -46,11 +81,11 @@ pub fn after_submission(
     detached: bool,
     more: &str,
     context: &mut Context,
-) -> Result<u8> {
+) -> Result<Option<JobView>> {
     let how = format!("`tow logs {name} {job}` follows it, and `tow cancel {name} {job}` ends it.");
     if detached {
         say(format_args!("Job {job} is submitted. {how}"));
-        return Ok(0);
+        return Ok(None);
     }
     on_interrupt(format!("Detached. Job {job} goes on: {how}\n{more}"));
     show(
@@ -59,16 +94,32 @@ pub fn after_submission(
             job: Some(job),
             follow: true,
             tail: None,
+            rank: None,
             color: console::colors_enabled(),
         },
         context,
     )
+    .map(Some)
 }
 
-fn show(request: api::Logs, context: &mut Context) -> Result<u8> {
+fn show(request: api::Logs, context: &mut Context) -> Result<JobView> {
+    let name = request.name.clone();
     let job = context.call(request)?;
     say(format_args!("Job {}: {}{}", job.job_id, job.status, cause(&job).unwrap_or_default()));
-    Ok(exit_code(job.status))
+    if job.status == JobState::Failed && job.ranks.len() > 1 && job.ranks[0].point.is_some() {
+        for (rank, own) in job.ranks.iter().enumerate().filter(|(_, own)| own.exit_code != Some(0))
+        {
+            let end = own
+                .exit_code
+                .map_or("stopped after another failed".into(), |code| format!("exit code {code}"));
+            say(format_args!(
+                "  rank {rank} ({}): {end}",
+                own.point.as_deref().unwrap_or_default()
+            ));
+        }
+        say(format_args!("`tow logs {name} {} --rank N` shows one rank's output.", job.job_id));
+    }
+    Ok(job)
 }
 
 fn cause(job: &JobView) -> Option<String> {
@@ -78,11 +129,14 @@ fn cause(job: &JobView) -> Option<String> {
     Some(format!(" (exit code {code}{})", rank.unwrap_or_default()))
 }
 
-/// SkyPilot's codes.
-fn exit_code(state: JobState) -> u8 {
-    match state {
+/// SkyPilot's codes, or with `own` that of the first rank to fail.
+pub fn exit_code(job: &JobView, own: bool) -> u8 {
+    match job.status {
+        JobState::Failed if own => {
+            job.exit_code.and_then(|code| code.try_into().ok()).unwrap_or(FAILED)
+        }
         JobState::Succeeded => 0,
-        JobState::Failed | JobState::FailedSetup | JobState::FailedDriver => 100,
+        JobState::Failed | JobState::FailedSetup | JobState::FailedDriver => FAILED,
         JobState::Init | JobState::Pending | JobState::SettingUp | JobState::Running => 101,
         JobState::Cancelled => 103,
     }

@@ -4,16 +4,22 @@ mod api;
 mod cancel;
 mod check;
 mod clean;
+mod contexts;
 mod down;
 mod exec;
+mod files;
+mod forward;
 mod gpus;
 mod init;
 mod launch;
+mod lifetime;
 mod local;
 mod logs;
 mod output;
 mod queue;
 mod render;
+mod selectors;
+mod shell;
 mod status;
 mod task_args;
 mod terminal;
@@ -53,6 +59,16 @@ enum Command {
     Launch(launch::Args),
     /// Run a task or command on nodes that are already held
     Exec(exec::Args),
+    /// Open a shell in an allocation's workdir
+    Shell(shell::Args),
+    #[command(hide = true)]
+    SshProxy(shell::ProxyArgs),
+    /// Reach a port of a node from this computer
+    Forward(forward::Args),
+    /// Send local changes to an allocation
+    Sync(files::SyncArgs),
+    /// Fetch files from an allocation
+    Gather(files::GatherArgs),
     /// List allocations
     Status(status::Args),
     /// List the jobs of allocations
@@ -63,6 +79,21 @@ enum Command {
     Cancel(cancel::Args),
     /// Release nodes, and keep the files
     Down(down::Args),
+    /// Release nodes, and keep the name too
+    Stop(down::StopArgs),
+    /// Get new nodes for a stopped allocation
+    Start(lifetime::StartArgs),
+    /// Have allocations end themselves when idle; after 5 minutes unless -i is given
+    Autostop(lifetime::AutostopArgs),
+    /// Choose the allocation that this directory's commands mean
+    Context(contexts::Args),
+    /// Launch a task file without asking, and make it this directory's context
+    Apply(launch::Args),
+    /// Release this directory's context without asking
+    Kill {
+        /// Another allocation
+        name: Option<String>,
+    },
     /// Delete released allocations' directories and cached images, after listing them
     Clean(clean::Args),
     /// Print a task as a script for plain sbatch
@@ -116,9 +147,10 @@ fn run() -> Result<u8> {
             .map(terminal::print)
             .map_or(1, |()| 0));
     }
-    let command = parse(std::env::args_os().collect());
     let paths = Paths::from_env()?;
     let context = || Context::new(paths.clone());
+    let command =
+        parse(std::env::args_os().collect(), |word| exec::is_name(word, &mut context()?))?;
     match command {
         Command::Init(args) => init::run(args, &mut context()?),
         Command::Check(args) => check::run(args, &mut context()?),
@@ -132,6 +164,17 @@ fn run() -> Result<u8> {
         Command::Logs(args) => logs::run(args, &mut context()?),
         Command::Cancel(args) => cancel::run(args, &mut context()?),
         Command::Down(args) => down::run(args, &mut context()?),
+        Command::Stop(args) => down::stop(args, &mut context()?),
+        Command::Kill { name } => down::kill(name, &mut context()?),
+        Command::Start(args) => lifetime::start(args, &mut context()?),
+        Command::Autostop(args) => lifetime::autostop(args, &mut context()?),
+        Command::Context(args) => contexts::run(args, &mut context()?),
+        Command::Apply(args) => launch::apply(args, &mut context()?),
+        Command::Shell(args) => shell::run(args, &mut context()?),
+        Command::SshProxy(args) => shell::proxy(args),
+        Command::Forward(args) => forward::run(args, &mut context()?),
+        Command::Sync(args) => files::sync(args, &mut context()?),
+        Command::Gather(args) => files::gather(args, &mut context()?),
         Command::Clean(args) => clean::run(args, &mut context()?),
         Command::Render(args) => render::run(args, &mut context()?),
         Command::Validate(args) => validate::run(args),
@@ -143,24 +186,24 @@ fn run() -> Result<u8> {
 
 /// From a command's first word on, everything is the command's. But flags may follow an
 /// allocation's name or a task file, so these are moved out of the way and the line is read again.
-fn parse(mut line: Vec<OsString>) -> Command {
+fn parse(mut line: Vec<OsString>, is_name: impl Fn(&str) -> Result<bool>) -> Result<Command> {
     loop {
         let command = Cli::parse_from(&line).command;
         let (task, needs_name) = match &command {
-            Command::Launch(args) => (&args.task, false),
+            Command::Launch(args) | Command::Apply(args) => (&args.task, false),
             Command::Exec(args) => (&args.task, args.cluster.is_none()),
             Command::Render(args) => (&args.task, false),
-            _ => return command,
+            _ => return Ok(command),
         };
         let first = line.len() - task.entry.len();
-        if needs_name && !task.entry.is_empty() {
+        if needs_name && !task.entry.is_empty() && is_name(&task.entry[0])? {
             line.remove(first);
             line.insert(2, format!("--cluster={}", task.entry[0]).into());
         } else if task.flags_follow_file() && line[first - 1] != "--" {
             let file = line.remove(first);
             line.extend(["--".into(), file]);
         } else {
-            return command;
+            return Ok(command);
         }
     }
 }
@@ -171,9 +214,6 @@ fn unknown(word: &str) -> Error {
             "`tow --help` lists what it has"
         }
         "jobs" => "queue jobs on held nodes with `tow exec -d`",
-        "stop" | "start" | "autostop" => {
-            "`tow down` releases nodes and keeps the files; --time limits how long they are held"
-        }
         _ => {
             let all = Cli::command();
             let names = all.get_subcommands().filter(|command| !command.is_hide_set());

@@ -32,6 +32,8 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
             "RESOURCES",
             "STATUS",
             "TIME_LEFT",
+            "IDLE",
+            "AUTOSTOP",
             "LAUNCHED",
             "PARTITION",
             "NODES",
@@ -46,6 +48,12 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
             .iter()
             .filter_map(|view| Some(format!("{}: {}", view.name, view.last_event.as_ref()?)))
             .for_each(say);
+        for (name, port) in
+            views.iter().flat_map(|view| view.ports.iter().map(|port| (&view.name, port)))
+        {
+            let host = crate::gateway::host_name(name, port.node);
+            print(format!("{host}: port {} is at http://localhost:{}\n", port.remote, port.local));
+        }
     } else if all {
         say("There are no allocations. `tow launch -c NAME` makes one.");
     }
@@ -71,6 +79,12 @@ fn row(view: &AllocationView) -> Vec<String> {
         view.resources_str.clone(),
         status.into(),
         or_dash(left.or((view.status == AllocationStatus::Up).then(|| "no limit".into()))),
+        or_dash(view.idle_since.map(|at| text::duration((timing::now() - at).max(0)))),
+        or_dash(
+            (view.autostop > 0).then(|| {
+                format!("{}m{}", view.autostop, if view.to_down { " (down)" } else { "" })
+            }),
+        ),
         output::ago(view.launched_at),
         view.zone.clone(),
         or_dash(Some(view.node_names.join(",")).filter(|nodes| !nodes.is_empty())),

@@ -25,8 +25,19 @@ pub struct TaskArgs {
     /// Its branch, tag or commit
     #[arg(long, value_name = "REF")]
     git_ref: Option<String>,
+    #[command(flatten)]
+    variables: VariableArgs,
+    /// A setting, or a file of settings
+    #[arg(long, value_name = "KEY=VALUE|FILE")]
+    config: Vec<String>,
+    #[command(flatten)]
+    resources: ResourceArgs,
+}
+
+#[derive(clap::Args)]
+pub struct VariableArgs {
     /// Set a variable; NAME alone copies yours and keeps it secret
-    #[arg(long, value_name = "NAME[=VALUE]")]
+    #[arg(short, long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
     /// Read variables from a dotenv file
     #[arg(long, value_name = "FILE")]
@@ -37,11 +48,30 @@ pub struct TaskArgs {
     /// Like --env-file, and always secret
     #[arg(long, value_name = "FILE")]
     secret_file: Vec<PathBuf>,
-    /// A setting, or a file of settings
-    #[arg(long, value_name = "KEY=VALUE|FILE")]
-    config: Vec<String>,
-    #[command(flatten)]
-    resources: ResourceArgs,
+}
+
+impl VariableArgs {
+    pub fn read(&self) -> Result<Vec<Assignment>> {
+        let mut variables = Vec::new();
+        for (files, flags, secret) in
+            [(&self.env_file, &self.env, false), (&self.secret_file, &self.secret, true)]
+        {
+            for file in files {
+                let found = envfile::parse(
+                    &file.display().to_string(),
+                    &paths::require_text(file)?,
+                    |name| std::env::var(name).ok(),
+                )?;
+                variables.extend(
+                    found.into_iter().map(|own| Assignment { secret: own.secret || secret, ..own }),
+                );
+            }
+            for flag in flags {
+                variables.push(assignment(flag, secret)?);
+            }
+        }
+        Ok(variables)
+    }
 }
 
 #[derive(clap::Args)]
@@ -93,7 +123,8 @@ struct ResourceArgs {
     use_spot: bool,
     #[arg(long, hide = true)]
     no_use_spot: bool,
-    #[arg(long, hide = true)]
+    /// Ports to forward to this computer, such as 8888 or 8000-8010
+    #[arg(long)]
     ports: Vec<String>,
     #[arg(long, hide = true)]
     disk_size: Option<String>,
@@ -125,28 +156,15 @@ fn is_task_file(word: &str) -> bool {
 
 impl TaskArgs {
     pub fn flags_follow_file(&self) -> bool {
-        self.entry.len() > 1 && is_task_file(&self.entry[0])
+        self.entry.len() > 1 && self.names_file()
+    }
+
+    pub fn names_file(&self) -> bool {
+        self.entry.first().is_some_and(|word| is_task_file(word))
     }
 
     pub fn request(self) -> Result<TaskRequest> {
-        let mut variables = Vec::new();
-        for (files, flags, secret) in
-            [(&self.env_file, &self.env, false), (&self.secret_file, &self.secret, true)]
-        {
-            for file in files {
-                let found = envfile::parse(
-                    &file.display().to_string(),
-                    &paths::require_text(file)?,
-                    |name| std::env::var(name).ok(),
-                )?;
-                variables.extend(
-                    found.into_iter().map(|own| Assignment { secret: own.secret || secret, ..own }),
-                );
-            }
-            for flag in flags {
-                variables.push(assignment(flag, secret)?);
-            }
-        }
+        let variables = self.variables.read()?;
         let entry = entry(&self.entry)?;
         let r = self.resources;
         let fields = [
@@ -170,7 +188,7 @@ impl TaskArgs {
             ("account", r.account),
             ("qos", r.qos),
             ("use_spot", (r.use_spot || r.no_use_spot).then(|| r.use_spot.to_string())),
-            ("ports", r.ports.into_iter().next()),
+            ("ports", (!r.ports.is_empty()).then(|| r.ports.join(","))),
             ("disk_size", r.disk_size),
             ("disk_tier", r.disk_tier),
             ("network_tier", r.network_tier),

@@ -6,10 +6,13 @@ use futures_util::future::join_all;
 
 use super::Daemon;
 use crate::allocation::{Allocation, State};
-use crate::api::views::{AllocationStatus, AllocationView, DaemonView, JobMetadata, JobView};
+use crate::api::views::{
+    AllocationStatus, AllocationView, DaemonView, JobMetadata, JobView, RankView,
+};
 use crate::api::{self, Report};
 use crate::caller::Caller;
 use crate::error::{Error, Result};
+use crate::gateway::Hosts;
 use crate::site::read_settings;
 use crate::store::{AllocationRecord, JobRecord, Phase, SCHEMA_VERSION};
 use crate::{check, timing};
@@ -51,13 +54,16 @@ impl Daemon {
             request.names.is_empty() || request.names.iter().any(|name| matches(name, allocation))
         });
         let doubts = freshen(&chosen, request.refresh, caller).await;
+        let hosts = Hosts { paths: &self.services().paths, origin: &caller.origin };
         let views = chosen
             .iter()
             .zip(doubts)
             .filter(|(allocation, _)| !allocation.state().record.is_done());
         Ok(views
             .rev()
-            .map(|(allocation, doubt)| allocation_view(&allocation.state(), doubt))
+            .map(|(allocation, doubt)| {
+                allocation_view(&allocation.state(), doubt, hosts.shortest(&allocation.name))
+            })
             .collect())
     }
 
@@ -66,11 +72,7 @@ impl Daemon {
         request: api::Queue,
         caller: &Caller,
     ) -> Result<Vec<(String, Vec<JobView>)>> {
-        let chosen = if request.names.is_empty() {
-            self.allocations.all()
-        } else {
-            self.allocations.select(&request.names)?
-        };
+        let chosen = self.allocations.select_or_all(&request.names)?;
         let doubts = freshen(&chosen, false, caller).await;
         let listing = |(allocation, doubt): (&Arc<Allocation>, Option<Error>)| {
             caller.warn_all(doubt.map(|error| {
@@ -155,19 +157,27 @@ async fn freshen(
     join_all(allocations.iter().map(freshen)).await
 }
 
-fn allocation_view(state: &State, doubt: Option<Error>) -> AllocationView {
+fn allocation_view(
+    state: &State,
+    doubt: Option<Error>,
+    ssh_host: Option<String>,
+) -> AllocationView {
     let record = &state.record;
     let placement = &record.placement;
     AllocationView {
         name: record.name.clone(),
         status: match record.phase {
             Phase::Ended { .. } => AllocationStatus::Stopped,
-            _ if state.is_ready() && !record.released => AllocationStatus::Up,
+            _ if state.is_ready() && !record.is_leaving() => AllocationStatus::Up,
             _ => AllocationStatus::Init,
         },
         launched_at: record.launched_at,
-        autostop: -1,
-        to_down: false,
+        autostop: if record.autostop.minutes > 0 { record.autostop.minutes.into() } else { -1 },
+        to_down: record.autostop.down && record.autostop.minutes > 0,
+        idle_since: state.idle_since(),
+        ports: if record.has_ended() { Vec::new() } else { record.forwards.clone() },
+        meshes: record.meshes.clone(),
+        ssh_host,
         nodes: placement.nodes,
         cloud: "Slurm".into(),
         region: placement.site.clone(),
@@ -208,6 +218,12 @@ fn job_view(job: &JobRecord, allocation: &AllocationRecord) -> JobView {
         log_path: format!("{}/jobs/{}", allocation.hold_dir(job.hold), job.id),
         metadata: JobMetadata { git_commit: job.git_commit.clone() },
         exit_code: job.exit_code,
-        failed_rank: job.failed_rank.filter(|_| job.nodes > 1),
+        failed_rank: job.failed_rank.filter(|_| job.ranks() > 1),
+        ranks: (0..job.ranks() as usize)
+            .map(|rank| RankView {
+                point: job.points.get(rank).cloned(),
+                exit_code: job.rank_codes.get(rank).copied().flatten(),
+            })
+            .collect(),
     }
 }

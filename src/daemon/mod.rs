@@ -21,12 +21,12 @@ use crate::error::{Context, Error, Result};
 use crate::paths::{self, Paths};
 use crate::site::Sites;
 use crate::store::Store;
-use crate::timing;
+use crate::{gateway, timing};
 
 const MAX_LOG_BYTES: u64 = 4 << 20;
 
 struct Daemon {
-    allocations: Allocations,
+    allocations: Arc<Allocations>,
     questions: Questions,
     build: Build,
     started_at: i64,
@@ -89,11 +89,12 @@ async fn serve(paths: Paths, ready: impl FnOnce()) -> Result<()> {
         sites: Sites::new(paths.clone()),
         paths,
     };
-    let allocations = Allocations::resume(services, &Arc::new(Origin::of_this_process()))?;
-    let _ = fs::remove_file(&socket);
-    let failed = format!("cannot listen on {}", socket.display());
-    let listener = UnixListener::bind(&socket).context(&failed)?;
-    fs::set_permissions(&socket, fs::Permissions::from_mode(0o600)).context(&failed)?;
+    let key = gateway::host_key(&services.paths.state("gateway_key")?)?;
+    let ssh = listen(&gateway::socket(&services.paths)?)?;
+    let allocations =
+        Arc::new(Allocations::resume(services, &Arc::new(Origin::of_this_process()))?);
+    tokio::spawn(gateway::serve(ssh, key, allocations.clone()));
+    let listener = listen(&socket)?;
     let daemon = Arc::new(Daemon {
         allocations,
         questions: Questions::default(),
@@ -119,6 +120,14 @@ async fn serve(paths: Paths, ready: impl FnOnce()) -> Result<()> {
     }
     tracing::info!("stopped");
     Ok(())
+}
+
+fn listen(socket: &Path) -> Result<UnixListener> {
+    let _ = fs::remove_file(socket);
+    let failed = format!("cannot listen on {}", socket.display());
+    let listener = UnixListener::bind(socket).context(&failed)?;
+    fs::set_permissions(socket, fs::Permissions::from_mode(0o600)).context(&failed)?;
+    Ok(listener)
 }
 
 /// Ends when the file is deleted: a daemon that no command can reach must not linger.

@@ -21,36 +21,44 @@ const MAX_REQUEST_BYTES: usize = 32 << 20;
 
 type Shared = Arc<Daemon>;
 
+/// Each line is a request, and the work that answers it given the daemon, the request and its caller.
+macro_rules! routes {
+    ($($request:ident: |$d:pat_param, $r:pat_param, $c:pat_param| $work:expr,)*) => {
+        Router::new()$(.merge(route(async |$d: Shared, $r: api::$request, $c: Caller| $work)))*
+    };
+}
+
 pub fn router(daemon: Shared) -> Router {
-    Router::new()
-        .merge(route(async |d: Shared, r: api::Check, c: Caller| d.check(r, &c).await))
-        .merge(route(async |d: Shared, r: api::Gpus, c: Caller| d.gpus(r, &c).await))
-        .merge(route(async |d: Shared, r: api::Render, c: Caller| {
-            d.allocations.render(r, &c).await
-        }))
-        .merge(route(async |d: Shared, r: api::Launch, c: Caller| {
-            d.allocations.launch(r, &c).await
-        }))
-        .merge(route(async |d: Shared, r: api::Ready, c: Caller| {
-            d.allocations.named(&r.name)?.wait_until_ready(&c).await
-        }))
-        .merge(route(async |d: Shared, r: api::Exec, c: Caller| d.allocations.exec(r, &c).await))
-        .merge(route(async |d: Shared, r: api::Status, c: Caller| d.status(r, &c).await))
-        .merge(route(async |d: Shared, r: api::Queue, c: Caller| d.queue(r, &c).await))
-        .merge(route(async |d: Shared, r: api::Job, c: Caller| d.job(r, &c).await))
-        .merge(route(async |d: Shared, r: api::Logs, c: Caller| d.logs(r, &c).await))
-        .merge(route(async |d: Shared, r: api::Cancel, c: Caller| {
-            d.allocations.cancel(r, &c).await
-        }))
-        .merge(route(async |d: Shared, r: api::Down, c: Caller| d.allocations.down(r, &c).await))
-        .merge(route(async |d: Shared, r: api::Clean, c: Caller| {
-            crate::clean::clean(r, &d.allocations, &c).await
-        }))
-        .merge(route(async |d: Shared, _: api::Info, _| d.info()))
-        .merge(route(async |d: Shared, _: api::Stop, _| {
+    let requests = routes! {
+        Check: |d, r, c| d.check(r, &c).await,
+        Gpus: |d, r, c| d.gpus(r, &c).await,
+        Render: |d, r, c| d.allocations.render(r, &c).await,
+        Launch: |d, r, c| d.allocations.launch(r, &c).await,
+        Ready: |d, r, c| d.allocations.named(&r.name)?.wait_until_ready(&c).await,
+        Exec: |d, r, c| d.allocations.exec(r, &c).await,
+        Names: |d, _, _| Ok(d.allocations.all().iter().map(|own| own.name.clone()).collect()),
+        Status: |d, r, c| d.status(r, &c).await,
+        Queue: |d, r, c| d.queue(r, &c).await,
+        Job: |d, r, c| d.job(r, &c).await,
+        Logs: |d, r, c| d.logs(r, &c).await,
+        Cancel: |d, r, c| d.allocations.cancel(r, &c).await,
+        Down: |d, r, c| d.allocations.down(r, &c).await,
+        Connect: |d, r, c| d.allocations.connect(&r.name, &r.host, &c).await,
+        Attach: |d, r, c| d.allocations.attach(r, &c).await,
+        Forward: |d, r, c| d.allocations.forward(r, &c),
+        Push: |d, r, c| d.allocations.push(r, &c).await,
+        Gather: |d, r, c| d.allocations.gather(r, &c).await,
+        GatherLogs: |d, r, c| d.allocations.gather_logs(r, &c).await,
+        SetAutostop: |d, r, c| d.allocations.autostop(r, &c).await,
+        Start: |d, r, c| d.allocations.start(r, &c).await,
+        Clean: |d, r, c| crate::clean::clean(r, &d.allocations, &c).await,
+        Info: |d, _, _| d.info(),
+        Stop: |d, _, _| {
             d.begin_to_stop();
             Ok(())
-        }))
+        },
+    };
+    requests
         .route(api::ANSWER_ROUTE, post(answer))
         .layer(middleware::from_fn_with_state(daemon.clone(), make_way))
         .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))

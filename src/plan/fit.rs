@@ -316,6 +316,8 @@ impl Request<'_> {
             scope,
             readiness,
             preference: 0,
+            ports: self.resources.ports.clone(),
+            autostop: self.resources.autostop,
             notices,
             closeness: (0, !self.partition.default, false),
         }

@@ -74,6 +74,9 @@ pub struct Candidate {
     /// The alternative's position, where the task's order is a preference; otherwise 0.
     pub preference: usize,
     pub notices: Vec<String>,
+    /// The alternative's own.
+    pub ports: Vec<u16>,
+    pub autostop: Option<crate::task::Autostop>,
     /// Orders the candidates of one site: closest GPU name, default partition, no idle GPUs.
     closeness: (u8, bool, bool),
 }

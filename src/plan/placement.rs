@@ -4,7 +4,7 @@ use crate::config::settings::Runtime;
 use crate::slurm::{Memory, TimeLimit};
 
 /// A site, a partition, and what is asked of each node there.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Placement {
     pub site: String,
     /// Empty leaves the choice to Slurm.

@@ -32,7 +32,7 @@ fn outcome(resources: &str, slurm: &str) -> String {
     };
     let mut words = crate::render::sbatch_arguments("", &best.placement, &best.scope);
     words.retain(|word| {
-        !["--job-name=", "--nodes=1", "--wait-all-nodes=1", "--no-requeue"].contains(&word.as_str())
+        !["--job-name=", "--nodes=1", "--wait-all-nodes=1"].contains(&word.as_str())
     });
     [&[words.join(" ")], &best.notices[..]].concat().join("\n")
 }

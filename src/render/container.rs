@@ -18,7 +18,7 @@ pub struct Container {
     /// A cached copy from this second or earlier will not do.
     pub pull_after: i64,
     /// The registry, and the account there.
-    login: Option<Login>,
+    pub login: Option<Login>,
     /// Each is `FROM:TO` or `FROM:TO:ro`.
     mounts: Vec<String>,
     /// The task's own, which enroot reads as it starts a container.
@@ -130,40 +130,41 @@ impl Container {
             + &self.driver_variables
     }
 
-    pub(super) fn scripts(&self) -> [&'static str; 3] {
-        let own = match self.runtime {
-            Runtime::Pyxis => include_str!("sh/pyxis.sh"),
-            Runtime::Apptainer => include_str!("sh/apptainer.sh"),
-        };
-        [own, include_str!("sh/image.sh"), include_str!("sh/container.sh")]
-    }
-
-    fn login_lines(&self) -> Option<String> {
-        let login = self.login.as_ref()?;
-        Some(assign(LOGIN_VARIABLES[0], &login.user) + &assign(LOGIN_VARIABLES[1], &login.password))
-    }
-
-    /// A command that leaves the registry's password for the batch script, in the current
-    /// directory. The umask must be 077.
-    pub fn write_login(&self) -> String {
-        let write = |lines: String| {
-            format!(
-                "mkdir registry && printf %s {} >registry/secrets || exit\n",
-                shell::quote(&lines)
-            )
-        };
-        self.login_lines().map(write).unwrap_or_default()
+    /// The image's path, if it is a file on the cluster.
+    pub fn file(&self) -> Option<&str> {
+        Some(self.image.as_str()).filter(|image| image.starts_with('/'))
     }
 
     /// A script that fills the cache from the host that runs it, and reports on descriptor 8.
     pub fn import_script(&self) -> Option<String> {
         self.cached.as_ref()?;
-        let [own, image, _] = self.scripts();
+        let [own, image, _] = scripts(self.runtime);
         Some(format!(
             "{}{}{own}{image}report() {{ echo \"$*\" >&8; }}\n\
              run=$(mktemp -d) || exit\ntrap 'drop_claim; rm -rf \"$run\"' EXIT\nfetch_image && [[ $image == /* ]]",
             self.variables(),
-            self.login_lines().unwrap_or_default(),
+            self.login.as_ref().map(login_lines).unwrap_or_default(),
         ))
     }
+}
+
+pub(super) fn scripts(runtime: Runtime) -> [&'static str; 3] {
+    let own = match runtime {
+        Runtime::Pyxis => include_str!("sh/pyxis.sh"),
+        Runtime::Apptainer => include_str!("sh/apptainer.sh"),
+    };
+    [own, include_str!("sh/image.sh"), include_str!("sh/container.sh")]
+}
+
+fn login_lines(login: &Login) -> String {
+    assign(LOGIN_VARIABLES[0], &login.user) + &assign(LOGIN_VARIABLES[1], &login.password)
+}
+
+/// A command that leaves the registry's password for the batch script, in the current directory.
+/// The umask must be 077.
+pub fn write_login(login: &Login) -> String {
+    format!(
+        "mkdir registry && printf %s {} >registry/secrets || exit\n",
+        shell::quote(&login_lines(login))
+    )
 }

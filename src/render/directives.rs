@@ -6,11 +6,7 @@ use crate::config::settings::{Scope, SlurmOption};
 use crate::plan::Placement;
 
 /// Each option once, with its value if it takes one.
-pub fn directives(
-    job_name: &str,
-    placement: &Placement,
-    scope: &Scope,
-) -> Vec<(String, Option<String>)> {
+pub fn directives(placement: &Placement, scope: &Scope) -> Vec<(String, Option<String>)> {
     let mut options = scope.sbatch_options.clone();
     let mut take = |name: &str| match options.remove(name) {
         Some(SlurmOption::Value(value)) => Some(value),
@@ -23,7 +19,6 @@ pub fn directives(
         (ours, theirs) => ours.or(theirs),
     };
     let generated = [
-        ("job-name", Some(job_name.into())),
         ("partition", Some(placement.partition.clone()).filter(|name| !name.is_empty())),
         ("nodes", Some(placement.nodes.to_string())),
         ("gres", gpu.map(|gpu| format!("{}:{}", gpu.gres(), gpu.count))),
@@ -36,20 +31,27 @@ pub fn directives(
         ("wait-all-nodes", Some("1".into())),
     ];
     let generated = generated.into_iter().filter_map(|(name, value)| Some((name, Some(value?))));
-    let generated = generated.chain([("no-requeue", None)]).filter(|(name, _)| !scope.omits(name));
+    let generated = generated.filter(|(name, _)| !scope.omits(name));
     generated.map(|(name, value)| (name.to_string(), value)).chain(switched_on(&options)).collect()
 }
 
-/// The directives as a command line, where they beat any `SBATCH_*` variable of the login shell.
+pub fn named<'a>(
+    job_name: &str,
+    options: &'a [(String, Option<String>)],
+) -> impl Iterator<Item = (String, Option<String>)> + use<'a> {
+    [("job-name".into(), Some(job_name.into()))].into_iter().chain(options.iter().cloned())
+}
+
+/// The directives as a command line.
 pub fn sbatch_arguments(job_name: &str, placement: &Placement, scope: &Scope) -> Vec<String> {
-    directives(job_name, placement, scope).into_iter().map(argument).collect()
+    named(job_name, &directives(placement, scope)).map(argument).collect()
 }
 
 pub fn arguments(options: &BTreeMap<String, SlurmOption>) -> impl Iterator<Item = String> {
     switched_on(options).map(argument)
 }
 
-fn argument((name, value): (String, Option<String>)) -> String {
+pub fn argument((name, value): (String, Option<String>)) -> String {
     value.map_or_else(|| format!("--{name}"), |value| format!("--{name}={value}"))
 }
 

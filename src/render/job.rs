@@ -20,7 +20,7 @@ pub struct JobSpec<'a> {
 }
 
 /// A file mount that is kept in the shared directory, and shown on each node at another path.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Placed {
     pub kept_at: String,
     pub shown_at: String,
@@ -50,12 +50,6 @@ impl JobSpec<'_> {
             (true, false) => "head-first",
         };
         let run = if task.run.is_some() { "run" } else { "-" };
-        let info = serde_json::json!({
-            "cluster_name": self.allocation,
-            "cloud": "Slurm",
-            "region": self.placement.site,
-            "zone": self.placement.partition,
-        });
 
         let mut env: String = (self.placed.iter())
             .map(|mount| format!("tow_place {}\n", shell::join([&mount.kept_at, &mount.shown_at])))
@@ -64,17 +58,38 @@ impl JobSpec<'_> {
             env.insert_str(0, &format!("tow_notice {}\n", shell::join(self.new_paths)));
         }
         env += &format!("export SKYPILOT_TASK_ID={}_\"${{TOW_JOB##*/}}\"\n", quote(self.task_id));
-        env += &(export("SKYPILOT_CLUSTER_INFO", &info.to_string())
-            + &export("SKYPILOT_USER", self.user));
+        env += &cluster_variables(self.allocation, self.placement, self.user);
         let secrets = task.variables.secrets().filter(|_| with_secrets);
         let secrets: String = secrets.map(|(name, value)| export(name, value)).collect();
         if !secrets.is_empty() {
-            env += ". \"$TOW_JOB/secrets\"\n";
+            // They are gone when a setup is repeated after a requeue.
+            env += "[ -n \"${TOW_AGAIN:-}\" ] || . \"$TOW_JOB/secrets\" || exit\n";
         }
         env.extend(task.variables.plain().map(|(name, value)| export(name, value)));
+        if !task.processes.is_empty() {
+            env += "case $TOW_RANK in\n";
+            for (rank, process) in task.processes.iter().enumerate() {
+                let own: String = process
+                    .variables
+                    .iter()
+                    .map(|(name, value)| format!(" {name}={value}"))
+                    .collect();
+                env += &format!("  {rank}) export{own} ;;\n");
+            }
+            env += "esac\n";
+        }
+        env.extend(task.cwd.as_deref().map(super::change_directory));
+        let patience = match (task.keep_going, task.processes.is_empty()) {
+            (true, _) => "never",
+            (false, true) => "0",
+            // Long enough for ranks that fail alike to each tell their own code.
+            (false, false) => "10",
+        };
+        let hosts: String =
+            task.processes.iter().map(|process| format!(" {}", process.node)).collect();
 
         let mut files = vec![
-            ("needs", format!("{} {} {setup} {run}\n", task.nodes(), self.gpus)),
+            ("needs", format!("{} {} {setup} {run} {patience}{hosts}\n", task.nodes(), self.gpus)),
             ("env.sh", env),
         ];
         files
@@ -82,6 +97,16 @@ impl JobSpec<'_> {
         files.extend(task.run.clone().map(|script| ("run.sh", script)));
         JobFiles { files, secrets }
     }
+}
+
+pub fn cluster_variables(allocation: &str, placement: &Placement, user: &str) -> String {
+    let info = serde_json::json!({
+        "cluster_name": allocation,
+        "cloud": "Slurm",
+        "region": placement.site,
+        "zone": placement.partition,
+    });
+    export("SKYPILOT_CLUSTER_INFO", &info.to_string()) + &export("SKYPILOT_USER", user)
 }
 
 impl JobFiles {

@@ -6,14 +6,17 @@
 mod container;
 mod directives;
 mod job;
+mod session;
 mod standalone;
 
-pub use container::{Container, container, one_off};
+pub use container::{Container, container, one_off, write_login};
 pub use directives::sbatch_arguments;
-pub use job::{JobSpec, Placed};
+pub use job::{JobSpec, Placed, cluster_variables};
+use serde::{Deserialize, Serialize};
+pub use session::{Program, Session, Terminal, change_directory};
 pub use standalone::standalone;
 
-use crate::config::settings::Scope;
+use crate::config::settings::{Runtime, Scope};
 use crate::plan::Placement;
 use crate::shell::{self, assign, heredoc};
 
@@ -24,7 +27,6 @@ pub const FORMAT: u32 = 1;
 pub const FORGET_SECRETS: &str = "rm -rf registry jobs/*/secrets";
 
 pub struct Batch<'a> {
-    pub job_name: &'a str,
     pub placement: &'a Placement,
     pub scope: &'a Scope,
     pub container: Option<Container>,
@@ -32,51 +34,92 @@ pub struct Batch<'a> {
     pub tmp: String,
 }
 
-/// The script that holds an allocation's nodes and serves its jobs. `dir` is the allocation's
-/// directory, and `hold` the one below it that belongs to this Slurm job.
-pub fn allocation(batch: &Batch<'_>, dir: &str, hold: &str) -> String {
-    let places = assign("dir", dir) + &assign("hold", hold) + "TOW_WORKDIR=$dir/home/sky_workdir\n";
-    script(batch, &places, "", true)
+/// All of a batch script that depends on the task and the settings. It is stored, so that the
+/// same nodes can be asked for again.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Blueprint {
+    /// Each option with its value, but for the job's name.
+    options: Vec<(String, Option<String>)>,
+    /// Shell text.
+    variables: String,
+    runtime: Option<Runtime>,
+    /// Whether the image takes a password.
+    pub logs_in: bool,
 }
 
-fn script(batch: &Batch<'_>, places: &str, task: &str, hold: bool) -> String {
-    let Batch { placement, scope, .. } = batch;
-    let mut out = String::from("#!/bin/bash\n");
-    for (name, value) in directives::directives(batch.job_name, placement, scope) {
-        let value = value.map(|value| format!("={}", shell::directive_value(&value)));
-        out += &format!("#SBATCH --{name}{}\n", value.unwrap_or_default());
+impl Batch<'_> {
+    /// `allocation` is its name, if it has one.
+    pub fn blueprint(&self, allocation: &str) -> Blueprint {
+        let Self { placement, scope, container, .. } = self;
+        let home = if scope.real_home == Some(true) { "" } else { "$dir/home" };
+        let gres = placement.gpu.as_ref().filter(|_| !scope.omits("gres")).map(|gpu| gpu.gres());
+        let variables = [
+            format!("TOW_PRIVATE_HOME={home}\n"),
+            if allocation.is_empty() { String::new() } else { assign("allocation", allocation) },
+            assign("tmp", &self.tmp),
+            assign("gres", &gres.unwrap_or_default()),
+            format!("gpus_per_node={}\n", placement.gpus_per_node()),
+            format!("step_options=({})\n", shell::join(directives::arguments(&scope.srun_options))),
+            container.as_ref().map(Container::variables).unwrap_or_default(),
+        ];
+        Blueprint {
+            options: directives::directives(placement, scope),
+            variables: variables.concat(),
+            runtime: container.as_ref().map(|container| container.runtime),
+            logs_in: container.as_ref().is_some_and(|container| container.login.is_some()),
+        }
     }
-    out += &format!("\n# Written by Towline, format {FORMAT}.\n{places}");
-    out += if scope.real_home == Some(true) {
-        "TOW_PRIVATE_HOME=\n"
-    } else {
-        "TOW_PRIVATE_HOME=$dir/home\n"
-    };
-    out += &assign("tmp", &batch.tmp);
-    let gres = placement.gpu.as_ref().filter(|_| !scope.omits("gres")).map(|gpu| gpu.gres());
-    out += &assign("gres", &gres.unwrap_or_default());
-    out += &format!("gpus_per_node={}\n", placement.gpus_per_node());
-    out += &format!("step_options=({})\n", shell::join(directives::arguments(&scope.srun_options)));
-    out.extend(batch.container.as_ref().map(Container::variables));
-    out += task;
-    out += "\n# From here on, nothing depends on the task.\n";
+}
 
-    let (runtime, helper) = match &batch.container {
-        Some(container) => (container.scripts().to_vec(), ("keeper", include_str!("sh/keeper.sh"))),
-        None => (vec![include_str!("sh/host.sh")], ("python", include_str!("sh/python.sh"))),
-    };
-    let (driver, start) = match hold {
-        true => (include_str!("sh/runner.sh"), "hold_nodes"),
-        false => (include_str!("sh/once.sh"), "run_once"),
-    };
-    let common = [include_str!("sh/job.sh"), driver, include_str!("sh/begin.sh")];
-    for part in [&[include_str!("sh/nodes.sh")], &runtime[..], &common].concat() {
-        out += part.strip_prefix("# shellcheck shell=bash").unwrap_or(part);
+/// What the script does once its nodes are ready: its parts, and the function to call.
+struct Driver(&'static [&'static str], &'static str);
+
+const HOLD: Driver = Driver(
+    &[include_str!("sh/runner.sh"), include_str!("sh/attach.sh"), include_str!("sh/lifetime.sh")],
+    "hold_nodes",
+);
+const ONCE: Driver = Driver(&[include_str!("sh/once.sh")], "run_once");
+
+impl Blueprint {
+    /// The options as a command line, where they beat any `SBATCH_*` variable of the login shell.
+    pub fn arguments(&self, job_name: &str) -> Vec<String> {
+        directives::named(job_name, &self.options).map(directives::argument).collect()
     }
-    out += "\n";
-    let steps = [("step", include_str!("sh/step.sh")), ("enter", include_str!("sh/enter.sh"))];
-    for (name, text) in steps.into_iter().chain([helper]) {
-        out += &heredoc(&format!("\"$hold/{name}.sh\""), text);
+
+    /// The script that holds an allocation's nodes and serves its jobs. `dir` is the allocation's
+    /// directory, and `hold` the one below it that belongs to this Slurm job.
+    pub fn allocation(&self, job_name: &str, dir: &str, hold: &str) -> String {
+        let places =
+            assign("dir", dir) + &assign("hold", hold) + "TOW_WORKDIR=$dir/home/sky_workdir\n";
+        self.script(job_name, &places, "", &HOLD)
     }
-    out + "\n" + start + "\n"
+
+    fn script(&self, job_name: &str, places: &str, task: &str, driver: &Driver) -> String {
+        let mut out = String::from("#!/bin/bash\n");
+        for (name, value) in directives::named(job_name, &self.options) {
+            let value = value.map(|value| format!("={}", shell::directive_value(&value)));
+            out += &format!("#SBATCH --{name}{}\n", value.unwrap_or_default());
+        }
+        out +=
+            &format!("\n# Written by Towline, format {FORMAT}.\n{places}{}{task}", self.variables);
+        out += "\n# From here on, nothing depends on the task.\n";
+        let (runtime, helper) = match self.runtime {
+            Some(runtime) => {
+                (container::scripts(runtime).to_vec(), ("keeper", include_str!("sh/keeper.sh")))
+            }
+            None => (vec![include_str!("sh/host.sh")], ("python", include_str!("sh/python.sh"))),
+        };
+        let (first, last) = ([include_str!("sh/nodes.sh")], [include_str!("sh/begin.sh")]);
+        for part in [&first, &runtime[..], &[include_str!("sh/job.sh")], driver.0, &last].concat() {
+            out += part.strip_prefix("# shellcheck shell=bash").unwrap_or(part);
+        }
+        out += "\n";
+        let steps =
+            [("step", include_str!("sh/step.sh")), ("enter", include_str!("sh/enter.sh")), helper];
+        let sessions = (driver.1 == HOLD.1).then_some(("sessions", include_str!("sh/sessions.sh")));
+        for (name, text) in steps.into_iter().chain(sessions) {
+            out += &heredoc(&format!("\"$hold/{name}.sh\""), text);
+        }
+        out + "\n" + driver.1 + "\n"
+    }
 }

@@ -1,6 +1,6 @@
 //! A script for plain sbatch, with the task written into it.
 
-use super::{Batch, JobSpec, script};
+use super::{Batch, HOLD, JobSpec, ONCE};
 use crate::shell::{self, quote};
 use crate::task::Workdir;
 
@@ -57,5 +57,13 @@ pub fn standalone(
         ));
     }
     text += &job.files(false).heredocs();
-    (script(batch, &places, &text, hold), notices)
+    (
+        batch.blueprint("").script(
+            job.allocation,
+            &places,
+            &text,
+            if hold { &HOLD } else { &ONCE },
+        ),
+        notices,
+    )
 }

@@ -62,6 +62,7 @@ impl Sandbox {
         }
         programs::require_all()?;
         crate::spawn::detached(
+            &Paths::from_env()?,
             &["local", "supervise"],
             &self.lock.with_file_name("supervisor.log"),
             timing::SANDBOX_START * 2,

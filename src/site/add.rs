@@ -1,11 +1,9 @@
 //! Adds a site to the sites file, keeping all that is there.
 
-use std::io::Write;
-
 use super::registry::{load, read};
 use crate::caller::Origin;
 use crate::config::ssh::Config;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::{paths, shell, text};
 
 pub struct NewSite<'a> {
@@ -79,14 +77,10 @@ impl NewSite<'_> {
         let entry = format!("Host {name}\n    {}\n", lines.join("\n    "));
         all.insert(at, &entry);
 
-        let failed = format!("cannot write {}", file.display());
-        let file = std::fs::canonicalize(&file).unwrap_or(file);
         let directory = file.parent().unwrap_or(&origin.home);
         if !directory.exists() {
             paths::private_directory(directory.into())?;
         }
-        let mut fresh = tempfile::NamedTempFile::new_in(directory).context(&failed)?;
-        writeln!(fresh, "{}", all.join("\n").trim_end()).context(&failed)?;
-        fresh.persist(&file).map(drop).context(&failed)
+        paths::replace(&file, format!("{}\n", all.join("\n").trim_end()).as_bytes())
     }
 }

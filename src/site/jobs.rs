@@ -75,7 +75,7 @@ impl Site {
         arguments: &[String],
     ) -> Submission {
         let script = format!(
-            "({prepare}) && cd {} || exit\nsection sbatch\nanswer=$(sbatch --parsable --output=slurm.log {} batch.sh) || exit\n\
+            "({prepare}) && cd {} || exit\nsection sbatch\nanswer=$(sbatch --parsable --output=slurm.log --open-mode=append {} batch.sh) || exit\n\
              echo \"$answer\"; echo \"$answer\" >slurm-job-id",
             quote(directory),
             shell::join(arguments)
@@ -144,6 +144,12 @@ impl Site {
         Ok(job::parse(&self.answered(output)?.text(""))
             .iter()
             .any(|job| job.id == id && job.name != name))
+    }
+
+    /// Lets requeued jobs start at once.
+    pub async fn hasten(&self, caller: &Caller, ids: &[String]) -> Result<()> {
+        let script = format!("scontrol update JobId={} StartTime=now", quote(&ids.join(",")));
+        self.run(caller, &script).await.map(drop)
     }
 
     /// Cancels by name, which can never hit another job, after running `first`.

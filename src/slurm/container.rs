@@ -3,7 +3,7 @@
 /// The batch script's last words when it gives up.
 const GAVE_UP: &str = "the container did not start";
 
-const LOGIN: &str = "check the image's name. A private one needs SKYPILOT_DOCKER_USERNAME, _PASSWORD and _SERVER (ECR also enroot 4); one that exists only in your own Docker must be pushed, or copied over as a .sqsh or .sif";
+const LOGIN: &str = "the registry did not let you in: check the image's name, and for a private one the values of SKYPILOT_DOCKER_USERNAME, _PASSWORD and _SERVER (ECR also needs enroot 4). One that exists only in your own Docker must be pushed, or copied over as a .sqsh or .sif";
 
 const HINTS: &[(&[&str], &str)] = &[
     (

@@ -77,6 +77,17 @@ pub fn submitted_id(stdout: &str) -> Option<String> {
     })
 }
 
+/// Why a job ended, by the last notice in its log. That outlasts Slurm's own memory.
+pub fn cause_in_log(log: &str) -> Option<&'static str> {
+    let notice = log.lines().rev().find(|line| line.contains("*** JOB "))?;
+    let causes = [
+        ("TIME LIMIT", "it reached its time limit"),
+        ("PREEMPTION", "it was preempted"),
+        ("NODE FAILURE", "a node failed"),
+    ];
+    causes.iter().find(|(words, _)| notice.contains(words)).map(|(_, cause)| *cause)
+}
+
 /// Whether a command's complaint means that the controller never gave its verdict.
 pub fn is_silence(stderr: &str) -> bool {
     let signs = ["timed out", "Unable to contact", "Zero Bytes", "Connection re", "onnect failure"];

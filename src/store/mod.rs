@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-pub use records::{AllocationRecord, JobRecord, JobState, Phase};
+pub use records::{AllocationRecord, JobRecord, JobState, Phase, PortForward};
 use rusqlite::{Connection, params};
 use serde::de::DeserializeOwned;
 
@@ -108,7 +108,7 @@ impl Store {
         let upsert = "INSERT INTO allocations VALUES (?1, ?2, ?3, ?4) ON CONFLICT (id) DO UPDATE SET done = ?3, record = ?4";
         self.with(|db| {
             // An intent to hold or release nodes must survive a power cut; news can be fetched again.
-            let intent = record.phase == Phase::Submitting || record.released;
+            let intent = record.phase == Phase::Submitting || record.is_leaving();
             db.pragma_update(None, "synchronous", if intent { "FULL" } else { "NORMAL" })?;
             db.execute(upsert, params![record.id, record.name, record.is_done(), json])?;
             db.pragma_update(None, "synchronous", "NORMAL")

@@ -6,9 +6,12 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::config::settings::HostMount;
+use crate::error::Result;
 use crate::plan::Placement;
+use crate::render::{Blueprint, Placed};
+use crate::task::{Autostop, Destination, Meshes, Process, Selection, Task};
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct AllocationRecord {
     /// The name and a random suffix; also the last part of `dir`.
     pub id: String,
@@ -21,9 +24,19 @@ pub struct AllocationRecord {
     /// The task's volumes by container path, which are fixed while the nodes are held.
     pub volumes: BTreeMap<String, HostMount>,
     pub real_home: bool,
-    /// What sbatch was given.
     #[serde(default)]
-    pub arguments: Vec<String>,
+    pub blueprint: Blueprint,
+    #[serde(default)]
+    pub recipe: Recipe,
+    #[serde(default)]
+    pub autostop: Autostop,
+    #[serde(default)]
+    pub forwards: Vec<PortForward>,
+    #[serde(default)]
+    pub meshes: Meshes,
+    /// The runner's directory on the nodes' own disks.
+    #[serde(default)]
+    pub scratch: String,
     pub user: String,
     pub launched_at: i64,
     /// When to stop waiting in the queue.
@@ -32,14 +45,60 @@ pub struct AllocationRecord {
     pub phase: Phase,
     pub nodes: Vec<String>,
     pub addresses: Vec<String>,
-    /// The user has asked for the nodes to be given back.
+    /// The user has asked for the nodes to be given back, and the name to be freed.
     pub released: bool,
+    /// Likewise, keeping the name.
+    #[serde(default)]
+    pub stopped: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+/// What the last launch asked for, as far as `start`, `sync` and sessions need it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Recipe {
+    pub setup: Option<String>,
+    pub setup_together: bool,
+    pub placed: Vec<Placed>,
+    pub variables: Vec<(String, String)>,
+    /// Only their names.
+    pub secrets: Vec<String>,
+    /// Where local files went, and where they came from.
+    pub trees: Vec<(Destination, PathBuf)>,
+}
+
+impl Recipe {
+    pub fn remember(&mut self, trees: Vec<(Destination, PathBuf)>) {
+        self.trees.retain(|(old, _)| trees.iter().all(|(new, _)| new != old));
+        self.trees.extend(trees);
+    }
+
+    /// A task with no setup leaves the last one standing, since that made the container what it is.
+    pub fn learn(&mut self, task: &Task, setup_together: bool, placed: &[Placed]) {
+        if task.setup.is_some() {
+            (self.setup, self.setup_together) = (task.setup.clone(), setup_together);
+        }
+        self.placed.retain(|old| placed.iter().all(|new| new.shown_at != old.shown_at));
+        self.placed.extend_from_slice(placed);
+        self.variables.retain(|(name, _)| task.variables.get(name).is_none());
+        self.variables
+            .extend(task.variables.plain().map(|(name, value)| (name.into(), value.into())));
+        self.secrets.retain(|name| task.variables.get(name).is_none());
+        self.secrets.extend(task.variables.secrets().map(|(name, _)| name.into()));
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PortForward {
+    pub local: u16,
+    pub remote: u16,
+    /// Its index in the allocation.
+    pub node: u32,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "is", rename_all = "snake_case")]
 pub enum Phase {
     /// Stored before sbatch runs. The job may or may not exist.
+    #[default]
     Submitting,
     Queued {
         reason: String,
@@ -75,6 +134,36 @@ impl AllocationRecord {
         matches!(self.phase, Phase::Ended { .. })
     }
 
+    pub fn is_leaving(&self) -> bool {
+        self.released || self.stopped
+    }
+
+    /// The same allocation, about to be submitted again.
+    pub fn next_hold(self) -> Self {
+        Self {
+            hold: self.hold + 1,
+            give_up_at: None,
+            slurm_id: None,
+            phase: Phase::Submitting,
+            nodes: Vec::new(),
+            addresses: Vec::new(),
+            stopped: false,
+            ..self
+        }
+    }
+
+    /// With `one_host`, a mesh stands for its first node.
+    pub fn processes(&self, selection: &Selection, one_host: bool) -> Result<Vec<Process>> {
+        let mut processes = selection.processes(
+            self.placement.nodes,
+            self.placement.gpus_per_node(),
+            &self.meshes,
+        )?;
+        let first = processes[0].node;
+        processes.retain(|process| !one_host || selection.all || process.node == first);
+        Ok(processes)
+    }
+
     /// Whether the name is free for a fresh directory.
     pub fn is_done(&self) -> bool {
         self.released && self.has_ended()
@@ -98,6 +187,18 @@ pub struct JobRecord {
     pub exit_code: Option<i32>,
     pub failed_rank: Option<u32>,
     pub cancel_requested: bool,
+    /// Each rank's coordinates, for a job that was given a selection.
+    #[serde(default)]
+    pub points: Vec<String>,
+    /// `None` for a rank that was stopped, or never started.
+    #[serde(default)]
+    pub rank_codes: Vec<Option<i32>>,
+}
+
+impl JobRecord {
+    pub fn ranks(&self) -> u32 {
+        self.nodes.max(self.points.len() as u32)
+    }
 }
 
 /// SkyPilot's states, in the order that a job passes through them.

@@ -1,10 +1,12 @@
 //! Brings a task's files to the cluster: once, through the login node, and only what changed.
 
+mod download;
 mod fetch;
 mod scan;
 mod survey;
 mod upload;
 
+pub use download::{Fetched, download};
 pub use scan::Sources;
 
 use crate::caller::Caller;

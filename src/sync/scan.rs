@@ -96,6 +96,39 @@ impl Sources {
         Ok(sources)
     }
 
+    /// The local files that were sent before, as they are now.
+    pub async fn again(
+        roots: Vec<(Destination, PathBuf)>,
+        caller: &Caller,
+        own_home: &Path,
+    ) -> Result<Self> {
+        let (caller, own_home) = (caller.clone(), own_home.to_owned());
+        let scanning = tokio::task::spawn_blocking(move || {
+            let tree = |(to, root): (Destination, PathBuf)| {
+                Tree::scan("the source", &root.to_string_lossy(), to, &caller, &own_home)
+            };
+            Ok(Self {
+                trees: roots.into_iter().map(tree).collect::<Result<_>>()?,
+                ..Self::default()
+            })
+        });
+        scanning.await.context("the scan of local files failed")?
+    }
+
+    pub fn roots(&self) -> Vec<(Destination, PathBuf)> {
+        let storable = self.trees.iter().filter(|tree| tree.root.to_str().is_some());
+        storable.map(|tree| (tree.destination.clone(), tree.root.clone())).collect()
+    }
+
+    /// Changes whenever a file does.
+    pub fn fingerprint(&self) -> blake3::Hash {
+        let mut hasher = blake3::Hasher::new();
+        for item in self.trees.iter().flat_map(|tree| &tree.items) {
+            hasher.update(item.path.as_os_str().as_encoded_bytes()).update(item.stamp.as_bytes());
+        }
+        hasher.finalize()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.git.is_none() && self.destinations().next().is_none()
     }

@@ -32,7 +32,8 @@ pub enum Source {
 }
 
 /// Where a mount's destination lies. Each path is relative, without `.` or `..`.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Destination {
     Workdir(String),
     Home(String),

@@ -71,6 +71,13 @@ impl Task {
         if self.alternatives.iter().all(|resources| !not_for_slurm(resources).is_empty()) {
             found.extend(self.alternatives.iter().take(1).flat_map(not_for_slurm));
         }
+        let meshed: u32 = self.meshes.values().sum();
+        if meshed > self.nodes() {
+            found.push(obstacle(
+                format!("the meshes take {meshed} nodes, and the task has {}", self.nodes()),
+                "leave `num_nodes` out, or raise it",
+            ));
+        }
         for mount in &self.mounts {
             let at = &mount.destination;
             match (&mount.source, Destination::parse(at)) {

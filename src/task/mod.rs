@@ -1,6 +1,7 @@
 //! SkyPilot's task language: what a user asks to run, and on what.
 
 mod accelerators;
+mod autostop;
 mod batch_script;
 pub mod envfile;
 mod files;
@@ -9,17 +10,20 @@ mod launchable;
 mod overrides;
 mod parse;
 mod quantity;
+mod ranks;
 mod reference;
 mod resources;
 mod variables;
 
 pub use accelerators::{GpuChoice, GpuRequest};
+pub use autostop::{Autostop, AutostopFlags, WaitFor, idle_minutes};
 pub use files::{Destination, Mount, Source, Volume, Workdir};
 pub use image::Image;
 pub use launchable::Purpose;
 pub use overrides::Overrides;
 pub use parse::{is_task_file, parse};
 pub use quantity::{Cpus, MemoryRequest};
+pub use ranks::{Meshes, Process, Selection, dimensions};
 pub use reference::{LOGIN_VARIABLES, Login, Reference, is_image_file};
 pub use resources::Resources;
 pub use variables::{Assignment, Variables};
@@ -40,6 +44,13 @@ pub struct Task {
     pub volumes: Vec<Volume>,
     pub setup: Option<String>,
     pub run: Option<String>,
+    pub meshes: Meshes,
+    /// Empty means one on each of its nodes.
+    pub processes: Vec<Process>,
+    /// Where `run` starts, if not in the workdir.
+    pub cwd: Option<String>,
+    /// Let the other ranks finish when one fails.
+    pub keep_going: bool,
     /// Import the image anew, though the site has a copy.
     pub pull: bool,
     /// Weakest first: the task's `config:`, then flags.
@@ -58,7 +69,7 @@ impl Task {
     }
 
     pub fn nodes(&self) -> u32 {
-        self.num_nodes.unwrap_or(1)
+        self.num_nodes.unwrap_or(self.meshes.values().sum::<u32>().max(1))
     }
 }
 

@@ -9,6 +9,7 @@ use crate::yaml::{self, Entry, Node, Report, Value};
 const FIELDS: &[&str] = &[
     "name",
     "num_nodes",
+    "meshes",
     "resources",
     "envs",
     "secrets",
@@ -119,6 +120,7 @@ fn task(document: &Entry, report: &mut Report) -> Task {
             "name" => task.name = report.parsed(entry, settings::one_line),
             "num_nodes" => task.num_nodes = report.parsed(entry, node_count),
             "resources" => (task.alternatives, task.ordered) = resources::read(entry, report),
+            "meshes" => task.meshes = super::ranks::read_meshes(entry, report),
             "envs" => task.variables.read_envs(entry, report),
             "secrets" | "managed_secrets" => {}
             "workdir" => task.workdir = Workdir::read(entry, report),

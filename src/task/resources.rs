@@ -1,11 +1,13 @@
 //! The `resources` field, flattened into alternatives.
 
-use super::{Cpus, GpuRequest, Image, MemoryRequest, accelerators};
+use super::{Autostop, Cpus, GpuRequest, Image, MemoryRequest, accelerators};
 use crate::config::settings::one_line;
 use crate::text;
 use crate::yaml::{Entry, Node, Report, Value};
 
 const MAX_ALTERNATIVES: usize = 1000;
+
+const MAX_PORTS: usize = 100;
 
 const USED: &[&str] = &[
     "infra",
@@ -18,6 +20,8 @@ const USED: &[&str] = &[
     "memory",
     "instance_type",
     "image_id",
+    "ports",
+    "autostop",
     "use_spot",
     "local_disk",
     "any_of",
@@ -39,8 +43,6 @@ const IGNORED: &[(&str, &str)] = &[
     ("volumes", NO_MEANING),
     ("job_recovery", "is for managed jobs, and is ignored"),
     ("spot_recovery", "is for managed jobs, and is ignored"),
-    ("ports", "are not forwarded; the job listens on its node's own address"),
-    ("autostop", "is not applied; the nodes are held until `tow down` or the --time limit"),
 ];
 
 const CLOUDS: &[&str] = &[
@@ -86,6 +88,8 @@ pub struct Resources {
     pub image: Option<Image>,
     /// A cloud's machine type. Slurm's own `4CPU--16GB` form is taken apart instead.
     pub instance_type: Option<String>,
+    pub ports: Vec<u16>,
+    pub autostop: Option<Autostop>,
     pub use_spot: bool,
     pub local_disk: bool,
 }
@@ -154,6 +158,12 @@ pub fn apply(base: &Resources, fields: &[&Entry], report: &mut Report) -> Vec<Re
             "cpus" => r.cpus = report.parsed(entry, str::parse),
             "memory" => r.memory = report.parsed(entry, str::parse),
             "image_id" => r.image = Image::read(entry, report),
+            "ports" => {
+                let items = report.items(entry);
+                r.ports =
+                    items.iter().filter_map(|item| report.parsed(item, ports)).flatten().collect();
+            }
+            "autostop" => r.autostop = Autostop::read(entry, report),
             "use_spot" => r.use_spot = report.flag(entry).unwrap_or(false),
             "local_disk" => r.local_disk = !entry.node.is_null(),
             "instance_type" => {}
@@ -204,6 +214,18 @@ fn take_apart(instance_type: &str, r: &mut Resources) -> Option<()> {
     let gpu = parts.next().map(str::parse).transpose().ok()?;
     (r.cpus, r.memory, r.gpu) = (Some(cpus), Some(memory), gpu.or(r.gpu.take()));
     Some(())
+}
+
+/// `8080`, `8000-8010`, or several of these with commas.
+fn ports(text: &str) -> Result<Vec<u16>, String> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        let range = first.trim().parse::<u16>().ok()?..=last.trim().parse().ok()?;
+        (*range.start() > 0 && (1..=MAX_PORTS).contains(&range.len())).then_some(range)
+    };
+    let ranges: Option<Vec<_>> = text.split(',').map(range).collect();
+    let why = || format!("`{text}` is not a port, or a range of at most {MAX_PORTS}");
+    Ok(ranges.ok_or_else(why)?.into_iter().flatten().collect())
 }
 
 fn part(text: &str) -> Result<Option<String>, String> {

@@ -78,6 +78,11 @@ impl Variables {
         }
     }
 
+    /// Makes `name` a secret that must have a value.
+    pub fn require(&mut self, name: &str) {
+        self.0.entry(name.into()).or_default().secret = true;
+    }
+
     pub fn require_all(&self) -> Result<()> {
         let missing: Vec<_> = self.0.iter().filter(|(_, v)| v.value.is_none()).collect();
         if missing.is_empty() {

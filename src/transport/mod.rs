@@ -6,6 +6,7 @@
 mod access;
 mod advice;
 pub mod askpass;
+mod dial_back;
 mod kubernetes;
 mod local;
 mod openssh;
@@ -31,6 +32,10 @@ const BASH: &str = "exec bash --noprofile --norc -s";
 trait Connection: Send + Sync {
     /// Starts bash. `None` means that the server allows no more sessions on this connection.
     fn start_bash(&self) -> BoxFuture<'_, Result<Option<Pipe>>>;
+    /// Opens a port on the login node's loopback, if the server allows that.
+    fn listen(&self) -> BoxFuture<'_, Option<(u32, dial_back::Arrivals)>> {
+        Box::pin(async { None })
+    }
     fn is_closed(&self) -> bool;
     /// Whether logging in took a person, so that a second connection would bother them again.
     fn needed_a_person(&self) -> bool;
@@ -40,8 +45,8 @@ trait Connection: Send + Sync {
 ///
 /// Output is always drained, since one unread SSH channel stalls all the others. Each script
 /// bounds how much it prints.
-struct Pipe {
-    stdin: Box<dyn AsyncWrite + Send + Unpin>,
-    stdout: UnboundedReceiver<Bytes>,
+pub struct Pipe {
+    pub stdin: Box<dyn AsyncWrite + Send + Unpin>,
+    pub stdout: UnboundedReceiver<Bytes>,
     stderr: UnboundedReceiver<Bytes>,
 }

@@ -10,6 +10,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::UnixListener;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::dial_back::Arrivals;
 use super::{Access, BASH, Connection, Pipe, advice, askpass, process, ssh};
 use crate::caller::{Caller, Origin};
 use crate::config::ssh::HostKeyChecking;
@@ -34,7 +35,7 @@ pub struct Master {
     process: Option<AbortOnDropHandle<()>>,
     lost: AtomicBool,
     needed_a_person: bool,
-    _directory: tempfile::TempDir,
+    directory: tempfile::TempDir,
 }
 
 pub async fn connect(access: &Access, caller: &Caller, greeted: &AtomicBool) -> Result<Master> {
@@ -61,7 +62,7 @@ pub async fn connect(access: &Access, caller: &Caller, greeted: &AtomicBool) -> 
         process: None,
         lost: AtomicBool::new(false),
         needed_a_person: true,
-        _directory: directory,
+        directory,
     };
     let check = format!("{} && echo {READY}", shell::join(master.words(&["-O", "check"])));
     if process::pipe(process::shell_command(&check, &master.origin))?.expect(is_ready).await.is_ok()
@@ -200,6 +201,32 @@ impl Connection for Master {
                         .quoting(&complaints))
                 }
             }
+        })
+    }
+
+    fn listen(&self) -> BoxFuture<'_, Option<(u32, Arrivals)>> {
+        Box::pin(async {
+            let socket = self.directory.path().join("arrivals");
+            let listener = UnixListener::bind(&socket).ok()?;
+            // With no configuration, so that the entry's own forwards are not asked for too.
+            let ask = format!(
+                "path=$({} | sed -n 's/^controlpath //p') && ssh -F none -S \"$path\" -O forward -R {} master",
+                shell::join(self.words(&["-G"])),
+                shell::quote(&format!("127.0.0.1:0:{}", socket.display()))
+            );
+            let mut asking = process::pipe(process::shell_command(&ask, &self.origin)).ok()?;
+            let port =
+                asking.expect(|output| output.strip_suffix('\n')?.parse().ok()).await.ok()?;
+            let (arrived, arrivals): (_, Arrivals) = tokio::sync::mpsc::unbounded_channel();
+            tokio::spawn(async move {
+                loop {
+                    tokio::select! {
+                        Ok((stream, _)) = listener.accept() => drop(arrived.send(Box::new(stream))),
+                        () = arrived.closed() => return,
+                    }
+                }
+            });
+            Some((port, arrivals))
         })
     }
 

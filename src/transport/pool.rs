@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use tokio::sync::{Notify, Semaphore, mpsc};
 
+use super::dial_back::DialBack;
 use super::{Access, Connection, Output, Pipe, Shell};
 use crate::caller::Caller;
 use crate::error::{Error, Kind, Result};
@@ -34,6 +35,8 @@ pub struct Pool {
 struct Logins {
     open: Vec<Arc<dyn Connection>>,
     failure: Option<Failure>,
+    /// Tried once for each login that took a person.
+    dial_back: Option<Option<Arc<DialBack>>>,
 }
 
 struct Failure {
@@ -88,6 +91,39 @@ impl Pool {
         let mut shell = self.take(caller).await?;
         let result = shell.feed(script, input, timing::TRANSFER).await;
         self.keep(shell, result)
+    }
+
+    /// Starts a lasting program that speaks for itself. Where another login would bother someone,
+    /// it leaves the few sessions to others.
+    pub async fn start(&self, caller: &Caller, script: &str) -> Result<Pipe> {
+        if let Some(dial_back) = self.dial_back(caller).await? {
+            let (dial, arrival) = dial_back.invite();
+            let dialled = async {
+                self.run(caller, &dial, timing::CALL)
+                    .await
+                    .ok()
+                    .filter(|output| output.status == 0)
+                    .ok_or(())
+            };
+            if let Ok((_, pipe)) = tokio::try_join!(dialled, async { arrival.await.ok_or(()) }) {
+                return Ok(Shell::new(pipe, &self.access.entry.alias).hand_over(script).await);
+            }
+        }
+        Ok(self.take(caller).await?.hand_over(script).await)
+    }
+
+    async fn dial_back(&self, caller: &Caller) -> Result<Option<Arc<DialBack>>> {
+        self.connect(caller).await?;
+        let mut logins = self.logins.lock().await;
+        let Some(precious) = logins.open.iter().find(|open| open.needed_a_person()).cloned() else {
+            return Ok(None);
+        };
+        if logins.dial_back.is_none() {
+            let port = tokio::time::timeout(timing::SURVEY, precious.listen()).await.ok().flatten();
+            logins.dial_back =
+                Some(port.map(|(port, arrivals)| Arc::new(DialBack::new(port, arrivals))));
+        }
+        Ok(logins.dial_back.clone().flatten())
     }
 
     /// A shell that is the caller's to keep.
@@ -176,6 +212,7 @@ impl Pool {
         });
         let connection = result?;
         tracing::info!(site = self.access.entry.alias, "logged in");
+        logins.dial_back = None;
         logins.open.push(connection.clone());
         Ok(connection)
     }

@@ -44,7 +44,9 @@ pub(super) fn pipe(command: std::process::Command) -> Result<Pipe> {
     Ok(Pipe { stdin: Box::new(stdin), stdout: drain(stdout), stderr: drain(stderr) })
 }
 
-fn drain(mut reader: impl AsyncRead + Unpin + Send + 'static) -> UnboundedReceiver<Bytes> {
+pub(super) fn drain(
+    mut reader: impl AsyncRead + Unpin + Send + 'static,
+) -> UnboundedReceiver<Bytes> {
     let (sender, chunks) = mpsc::unbounded_channel();
     tokio::spawn(async move {
         let mut buffer = vec![0; 64 << 10];

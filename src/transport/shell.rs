@@ -57,8 +57,15 @@ impl Shell {
 
     /// Takes the shell's own standard error, which calls do not use.
     pub fn side_channel(&mut self) -> Lines {
-        let chunks = std::mem::replace(&mut self.pipe.stderr, mpsc::unbounded_channel().1);
-        Lines { chunks, buffer: Vec::new() }
+        self.pipe.take_lines()
+    }
+
+    /// Runs `script`, which takes over the shell's input and output for good.
+    pub(super) async fn hand_over(mut self, script: &str) -> Pipe {
+        self.prepare(script);
+        // The reader learns if this fails.
+        let _ = self.pipe.stdin.write_all(self.unsent.as_bytes()).await;
+        self.pipe
     }
 
     /// Runs `script` in a subshell. After an error, or if the future is dropped, the shell is spent.
@@ -182,6 +189,14 @@ impl Output {
     /// Itself if the script succeeded; otherwise `failure` with the script's own words.
     pub fn or(self, failure: impl FnOnce() -> Error) -> Result<Self> {
         if self.status == 0 { Ok(self) } else { Err(failure().quoting(&self.stderr)) }
+    }
+}
+
+impl Pipe {
+    /// Takes its standard error.
+    pub fn take_lines(&mut self) -> Lines {
+        let chunks = std::mem::replace(&mut self.stderr, mpsc::unbounded_channel().1);
+        Lines { chunks, buffer: Vec::new() }
     }
 }
 

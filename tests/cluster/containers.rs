@@ -86,7 +86,14 @@ fn an_image_runs_as_it_is_and_lasts_as_long_as_its_allocation(runtime: Runtime) 
     assert_eq!(again.sorted_lines(), ["0 0,1", "1 0,1"]);
     assert_eq!(w.run("exec dev --gpus H100:1", "echo $CUDA_VISIBLE_DEVICES").lines(), ["0"]);
     w.tow("exec dev", &["exit 7"]).exits(100).says("exit code 7");
+    w.run(
+        "exec dev -d",
+        "trap 'sleep 1; echo saved >out; exit' TERM; : >trapped; sleep 600 & wait",
+    );
     let workdir = w.workdir("dev");
+    eventually(|| workdir.join("trapped").exists());
+    w.ok("cancel -ay dev");
+    assert_eq!(fs::read_to_string(workdir.join("out")).unwrap(), "saved\n");
     w.ok("down -y dev");
     assert!(workdir.join("out").exists() && w.home.join("data/new").exists());
     let on_cpus = w.run(&format!("launch -y --image-id docker:{host}/lab/cuda:12"), "tool");

@@ -49,11 +49,8 @@ impl Runtime {
         };
         if self == Self::Apptainer {
             // Root would take Apptainer's privileged path, which no cluster's user does.
-            let as_user = match nix::unistd::geteuid().is_root() {
-                true => "unshare --user --map-user=65534 --map-group=65534",
-                false => "",
-            };
-            w.wrap("apptainer", &format!("exec {as_user} {} \"$@\"", apptainer().display()));
+            let as_user = "[[ $UID != 0 || $(</proc/self/uid_map) != *4294967295 ]] || as='unshare -U --map-user=65534 --map-group=65534'";
+            w.wrap("apptainer", &format!("{as_user}\nexec $as {} \"$@\"", apptainer().display()));
         }
         fs::create_dir(w.home.join("nodes")).unwrap();
         put(

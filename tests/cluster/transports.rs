@@ -248,6 +248,8 @@ fn a_second_factor_is_asked_once() {
         let code = answer(&w, "check far", "Password: ", "314159");
         assert_eq!(code, Some(0), "{transport}: {}", log());
         suite(&w, &w, "far", |line| w.tow(line, &[]));
+        w.ok("launch -y -c dev --infra slurm/far");
+        crate::gateway::forty_channels(&w);
         assert_eq!(
             (count("Accepted keyboard-interactive"), count("PAM: Authentication failure")),
             (1, 1),

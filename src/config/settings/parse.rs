@@ -28,6 +28,8 @@ const KEYS: &[&str] = &[
     "image_uri",
     "image_cache",
     "image_import",
+    "autostop",
+    "ssh_config",
     "workdir",
     "tmpdir",
     "home",
@@ -50,7 +52,6 @@ const GENERATED: &[&str] = &[
     "account",
     "qos",
     "wait-all-nodes",
-    "no-requeue",
 ];
 
 /// Options that would contradict the task, or cut Towline off from its own job.
@@ -66,8 +67,7 @@ const RESERVED: &[(&str, &str)] = &[
     ("chdir", "set `workdir`"),
     ("clusters", "add the other cluster as a site"),
     ("wait-all-nodes", "jobs need every node ready"),
-    ("no-requeue", "an allocation is never requeued"),
-    ("requeue", "an allocation is never requeued"),
+    ("open-mode", "a requeued job adds to its log"),
     ("array", "an allocation is one job"),
     ("wrap", "set `run`"),
     ("wait", "`tow launch` waits unless given -d"),
@@ -283,6 +283,8 @@ impl Reader<'_> {
             "image_import" => {
                 scope.import_on_login = report.choice(entry, &[("job", false), ("login", true)]);
             }
+            "autostop" => scope.autostop = crate::task::Autostop::read(entry, report),
+            "ssh_config" => scope.ssh_config = report.flag(entry),
             "pricing" | "prometheus" | "prometheus_url" | "submit_as_user" | "username_map" => {
                 report
                     .notice(format!("{}: slurm.{} is not used by Towline", self.origin, entry.key));

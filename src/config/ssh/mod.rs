@@ -54,6 +54,40 @@ impl Config {
         aliases.into_iter().collect()
     }
 
+    /// The same, as if `file` were not included.
+    pub fn without(mut self, file: &Path) -> Self {
+        fn prune(lines: &mut Vec<Line>, place: &str) {
+            lines.retain(|line| !line.place.starts_with(place));
+            lines
+                .iter_mut()
+                .flat_map(|line| &mut line.included)
+                .for_each(|lines| prune(lines, place));
+        }
+        prune(&mut self.lines, &format!("{}:", file.display()));
+        self
+    }
+
+    /// Whether a Host or Match line singles this name out, as a lone `*` does not.
+    pub fn names(&self, name: &str) -> bool {
+        fn any(lines: &[Line], name: &str) -> bool {
+            lines.iter().any(|line| {
+                let patterns: Vec<&String> = match line.keyword.as_str() {
+                    "host" => line.args.iter().collect(),
+                    "match" => line
+                        .args
+                        .windows(2)
+                        .filter(|pair| pair[0].to_lowercase().ends_with("host"))
+                        .map(|pair| &pair[1])
+                        .collect(),
+                    _ => Vec::new(),
+                };
+                patterns.iter().any(|list| *list != "*" && matches_list(&list.to_lowercase(), name))
+                    || line.included.iter().any(|lines| any(lines, name))
+            })
+        }
+        any(&self.lines, &name.to_lowercase())
+    }
+
     /// The lines that apply to `alias`, fit to stand under a Host of another name.
     pub fn lines_for(&self, alias: &str, local: &dyn Local) -> Result<Vec<String>> {
         let destination = select::Destination { alias: alias.into(), ..Default::default() };

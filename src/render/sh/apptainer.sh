@@ -37,7 +37,7 @@ way_in() { way=(bash "$run/$1/enter"); }
 # shellcheck disable=SC2317
 unpack() {
   local root=$box/root mount from to line flags targets=() files=(/etc/{hosts,localtime,resolv.conf,passwd,group})
-  local entry=("$TOW_APPTAINER" --silent exec --writable --no-eval --pwd /) as_root=() installing=()
+  local entry=("$TOW_APPTAINER" --silent exec --writable --no-eval --pwd /) as_root=() installing=() before=()
   env "${TOW_APPTAINER^^}_TMPDIR=$box" "$TOW_APPTAINER" --silent build --disable-cache --fix-perms --sandbox "$root" "$image" || return
   # An image that enroot made has its variables here.
   if [[ $image == *.sqsh && -f $root/etc/environment ]]; then
@@ -62,16 +62,22 @@ unpack() {
     [[ -e ${mount%%:*} ]] || { echo "a mount's source path does not exist: ${mount%%:*}" && return 1; }
   done
 
-  # The first way of being root that works here. Only setup uses the slow `fakeroot` library.
-  local bare=(env -u APPTAINER_BIND -u APPTAINER_BINDPATH -u SINGULARITY_BIND -u SINGULARITY_BINDPATH
-    "${entry[@]}" --no-mount 'home,cwd,tmp,hostfs,bind-paths')
-  for flags in --ignore-fakeroot-command '--ignore-fakeroot-command --ignore-subuid' ''; do
-    read -ra as_root <<<"--fakeroot $flags"
-    ! "${bare[@]}" "${as_root[@]}" "$root" sh -c : 2>>"$box/tries" || break
+  # The first way of being root that works here. With no subordinate ids, Apptainer's own way
+  # leaves a process in front that dies at TERM. Only setup uses the slow `fakeroot` library.
+  local unbound=(env -u APPTAINER_BIND -u APPTAINER_BINDPATH -u SINGULARITY_BIND -u SINGULARITY_BINDPATH)
+  local plain=("${entry[@]}" --no-mount 'home,cwd,tmp,hostfs,bind-paths') bare ways=(--userns) mapped=--ignore-subuid
+  ! grep -qsE "^($(id -un)|$UID):" /etc/subuid || ways=('--fakeroot --ignore-fakeroot-command' --userns)
+  for flags in "${ways[@]}" '--fakeroot --ignore-fakeroot-command --ignore-subuid' --fakeroot; do
+    read -ra as_root <<<"$flags"
+    before=()
+    [[ $flags != --userns ]] || before=(unshare --user --map-root-user)
+    bare=("${unbound[@]}" "${before[@]}" "${plain[@]}" "${as_root[@]}")
+    ! "${bare[@]}" "$root" sh -c : 2>>"$box/tries" || break
   done
-  read -ra installing <<<"--fakeroot ${flags#--ignore-fakeroot-command}"
-  "${bare[@]}" "${installing[@]}" "$root" sh -c : 2>/dev/null || installing=("${as_root[@]}")
-  printf '%q ' "${bare[@]}" "${as_root[@]}" >"$box/as-root"
+  printf '%q ' "${bare[@]}" >"$box/as-root"
+  if [[ $flags == --userns || $flags == *"$mapped" ]] && "${unbound[@]}" "${plain[@]}" --fakeroot "$mapped" "$root" sh -c : 2>/dev/null; then
+    installing=(--fakeroot "$mapped")
+  fi
 
   if ((gpus_per_node)) && command -v nvidia-smi >/dev/null; then
     entry+=(--nv)
@@ -84,7 +90,7 @@ unpack() {
   fi
   # From inside, so that the image's own links lead where they should. apt cannot drop to its own user.
   # shellcheck disable=SC2016
-  "${bare[@]}" "${as_root[@]}" "$root" sh -c '
+  "${bare[@]}" "$root" sh -c '
     [ ! -d /etc/apt/apt.conf.d ] || echo "APT::Sandbox::User \"root\";" >/etc/apt/apt.conf.d/99-towline
     while [ "$1" != -- ]; do mkdir -p "$1" || exit; shift; done
     shift
@@ -95,8 +101,8 @@ unpack() {
   for mount in "${mounts[@]}"; do entry+=(--bind "$mount"); done
   # shellcheck disable=SC2016
   {
-    echo "[[ \$TOW_PHASE != setup ]] || exec$(printf ' %q' "${entry[@]}" "${installing[@]}" "$root")" '"$@"'
-    echo "exec$(printf ' %q' "${entry[@]}" "${as_root[@]}" "$root")" '"$@"'
+    ((${#installing[@]} == 0)) || echo "[[ \$TOW_PHASE != setup ]] || exec$(printf ' %q' "${entry[@]}" "${installing[@]}" "$root")" '"$@"'
+    echo "exec$(printf ' %q' "${before[@]}" "${entry[@]}" "${as_root[@]}" "$root")" '"$@"'
   } >"$box/enter"
 }
 

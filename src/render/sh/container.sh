@@ -9,7 +9,7 @@ start_up() {
   container=tow-$SLURM_JOB_ID-$container-${SLURM_RESTART_COUNT:-0}
   choose_mounts
   # shellcheck source=/dev/null
-  [[ -z $registry || -n ${SKYPILOT_DOCKER_PASSWORD:-} ]] || . "$hold/registry/secrets"
+  [[ -z $registry || -n ${SKYPILOT_DOCKER_PASSWORD:-} ]] || . "$hold/registry/secrets" 2>/dev/null || registry=
   fetch_image || give_up
   report "starting the container"
   mkfifo "$run/sweep" "$run/containers" || exit
@@ -20,7 +20,7 @@ start_up() {
   # A container outlives its job, and an ending job can start no step: so this one waits.
   srun "${step_options[@]}" --overlap --nodes="$count" --ntasks="$count" --cpus-per-task="$cpus" \
     --job-name=tow-steward --kill-on-bad-exit=0 \
-    bash -c "$(declare -f steward unpack remove_container; declare -p run image container mounts gpus_per_node); steward $((${kill_wait:-30} / 2))" \
+    bash -c "$(declare -f steward furnish unpack remove_container; declare -p run image container mounts gpus_per_node); steward $((${kill_wait:-30} / 2))" \
     <>"$run/sweep" >"$run/containers" &
   steward=$!
   { tail --pid="$steward" --sleep-interval=0.2 --follow /dev/null; echo 'tow gone' >&7; } &
@@ -31,9 +31,11 @@ start_up() {
       way_in "$node"
       start_options "$node"
       srun "${step_options[@]}" --overlap --nodes=1 --ntasks=1 --nodelist="$node" --cpus-per-task="$cpus" \
-        --job-name=tow-container "${way[@]}" sh "$hold/keeper.sh" </dev/null >"$run/containers"
+        --job-name=tow-container "${way[@]}" sh "$hold/keeper.sh" </dev/null >"$run/containers" 2>"$run/$node.log"
+      # In one piece, or the nodes' words would be mixed.
+      cat "$run/$node.log" >&2
       echo 'tow gone' >&7
-      [[ ! -p $run/requests ]] || echo stop 1<>"$run/requests"
+      [[ ! -p $run/requests ]] || echo 'stop 1' 1<>"$run/requests"
     } &
   done
   await_nodes ready
@@ -80,9 +82,9 @@ give_up() {
 # steward GRACE: runs on each node, outside its container.
 # shellcheck disable=SC2317
 steward() {
-  local line box=$run/$SLURMD_NODENAME up='' until=''
-  trap 'until=${until:-$((SECONDS + $1))}' TERM
-  if (umask 077 && mkdir -p "$box/door") && [[ -O $run ]] && unpack </dev/null >&2; then
+  local line box=$run/$SLURMD_NODENAME up='' until='' grace=$1
+  trap 'until=${until:-$((SECONDS + grace))}' TERM
+  if (umask 077 && mkdir -p "$box/door") && [[ -O $run ]] && { furnish "$box/door/tools"; unpack; } </dev/null >&2; then
     echo tow unpacked
   else
     echo tow gone

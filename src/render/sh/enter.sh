@@ -1,6 +1,11 @@
 # shellcheck shell=sh
 # What a task's script finds when it starts.
-echo "tow started $TOW_RANK $SLURM_STEP_ID $$" >&3
+# A session has the user's own home, and a shell that reads its own start-up files.
+if [ "$TOW_PHASE" = session ]; then
+  TOW_PRIVATE_HOME=
+else
+  echo "tow started $TOW_RANK $SLURM_STEP_ID $$" >&3
+fi
 exec 3>&-
 # A trap makes the shell wait for its command, which may be saving a checkpoint.
 trap 'exit 143' TERM
@@ -10,13 +15,20 @@ unset SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_CPUS_ON_NODE SLURM_NTASKS SL
   SLURM_NTASKS_PER_NODE SLURM_TASKS_PER_NODE SLURM_DISTRIBUTION SLURM_SRUN_COMM_HOST \
   SLURM_SRUN_COMM_PORT SLURM_LAUNCH_NODE_IPADDR SLURM_TASK_PID SLURM_PROCID SLURM_LOCALID \
   SLURM_NODEID SLURM_GTIDS SLURM_STEPID SLURM_UNBUFFEREDIO SLURM_EXPORT_ENV
-[ -z "${BASH:-}" ] || eval 'unset ${!SLURM_STEP_@} ${!SLURM_CPU_BIND@} ${!SLURM_MEM_BIND@}'
+if [ -n "${BASH:-}" ]; then
+  eval 'unset ${!SLURM_STEP_@} ${!SLURM_CPU_BIND@} ${!SLURM_MEM_BIND@}'
+else
+  # shellcheck disable=SC2046
+  unset tow_none $(env | sed -nE 's/^(SLURM_(STEP_|CPU_BIND|MEM_BIND)[A-Z_]*)=.*/\1/p' 2>/dev/null)
+fi
 export SLURM_NODELIST="$TOW_ALL_NODES" SLURM_JOB_NODELIST="$TOW_ALL_NODES" SLURM_OVERLAP=1
 export SLURM_NNODES="$TOW_ALL_COUNT" SLURM_JOB_NUM_NODES="$TOW_ALL_COUNT"
 
 if [ -n "${TOW_CONTAINER:-}" ]; then
   export HOME=/root USER=root LOGNAME=root
   TOW_WORKDIR=/root/sky_workdir
+  SHELL=$(command -v bash || command -v sh)
+  export SHELL
   # What came from the host and was not replaced by the image means nothing here.
   [ "${LD_LIBRARY_PATH:-}" != "$TOW_HOST_LIBRARIES" ] || unset LD_LIBRARY_PATH
   [ "${XDG_CACHE_HOME:-}" != "$TOW_HOST_CACHE" ] || unset XDG_CACHE_HOME
@@ -25,7 +37,7 @@ if [ -n "${TOW_CONTAINER:-}" ]; then
   [ -z "${PYTORCH_VERSION:-}" ] || unset RANK LOCAL_RANK WORLD_SIZE
 else
   export HOME="${TOW_PRIVATE_HOME:-$HOME}"
-  export PATH="$PATH:$HOME/.local/bin"
+  export PATH="$PATH:$HOME/.local/bin" SHELL="${SHELL:-/bin/bash}"
   if [ -n "${TOW_PYTHON:-}" ] && [ -z "${CONDA_PREFIX:-}${VIRTUAL_ENV:-}" ]; then
     unset PYTHONPATH
     export VIRTUAL_ENV="$TOW_PYTHON" PATH="$TOW_PYTHON/bin:$PATH"
@@ -35,7 +47,7 @@ fi
 # Most of a .bashrc runs only in an interactive shell, where `set -u` would not stop a script.
 # So such a shell reads it, and this one takes over the result.
 # shellcheck disable=SC2016
-[ -z "${BASH:-}" ] || eval '
+[ -z "${BASH:-}" ] || [ "$TOW_PHASE" = session ] || eval '
   shopt -s expand_aliases
   if [ -s ~/.bashrc ]; then
     IFS= read -r -d "" tow_rc < <(bash -ic "{ export -p; alias -p; declare -f; printf \\\\0; } >&9" 9>&1 &>/dev/null)
@@ -45,6 +57,7 @@ fi
     conda() { unset -f conda; eval "$(command conda shell.bash hook)"; conda "$@"; }
   fi'
 cd "$TOW_WORKDIR" 2>/dev/null || { mkdir -p "$TOW_WORKDIR" && cd "$TOW_WORKDIR"; } || exit
+[ "$TOW_PHASE" != session ] || cd || exit
 
 export PYTHONUNBUFFERED=1 SKYPILOT_NUM_NODES="$TOW_NODES"
 if [ "$TOW_PHASE" = setup ]; then
@@ -80,6 +93,8 @@ tow_notice() {
 }
 # shellcheck source=/dev/null
 . "$TOW_JOB/env.sh"
+# After a requeue, the host needs only its links again.
+[ -z "${TOW_AGAIN:-}" ] || [ -n "${TOW_CONTAINER:-}" ] || exit 0
 
 # Downloads outlast a container, unless the image or the task has a place for them.
 if [ -n "${TOW_CACHE:-}" ] && [ -z "${XDG_CACHE_HOME:-}" ]; then

@@ -69,6 +69,10 @@ import_claimed() {
     return 0
   fi
   tail -n 15 "$log" >&2
+  # enroot may end without a word when its login is refused.
+  if [[ $(tail -n 1 "$log") =~ (Authenticating with user|Using credentials) ]]; then
+    echo "the registry refused the login (unauthorized)" | tee -a "$log" >&2
+  fi
   # The registry would tell each node the same.
   ! grep -qiE ' 40[134]( |$)|unauthorized|denied: |(manifest|name)[ _]unknown' "$log"
 }

@@ -2,11 +2,14 @@
 # run_job ID NODE_INDEX...: runs a job's setup and then its run script, one step per node.
 # Needs load_job first, and the job's inbox open on descriptor 4. Sets `outcome` and `code`.
 run_job() {
-  local id=$1 index ips='' all=() overlap=(--overlap --cpus-per-task="$cpus")
+  local id=$1 index last='' count=0 ips='' all=() overlap=(--overlap --cpus-per-task="$cpus")
   local -a hosts=("${@:2}") how=("${overlap[@]}")
+  local -a codes=()
   local cancelled='' failed_rank='' announced='' visible=$gpus_per_node
   for index in "${hosts[@]}"; do
-    ips+=${ips:+$'\n'}${addresses[index]}
+    # Several ranks may share a node.
+    [[ $index == "${last:-}" ]] || ips+=${ips:+$'\n'}${addresses[index]} count=$((count + 1))
+    last=$index
     all+=("${#all[@]}")
   done
   if ((job_gpus)) && [[ -n $gres ]]; then
@@ -14,7 +17,7 @@ run_job() {
     how=(--exact --gres="$gres:$job_gpus" --cpus-per-task="$job_cpus" --mem=0)
     visible=$job_gpus
   fi
-  export TOW_JOB=$hold/jobs/$id TOW_IPS=$ips TOW_NODES=${#hosts[@]}
+  export TOW_JOB=$hold/jobs/$id TOW_IPS=$ips TOW_NODES=$count
   export TOW_PORT=$((20000 + (SLURM_JOB_ID * 101 + id) % 12007))
   code=0 outcome=FAILED_SETUP
   if [[ -n $job_setup ]]; then
@@ -34,11 +37,12 @@ run_job() {
   fi
   ((code)) || outcome=SUCCEEDED
   [[ -z $cancelled ]] || outcome=CANCELLED code=- failed_rank=
-  outcome+=" $code $failed_rank"
+  outcome+=" $code ${failed_rank:--}"
+  for index in "${all[@]}"; do outcome+=" ${codes[index]:--}"; done
 }
 
 load_job() {
-  read -r job_nodes job_gpus job_setup job_run <"$hold/jobs/$1/needs" || return
+  read -r job_nodes job_gpus job_setup job_run job_patience job_hosts <"$hold/jobs/$1/needs" || return
   [[ $job_setup != - ]] || job_setup=
   [[ $job_run != - ]] || job_run=
   ((job_nodes <= ${#nodes[@]} && job_gpus <= gpus_per_node)) || return
@@ -48,10 +52,12 @@ load_job() {
   ((job_gpus == 0)) || job_cpus=$((cpus * job_gpus < gpus_per_node ? 1 : cpus * job_gpus / gpus_per_node))
 }
 
-# run_ranks PHASE RANKS SRUN_OPTION...: the first rank to fail stops the others and sets `code`.
+# run_ranks PHASE RANKS SRUN_OPTION...: the first rank to fail sets `code`, and stops the others
+# after `job_patience` seconds.
 run_ranks() {
   local phase=$1 tag event rank value pid alive=0 running deadline=''
   local -a sruns=() steps=() ended=()
+  codes=()
   [[ -z $cancelled ]] || return
   # A rank that has finished waits at this gate, so that what it left running can serve the others.
   exec 5<>"$run/gate-$id"
@@ -70,6 +76,7 @@ run_ranks() {
     [[ $tag == tow ]] || continue
     case $event in
       cancel) cancelled=1 && stop_ranks ;;
+      stop) stop_ranks ;;
       srun) sruns[rank]=$value ;;
       started)
         steps[rank]=$SLURM_JOB_ID.$value
@@ -107,9 +114,13 @@ rank_ended() {
   ended[rank]=1
   unset 'steps[rank]'
   running=$((running - 1))
+  [[ -n $deadline && ($1 == 143 || $1 == 137) ]] || codes[rank]=$1
   if (($1 != 0 && code == 0)); then
     code=$1 failed_rank=$rank
-    stop_ranks
+    case $job_patience in
+      0) stop_ranks ;;
+      [1-9]*) { sleep "$job_patience" && echo 'tow stop' >&4; } 5>&- & ;;
+    esac
   fi
   ((running == 0)) || return 0
   exec 5>&-

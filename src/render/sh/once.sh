@@ -2,6 +2,8 @@
 phase_began() { :; }
 setup_ended() { :; }
 # shellcheck disable=SC2317
+furnish() { :; }
+# shellcheck disable=SC2317
 report() { echo "$*" >&2; }
 
 # Runs the task with its output in Slurm's log, and exits with the code of the rank that failed.

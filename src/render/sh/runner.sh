@@ -58,6 +58,7 @@ schedule() {
         chosen+=("$index")
       fi
     done
+    [[ -z $job_hosts ]] || read -ra chosen <<<"$job_hosts"
     if ((job_gpus)) && [[ -n $blocked || ${#chosen[@]} -lt $job_nodes ]]; then
       blocked=1
       continue
@@ -71,6 +72,7 @@ schedule() {
     {
       run_job "$id" "${chosen[@]}"
       echo "ended $id $outcome" >&3
+      rm -f "$run/gate-$id"
     } &
     exec 4>&-
   done
@@ -88,28 +90,36 @@ reserve() {
 
 serve() {
   local request id outcome index path setting_up=''
-  local -a seen=() waiting=() held=() free_gpus=() free_cpus=()
+  local -a seen=() waiting=() held=() free_gpus=() free_cpus=() session_hosts=()
   for index in "${!nodes[@]}"; do
     free_gpus[index]=$gpus_per_node
     free_cpus[index]=$cpus
   done
+  ((${SLURM_RESTART_COUNT:-0} == 0)) || take_up_again
   for path in "$hold"/jobs/[0-9]*; do
     [[ ! -d $path ]] || accept "${path##*/}"
   done
   journal up "${nodes[*]}" / "${addresses[*]}"
+  read_autostop
+  tick &
   schedule
   while read -r -u 3 request id outcome; do
-    [[ $request != stop ]] || return
     [[ $id =~ ^[1-9][0-9]*$ ]] || continue
     case $request in
       submit) accept "$id" ;;
       cancel) accept "$id" && cancel "$id" ;;
       set-up) setting_up= ;;
+      stop) return ;;
+      sessions) serve_sessions $((id - 1)) ;;
+      autostop) read_autostop ;;
+      active) [[ $idle_unless != jobs_and_ssh ]] || note_busy ;;
+      tick) check_idle ;;
       ended)
         reserve "$id" 1
         unset 'held[id]'
         close_job "$id" "$outcome"
-        rm -f "$run/inbox-$id" "$run/gate-$id" &
+        rm -f "$run/inbox-$id" &
+        [[ $idle_unless == none ]] || note_busy
         ;;
     esac
     schedule
@@ -120,7 +130,7 @@ serve() {
 # shellcheck disable=SC2317
 let_jobs_end() {
   local until=$((SECONDS + 25))
-  while compgen -G "$run/inbox-*" >/dev/null && ((SECONDS < until)); do sleep 0.1; done
+  while compgen -G "$run/gate-*" >/dev/null && ((SECONDS < until)); do sleep 0.1; done
   exit 143
 }
 
@@ -130,7 +140,7 @@ hold_nodes() {
   mkfifo "$run/requests" || exit
   exec 3<>"$run/requests"
   : >"$run/events"
-  journal runner "$run"
+  journal runner $$ "$run"
   start_up
   sleep infinity &
   holder=$!

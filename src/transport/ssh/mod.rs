@@ -19,6 +19,7 @@ use tokio::time::timeout;
 use self::host_key::Shown;
 pub use self::keys::is_encrypted;
 use self::known_hosts::KnownHosts;
+use super::dial_back::{Arrivals, Duplex};
 use super::{BASH, Connection, Pipe};
 use crate::caller::Caller;
 use crate::config::ssh::{Entry, Route};
@@ -31,6 +32,7 @@ const WINDOW: u32 = 16 << 20;
 pub struct Session {
     handle: Handle<Handler>,
     needed_a_person: bool,
+    arrivals: std::sync::Mutex<Option<Arrivals>>,
     /// What carries this session, and must live as long.
     _carrier: dial::Carrier,
 }
@@ -38,6 +40,7 @@ pub struct Session {
 /// Notes the host's key, which is judged after the handshake and before anything else is sent.
 pub struct Handler {
     seen: Arc<OnceLock<Shown>>,
+    arrived: mpsc::UnboundedSender<Box<dyn Duplex>>,
 }
 
 impl client::Handler for Handler {
@@ -57,6 +60,21 @@ impl client::Handler for Handler {
         };
         let key = shown.key.clone();
         Ok(self.seen.get_or_init(|| shown).key == key)
+    }
+
+    async fn server_channel_open_forwarded_tcpip(
+        &mut self,
+        channel: russh::Channel<client::Msg>,
+        _: &str,
+        _: u32,
+        _: &str,
+        _: u32,
+        reply: client::ChannelOpenHandle,
+        _: &mut client::Session,
+    ) -> Result<(), russh::Error> {
+        reply.accept().await;
+        let _ = self.arrived.send(Box::new(channel.into_stream()));
+        Ok(())
     }
 }
 
@@ -79,8 +97,12 @@ pub fn connect<'a>(
             timeout(limit, dial::dial(entry, jump, caller)).await.map_err(|_| {
                 dial::unreachable(entry, &format!("no answer within {} s", limit.as_secs()))
             })??;
-        let handshake =
-            client::connect_stream(config(entry, &known), stream, Handler { seen: seen.clone() });
+        let (arrived, arrivals) = mpsc::unbounded_channel();
+        let handshake = client::connect_stream(
+            config(entry, &known),
+            stream,
+            Handler { seen: seen.clone(), arrived },
+        );
         let mut handle = match timeout(limit, handshake).await {
             Ok(Ok(handle)) => handle,
             Ok(Err(cause)) => {
@@ -92,7 +114,12 @@ pub fn connect<'a>(
         let key = seen.get().ok_or_else(|| dial::unreachable(entry, "it showed no host key"))?;
         let trusted = host_key::judge(entry, &known, key, caller).await?;
         let asked = login::log_in(&mut handle, entry, caller, trusted).await?;
-        Ok(Session { handle, needed_a_person: asked || jump_needed_a_person, _carrier: carrier })
+        Ok(Session {
+            handle,
+            needed_a_person: asked || jump_needed_a_person,
+            arrivals: Some(arrivals).into(),
+            _carrier: carrier,
+        })
     })
 }
 
@@ -148,6 +175,13 @@ impl Connection for Session {
                 let _ = writer.close().await;
             });
             Ok(Some(Pipe { stdin, stdout, stderr }))
+        })
+    }
+
+    fn listen(&self) -> BoxFuture<'_, Option<(u32, Arrivals)>> {
+        Box::pin(async {
+            let port = self.handle.tcpip_forward("127.0.0.1", 0).await.ok()?;
+            Some((port, crate::locked(&self.arrivals).take()?))
         })
     }
 

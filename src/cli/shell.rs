@@ -1,0 +1,97 @@
+//! `shell`, and the two ends of the way through ssh.
+
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use super::task_args::VariableArgs;
+use super::{Context, down, selectors};
+use crate::api::{self, Entry, TaskRequest};
+use crate::caller::Origin;
+use crate::error::{Context as _, Result};
+use crate::gateway;
+use crate::paths::Paths;
+use crate::task::Overrides;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The allocation; this directory's context if left out
+    name: Option<String>,
+    /// The directory on the node to start in; the workdir if left out
+    #[arg(long, value_name = "DIR")]
+    cwd: Option<String>,
+    /// Release the allocation when the shell ends
+    #[arg(long)]
+    kill: bool,
+    #[command(flatten)]
+    variables: VariableArgs,
+    #[command(flatten)]
+    place: selectors::One,
+}
+
+#[derive(clap::Args)]
+pub struct ProxyArgs {
+    home: PathBuf,
+    name: String,
+    node: u32,
+    host: String,
+}
+
+pub fn run(args: Args, context: &mut Context) -> Result<u8> {
+    let name = context.name(args.name)?;
+    let overrides = Overrides { fields: Vec::new(), variables: args.variables.read()? };
+    let task = TaskRequest { entry: Entry::Command(String::new()), overrides, config: Vec::new() };
+    let code = attach(
+        api::Attach { name: name.clone(), task, selection: args.place.into(), cwd: args.cwd },
+        false,
+        context,
+    )?;
+    if args.kill {
+        down::kill(Some(name), context)?;
+    }
+    Ok(code)
+}
+
+/// OpenSSH looks after the terminal. `insist` makes one on the node even if there is none here.
+pub fn attach(request: api::Attach, insist: bool, context: &mut Context) -> Result<u8> {
+    let name = request.name.clone();
+    let api::Attached { node, ticket } = context.call(request)?;
+    let hosts = gateway::Hosts { paths: &context.client.paths, origin: &Origin::default() };
+    let (file, host) =
+        (hosts.file().display().to_string(), format!("{}.tow", gateway::host_name(&name, node)));
+    crate::spawn::ssh(&[
+        "-F",
+        &file,
+        "-oLogLevel=ERROR",
+        if insist { "-tt" } else { "-t" },
+        &host,
+        &ticket,
+    ])
+}
+
+/// ssh's ProxyCommand.
+pub fn proxy(ProxyArgs { home, name, node, host }: ProxyArgs) -> Result<u8> {
+    let mut context = Context::new(Paths { home })?;
+    context.call(api::Connect { name: name.clone(), host })?;
+    let failed = "cannot reach the daemon's gateway";
+    let mut socket =
+        UnixStream::connect(gateway::socket(&context.client.paths)?).context(failed)?;
+    let header = serde_json::to_string(&gateway::Destination { name, node }).context(failed)?;
+    writeln!(socket, "{header}").context(failed)?;
+    let mut sender = socket.try_clone().context(failed)?;
+    std::thread::spawn(move || {
+        copy(std::io::stdin().lock(), &mut sender);
+        sender.shutdown(std::net::Shutdown::Both)
+    });
+    copy(socket, std::io::stdout().lock());
+    Ok(0)
+}
+
+fn copy(mut from: impl Read, mut to: impl Write) {
+    let mut buffer = vec![0; 1 << 16];
+    while let Ok(length @ 1..) = from.read(&mut buffer) {
+        if to.write_all(&buffer[..length]).and_then(|()| to.flush()).is_err() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,134 @@
+# shellcheck shell=bash
+# Carries one stream after another between the daemon and a process or port on this host.
+#
+# stdin has requests, a line each. stdout has a stream's mark and then its bytes as they are, and
+# stderr has reports. Each side sends only so far ahead of the other's receipts, so no request ever
+# waits behind data, and the step stays alive while a reader stalls.
+relay() {
+  local door=${1:-$(mktemp -d)} silence=$2 kind size mark script
+  (umask 077 && mkdir -p "$door") && [[ -O $door ]] || exit
+  trap 'rmdir "$door" "${door%/*}" "${door%/*/*}" 2>/dev/null' EXIT
+  [[ -n $1 ]] || trap 'rm -rf "$door"' EXIT
+  while read -r -t "$silence" kind size mark; do
+    [[ $kind == open ]] || continue
+    LC_ALL=C IFS= read -r -N "$size" script || return
+    (carry) || return
+  done
+}
+
+say() { echo "$mark $*" >&2; }
+
+carry() {
+  local box pump='' helpers=() count=0 one two alive=1 tries=0
+  set -m
+  box=$(mktemp -d "$door/XXXXXX") && cd "$box" && mkfifo queue seen heard in out err status || exit
+  exec 8<>seen 9<>heard
+  printf %s "$mark"
+  if eval "$script" 2>complaint </dev/null; then
+    say opened
+    { feed; cd / && rm -rf "$box"; } <queue >&5 5>&- 6<&- &
+    exec 4>queue 5>&-
+    pass_output <&6 4>&- &
+    pump=$!
+  else
+    say refused "$(head -n 1 complaint)"
+    exec 4>/dev/null
+  fi
+  exec 6<&-
+  while read -r -t "$silence" kind one two || alive=; [[ -n $alive && $kind != close ]]; do
+    case $kind in
+      data) ((++count)) && head -c "$one" >"$count" && echo "file $count $one" >&4 ;;
+      keys) echo "keys $one" >&4 ;;
+      eof) echo eof >&4 ;;
+      seen) echo "$one" >&8 ;;
+      heard) echo >&9 ;;
+      size) [[ ! -s tty ]] || stty -F "$(<./tty)" cols "$one" rows "$two" ;;
+    esac
+  done
+  exec 4>&-
+  # As with sshd, a terminal is hung up, and anything else only loses its pipes.
+  [[ ! -s tty ]] || kill -KILL "$(<pid)"
+  for one in $pump "${helpers[@]}"; do kill -KILL -- "-$one"; done 2>/dev/null
+  [[ -n $pump ]] || rm -rf "$box"
+  # No late byte may follow the next stream's mark.
+  [[ -z $pump ]] || wait "$pump" 2>/dev/null
+  while [[ -n $pump ]] && ((tries++ < 20)) && kill -0 -- "-$pump" 2>/dev/null; do sleep 0.005; done
+  [[ -n $alive ]]
+}
+
+feed() {
+  local kind value size frames=0 bytes=0
+  trap '' PIPE
+  while read -r kind value size; do
+    case $kind in
+      file) cat "$value"; rm "$value" ;;
+      keys) printf %b "$value" ;;
+      # The shell cannot close half of a socket.
+      eof) [[ ! -S /dev/stdout ]] || perl -e 'shutdown STDOUT, 1'; exec >/dev/null ;;
+    esac 2>/dev/null
+    bytes=$((bytes + ${size:-0}))
+    if ((++frames % 8 == 0 || bytes >= 262144)); then
+      say fed "$frames"
+      bytes=0
+    fi
+  done
+}
+
+pass_output() {
+  local sent=0 seen=0 report pattern=$'([0-9]+)\\+([0-9]+) records in.*\n([0-9]+) byte'
+  while :; do
+    while ((sent - seen > 2097152)); do read -r -u 8 seen; done
+    { report=$(LC_ALL=C dd bs=65536 count=32 2>&1 >&3); } 3>&1
+    [[ $report =~ $pattern ]] || break
+    sent=$((sent + BASH_REMATCH[3]))
+    ((BASH_REMATCH[1] + BASH_REMATCH[2] == 32)) || break
+  done
+  say end "$sent"
+}
+
+# Each line is short enough for bash to write it whole.
+pass_errors() {
+  local text line lines=0
+  while text=$(dd bs=65536 count=1 status=none | base64 --wrap=960) && [[ -n $text ]]; do
+    for line in $text; do
+      say err "$line"
+      ((++lines < 512)) || read -r -u 9 _
+    done
+  done
+  read -r text <&4
+  say exit "${text:-255}"
+}
+
+# What follows opens a stream: its input on descriptor 5, and its output on 6.
+
+open_port() {
+  exec 5<>"/dev/tcp/$1/$2" && exec 6<&5
+}
+
+open_process() {
+  exec 4<status 5>in 6<out 7<err
+  pass_errors <&7 2>&"$reports" 5>&- 6<&- &
+  helpers+=($!)
+  exec 7<&- 4<&-
+}
+
+# open_script SCRIPT: runs it here, outside any container.
+open_script() {
+  { (eval "$1") <in >out 2>err 4>&-; echo $? >&4; } 4>status &>/dev/null &
+  open_process
+}
+
+# Has the node's session host run the files in $box.
+open_session() {
+  await_sessions && echo "$box" 1<>"$door/sessions" && open_process
+}
+
+await_sessions() {
+  local until=$((SECONDS + 60))
+  until [[ -s $door/pid ]] && kill -0 "$(<"$door/pid")" 2>/dev/null; do
+    ((SECONDS < until)) || { echo "the step that serves sessions did not start; see slurm.log" >&2 && return 1; }
+    sleep 0.01
+  done
+}
+
+exec {reports}>&2

@@ -1,0 +1,56 @@
+# shellcheck shell=bash
+# Ending an idle allocation, and taking up again after Slurm has requeued it.
+
+read_autostop() {
+  read -r idle_minutes idle_ending idle_unless <"$hold/autostop" 2>/dev/null || idle_minutes=0
+  note_busy
+}
+
+note_busy() {
+  busy_at=$SECONDS
+  printf '%(%s)T busy\n' -1 >>"$run/events"
+}
+
+# Waits on a FIFO that nobody writes to, which starts no process.
+tick() {
+  mkfifo "$run/never" && exec 4<>"$run/never" || return
+  while read -r -t 5 -u 4 _ || [[ -p $run/never ]]; do echo 'tick 1' >&3; done
+}
+
+check_idle() {
+  [[ $idle_unless == none ]] || ((${#held[@]} + ${#waiting[@]} == 0)) || busy_at=$SECONDS
+  ((idle_minutes > 0 && SECONDS - busy_at >= idle_minutes * 60)) || return 0
+  journal ending "$idle_ending" "$idle_minutes"
+  echo "$idle_ending" >"$hold/released"
+  # Through Slurm, so that every step gets its TERM. A controller that does not answer is asked again.
+  scancel "$SLURM_JOB_ID" && idle_minutes=0
+}
+
+# No job runs twice: those that had begun are closed. The new nodes get the last setup again.
+take_up_again() {
+  local kind id state last_setup=''
+  local -a states=()
+  while read -r _ kind id state _; do
+    [[ $kind == job ]] || continue
+    states[id]=$state
+    [[ $state != SETTING_UP ]] || last_setup=$id
+  done <"$hold/events"
+  grep '^[0-9]* job ' "$hold/events" >>"$run/events"
+  for id in "${!states[@]}"; do
+    [[ ${states[id]} != PENDING ]] || continue
+    seen[id]=1
+    [[ ${states[id]} != SETTING_UP && ${states[id]} != RUNNING ]] || close_job "$id" FAILED_DRIVER
+  done
+  [[ -n $last_setup ]] && load_job "$last_setup" || return 0
+  report "running the setup of job $last_setup on the new nodes"
+  mkfifo "$run/inbox-$last_setup" "$run/gate-$last_setup"
+  (
+    exec 4<>"$run/inbox-$last_setup"
+    # shellcheck disable=SC2317
+    phase_began() { :; }
+    job_run=
+    TOW_AGAIN=1 run_job "$last_setup" "${!nodes[@]}"
+    ((code == 0)) || journal warning "its setup failed on the new nodes; see the log of job $last_setup"
+  )
+  rm "$run/inbox-$last_setup" "$run/gate-$last_setup"
+}
