@@ -97,6 +97,8 @@ pub type Events = mpsc::UnboundedReceiver<(Event, Option<OwnedSemaphorePermit>)>
 pub struct Caller {
     pub origin: Arc<Origin>,
     line: Option<Line>,
+    /// Its work goes on when the command has gone.
+    lasting: bool,
 }
 
 #[derive(Clone)]
@@ -111,16 +113,21 @@ impl Caller {
         let (events, receiver) = mpsc::unbounded_channel();
         let line =
             Line { events, log_credit: Arc::new(Semaphore::new(LOG_CHUNKS_IN_FLIGHT)), questions };
-        (Self { origin: Arc::new(origin), line: Some(line) }, receiver)
+        (Self { origin: Arc::new(origin), line: Some(line), lasting: false }, receiver)
     }
 
     /// The daemon on its own, with the surroundings of some earlier command.
     pub fn background(origin: Arc<Origin>) -> Self {
-        Self { origin, line: None }
+        Self { origin, line: None, lasting: true }
+    }
+
+    /// Speaks to the command for as long as that is there, and then works on alone.
+    pub fn lasting(&self) -> Self {
+        Self { lasting: true, ..self.clone() }
     }
 
     pub fn is_background(&self) -> bool {
-        self.line.is_none()
+        self.line.as_ref().is_none_or(|line| line.events.is_closed())
     }
 
     pub fn at_terminal(&self) -> bool {
@@ -170,7 +177,9 @@ impl Caller {
         let (reply, answer) = oneshot::channel();
         locked(&line.questions).insert(id.clone(), reply);
         self.send(Event::Question { id: id.clone(), text: text.into(), kind });
-        let answer = self.unless_gone(async { Ok(answer.await.unwrap_or_default()) }).await;
+        let answer = Self { lasting: false, ..self.clone() }
+            .unless_gone(async { Ok(answer.await.unwrap_or_default()) })
+            .await;
         locked(&line.questions).remove(&id);
         answer
     }
@@ -188,7 +197,7 @@ impl Caller {
     }
 
     pub fn is_gone(&self) -> bool {
-        self.line.as_ref().is_some_and(|line| line.events.is_closed())
+        !self.lasting && self.is_background()
     }
 
     /// Sleeps, unless the command goes.
@@ -202,7 +211,7 @@ impl Caller {
 
     /// Runs work that is of no use once the command has gone, and drops it then.
     pub async fn unless_gone<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let Some(line) = &self.line else { return work.await };
+        let Some(line) = self.line.as_ref().filter(|_| !self.lasting) else { return work.await };
         tokio::select! {
             biased;
             () = line.events.closed() => Err(Error::new("the command was interrupted")),

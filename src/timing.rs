@@ -32,6 +32,16 @@ pub const NOTICEABLE: Duration = seconds(2);
 pub const LINK_HEARTBEAT: Duration = seconds(30);
 /// A link that hears nothing for this long ends itself: a step outlives its connection.
 pub const LINK_SILENCE: Duration = seconds(120);
+/// How long the other sites are waited for, once the first could start the task now.
+pub const OTHER_SITE_GRACE: Duration = Duration::from_millis(150);
+/// News of managed jobs that is younger than this will do for a listing.
+pub const JOBS_FRESH: Duration = seconds(4);
+/// How long a site that takes no more jobs is left alone, unless one of ours ends.
+pub const FULL_SITE: Duration = seconds(60);
+/// How long a job that cannot start is left where it is.
+pub const STUCK: Duration = seconds(10);
+/// For how many seconds `status` mentions an allocation that released itself.
+pub const RECENT: i64 = 24 * 3600;
 /// How long a relay is kept for the next stream.
 pub const IDLE_RELAY: Duration = seconds(60);
 /// How often the runner hears that a session is open. The shortest autostop is a minute.
@@ -70,6 +80,25 @@ pub fn watch_poll(cost: Duration) -> Duration {
 /// Likewise for files on the cluster, whose file system others share.
 pub fn gather_poll(cost: Duration) -> Duration {
     (cost * 5).clamp(seconds(2), seconds(60))
+}
+
+/// The same for a site's managed jobs, which nobody may be waiting for.
+pub fn jobs_poll(unchanged: Duration, watched: bool) -> Duration {
+    if watched {
+        slurm_poll(unchanged).min(seconds(5))
+    } else {
+        (unchanged / 3).clamp(seconds(1), seconds(60))
+    }
+}
+
+/// The least pause between two polls, when one takes `cost`.
+pub fn jobs_rest(cost: Duration) -> Duration {
+    (cost * 2).clamp(Duration::from_millis(200), seconds(2))
+}
+
+/// The pause before another round of `--retry-until-up`.
+pub fn retry_pause(trying: Duration) -> Duration {
+    (trying / 2).clamp(seconds(2), seconds(60))
 }
 
 pub fn now() -> i64 {

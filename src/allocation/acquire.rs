@@ -38,12 +38,11 @@ impl Allocations {
             });
             job.record.id
         });
-        let replace = |new: Option<Arc<Allocation>>| {
+        {
             let mut current = locked(&self.current);
             current.retain(|other| other.state().record.id != record.id);
-            current.extend(new);
-        };
-        replace(Some(allocation.clone()));
+            current.push(allocation.clone());
+        }
 
         let hold = record.hold_dir(record.hold);
         let about = serde_json::json!({"format": render::FORMAT, "allocation": record});
@@ -62,8 +61,9 @@ impl Allocations {
             hold = quote(&hold),
         );
 
-        match site.submit(caller, &prepare, &hold, &record.blueprint.arguments(&record.tag())).await
-        {
+        let mut arguments = record.blueprint.arguments(&record.tag());
+        arguments.extend(["--output=slurm.log".into(), "batch.sh".into()]);
+        match site.submit(caller, &prepare, &hold, &arguments, "slurm-job-id").await {
             Submission::Accepted(slurm_id) => {
                 allocation.set(|state| {
                     state.record.slurm_id = Some(slurm_id);
@@ -79,10 +79,6 @@ impl Allocations {
                 let _ = site
                     .run(caller, &format!("cd {} && {}", quote(&hold), render::FORGET_SECRETS))
                     .await;
-                if record.hold == 1 {
-                    replace(None);
-                    store.remove_allocation(&record.id)?;
-                }
                 return Err(error);
             }
             Submission::Unknown(error) => {

@@ -13,7 +13,7 @@ use crate::error::{Error, Kind, Result};
 use crate::shell::{self, assign, quote};
 use crate::sync::{self, Fetched, Sources, Synced, Target};
 use crate::task::{Destination, Task};
-use crate::{locked, text, timing};
+use crate::{locked, timing};
 
 #[derive(Serialize, Deserialize)]
 pub struct Push {
@@ -120,13 +120,7 @@ impl Allocations {
                 Ok(fetched) => {
                     let fetched = fetched.unwrap_or_default();
                     if first || fetched.files > 0 {
-                        caller.note(format!("Fetched {fetched} into {}.", request.local));
-                    }
-                    if let Some(path) = fetched.newer_here.first().filter(|_| first) {
-                        caller.warn(format!(
-                            "newer here, so left alone: {}",
-                            text::and_more(path.display(), fetched.newer_here.len())
-                        ));
+                        fetched.tell(&request.local, caller);
                     }
                     timing::gather_poll(began.elapsed())
                 }

@@ -1,4 +1,4 @@
-//! `logs`: reads a job's output by offsets, so that a cut connection loses and repeats nothing.
+//! `logs`: follows a job's output, through the link while it is being written.
 
 use std::time::Instant;
 
@@ -6,17 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use super::handle::Outage;
 use super::link::Link;
-use super::merge::{Merger, Style};
 use super::{Allocation, State};
 use crate::caller::Caller;
 use crate::error::{Error, Kind, Result};
-use crate::shell::quote;
+use crate::logs::{Read, Reader, Style};
 use crate::store::{JobRecord, JobState};
 use crate::timing;
 use crate::transport::Output;
-
-/// The most log that one call fetches.
-const BUDGET: usize = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub struct Logs {
@@ -66,12 +62,11 @@ impl Allocation {
         self.catch_up(caller).await?;
         let mut job = self.state().job(request.job)?.clone();
         let record = self.record();
-        let (name, points) = (job.name.clone(), job.points.clone());
         let style = Style {
-            name: name.as_deref().unwrap_or("task"),
+            name: job.name.clone().unwrap_or("task".into()),
             alone: record.placement.nodes == 1,
             color: request.color,
-            points: &points,
+            points: job.points.clone(),
             bare: request.rank.is_some(),
         };
         let ranks = match request.rank {
@@ -82,15 +77,10 @@ impl Allocation {
             Some(rank) => rank..rank + 1,
             None => 0..job.ranks(),
         };
-        let mut merger = Merger::new(ranks, style);
-        let enter = format!(
-            "{}cd {}/jobs/{} 2>/dev/null || exit 0\n",
-            include_str!("logs.sh"),
-            quote(&record.hold_dir(job.hold)),
-            job.id
-        );
+        let dir = format!("{}/jobs/{}", record.hold_dir(job.hold), job.id);
+        let mut reader = Reader::new(&dir, ranks, style, request.tail);
         let outage = if request.follow { Outage::SitOut } else { Outage::GiveUp };
-        let (mut tail, mut grew_at) = (request.tail, Instant::now());
+        let mut grew_at = Instant::now();
         let (mut failed_link, mut told_pending) = (None::<Link>, false);
         let id = job.id;
         loop {
@@ -118,44 +108,18 @@ impl Allocation {
             let Some(link) = source else { return Ok(job) };
             let last = job.state.is_final() || !request.follow;
             if job.state > JobState::Pending {
-                let script = match tail {
-                    Some(lines) => format!("{enter}find_tails {lines} {}", job.ranks()),
-                    None => format!("{enter}read_logs {BUDGET} {}", merger.offsets()),
-                };
-                let output = match self.read(link.as_ref(), script, caller).await {
+                let output = match self.read(link.as_ref(), reader.script(), caller).await {
                     Err(error) if error.kind == Kind::NoAnswer && link.is_some() => {
                         failed_link = link;
                         continue;
                     }
                     output => output?,
                 };
-                if let Some(lines) = tail.take() {
-                    if merger.skip_to(&output.text("")) {
-                        caller.note(format!(
-                            "Showing each node's last {lines} lines; --tail 0 shows all."
-                        ));
-                    }
-                    continue;
-                }
-                let ranks = output.text("ranks");
-                let chunks = || {
-                    output
-                        .sections()
-                        .filter(|(name, _)| name.contains('-'))
-                        .map(|(name, bytes)| (name, &bytes[..]))
-                };
-                let fetched: usize = chunks().map(|(_, bytes)| bytes.len()).sum();
-                let complete = last && fetched < BUDGET;
-                let (text, taken) = merger.take(chunks(), &ranks, last, complete);
-                caller.log(&text).await?;
-                if complete {
-                    return Ok(job);
-                }
-                if taken > 0 {
-                    grew_at = Instant::now();
-                }
-                if fetched == BUDGET && taken > 0 {
-                    continue;
+                match reader.take(output, last, caller).await? {
+                    Read::Complete => return Ok(job),
+                    Read::More => continue,
+                    Read::Some => grew_at = Instant::now(),
+                    Read::Nothing => {}
                 }
             } else if !told_pending && grew_at.elapsed() > timing::NOTICEABLE {
                 told_pending = true;
@@ -176,13 +140,9 @@ impl Allocation {
     }
 
     async fn read(&self, link: Option<&Link>, script: String, caller: &Caller) -> Result<Output> {
-        let output = match link {
-            Some(link) => link.call(script).await?,
-            None => self.reach(caller).await?.run(caller, &script).await?,
-        };
-        output.or(|| {
-            Error::new("cannot read the job's log")
-                .hint("`tow queue -o json` gives its path on the cluster")
-        })
+        match link {
+            Some(link) => link.call(script).await,
+            None => self.reach(caller).await?.run(caller, &script).await,
+        }
     }
 }

@@ -7,6 +7,7 @@ mod acquire;
 mod attach;
 mod cancel;
 mod down;
+mod fallback;
 mod files;
 mod forward;
 mod handle;
@@ -15,9 +16,6 @@ mod launch;
 mod lifetime;
 mod link;
 mod logs;
-mod merge;
-mod place;
-mod request;
 mod reuse;
 mod state;
 mod submit;
@@ -35,25 +33,15 @@ pub use handle::Allocation;
 pub use launch::{Launch, Launched, check_name};
 pub use lifetime::{SetAutostop, Start};
 pub use logs::Logs;
-pub use place::Render;
-pub use request::{Entry, TaskRequest};
 pub use reuse::Exec;
 pub use state::State;
 use wildmatch::WildMatch;
 
 use crate::caller::{Caller, Origin};
 use crate::error::{Error, Result};
-use crate::paths::Paths;
-use crate::site::Sites;
-use crate::store::Store;
+use crate::place::TaskRequest;
+use crate::services::Services;
 use crate::{locked, text};
-
-/// What all work shares.
-pub struct Services {
-    pub paths: Paths,
-    pub store: Store,
-    pub sites: Sites,
-}
 
 pub struct Allocations {
     pub services: Arc<Services>,
@@ -64,8 +52,7 @@ pub struct Allocations {
 
 impl Allocations {
     /// Takes up where the last daemon stopped.
-    pub fn resume(services: Services, origin: &Arc<Origin>) -> Result<Self> {
-        let services = Arc::new(services);
+    pub fn resume(services: Arc<Services>, origin: &Arc<Origin>) -> Result<Self> {
         let mut current = Vec::new();
         for record in services.store.current_allocations()? {
             let allocation = Allocation::load(&services, record, origin.clone())?;

@@ -156,6 +156,7 @@ impl State {
             None if self.record.stopped => "it was stopped".into(),
             None => why,
         };
+        self.record.idled_at = self.idled.map(|_| now);
         self.record.phase = Phase::Ended { why, details };
         (self.link, self.trouble) = (None, None);
         let unfinished = self.jobs.values_mut().filter(|job| !job.state.is_final());
@@ -188,7 +189,7 @@ impl State {
                 let again = if self.record.nodes.is_empty() {
                     ""
                 } else {
-                    " again, after a preemption or a node's failure"
+                    " again, since Slurm requeued it"
                 };
                 format!("queued{again}: {}{}", reason::waiting(reason), guess.unwrap_or_default())
             }

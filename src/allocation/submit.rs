@@ -43,7 +43,11 @@ impl NewJob {
             placement: &to.placement,
             gpus,
             user: &user_name(),
-            task_id: &format!("sky-{}_{}", now.strftime("%Y-%m-%d-%H-%M-%S-%6f"), to.name),
+            identity: &render::job_identity(&format!(
+                "sky-{}_{}",
+                now.strftime("%Y-%m-%d-%H-%M-%S-%6f"),
+                to.name
+            )),
             setup_together,
             placed: &synced.placed,
             new_paths: if to.slurm_id.is_some() { &synced.new_paths } else { &[] },

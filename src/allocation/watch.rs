@@ -13,7 +13,7 @@ use crate::error::{Error, Kind, Result};
 use crate::shell::quote;
 use crate::site::Site;
 use crate::slurm::container;
-use crate::slurm::job::{self, SlurmState};
+use crate::slurm::job::{self, End, SlurmState};
 use crate::store::Phase;
 use crate::timing;
 
@@ -96,7 +96,7 @@ impl Watcher {
         self.allocation.set(|state| state.observe(&job));
         self.cancelled = job.state == SlurmState::Leaving && record.is_leaving();
         match job.state {
-            SlurmState::Ended(why) => self.end(&site, &caller, why).await,
+            SlurmState::Ended(end) => self.end(&site, &caller, end.to_string()).await,
             SlurmState::Pending { .. }
                 if record.nodes.is_empty()
                     && record.give_up_at.is_some_and(|at| at <= timing::now()) =>
@@ -168,8 +168,8 @@ impl Watcher {
         );
         let output = site.run(caller, &script).await?;
         let log = output.text("log");
-        let why = if let Some(cause) = job::cause_in_log(&log) {
-            cause.into()
+        let why = if let Some(cause) = End::in_log(&log).filter(|end| *end != End::Cancelled) {
+            cause.to_string()
         } else if container::did_not_start(&log) {
             "its container did not start".into()
         } else {

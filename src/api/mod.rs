@@ -13,13 +13,18 @@ use serde::{Deserialize, Serialize};
 
 use self::views::{AllocationView, DaemonView, JobView, SiteGpus};
 pub use crate::allocation::{
-    Attach, Attached, Cancel, Down, Entry, Exec, Forward, Gather, GatherLogs, Launch, Launched,
-    Logs, Push, Render, SetAutostop, Start, TaskRequest, check_name,
+    Attach, Attached, Cancel, Down, Exec, Forward, Gather, GatherLogs, Launch, Launched, Logs,
+    Push, SetAutostop, Start, check_name,
 };
 use crate::caller::Origin;
 pub use crate::check::{Check, Level, Report};
 pub use crate::clean::Clean;
 use crate::error::Result;
+pub use crate::managed::{
+    CancelJobs, GatherJobs, JobLogs, JobsLaunch, JobsLaunched, Member, RetryJobs, WaitJobs, summary,
+};
+pub use crate::place::{Entry, Render, TaskRequest};
+pub use crate::store::RunFilter;
 
 /// Carries the client's `Build`. A daemon that is older makes way.
 pub const BUILD_HEADER: &str = "tow-build";
@@ -101,6 +106,22 @@ pub struct Job {
 }
 
 #[derive(Serialize, Deserialize)]
+pub struct JobsQueue {
+    pub filter: RunFilter,
+    /// List a sweep's jobs one by one.
+    pub open_sweeps: bool,
+    pub refresh: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct JobsListing {
+    /// A sweep that is not opened has its first job, and the sums.
+    pub rows: Vec<(views::ManagedView, Option<views::SweepView>)>,
+    /// Jobs that only the daemon has so far.
+    pub held_back: u32,
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct Info;
 
 #[derive(Serialize, Deserialize)]
@@ -137,6 +158,13 @@ requests! {
     "/gather-logs": GatherLogs => std::path::PathBuf,
     "/autostop": SetAutostop => (),
     "/start": Start => Option<u32>,
+    "/jobs/launch": JobsLaunch => Option<JobsLaunched>,
+    "/jobs/queue": JobsQueue => JobsListing,
+    "/jobs/logs": JobLogs => Vec<views::ManagedView>,
+    "/jobs/wait": WaitJobs => Vec<views::ManagedView>,
+    "/jobs/cancel": CancelJobs => (),
+    "/jobs/retry": RetryJobs => (),
+    "/jobs/gather": GatherJobs => std::path::PathBuf,
     "/clean": Clean => (),
     "/info": Info => DaemonView,
     "/stop": Stop => (),

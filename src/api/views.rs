@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::store::{JobState, PortForward};
+pub use crate::store::{JobState, ManagedState, PortForward, Reason};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
@@ -86,6 +86,48 @@ pub struct RankView {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct JobMetadata {
     pub git_commit: Option<String>,
+}
+
+/// One task of a managed job.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ManagedView {
+    pub job_id: u32,
+    pub task_id: u32,
+    pub job_name: String,
+    pub task_name: Option<String>,
+    pub task_count: u32,
+    /// False for a task that only serves its group's primary ones.
+    pub is_primary: bool,
+    pub status: ManagedState,
+    pub end_reason: Option<Reason>,
+    pub exit_code: Option<i32>,
+    /// Why it waits or ended, in words.
+    pub details: Option<String>,
+    pub recovery_count: u32,
+    pub resources: String,
+    pub cloud: String,
+    /// The site.
+    pub region: String,
+    /// The partition.
+    pub zone: String,
+    pub slurm_job_id: Option<String>,
+    pub submitted_at: i64,
+    pub start_at: Option<i64>,
+    pub end_at: Option<i64>,
+    /// The range of ids of its sweep.
+    pub sweep: Option<String>,
+    pub label: String,
+    pub parameters: indexmap::IndexMap<String, String>,
+    pub workdir: String,
+    pub log_path: String,
+    pub git_commit: Option<String>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct SweepView {
+    pub counts: BTreeMap<ManagedState, u32>,
+    pub recoveries: u32,
+    pub end_at: Option<i64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -191,7 +191,7 @@ async fn trial(
         let arguments =
             render::sbatch_arguments("tow-trial", &candidate.placement, &candidate.scope);
         match site.would_accept(caller, base, &arguments).await {
-            Ok(()) => {
+            Ok(_) => {
                 return (
                     Finding::ok(
                         "submit",

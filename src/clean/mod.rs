@@ -14,7 +14,7 @@ use crate::config::settings::{ImageCache, Settings};
 use crate::error::{Error, Result};
 use crate::shell::{self, quote};
 use crate::site::{Site, read_settings};
-use crate::store::AllocationRecord;
+use crate::store::{AllocationRecord, RunFilter, Store};
 use crate::task::Reference;
 use crate::{text, timing};
 
@@ -31,13 +31,29 @@ pub struct Clean {
     pub yes: bool,
 }
 
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    /// With its id.
+    Allocation(String),
+    /// With its first job's id.
+    Launch(u32),
+    Image,
+}
+
+/// What a directory holds, and the function of `list.sh` that lists it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Holds {
+    Allocations,
+    Launches,
+    Images,
+}
+
 struct Item {
     site: Arc<Site>,
     path: String,
     /// The allocation's or the image's.
     name: String,
-    /// The allocation's id, for a run.
-    run: Option<String>,
+    kind: Kind,
     bytes: u64,
     unused_for: i64,
 }
@@ -49,7 +65,7 @@ pub async fn clean(request: Clean, allocations: &Allocations, caller: &Caller) -
     let sites = services.sites.list(caller, &settings, &only)?;
     let records = services.store.all_allocations()?;
     let lists = sites.iter().map(async |listed| {
-        list(listed.site.clone()?, &request, &settings, &records, caller).await
+        list(listed.site.clone()?, &request, &settings, &records, &services.store, caller).await
     });
     let (mut items, mut failure) = (Vec::new(), None);
     for (listed, found) in sites.iter().zip(join_all(lists).await) {
@@ -65,7 +81,9 @@ pub async fn clean(request: Clean, allocations: &Allocations, caller: &Caller) -
     }
     items.retain(|item| {
         let named = |pattern: &String| {
-            WildMatch::new(pattern).matches(&item.name) || item.run.as_ref() == Some(pattern)
+            WildMatch::new(pattern).matches(&item.name)
+                || item.path.ends_with(&format!("/{pattern}"))
+                || pattern.parse().is_ok_and(|id| item.kind == Kind::Launch(id))
         };
         item.unused_for >= request.older_than
             && (request.names.is_empty() || request.names.iter().any(named))
@@ -82,7 +100,7 @@ pub async fn clean(request: Clean, allocations: &Allocations, caller: &Caller) -
         return failure.map_or(Ok(()), Err);
     }
     let outputs =
-        if items.iter().any(|item| item.run.is_some()) { ", outputs included" } else { "" };
+        if items.iter().any(|item| item.kind != Kind::Image) { ", outputs included" } else { "" };
     let question = format!("Delete these for good{outputs} ({total})?");
     if !request.yes && !caller.agrees(Question::Trust, question).await? {
         return Err(
@@ -90,12 +108,14 @@ pub async fn clean(request: Clean, allocations: &Allocations, caller: &Caller) -
         );
     }
     for item in &items {
-        let path = quote(&item.path);
-        let script =
-            format!("rm -rf {path} 2>/dev/null || {{ chmod -R u+rwX {path}; rm -rf {path}; }}");
+        let script = format!("{}delete {}", include_str!("list.sh"), quote(&item.path));
         let output = item.site.pool.run(caller, &script, timing::TRANSFER).await?;
         match output.or(|| Error::new(format!("cannot delete all of {}", item.path))) {
-            Ok(_) => item.run.iter().try_for_each(|id| services.store.remove_allocation(id))?,
+            Ok(_) => match &item.kind {
+                Kind::Allocation(id) => services.store.remove_allocation(id)?,
+                Kind::Launch(id) => services.store.remove_launch(*id, &item.site.name)?,
+                Kind::Image => {}
+            },
             Err(error) => caller.warn_all(failure.replace(error).map(|earlier| earlier.summary())),
         }
     }
@@ -107,6 +127,7 @@ async fn list(
     request: &Clean,
     settings: &Settings,
     records: &[AllocationRecord],
+    store: &Store,
     caller: &Caller,
 ) -> Result<Vec<Item>> {
     let (facts, scope) = (site.facts(caller).await?, settings.resolve(&site.name, None));
@@ -119,17 +140,22 @@ async fn list(
     let roots: BTreeSet<&str> = parents.chain([own.as_str()]).collect();
     let mut places = Vec::new();
     for root in roots {
-        places.extend(request.runs.then(|| (format!("{root}/allocations"), true)));
-        places.extend(request.images.then(|| (format!("{root}/images"), false)));
+        places.extend(request.runs.then(|| (format!("{root}/allocations"), Holds::Allocations)));
+        places.extend(request.runs.then(|| (format!("{root}/jobs"), Holds::Launches)));
+        places.extend(request.images.then(|| (format!("{root}/images"), Holds::Images)));
     }
     if let Some(ImageCache::At(path)) = scope.image_cache.as_ref().filter(|_| request.images) {
-        places.push((facts.expand(path)?, false));
+        places.push((facts.expand(path)?, Holds::Images));
     }
     places.sort();
     places.dedup();
     let mut script = include_str!("list.sh").to_string();
-    for (index, (path, runs)) in places.iter().enumerate() {
-        let function = if *runs { "list_runs" } else { "list_images" };
+    for (index, (path, holds)) in places.iter().enumerate() {
+        let function = match holds {
+            Holds::Allocations => "list_runs",
+            Holds::Launches => "list_launches",
+            Holds::Images => "list_images",
+        };
         script += &format!("section {index}; ({function} {} {released})\n", quote(path));
     }
     script += "section live; squeue --noheader --all --user=\"$UID\" --format=%j";
@@ -148,18 +174,25 @@ async fn list(
             || needed.iter().any(|key| file.starts_with(key))
     };
     let mut items = Vec::new();
-    for (index, (path, runs)) in places.iter().enumerate() {
+    for (index, (path, holds)) in places.iter().enumerate() {
         let item = |line: &str| {
             let [kib, age, file] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else { return None };
-            let name = match runs {
-                true => file.rsplit_once('-')?.0.to_string(),
-                false => Reference::name_in(file)?,
+            let (stem, token) = file.rsplit_once('-')?;
+            let (name, kind) = match holds {
+                Holds::Allocations => (stem.to_string(), Kind::Allocation(file.into())),
+                Holds::Images => (Reference::name_in(file)?, Kind::Image),
+                Holds::Launches => {
+                    let launch = store.launch_with_token(token).ok()??;
+                    let ended = store.busy_sites(&RunFilter::launch(&launch)).ok()?.is_empty()
+                        && !live.contains(token);
+                    ended.then_some((launch.name, Kind::Launch(launch.id)))?
+                }
             };
             (!in_use(file)).then_some(Item {
                 site: site.clone(),
                 path: format!("{path}/{file}"),
                 name,
-                run: runs.then(|| file.into()),
+                kind,
                 bytes: kib.parse::<u64>().ok()? << 10,
                 unused_for: age.parse::<i64>().ok()?.max(0),
             })
@@ -172,7 +205,11 @@ async fn list(
 fn table(items: &[Item]) -> String {
     let row = |item: &Item| {
         vec![
-            if item.run.is_some() { "run" } else { "image" }.into(),
+            match item.kind {
+                Kind::Allocation(_) => "allocation".into(),
+                Kind::Launch(id) => format!("job {id}"),
+                Kind::Image => "image".into(),
+            },
             item.name.clone(),
             HumanBytes(item.bytes).to_string(),
             format!("{} ago", text::duration(item.unused_for)),

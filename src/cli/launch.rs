@@ -27,8 +27,8 @@ pub struct Args {
     /// Skip the task's setup
     #[arg(long)]
     no_setup: bool,
-    /// A launch waits in the queue in any case.
-    #[arg(short, long, hide = true)]
+    /// Keep trying while every site is out of reach, refuses it or fails to start it
+    #[arg(short, long)]
     retry_until_up: bool,
     #[arg(long, hide = true)]
     fast: bool,
@@ -86,6 +86,8 @@ fn launch(
         yes: args.yes,
         dry_run: args.dryrun,
         skip_setup: args.no_setup,
+        retry: args.retry_until_up,
+        detached,
         autostop: (&args.idle).into(),
         see_start: args.detach_run && !args.asynchronous,
     };

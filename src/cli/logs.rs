@@ -5,8 +5,10 @@ use crate::api::{self};
 use crate::error::{Error, Result};
 
 pub const FAILED: u8 = 100;
+pub const UNFINISHED: u8 = 101;
+pub const CANCELLED: u8 = 103;
 /// Where following starts, as in SkyPilot.
-const DEFAULT_TAIL: u32 = 1000;
+pub const DEFAULT_TAIL: u32 = 1000;
 
 #[derive(clap::Args)]
 #[command(override_usage = "tow logs [OPTIONS] [NAME] [JOB]")]
@@ -103,10 +105,14 @@ pub fn after_submission(
 }
 
 fn show(request: api::Logs, context: &mut Context) -> Result<JobView> {
-    let name = request.name.clone();
+    let (name, one_rank) = (request.name.clone(), request.rank.is_some());
     let job = context.call(request)?;
     say(format_args!("Job {}: {}{}", job.job_id, job.status, cause(&job).unwrap_or_default()));
-    if job.status == JobState::Failed && job.ranks.len() > 1 && job.ranks[0].point.is_some() {
+    if !one_rank
+        && job.status == JobState::Failed
+        && job.ranks.len() > 1
+        && job.ranks[0].point.is_some()
+    {
         for (rank, own) in job.ranks.iter().enumerate().filter(|(_, own)| own.exit_code != Some(0))
         {
             let end = own
@@ -137,7 +143,7 @@ pub fn exit_code(job: &JobView, own: bool) -> u8 {
         }
         JobState::Succeeded => 0,
         JobState::Failed | JobState::FailedSetup | JobState::FailedDriver => FAILED,
-        JobState::Init | JobState::Pending | JobState::SettingUp | JobState::Running => 101,
-        JobState::Cancelled => 103,
+        JobState::Init | JobState::Pending | JobState::SettingUp | JobState::Running => UNFINISHED,
+        JobState::Cancelled => CANCELLED,
     }
 }

@@ -11,6 +11,7 @@ mod files;
 mod forward;
 mod gpus;
 mod init;
+mod jobs;
 mod launch;
 mod lifetime;
 mod local;
@@ -94,6 +95,9 @@ enum Command {
         /// Another allocation
         name: Option<String>,
     },
+    /// Managed jobs and sweeps: batch jobs that end when their task does
+    #[command(subcommand)]
+    Jobs(jobs::Command),
     /// Delete released allocations' directories and cached images, after listing them
     Clean(clean::Args),
     /// Print a task as a script for plain sbatch
@@ -175,6 +179,7 @@ fn run() -> Result<u8> {
         Command::Forward(args) => forward::run(args, &mut context()?),
         Command::Sync(args) => files::sync(args, &mut context()?),
         Command::Gather(args) => files::gather(args, &mut context()?),
+        Command::Jobs(command) => jobs::run(command, &mut context()?),
         Command::Clean(args) => clean::run(args, &mut context()?),
         Command::Render(args) => render::run(args, &mut context()?),
         Command::Validate(args) => validate::run(args),
@@ -193,6 +198,7 @@ fn parse(mut line: Vec<OsString>, is_name: impl Fn(&str) -> Result<bool>) -> Res
             Command::Launch(args) | Command::Apply(args) => (&args.task, false),
             Command::Exec(args) => (&args.task, args.cluster.is_none()),
             Command::Render(args) => (&args.task, false),
+            Command::Jobs(jobs::Command::Launch(args)) => (&args.task, false),
             _ => return Ok(command),
         };
         let first = line.len() - task.entry.len();
@@ -209,18 +215,12 @@ fn parse(mut line: Vec<OsString>, is_name: impl Fn(&str) -> Result<bool>) -> Res
 }
 
 fn unknown(word: &str) -> Error {
-    let instead = match word {
-        "serve" | "pool" | "workspace" | "storage" | "volumes" | "cost-report" => {
-            "`tow --help` lists what it has"
-        }
-        "jobs" => "queue jobs on held nodes with `tow exec -d`",
-        _ => {
-            let all = Cli::command();
-            let names = all.get_subcommands().filter(|command| !command.is_hide_set());
-            let near = crate::text::did_you_mean(word, names.map(|command| command.get_name()));
-            return Error::usage(format!("`{word}` is not a command{near}"))
-                .hint("`tow --help` lists them");
-        }
-    };
-    Error::usage(format!("Towline does not have SkyPilot's `{word}`")).hint(instead)
+    if ["serve", "pool", "workspace", "storage", "volumes", "cost-report"].contains(&word) {
+        return Error::usage(format!("Towline does not have SkyPilot's `{word}`"))
+            .hint("`tow --help` lists what it has");
+    }
+    let all = Cli::command();
+    let names = all.get_subcommands().filter(|command| !command.is_hide_set());
+    let near = crate::text::did_you_mean(word, names.map(|command| command.get_name()));
+    Error::usage(format!("`{word}` is not a command{near}")).hint("`tow --help` lists them")
 }

@@ -57,11 +57,7 @@ impl VariableArgs {
             [(&self.env_file, &self.env, false), (&self.secret_file, &self.secret, true)]
         {
             for file in files {
-                let found = envfile::parse(
-                    &file.display().to_string(),
-                    &paths::require_text(file)?,
-                    |name| std::env::var(name).ok(),
-                )?;
+                let found = read_env_file(file)?;
                 variables.extend(
                     found.into_iter().map(|own| Assignment { secret: own.secret || secret, ..own }),
                 );
@@ -159,6 +155,12 @@ impl TaskArgs {
         self.entry.len() > 1 && self.names_file()
     }
 
+    /// The variables that have a flag of their own.
+    pub fn stated_names(&self) -> Vec<String> {
+        let flags = self.variables.env.iter().chain(&self.variables.secret);
+        flags.filter_map(|flag| flag.split('=').next()).map(String::from).collect()
+    }
+
     pub fn names_file(&self) -> bool {
         self.entry.first().is_some_and(|word| is_task_file(word))
     }
@@ -199,6 +201,12 @@ impl TaskArgs {
             fields.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect();
         Ok(TaskRequest { entry, overrides: Overrides { fields, variables }, config: self.config })
     }
+}
+
+pub fn read_env_file(file: &Path) -> Result<Vec<Assignment>> {
+    envfile::parse(&file.display().to_string(), &paths::require_text(file)?, |name| {
+        std::env::var(name).ok()
+    })
 }
 
 fn entry(words: &[String]) -> Result<Entry> {

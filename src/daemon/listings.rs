@@ -31,6 +31,7 @@ impl Daemon {
         let reports = join_all(checks).await;
         // A watcher that was refused a login waits for one to be made for it.
         self.allocations.all().iter().for_each(|allocation| allocation.retry());
+        self.managed.retry_sites();
         Ok(reports)
     }
 
@@ -54,6 +55,13 @@ impl Daemon {
             request.names.is_empty() || request.names.iter().any(|name| matches(name, allocation))
         });
         let doubts = freshen(&chosen, request.refresh, caller).await;
+        for record in self.services().store.idled_since(timing::now() - timing::RECENT)? {
+            let shown = request.names.is_empty()
+                && chosen.iter().all(|own| own.name != record.name || own.record().is_done());
+            if let (Phase::Ended { why, .. }, true) = (record.phase, shown) {
+                caller.note(format!("{} was released: {why}.", record.name));
+            }
+        }
         let hosts = Hosts { paths: &self.services().paths, origin: &caller.origin };
         let views = chosen
             .iter()

@@ -1,6 +1,7 @@
 //! The daemon: keeps connections and watchers alive between commands. One runs per TOW_HOME.
 
 mod gpus;
+mod jobs;
 mod listings;
 mod routes;
 
@@ -14,11 +15,13 @@ use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 
-use crate::allocation::{Allocations, Services};
+use crate::allocation::Allocations;
 use crate::api::Build;
 use crate::caller::{Origin, Questions};
 use crate::error::{Context, Error, Result};
+use crate::managed::Managed;
 use crate::paths::{self, Paths};
+use crate::services::Services;
 use crate::site::Sites;
 use crate::store::Store;
 use crate::{gateway, timing};
@@ -27,6 +30,7 @@ const MAX_LOG_BYTES: u64 = 4 << 20;
 
 struct Daemon {
     allocations: Arc<Allocations>,
+    managed: Arc<Managed>,
     questions: Questions,
     build: Build,
     started_at: i64,
@@ -91,12 +95,14 @@ async fn serve(paths: Paths, ready: impl FnOnce()) -> Result<()> {
     };
     let key = gateway::host_key(&services.paths.state("gateway_key")?)?;
     let ssh = listen(&gateway::socket(&services.paths)?)?;
-    let allocations =
-        Arc::new(Allocations::resume(services, &Arc::new(Origin::of_this_process()))?);
+    let (services, origin) = (Arc::new(services), Arc::new(Origin::of_this_process()));
+    let allocations = Arc::new(Allocations::resume(services.clone(), &origin)?);
+    let managed = Managed::resume(services, origin)?;
     tokio::spawn(gateway::serve(ssh, key, allocations.clone()));
     let listener = listen(&socket)?;
     let daemon = Arc::new(Daemon {
         allocations,
+        managed,
         questions: Questions::default(),
         build: Build::own(),
         started_at: timing::now(),

@@ -12,6 +12,7 @@ use axum::routing::post;
 use axum::{Json, Router};
 
 use super::Daemon;
+use super::jobs::views;
 use crate::api::{self, Answer, Build, Envelope, Request};
 use crate::caller::{Caller, Event};
 use crate::error::{Context, Error, Result};
@@ -32,7 +33,7 @@ pub fn router(daemon: Shared) -> Router {
     let requests = routes! {
         Check: |d, r, c| d.check(r, &c).await,
         Gpus: |d, r, c| d.gpus(r, &c).await,
-        Render: |d, r, c| d.allocations.render(r, &c).await,
+        Render: |d, r, c| d.services().render(r, &c).await,
         Launch: |d, r, c| d.allocations.launch(r, &c).await,
         Ready: |d, r, c| d.allocations.named(&r.name)?.wait_until_ready(&c).await,
         Exec: |d, r, c| d.allocations.exec(r, &c).await,
@@ -51,6 +52,13 @@ pub fn router(daemon: Shared) -> Router {
         GatherLogs: |d, r, c| d.allocations.gather_logs(r, &c).await,
         SetAutostop: |d, r, c| d.allocations.autostop(r, &c).await,
         Start: |d, r, c| d.allocations.start(r, &c).await,
+        JobsLaunch: |d, r, c| d.managed.launch(r, &c).await,
+        JobsQueue: |d, r, c| d.jobs_queue(r, &c).await,
+        JobLogs: |d, r, c| d.managed.logs(r, &c).await.map(views),
+        WaitJobs: |d, r, c| d.managed.wait(r, &c).await.map(views),
+        CancelJobs: |d, r, c| d.managed.cancel(r, &c).await,
+        RetryJobs: |d, r, c| d.managed.retry(r, &c).await,
+        GatherJobs: |d, r, c| d.managed.gather(r, &c).await,
         Clean: |d, r, c| crate::clean::clean(r, &d.allocations, &c).await,
         Info: |d, _, _| d.info(),
         Stop: |d, _, _| {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use indexmap::IndexMap;
 
 use super::size::{self, Size, TooBig};
-use super::{Candidate, Misfit, PlacedGpu, Placement, Readiness, SiteFacts};
+use super::{Candidate, Misfit, PlacedGpu, Placement, Readiness, Room, SiteFacts};
 use crate::catalog::{Offer, UNTYPED};
 use crate::config::settings::Scope;
 use crate::slurm::node::Node;
@@ -208,17 +208,40 @@ impl Request<'_> {
         let cpus = fitting.iter().map(|(.., size)| size.cpus).min();
         let memory = fitting.iter().map(|(.., size)| size.memory).min().flatten();
         let working: Vec<_> = fitting.iter().filter(|(node, ..)| node.available).collect();
-        let is_free = |(node, free_gpus, _): &&&(&Node, u32, Size)| {
-            *free_gpus >= gpu.as_ref().map_or(0, |gpu| gpu.count)
-                && Some(node.cpus.saturating_sub(node.cpus_used)) >= cpus
-                && Some(Memory(node.memory.0.saturating_sub(node.memory_used.0))) >= memory
+        let each = gpu.as_ref().map_or(0, |gpu| gpu.count);
+        let fits = |gpus: u32, free_cpus: u32, free_memory: u64| {
+            let by_memory = memory
+                .and_then(|memory| free_memory.checked_div(memory.0))
+                .map(|n| n.min(u32::MAX.into()) as u32);
+            [gpus.checked_div(each), cpus.and_then(|cpus| free_cpus.checked_div(cpus)), by_memory]
+                .into_iter()
+                .flatten()
+                .min()
+                .unwrap_or(1)
         };
-        let readiness = match (working.iter().filter(is_free).count(), working.len()) {
+        let free: Vec<u32> = (working.iter())
+            .map(|(node, gpus, _)| {
+                fits(
+                    *gpus,
+                    node.cpus.saturating_sub(node.cpus_used),
+                    node.memory.0.saturating_sub(node.memory_used.0),
+                )
+            })
+            .collect();
+        let total: u32 = working
+            .iter()
+            .map(|(node, ..)| {
+                fits(node.gpus.iter().map(|own| own.total).sum(), node.cpus, node.memory.0)
+            })
+            .sum();
+        let readiness = match (free.iter().filter(|jobs| **jobs > 0).count(), working.len()) {
             (free, _) if free >= needed => Readiness::Now,
             (_, working) if working >= needed => Readiness::Queue,
             _ => Readiness::Doubtful,
         };
         let mut candidate = self.candidate(gpu, cpus, memory, readiness);
+        candidate.room =
+            Room { free: free.iter().sum::<u32>() / needed as u32, total: total / needed as u32 };
         candidate.closeness.2 = fitting.iter().all(|(node, ..)| !node.gpus.is_empty());
         if memory.is_none()
             && self.resources.memory.is_some_and(|m| m != MemoryRequest::SiteDefault)
@@ -316,8 +339,8 @@ impl Request<'_> {
             scope,
             readiness,
             preference: 0,
-            ports: self.resources.ports.clone(),
-            autostop: self.resources.autostop,
+            wanted: self.resources.clone(),
+            room: Room::default(),
             notices,
             closeness: (0, !self.partition.default, false),
         }

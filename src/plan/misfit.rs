@@ -8,8 +8,8 @@ use crate::text;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Misfit {
-    place: String,
-    why: String,
+    pub place: String,
+    pub why: String,
     /// A change that would fit, and how near the request came: the nearest gives the hint.
     instead: Option<(u8, String)>,
 }

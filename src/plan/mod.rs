@@ -4,11 +4,13 @@ mod fit;
 mod misfit;
 mod placement;
 mod size;
+mod start;
 
 use std::collections::HashMap;
 
 pub use misfit::{Misfit, nothing_fits};
 pub use placement::{PlacedGpu, Placement};
+pub use start::Start;
 
 use crate::catalog::Catalog;
 use crate::config::settings::{Runtime, Scope, Settings};
@@ -24,6 +26,8 @@ pub struct SiteFacts {
     pub maintenance: Vec<Maintenance>,
     /// The container runtimes that the login node has, best first.
     pub runtimes: Vec<Runtime>,
+    /// 0 where job arrays are off.
+    pub longest_array: u32,
     /// The variables of a login shell there.
     pub environment: HashMap<String, String>,
     /// The site's own clock.
@@ -74,11 +78,18 @@ pub struct Candidate {
     /// The alternative's position, where the task's order is a preference; otherwise 0.
     pub preference: usize,
     pub notices: Vec<String>,
-    /// The alternative's own.
-    pub ports: Vec<u16>,
-    pub autostop: Option<crate::task::Autostop>,
+    /// The alternative that it serves.
+    pub wanted: Resources,
+    pub room: Room,
     /// Orders the candidates of one site: closest GPU name, default partition, no idle GPUs.
     closeness: (u8, bool, bool),
+}
+
+/// How many such jobs a partition could run at once.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Room {
+    pub free: u32,
+    pub total: u32,
 }
 
 #[derive(Default)]
@@ -144,6 +155,7 @@ pub fn without_site(task: &Task, settings: &Settings) -> Candidate {
         catalog,
         maintenance: Vec::new(),
         runtimes: vec![Runtime::Pyxis, Runtime::Apptainer],
+        longest_array: 0,
         environment: HashMap::new(),
         now: 0,
     };

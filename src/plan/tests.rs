@@ -13,6 +13,7 @@ fn site() -> SiteFacts {
             "ReservationName=fix StartTime=100000 Flags=MAINT,SPEC_NODES",
         ),
         runtimes: Vec::new(),
+        longest_array: 0,
         environment: HashMap::new(),
         now: 0,
     }

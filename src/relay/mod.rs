@@ -56,6 +56,26 @@ impl Stream {
         matches!(self.output.recv().await, Some(Piece::Opened))
     }
 
+    /// Pipes this process into another, and returns what that one prints.
+    pub async fn pour_into(mut self, other: Self) -> Result<Collected> {
+        let (backlog, mut complaints) = (Backlog::default(), String::new());
+        loop {
+            match self.output.recv().await {
+                Some(Piece::Out(bytes)) => {
+                    let _ = other.input.send(Input::Data(backlog.count(bytes)));
+                    backlog.room().await;
+                }
+                Some(Piece::Err(bytes)) => complaints += &String::from_utf8_lossy(&bytes),
+                Some(Piece::Exit(0)) => return other.collect().await,
+                Some(Piece::Lost(error)) => return Err(error),
+                Some(Piece::Exit(_)) | None => {
+                    return Err(Error::new("cannot read the files").quoting(&complaints));
+                }
+                Some(Piece::Opened | Piece::Eof) => {}
+            }
+        }
+    }
+
     /// All that a process prints, given no input.
     pub async fn collect(mut self) -> Result<Collected> {
         let _ = self.input.send(Input::Eof);

@@ -11,8 +11,8 @@ pub struct JobSpec<'a> {
     /// Per node; 0 shares the nodes and sees all their GPUs.
     pub gpus: u32,
     pub user: &'a str,
-    /// `SKYPILOT_TASK_ID` without the job's number.
-    pub task_id: &'a str,
+    /// Shell text that sets `SKYPILOT_TASK_ID` and its kin.
+    pub identity: &'a str,
     pub setup_together: bool,
     pub placed: &'a [Placed],
     /// Paths that were just made, which a node may remember as missing.
@@ -22,6 +22,7 @@ pub struct JobSpec<'a> {
 /// A file mount that is kept in the shared directory, and shown on each node at another path.
 #[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Placed {
+    /// Absolute, or below a managed job's snapshot.
     pub kept_at: String,
     pub shown_at: String,
 }
@@ -52,12 +53,15 @@ impl JobSpec<'_> {
         let run = if task.run.is_some() { "run" } else { "-" };
 
         let mut env: String = (self.placed.iter())
-            .map(|mount| format!("tow_place {}\n", shell::join([&mount.kept_at, &mount.shown_at])))
+            .map(|mount| {
+                let base = if mount.kept_at.starts_with('/') { "" } else { "\"$TOW_SNAPSHOT\"/" };
+                format!("tow_place {base}{}\n", shell::join([&mount.kept_at, &mount.shown_at]))
+            })
             .collect();
         if !self.new_paths.is_empty() {
             env.insert_str(0, &format!("tow_notice {}\n", shell::join(self.new_paths)));
         }
-        env += &format!("export SKYPILOT_TASK_ID={}_\"${{TOW_JOB##*/}}\"\n", quote(self.task_id));
+        env += self.identity;
         env += &cluster_variables(self.allocation, self.placement, self.user);
         let secrets = task.variables.secrets().filter(|_| with_secrets);
         let secrets: String = secrets.map(|(name, value)| export(name, value)).collect();
@@ -99,6 +103,11 @@ impl JobSpec<'_> {
     }
 }
 
+/// For a job in an allocation, whose number follows `stem`.
+pub fn job_identity(stem: &str) -> String {
+    format!("export SKYPILOT_TASK_ID={}_\"${{TOW_JOB##*/}}\"\n", quote(stem))
+}
+
 pub fn cluster_variables(allocation: &str, placement: &Placement, user: &str) -> String {
     let info = serde_json::json!({
         "cluster_name": allocation,
@@ -110,6 +119,15 @@ pub fn cluster_variables(allocation: &str, placement: &Placement, user: &str) ->
 }
 
 impl JobFiles {
+    /// With more shell text after the variables.
+    pub(super) fn and(mut self, text: &str) -> Self {
+        self.files
+            .iter_mut()
+            .filter(|(name, _)| *name == "env.sh")
+            .for_each(|(_, env)| *env += text);
+        self
+    }
+
     /// Commands that write the files into `$job` with builtins alone: quick, and a secret never
     /// shows in a process list. The umask must be 077.
     pub fn write(&self) -> String {

@@ -6,12 +6,14 @@
 mod container;
 mod directives;
 mod job;
+mod managed;
 mod session;
 mod standalone;
 
 pub use container::{Container, container, one_off, write_login};
 pub use directives::sbatch_arguments;
-pub use job::{JobSpec, Placed, cluster_variables};
+pub use job::{JobSpec, Placed, cluster_variables, job_identity};
+pub use managed::{Order, Stage, managed_identity, member_variables};
 use serde::{Deserialize, Serialize};
 pub use session::{Program, Session, Terminal, change_directory};
 pub use standalone::standalone;

@@ -37,10 +37,14 @@ fn find(program: &str, instead: &str) -> String {
 
 /// A line that enters a directory, which may start with `~`.
 pub fn change_directory(path: &str) -> String {
-    match path.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/')) {
-        Some(rest) => format!("cd \"$HOME\"{} || exit\n", quote(rest)),
-        None => format!("cd -- {} || exit\n", quote(path)),
-    }
+    let word = match path.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/'))
+    {
+        Some(rest) => format!("\"$HOME\"{}", quote(rest)),
+        None => quote(path).into(),
+    };
+    format!(
+        "cd -- {word} 2>/dev/null || {{ echo 'tow: cannot enter the directory' {word} >&2; exit 1; }}\n"
+    )
 }
 
 impl Session {

@@ -56,7 +56,7 @@ impl Sandbox {
         let (run, user) = (self.run.display(), user_name());
         let mut conf = format!(
             "ClusterName=local\nSlurmctldHost=localhost(127.0.0.1)\nSlurmctldPort={}\n\
-             CommunicationParameters=NoCtldInAddrAny,NoInAddrAny\nAuthInfo=socket={run}/munge.sock\n\
+             CommunicationParameters=NoCtldInAddrAny,NoInAddrAny\nAuthInfo=socket={run}/munge.sock,cred_expire=30\n\
              SlurmUser={user}\nSlurmdUser={user}\nStateSaveLocation={run}/state\nSlurmdSpoolDir={run}/%n\n\
              SlurmctldPidFile={run}/slurmctld.pid\nSlurmdPidFile={run}/%n.pid\nPlugStackConfig={run}/plugstack.conf\n\
              SlurmdParameters=config_overrides\nProctrackType=proctrack/linuxproc\nTaskPlugin=task/none\n\

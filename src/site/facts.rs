@@ -79,6 +79,7 @@ impl Site {
             },
             maintenance: partition::maintenance(&output.text("reservations")),
             runtimes: setup.runtimes,
+            longest_array: partition::longest_array(&setup.config),
             environment: setup.environment,
             now: output.text("now").parse().unwrap_or_else(|_| timing::now()),
         })

@@ -8,12 +8,15 @@ use super::Site;
 use crate::caller::Caller;
 use crate::error::{Error, Result};
 use crate::shell::{self, quote};
-use crate::slurm::job::{self, SlurmJob, is_silence};
+use crate::slurm::job::{self, SlurmJob, Verdict, is_silence};
 use crate::slurm::reason;
 use crate::{locked, timing};
 
 /// How long a name stays in the site's poll after it was last asked about.
 const WATCHED_FOR: Duration = Duration::from_secs(60);
+
+/// Beyond this, all the user's jobs are listed.
+const MOST_NAMES: usize = 200;
 
 /// Lets all of a site's allocations share one squeue.
 #[derive(Default)]
@@ -49,9 +52,9 @@ impl Site {
         caller: &Caller,
         directory: &str,
         arguments: &[String],
-    ) -> Result<()> {
+    ) -> Result<Verdict> {
         let script = format!(
-            "cd {} 2>/dev/null; sbatch --test-only {} --wrap=true",
+            "cd {} 2>/dev/null; SLURM_TIME_FORMAT=%s sbatch --test-only {} --wrap=true",
             quote(directory),
             shell::join(arguments)
         );
@@ -59,26 +62,27 @@ impl Site {
         // These only mean "not now": a real submission is queued until the nodes are back.
         let later = ["Required node not available", "Requested nodes are busy"];
         match output.status {
-            0 => Ok(()),
-            _ if is_silence(&output.stderr) => self.answered(output).map(drop),
-            _ if later.iter().any(|words| output.stderr.contains(words)) => Ok(()),
+            0 => Ok(Verdict::read(&output.stderr)),
+            _ if is_silence(&output.stderr) => self.answered(output).map(|_| Verdict::default()),
+            _ if later.iter().any(|words| output.stderr.contains(words)) => Ok(Verdict::default()),
             _ => Err(self.refusal(&output.stderr)),
         }
     }
 
-    /// Runs `prepare`, which must leave `batch.sh` in `directory`, and submits that, once.
+    /// Runs `prepare`, and then sbatch in `directory`, once. The answer is also left in `receipt`.
     pub async fn submit(
         &self,
         caller: &Caller,
         prepare: &str,
         directory: &str,
         arguments: &[String],
+        receipt: &str,
     ) -> Submission {
         let script = format!(
-            "({prepare}) && cd {} || exit\nsection sbatch\nanswer=$(sbatch --parsable --output=slurm.log --open-mode=append {} batch.sh) || exit\n\
-             echo \"$answer\"; echo \"$answer\" >slurm-job-id",
+            "({prepare}) && cd {} || exit\nsection sbatch\n{}submit {}",
             quote(directory),
-            shell::join(arguments)
+            include_str!("submit.sh"),
+            shell::join([receipt].into_iter().chain(arguments.iter().map(String::as_str)))
         );
         let output = match self.pool.run_once(caller, &script, timing::CALL).await {
             Ok(output) => output,
@@ -94,7 +98,9 @@ impl Site {
                 "free some space there, or choose another directory with the setting `workdir`",
             ));
         }
-        if output.status == 1 && !output.stderr.is_empty() && !is_silence(&output.stderr) {
+        let said_no = output.status == 1 && !output.stderr.is_empty();
+        if (said_no || reason::is_about_their_number(&output.stderr)) && !is_silence(&output.stderr)
+        {
             return Submission::Refused(self.refusal(&output.stderr));
         }
         Submission::Unknown(
@@ -146,10 +152,46 @@ impl Site {
             .any(|job| job.id == id && job.name != name))
     }
 
+    /// Every member of the jobs that have these names, and perhaps other jobs.
+    pub async fn jobs_named(
+        &self,
+        caller: &Caller,
+        names: &BTreeSet<&str>,
+    ) -> Result<Vec<SlurmJob>> {
+        let list = Vec::from_iter(names.iter().copied()).join(",");
+        let by_name = if names.len() <= MOST_NAMES {
+            format!("--name={}", quote(&list))
+        } else {
+            String::new()
+        };
+        let output =
+            self.run(caller, &squeue(&format!("--array --user=\"$UID\" {by_name}"))).await?;
+        Ok(job::parse(&self.answered(output)?.text("")))
+    }
+
     /// Lets requeued jobs start at once.
     pub async fn hasten(&self, caller: &Caller, ids: &[String]) -> Result<()> {
-        let script = format!("scontrol update JobId={} StartTime=now", quote(&ids.join(",")));
-        self.run(caller, &script).await.map(drop)
+        if !ids.is_empty() {
+            self.run(
+                caller,
+                &format!(
+                    "for id in {}; do scontrol update JobId=\"$id\" StartTime=now; done",
+                    shell::join(ids)
+                ),
+            )
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// For jobs that a poll has just shown to be ours.
+    pub async fn cancel_ids(&self, caller: &Caller, ids: &[String]) -> Result<()> {
+        if !ids.is_empty() {
+            self.answered(
+                self.run(caller, &format!("scancel --quiet {}", shell::join(ids))).await?,
+            )?;
+        }
+        Ok(())
     }
 
     /// Cancels by name, which can never hit another job, after running `first`.

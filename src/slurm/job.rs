@@ -29,8 +29,84 @@ pub enum SlurmState {
     },
     /// Slurm still holds the nodes: the job is suspended, or being cleaned up.
     Leaving,
-    /// Why it ended, in plain words.
-    Ended(String),
+    Ended(End),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum End {
+    Completed,
+    Cancelled,
+    Timeout,
+    Preempted,
+    NodeFailure,
+    OutOfMemory,
+    Failed,
+}
+
+impl End {
+    pub fn named(state: &str) -> Option<Self> {
+        Some(match state {
+            "COMPLETED" => Self::Completed,
+            "CANCELLED" => Self::Cancelled,
+            "TIMEOUT" | "DEADLINE" => Self::Timeout,
+            "PREEMPTED" => Self::Preempted,
+            "NODE_FAIL" | "BOOT_FAIL" => Self::NodeFailure,
+            "OUT_OF_MEMORY" => Self::OutOfMemory,
+            "FAILED" => Self::Failed,
+            _ => return None,
+        })
+    }
+
+    /// By the last notice in a job's log, which outlasts Slurm's own memory.
+    pub fn in_log(log: &str) -> Option<Self> {
+        let notice = log.lines().rev().find(|line| {
+            line.contains("*** JOB ") || line.contains("oom-kill") || line.contains("oom_kill")
+        })?;
+        let causes = [
+            ("TIME LIMIT", Some(Self::Timeout)),
+            ("PREEMPTION", Some(Self::Preempted)),
+            ("NODE FAILURE", Some(Self::NodeFailure)),
+            ("REQUEUE", None),
+            ("*** JOB ", Some(Self::Cancelled)),
+        ];
+        causes
+            .iter()
+            .find(|(words, _)| notice.contains(words))
+            .map_or(Some(Self::OutOfMemory), |(_, cause)| *cause)
+    }
+}
+
+impl std::fmt::Display for End {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Completed => "its batch script ended",
+            Self::Cancelled => "it was cancelled in Slurm",
+            Self::Timeout => "it reached its time limit",
+            Self::Preempted => "it was preempted",
+            Self::NodeFailure => "a node failed",
+            Self::OutOfMemory => "it ran out of memory",
+            Self::Failed => "its batch script failed",
+        })
+    }
+}
+
+/// What `sbatch --test-only` says of a job that it would take.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Verdict {
+    /// Whether it sees nodes that could run it.
+    pub possible: bool,
+    pub start: Option<i64>,
+    pub preempts: bool,
+}
+
+impl Verdict {
+    /// Times must be printed as epoch seconds.
+    pub fn read(stderr: &str) -> Self {
+        let start = stderr
+            .split_once(" to start at ")
+            .and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
+        Self { possible: true, start, preempts: stderr.contains("Preempts:") }
+    }
 }
 
 pub fn parse(squeue: &str) -> Vec<SlurmJob> {
@@ -40,7 +116,6 @@ pub fn parse(squeue: &str) -> Vec<SlurmJob> {
 fn parse_line(line: &str) -> Option<SlurmJob> {
     let row: Vec<&str> = line.trim().splitn(8, '|').collect();
     let [name, id, state, head, start, end, limit, reason] = row[..] else { return None };
-    let ended = |why: &str| SlurmState::Ended(why.into());
     let state = match state {
         "PENDING" | "CONFIGURING" | "REQUEUED" | "REQUEUE_HOLD" | "RESV_DEL_HOLD" => {
             let reason = if state == "CONFIGURING" { state } else { reason };
@@ -55,15 +130,8 @@ fn parse_line(line: &str) -> Option<SlurmJob> {
                 .filter(|limit| *limit < NO_LIMIT)
                 .and(end.parse().ok()),
         },
-        "COMPLETED" => ended("its batch script ended"),
-        "CANCELLED" => ended("it was cancelled in Slurm"),
-        "TIMEOUT" | "DEADLINE" => ended("it reached its time limit"),
-        "PREEMPTED" => ended("it was preempted"),
-        "NODE_FAIL" | "BOOT_FAIL" => ended("a node failed"),
-        "OUT_OF_MEMORY" => ended("it ran out of memory"),
-        "FAILED" => ended("its batch script failed"),
         // A state that we do not know is not an end.
-        _ => SlurmState::Leaving,
+        other => End::named(other).map_or(SlurmState::Leaving, SlurmState::Ended),
     };
     Some(SlurmJob { name: name.into(), id: id.into(), state })
 }
@@ -75,17 +143,6 @@ pub fn submitted_id(stdout: &str) -> Option<String> {
         let id = line.split(';').next()?;
         id.parse::<u64>().is_ok().then(|| id.to_string())
     })
-}
-
-/// Why a job ended, by the last notice in its log. That outlasts Slurm's own memory.
-pub fn cause_in_log(log: &str) -> Option<&'static str> {
-    let notice = log.lines().rev().find(|line| line.contains("*** JOB "))?;
-    let causes = [
-        ("TIME LIMIT", "it reached its time limit"),
-        ("PREEMPTION", "it was preempted"),
-        ("NODE FAILURE", "a node failed"),
-    ];
-    causes.iter().find(|(words, _)| notice.contains(words)).map(|(_, cause)| *cause)
 }
 
 /// Whether a command's complaint means that the controller never gave its verdict.
@@ -117,7 +174,7 @@ mod tests {
                 SlurmState::Running { head: "n1".into(), ends_at: Some(400) },
                 SlurmState::Running { head: "n1".into(), ends_at: None },
                 SlurmState::Leaving,
-                SlurmState::Ended("it reached its time limit".into()),
+                SlurmState::Ended(End::Timeout),
             ]
         );
     }

@@ -79,3 +79,16 @@ pub fn maintenance(reservations: &str) -> Vec<Maintenance> {
     };
     reservations.lines().map(fields).filter_map(window).collect()
 }
+
+/// The most members that one job array may have, from `scontrol show config`.
+pub fn longest_array(config: &str) -> u32 {
+    let number = |key: &str| {
+        let rest = config.split_once(key)?.1.trim_start_matches([' ', '=']);
+        rest.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u32>().ok()
+    };
+    // Each member is an argument of sbatch.
+    ["MaxArraySize", "max_array_tasks", "MaxJobCount"]
+        .into_iter()
+        .filter_map(number)
+        .fold(5000, u32::min)
+}

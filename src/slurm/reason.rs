@@ -63,3 +63,31 @@ pub fn refusal_hint(stderr: &str) -> &'static str {
         "`tow render` prints the script; `sbatch_options` adds a directive and `omit_directives` drops one"
     }
 }
+
+/// Whether sbatch refused a job only because there are too many.
+pub fn is_about_their_number(refusal: &str) -> bool {
+    let signs = [
+        "MaxSubmit",
+        "GrpSubmit",
+        "queue full",
+        "temporarily unable to accept",
+        "Resource temporarily unavailable",
+    ];
+    signs.iter().any(|sign| refusal.contains(sign))
+}
+
+pub fn is_about_nodes(reason: &str) -> bool {
+    reason.contains("ReqNodeNotAvail") || reason.contains("DOWN, DRAINED")
+}
+
+/// Whether a job that waits for this reason may never start.
+pub fn may_be_for_good(reason: &str) -> bool {
+    let signs =
+        ["Partition", "BadConstraints", "PerJob", "InvalidAccount", "InvalidQOS", "NotAllowed"];
+    is_about_nodes(reason) || signs.iter().any(|sign| reason.contains(sign))
+}
+
+/// Whether a job waits only because it was told to.
+pub fn is_our_own_doing(reason: &str) -> bool {
+    ["Dependency", "JobArrayTaskLimit", "JobHeldUser", "BeginTime"].contains(&reason)
+}

@@ -1,11 +1,16 @@
 //! The daemon's SQLite database: what the user asked for, and the last news from each cluster.
 
+mod managed;
 mod records;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+pub use managed::{
+    LaunchRecord, ManagedState, PlacedStage, Reason, RunFilter, RunRecord, Slot, StageRecord,
+    TargetRecord,
+};
 pub use records::{AllocationRecord, JobRecord, JobState, Phase, PortForward};
 use rusqlite::{Connection, params};
 use serde::de::DeserializeOwned;
@@ -19,6 +24,16 @@ const MIGRATIONS: &[&str] = &["
     CREATE INDEX allocations_by_name ON allocations (name);
     CREATE TABLE jobs (allocation TEXT, id INTEGER, record TEXT NOT NULL, PRIMARY KEY (allocation, id));
     CREATE TABLE sent_files (allocation TEXT, path BLOB, here TEXT NOT NULL, there TEXT NOT NULL, PRIMARY KEY (allocation, path)) WITHOUT ROWID;
+", "
+    CREATE TABLE last_job (id INTEGER NOT NULL);
+    INSERT INTO last_job VALUES (0);
+    CREATE TABLE launches (id INTEGER PRIMARY KEY, token TEXT NOT NULL, record TEXT NOT NULL);
+    CREATE INDEX launches_by_token ON launches (token);
+    CREATE TABLE runs (job INTEGER, task INTEGER, launch INTEGER NOT NULL, name TEXT NOT NULL, site TEXT NOT NULL,
+        state TEXT NOT NULL, done INTEGER NOT NULL, submitted INTEGER NOT NULL, ended INTEGER, recoveries INTEGER NOT NULL,
+        cancel INTEGER NOT NULL, record TEXT NOT NULL, PRIMARY KEY (job, task));
+    CREATE INDEX runs_by_launch ON runs (launch);
+    CREATE INDEX unfinished_runs ON runs (site) WHERE done = 0;
 "];
 
 pub const SCHEMA_VERSION: usize = MIGRATIONS.len();
@@ -73,6 +88,18 @@ impl Store {
         })
     }
 
+    /// An intent to hold or release nodes must survive a power cut; news can be fetched again.
+    fn durably(
+        &self,
+        intent: bool,
+        work: impl FnOnce(&mut Connection) -> rusqlite::Result<()>,
+    ) -> Result<()> {
+        self.with(|db| {
+            db.pragma_update(None, "synchronous", if intent { "FULL" } else { "NORMAL" })?;
+            work(db).and(db.pragma_update(None, "synchronous", "NORMAL"))
+        })
+    }
+
     fn records<T: DeserializeOwned>(
         &self,
         query: &str,
@@ -88,6 +115,11 @@ impl Store {
     /// The allocations that `down` has not finished with, oldest first.
     pub fn current_allocations(&self) -> Result<Vec<AllocationRecord>> {
         self.records("SELECT record FROM allocations WHERE NOT done ORDER BY rowid", [])
+    }
+
+    /// Those that an autostop has released since then.
+    pub fn idled_since(&self, since: i64) -> Result<Vec<AllocationRecord>> {
+        self.records("SELECT record FROM (SELECT done, record FROM allocations ORDER BY rowid DESC LIMIT 20) WHERE done AND record ->> 'idled_at' > ?", [since])
     }
 
     pub fn all_allocations(&self) -> Result<Vec<AllocationRecord>> {
@@ -106,12 +138,9 @@ impl Store {
     pub fn save_allocation(&self, record: &AllocationRecord) -> Result<()> {
         let json = serde_json::to_string(record).context("cannot encode an allocation")?;
         let upsert = "INSERT INTO allocations VALUES (?1, ?2, ?3, ?4) ON CONFLICT (id) DO UPDATE SET done = ?3, record = ?4";
-        self.with(|db| {
-            // An intent to hold or release nodes must survive a power cut; news can be fetched again.
-            let intent = record.phase == Phase::Submitting || record.is_leaving();
-            db.pragma_update(None, "synchronous", if intent { "FULL" } else { "NORMAL" })?;
-            db.execute(upsert, params![record.id, record.name, record.is_done(), json])?;
-            db.pragma_update(None, "synchronous", "NORMAL")
+        let intent = record.phase == Phase::Submitting || record.is_leaving();
+        self.durably(intent, |db| {
+            db.execute(upsert, params![record.id, record.name, record.is_done(), json]).map(drop)
         })
     }
 

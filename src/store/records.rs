@@ -47,7 +47,10 @@ pub struct AllocationRecord {
     pub addresses: Vec<String>,
     /// The user has asked for the nodes to be given back, and the name to be freed.
     pub released: bool,
-    /// Likewise, keeping the name.
+    /// When it was found to have ended for being idle.
+    #[serde(default)]
+    pub idled_at: Option<i64>,
+    /// The nodes are to be given back, and the name kept.
     #[serde(default)]
     pub stopped: bool,
 }

@@ -18,6 +18,10 @@ use crate::shell::{self, quote};
 use crate::text;
 
 const NO_SUCH_PATH: u8 = 44;
+/// Has this host forget that it missed the path, as `tow_notice` does for a job.
+const NOTICE: &str = r#"at=; IFS=/ read -ra parts <<<"${path#/}"
+[[ -e $path ]] || for part in "${parts[@]}"; do true <"$at/"; at+=/$part; link / "$at"; done 2>/dev/null
+"#;
 /// Below this, a download shows no progress.
 const QUICK_BYTES: u64 = 8 << 20;
 
@@ -25,10 +29,20 @@ const QUICK_BYTES: u64 = 8 << 20;
 pub struct Fetched {
     pub files: usize,
     bytes: u64,
-    pub newer_here: Vec<PathBuf>,
+    newer_here: Vec<PathBuf>,
 }
 
 impl Fetched {
+    pub fn tell(&self, local: &str, caller: &Caller) {
+        caller.note(format!("Fetched {self} into {local}."));
+        if let Some(path) = self.newer_here.first() {
+            caller.warn(format!(
+                "newer here, so left alone: {}",
+                text::and_more(path.display(), self.newer_here.len())
+            ));
+        }
+    }
+
     pub fn and(mut self, other: Self) -> Self {
         self.newer_here.extend(other.newer_here);
         Self { files: self.files + other.files, bytes: self.bytes + other.bytes, ..self }
@@ -58,12 +72,13 @@ pub async fn download(
     caller: &Caller,
 ) -> Result<Option<Fetched>> {
     let enter = format!(
-        "{find}[[ -e $path ]] || exit {NO_SUCH_PATH}\n\
+        "{find}{NOTICE}[[ -e $path ]] || exit {NO_SUCH_PATH}\n\
          if [[ -d $path ]]; then top=. follow=; else top=./${{path##*/}} path=${{path%/*}}/ follow=-h; fi\ncd \"$path\" || exit\n"
     );
     let run = |script: String| open(shell::join(["open_script", &(enter.clone() + &script)]));
     let list = format!(
-        "find -H \"$top\" -ignore_readdir_race -name {} \\( -type f -o -type l -o -type d \\) -printf '%y %s %T@ %p\\0'",
+        "find -H \"$top\" -print0 2>/dev/null | xargs -0r stat --cached=never &>/dev/null\n\
+find -H \"$top\" -ignore_readdir_race -name {} \\( -type f -o -type l -o -type d \\) -printf '%y %s %T@ %p\\0'",
         quote(pattern)
     );
     let listing = run(list).collect().await?;

@@ -6,6 +6,8 @@ mod scan;
 mod survey;
 mod upload;
 
+use std::path::Path;
+
 pub use download::{Fetched, download};
 pub use scan::Sources;
 
@@ -17,13 +19,15 @@ use crate::site::Site;
 use crate::store::{AllocationRecord, Store};
 use crate::task::{Assignment, Destination, Task};
 
-/// The allocation that files go to.
+/// The allocation or snapshot that files go to.
 pub struct Target<'a> {
-    site: &'a Site,
-    id: &'a str,
-    dir: &'a str,
-    in_container: bool,
-    real_home: bool,
+    pub site: &'a Site,
+    /// What its list of sent files is kept under.
+    pub id: &'a str,
+    /// Empty makes paths relative.
+    pub dir: &'a str,
+    pub in_container: bool,
+    pub real_home: bool,
 }
 
 /// What a job needs to know of its files.
@@ -93,16 +97,14 @@ impl<'a> Target<'a> {
         fetch::check_tools(sources, self.site, caller).await
     }
 
-    pub async fn sync(
-        &self,
-        task: &Task,
-        sources: Sources,
-        store: &Store,
-        caller: &Caller,
-    ) -> Result<Synced> {
+    /// What is known of the files without sending them.
+    pub fn foresee(&self, sources: &Sources) -> Synced {
         let placed = sources.destinations().filter_map(|destination| {
             let (kept, shown_at) = self.locate(destination);
-            Some(Placed { kept_at: format!("{}/{kept}", self.dir), shown_at: shown_at? })
+            Some(Placed {
+                kept_at: Path::new(self.dir).join(kept).display().to_string(),
+                shown_at: shown_at?,
+            })
         });
         let mut synced = Synced {
             placed: placed.collect(),
@@ -111,6 +113,17 @@ impl<'a> Target<'a> {
         };
         // A mount inside another must find the outer one in place.
         synced.placed.sort_by_key(|mount| mount.shown_at.len());
+        synced
+    }
+
+    pub async fn sync(
+        &self,
+        task: &Task,
+        sources: Sources,
+        store: &Store,
+        caller: &Caller,
+    ) -> Result<Synced> {
+        let mut synced = self.foresee(&sources);
         if let Some(git) = &sources.git {
             fetch::clone(git, self, caller, &mut synced).await?;
         }

@@ -11,20 +11,24 @@ use crate::error::{Context, Error, Result};
 use crate::task::{Destination, Source, Task, Workdir};
 use crate::{paths, text};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Sources {
+    /// Stands for the contents of a repository or bucket, which may be other ones next time.
+    nonce: String,
     pub(super) trees: Vec<Tree>,
     pub(super) buckets: Vec<(Destination, String)>,
     pub(super) git: Option<Git>,
     pub(super) git_commit: Option<String>,
 }
 
+#[derive(Clone)]
 pub struct Git {
     pub url: String,
     pub reference: Option<String>,
 }
 
 /// A local file or directory, and where it goes.
+#[derive(Clone)]
 pub struct Tree {
     pub destination: Destination,
     pub root: PathBuf,
@@ -32,6 +36,7 @@ pub struct Tree {
     pub items: Vec<Item>,
 }
 
+#[derive(Clone)]
 pub struct Item {
     /// Below the tree's root; empty for the root itself.
     pub path: PathBuf,
@@ -93,6 +98,9 @@ impl Sources {
                 Source::Mounted(_) | Source::NewBucket => {}
             }
         }
+        if sources.git.is_some() || !sources.buckets.is_empty() {
+            sources.nonce = paths::random_hex(16);
+        }
         Ok(sources)
     }
 
@@ -127,6 +135,13 @@ impl Sources {
             hasher.update(item.path.as_os_str().as_encoded_bytes()).update(item.stamp.as_bytes());
         }
         hasher.finalize()
+    }
+
+    /// The same only for the same files, laid out the same way.
+    pub fn snapshot_name(&self, in_container: bool) -> String {
+        let about =
+            format!("{} {in_container} {} {:?}", self.fingerprint(), self.nonce, self.roots());
+        blake3::hash(about.as_bytes()).to_hex()[..20].into()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -27,7 +27,7 @@ const CHUNK_BYTES: usize = 512 << 10;
 const MAX_NEW_PATHS: usize = 200;
 const LARGE_BYTES: u64 = 256 << 20;
 
-/// Returns the outermost of the paths that it made.
+/// Returns the outermost of the paths that it made, and those that it changed.
 pub async fn upload(
     trees: Vec<Tree>,
     target: &Target<'_>,
@@ -48,7 +48,10 @@ pub async fn upload(
         .collect();
     let outermost =
         new.iter().filter(|path| path.parent().is_none_or(|parent| !new.contains(parent)));
+    let changed = files.iter().map(|file| file.remote.as_path()).filter(|path| !new.contains(path));
     let new_paths = outermost
+        .copied()
+        .chain(changed)
         .take(MAX_NEW_PATHS)
         .map(|path| format!("{}/{}", target.dir, path.display()))
         .collect();

@@ -7,6 +7,7 @@ use crate::text;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
     Launch,
+    Managed,
     /// A job on nodes that are already held. It has no setup and no mounts.
     Exec,
     /// A script for plain sbatch, which must hold no secret.
@@ -35,6 +36,12 @@ impl Task {
                 );
             }
             self.volumes.clear();
+        }
+        let any = |has: fn(&Resources) -> bool| self.alternatives.iter().any(has);
+        if purpose == Purpose::Launch && any(|r| r.recovery.is_some()) {
+            notices.push("job_recovery is for `tow jobs launch`, and is ignored".into());
+        } else if purpose == Purpose::Managed && any(|r| !r.ports.is_empty()) {
+            notices.push("a managed job's ports are not forwarded".into());
         }
         let mut obstacles = self.obstacles();
         if obstacles.len() == 1 {

@@ -31,6 +31,9 @@ impl Overrides {
                 "git_url" => {
                     task.workdir = Some(Workdir::Git { url: value.clone(), reference: None })
                 }
+                "max_restarts_on_errors" | "max_restarts_on_timeout" => {
+                    fields.push(Entry::flag("job_recovery", Value::Map(vec![entry])))
+                }
                 "pull" => task.pull = true,
                 "git_ref" => git_ref = Some(entry),
                 "account" => layer.global.account = report.parsed(&entry, one_line),

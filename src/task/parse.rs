@@ -1,10 +1,10 @@
 //! Reads a task file: its documents and their top-level fields.
 
-use super::{Mount, Resources, Task, Volume, Workdir, batch_script, resources};
+use super::{Header, Mount, Resources, Task, Volume, Workdir, batch_script, header, resources};
 use crate::config::settings;
 use crate::error::{Error, Result};
 use crate::text;
-use crate::yaml::{self, Entry, Node, Report, Value};
+use crate::yaml::{self, Entry, Report};
 
 const FIELDS: &[&str] = &[
     "name",
@@ -35,11 +35,9 @@ const IGNORED: &[(&str, &str)] = &[
     ("_metadata", "is SkyPilot's own bookkeeping, and is ignored"),
 ];
 
-const HEADER_FIELDS: &[&str] =
-    &["name", "execution", "primary_tasks", "termination_delay", "inter_connection"];
-
 #[derive(Debug)]
 pub struct TaskFile {
+    pub header: Header,
     /// Never empty.
     pub tasks: Vec<Task>,
     pub notices: Vec<String>,
@@ -81,35 +79,12 @@ pub fn parse(name: &str, text: &str) -> Result<TaskFile> {
         return Err(Error::new(format!("{name} holds no task"))
             .hint("the smallest is one line: `run: nvidia-smi`"));
     }
-    if documents.len() > 1 && is_header(&documents[0].node) {
-        header(&documents.remove(0), &mut report);
-    }
-    let tasks = documents.iter().map(|document| task(document, &mut report)).collect();
+    let first =
+        (documents.len() > 1 && header::is_header(&documents[0].node)).then(|| documents.remove(0));
+    let tasks: Vec<_> = documents.iter().map(|document| task(document, &mut report)).collect();
+    let header = first.map(|first| Header::read(&first, &tasks, &mut report)).unwrap_or_default();
     let notices = report.finish().map_err(|error| error.hint("docs/tasks.md lists every field"))?;
-    Ok(TaskFile { tasks, notices })
-}
-
-fn is_header(node: &Node) -> bool {
-    matches!(&node.value, Value::Map(fields) if fields.iter().all(|f| HEADER_FIELDS.contains(&f.key.as_str())))
-        || node.get("execution").is_some()
-}
-
-fn header(header: &Entry, report: &mut Report) {
-    for entry in report.map(header) {
-        match entry.key.as_str() {
-            "name" => drop(report.text(entry)),
-            "execution" => {
-                if report.choice(entry, &[("serial", false), ("parallel", true)]) == Some(true) {
-                    report
-                        .notice("Towline does not run job groups; each task is checked by itself");
-                }
-            }
-            key if HEADER_FIELDS.contains(&key) => {
-                report.notice(format!("{key} is for job groups, and is ignored"))
-            }
-            _ => report.unknown(entry, "the header", HEADER_FIELDS),
-        }
-    }
+    Ok(TaskFile { header, tasks, notices })
 }
 
 fn task(document: &Entry, report: &mut Report) -> Task {

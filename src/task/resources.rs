@@ -21,6 +21,8 @@ const USED: &[&str] = &[
     "instance_type",
     "image_id",
     "ports",
+    "job_recovery",
+    "spot_recovery",
     "autostop",
     "use_spot",
     "local_disk",
@@ -41,8 +43,6 @@ const IGNORED: &[(&str, &str)] = &[
     ("priority_class", NO_MEANING),
     ("accelerator_args", NO_MEANING),
     ("volumes", NO_MEANING),
-    ("job_recovery", "is for managed jobs, and is ignored"),
-    ("spot_recovery", "is for managed jobs, and is ignored"),
 ];
 
 const CLOUDS: &[&str] = &[
@@ -90,6 +90,7 @@ pub struct Resources {
     pub instance_type: Option<String>,
     pub ports: Vec<u16>,
     pub autostop: Option<Autostop>,
+    pub recovery: Option<super::Recovery>,
     pub use_spot: bool,
     pub local_disk: bool,
 }
@@ -164,6 +165,10 @@ pub fn apply(base: &Resources, fields: &[&Entry], report: &mut Report) -> Vec<Re
                     items.iter().filter_map(|item| report.parsed(item, ports)).flatten().collect();
             }
             "autostop" => r.autostop = Autostop::read(entry, report),
+            "job_recovery" | "spot_recovery" => {
+                let own = r.recovery.take().unwrap_or_default();
+                r.recovery = (!entry.node.is_null()).then(|| own.read(entry, report));
+            }
             "use_spot" => r.use_spot = report.flag(entry).unwrap_or(false),
             "local_disk" => r.local_disk = !entry.node.is_null(),
             "instance_type" => {}

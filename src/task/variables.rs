@@ -34,13 +34,9 @@ struct Variable {
 impl Variables {
     /// Later values replace earlier ones, and a name that was ever secret stays so.
     fn set(&mut self, name: &str, value: Option<String>, secret: bool) -> &mut Variable {
-        let upper = name.to_uppercase();
-        let looks_secret = ["_KEY", "_TOKEN"].iter().any(|end| upper.ends_with(end))
-            || ["SECRET", "PASSWORD"].iter().any(|part| upper.contains(part))
-            || super::LOGIN_VARIABLES.contains(&name);
         let variable = self.0.entry(name.into()).or_default();
         variable.value = value;
-        variable.secret |= secret || looks_secret;
+        variable.secret |= secret || looks_secret(name);
         variable
     }
 
@@ -76,6 +72,15 @@ impl Variables {
                 declare(&entry.key, value.filter(|value| !value.starts_with("secrets:")));
             }
         }
+    }
+
+    pub fn is_secret(&self, name: &str) -> bool {
+        self.0.get(name).map_or(looks_secret(name), |variable| variable.secret)
+    }
+
+    /// Leaves the variables that have this value unset.
+    pub fn forget_value(&mut self, value: &str) {
+        self.0.values_mut().for_each(|variable| drop(variable.value.take_if(|own| own == value)));
     }
 
     /// Makes `name` a secret that must have a value.
@@ -159,6 +164,13 @@ impl fmt::Debug for Variables {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_map().entries(self.listing(false)).entries(self.listing(true)).finish()
     }
+}
+
+fn looks_secret(name: &str) -> bool {
+    let upper = name.to_uppercase();
+    ["_KEY", "_TOKEN"].iter().any(|end| upper.ends_with(end))
+        || ["SECRET", "PASSWORD"].iter().any(|part| upper.contains(part))
+        || super::LOGIN_VARIABLES.contains(&name)
 }
 
 fn value(entry: &Entry, report: &mut Report) -> Option<String> {

@@ -69,11 +69,11 @@ fn suite(w: &World) {
     // As VS Code does: a script on stdin starts a server, which a dynamic forward then reaches.
     let (socks, port) = (free_port(), free_port());
     let mut editor = w.command("ssh");
-    editor.args(CONFIG.split(' ')).args(["-T", "-D", &socks.to_string(), "dev", "sh"]);
+    editor.args(CONFIG.split(' ')).args(["-qT", "-D", &socks.to_string(), "dev", "sh"]);
     let mut editor = editor.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let script = format!(
         "mkdir -p ~/.vscode-server && cd ~/.vscode-server && echo served >page\n\
-         nohup busybox httpd -f -p 127.0.0.1:{port} >log 2>&1 </dev/null &\necho $!\n"
+         busybox httpd -f -p 127.0.0.1:{port} >log 2>&1 </dev/null &\necho $!\n"
     );
     editor.stdin.as_mut().unwrap().write_all(script.as_bytes()).unwrap();
     let server = BufReader::new(editor.stdout.take().unwrap()).lines().next().unwrap().unwrap();

@@ -88,7 +88,7 @@ fn nodes_that_slurm_took_back_are_replaced_and_the_files_kept() {
     w.run("launch -y -c dev", "echo kept >file");
     w.ssh("scancel --me").exits(0);
     eventually(|| w.json("status")[0]["status"] == "STOPPED");
-    w.tow("exec dev true", &[]).exits(1).says("cancelled in Slurm").says("tow launch -c dev");
+    w.tow("exec dev true", &[]).exits(1).says("cancelled in Slurm").says("tow start dev");
     assert_eq!(w.ok("launch -y -c dev cat file").says("Job 2: SUCCEEDED").lines(), ["kept"]);
 }
 

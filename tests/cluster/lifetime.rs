@@ -50,7 +50,10 @@ fn idle_allocations_end_with_no_daemon_and_busy_ones_do_not() {
     };
     eventually(|| held(&w) == ["job", "off"]);
     assert_eq!(held(&connected), ["shell"]);
-    w.ok("status").says("setting: it was idle for 1 minute").says("field: it was idle");
+    w.ok("status")
+        .says("setting: it was idle for 1 minute")
+        .says("field: it was idle")
+        .says("flag was released: it was idle");
     assert_eq!(w.json("status").as_array().unwrap().len(), 4);
     assert_eq!(w.states("field"), ["CANCELLED"]);
     w.ok("start -y setting");
@@ -95,6 +98,7 @@ fn stop_start_and_requeue(w: &World, flags: &str, setups: [&str; 2]) {
     });
     assert_eq!(look("--point host=1"), setups[1]);
     assert_eq!(w.ok("exec dev cat runs").lines(), ["once"]);
+    w.ok("status").says("Slurm requeued it");
     assert!(w.states("dev")[4].starts_with("FAILED"));
     w.ok("down -y dev");
     w.tow("start -y dev", &[]).exits(1).says("was released");

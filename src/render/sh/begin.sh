@@ -2,7 +2,7 @@
 # A job that was given up before it started must not hold nodes.
 [[ ! -e $hold/released ]] || exit 0
 
-run=$(mktemp -d "$tmp/towline-$SLURM_JOB_ID.XXXXXX") || exit
+run=$(mktemp -d "$tmp/towline-$SLURM_JOB_ID.XXXXXX") || no_scratch
 trap 'trap "" TERM; rm -f "$hold"/jobs/*/secrets; wind_down; rm -rf "$run"' EXIT
 trap 'exit 143' TERM
 TOW_CGROUP=

@@ -28,6 +28,7 @@ if [ -n "${TOW_CONTAINER:-}" ]; then
   export HOME=/root USER=root LOGNAME=root
   TOW_WORKDIR=/root/sky_workdir
   SHELL=$(command -v bash || command -v sh)
+  [ "${SHELL#/}" != "$SHELL" ] || SHELL=/bin/sh
   export SHELL
   # What came from the host and was not replaced by the image means nothing here.
   [ "${LD_LIBRARY_PATH:-}" != "$TOW_HOST_LIBRARIES" ] || unset LD_LIBRARY_PATH
@@ -90,6 +91,7 @@ tow_notice() {
     true <"${tow_path%/*}"
     link / "$tow_path"
   done 2>/dev/null
+  stat --cached=never "$@" >/dev/null 2>&1
 }
 # shellcheck source=/dev/null
 . "$TOW_JOB/env.sh"

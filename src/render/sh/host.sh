@@ -2,17 +2,41 @@
 start_up() {
   find_nodes
   if [[ -n $TOW_PRIVATE_HOME && ! -e $TOW_PRIVATE_HOME/.cache ]]; then
-    mkdir -p "$HOME/.cache" && ln -s "$HOME/.cache" "$TOW_PRIVATE_HOME/.cache"
+    mkdir -p "$HOME/.cache" && ln -sfn "$HOME/.cache" "$TOW_PRIVATE_HOME/.cache"
   fi
   command -v python3 >/dev/null || return 0
   export TOW_PYTHON=$dir/python
+  [[ -z ${python_on_nodes:-} ]] || use_own_disks
+  offer_python
+}
+
+offer_python() {
   [[ -d $TOW_PYTHON ]] && return
   mkdir -p "$TOW_PYTHON/bin" &&
     tee "$TOW_PYTHON"/bin/{python,python3,pip} <"$hold/python.sh" >"$TOW_PYTHON/bin/pip3" &&
     chmod +x "$TOW_PYTHON"/bin/*
 }
 
+# Packages go to each node's own disk and leave with the job, so that a sweep fills no quota.
+use_own_disks() {
+  local others=$((${#nodes[@]} - 1))
+  export TOW_PYTHON=$run/python PYTHONUSERBASE=$run/user UV_PROJECT_ENVIRONMENT=$run/uv CONDA_ENVS_PATH=$run/conda
+  PATH=$PATH:$PYTHONUSERBASE/bin
+  ((others)) && offer_python && mkfifo "$run/sweep" "$run/stewards" || return 0
+  # shellcheck disable=SC2016
+  srun "${step_options[@]}" --overlap --nodes="$others" --ntasks="$others" --exclude="${nodes[0]}" --cpus-per-task=1 \
+    --job-name=tow-steward bash -c "$(declare -f offer_python; declare -p run hold)"'
+      trap "rm -rf \"\$run\"" EXIT; (umask 077 && mkdir -p "$run") && [[ -O $run ]] && offer_python; echo; read -r _' \
+    <>"$run/sweep" >"$run/stewards" &
+  steward=$!
+  head -n "$others" "$run/stewards" >/dev/null
+}
+
 way_in() { way=(); }
 
 # shellcheck disable=SC2317
-wind_down() { :; }
+wind_down() {
+  [[ -n ${steward:-} ]] || return 0
+  echo sweep 1<>"$run/sweep"
+  wait "$steward"
+}

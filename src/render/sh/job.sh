@@ -41,6 +41,7 @@ run_job() {
   for index in "${all[@]}"; do outcome+=" ${codes[index]:--}"; done
 }
 
+# shellcheck disable=SC2034
 load_job() {
   read -r job_nodes job_gpus job_setup job_run job_patience job_hosts <"$hold/jobs/$1/needs" || return
   [[ $job_setup != - ]] || job_setup=
@@ -77,6 +78,7 @@ run_ranks() {
     case $event in
       cancel) cancelled=1 && stop_ranks ;;
       stop) stop_ranks ;;
+      pause) stop_ranks "$rank" ;;
       srun) sruns[rank]=$value ;;
       started)
         steps[rank]=$SLURM_JOB_ID.$value
@@ -128,11 +130,11 @@ rank_ended() {
   deadline=${deadline:-$((SECONDS + 90))}
 }
 
-# TERM first, so that a job can save its state. Ending an srun kills its step outright.
+# stop_ranks [SECONDS]: TERM first, so that a job can save its state. Ending an srun kills its step outright.
 stop_ranks() {
   local other
   [[ -z $deadline ]] || return 0
-  deadline=$((SECONDS + 10))
+  deadline=$((SECONDS + ${1:-10}))
   ((${#steps[@]} == 0)) || scancel --quiet --signal=TERM "${steps[@]}"
   for other in "${!sruns[@]}"; do
     [[ -n ${steps[other]}${ended[other]} ]] || kill "${sruns[other]}" 2>/dev/null

@@ -41,8 +41,12 @@ take_up_again() {
     seen[id]=1
     [[ ${states[id]} != SETTING_UP && ${states[id]} != RUNNING ]] || close_job "$id" FAILED_DRIVER
   done
+  state=$(grep -oE 'DUE TO (PREEMPTION|NODE FAILURE)' "$hold/slurm.log" | tail -n 1)
+  state=${state,,}
+  journal warning "Slurm requeued it${state:+ $state}; jobs that were running then have ended"
   [[ -n $last_setup ]] && load_job "$last_setup" || return 0
   report "running the setup of job $last_setup on the new nodes"
+  echo "tow: setup runs again, on the nodes that came after a requeue" >>"$hold/jobs/$last_setup/setup-0.log"
   mkfifo "$run/inbox-$last_setup" "$run/gate-$last_setup"
   (
     exec 4<>"$run/inbox-$last_setup"

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 phase_began() { :; }
+no_scratch() { exit 1; }
 setup_ended() { :; }
 # shellcheck disable=SC2317
 furnish() { :; }

@@ -17,6 +17,7 @@ phase_began() {
   if [[ $1 == setup ]]; then journal job "$id" SETTING_UP; else journal job "$id" RUNNING; fi
 }
 
+no_scratch() { exit 1; }
 setup_ended() { echo "set-up $id" >&3; }
 
 accept() {

@@ -2,19 +2,20 @@
 
 use std::collections::HashMap;
 
-pub struct Style<'a> {
-    pub name: &'a str,
-    /// Whether the allocation has one node.
+#[derive(Default)]
+pub struct Style {
+    pub name: String,
+    /// Whether there is only one node.
     pub alone: bool,
     pub color: bool,
     /// Each rank's coordinates, if the job has them.
-    pub points: &'a [String],
+    pub points: Vec<String>,
     /// No labels at all.
     pub bare: bool,
 }
 
-pub struct Merger<'a> {
-    style: Style<'a>,
+pub struct Merger {
+    style: Style,
     logs: Vec<Log>,
     /// The log whose line is half written.
     open: Option<usize>,
@@ -28,8 +29,8 @@ struct Log {
     held_back: bool,
 }
 
-impl<'a> Merger<'a> {
-    pub fn new(ranks: std::ops::Range<u32>, style: Style<'a>) -> Self {
+impl Merger {
+    pub fn new(ranks: std::ops::Range<u32>, style: Style) -> Self {
         let log = |phase, rank| Log {
             name: format!("{phase}-{rank}"),
             rank,
@@ -107,7 +108,7 @@ impl<'a> Merger<'a> {
     }
 }
 
-impl Style<'_> {
+impl Style {
     fn label(&self, log: &Log, process: Option<(&str, &str)>) -> String {
         if self.bare {
             return String::new();
@@ -115,6 +116,7 @@ impl Style<'_> {
         let (pid, address) = process.unwrap_or(("?", "?"));
         let rank = log.rank;
         let label = match (log.name.starts_with("setup"), rank) {
+            (true, _) if process.is_none() => "(setup)".into(),
             (true, 0) => format!("(setup pid={pid})"),
             (true, _) => format!("(setup pid={pid}, ip={address})"),
             (false, _) if !self.points.is_empty() => {
@@ -134,10 +136,7 @@ mod tests {
 
     #[test]
     fn a_line_gets_one_read_to_finish_and_is_never_mixed_with_another() {
-        let mut merger = Merger::new(
-            0..2,
-            Style { name: "t", alone: false, color: false, points: &[], bare: false },
-        );
+        let mut merger = Merger::new(0..2, Style::default());
         let mut take = |chunks: &[(&str, &str)], complete| {
             let chunks = chunks.iter().map(|(name, text)| (*name, text.as_bytes()));
             String::from_utf8(merger.take(chunks, "run-0 7 a\nrun-1 8 b", complete, complete).0)

@@ -1,0 +1,100 @@
+use super::sweep::SweepArgs;
+use super::{conclude, wait};
+use crate::api::{self, JobsLaunched, RunFilter};
+use crate::cli::Context;
+use crate::cli::task_args::TaskArgs;
+use crate::cli::terminal::{on_interrupt, print, say};
+use crate::error::{Error, Result};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+    /// Return once it is submitted, and print its id
+    #[arg(short, long, alias = "async")]
+    detach_run: bool,
+    /// Show the placement, and change nothing
+    #[arg(long, alias = "dry-run")]
+    dryrun: bool,
+    /// Keep asking while every site is out of reach or refuses
+    #[arg(short, long)]
+    retry_until_up: bool,
+    /// Start it again after so many failures
+    #[arg(long, value_name = "N")]
+    max_restarts_on_errors: Option<String>,
+    /// Send TERM before the time limit, and go on in a new slot, so many times
+    #[arg(long, value_name = "N")]
+    max_restarts_on_timeout: Option<String>,
+    #[arg(long, hide = true)]
+    job_recovery: Option<String>,
+    #[arg(short, long, hide = true)]
+    pool: Option<String>,
+    #[command(flatten)]
+    sweep: SweepArgs,
+    #[command(flatten)]
+    pub task: TaskArgs,
+}
+
+pub fn run(args: Args, context: &mut Context) -> Result<u8> {
+    if args.pool.is_some() {
+        return Err(Error::usage("Towline does not have pools")
+            .hint("a sweep runs many jobs: --num-jobs, --sweep or --env-files"));
+    }
+    let stated = args.task.stated_names();
+    let mut task = args.task.request()?;
+    let recovery = [
+        ("job_recovery", args.job_recovery),
+        ("max_restarts_on_errors", args.max_restarts_on_errors),
+        ("max_restarts_on_timeout", args.max_restarts_on_timeout),
+    ];
+    task.overrides
+        .fields
+        .extend(recovery.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
+    let members = args.sweep.members(&stated)?;
+    on_interrupt("Interrupted. `tow jobs queue` shows whether it was submitted.".into());
+    let request = api::JobsLaunch {
+        task,
+        members,
+        at_once: args.sweep.max_parallel,
+        yes: args.yes,
+        dry_run: args.dryrun,
+        retry: args.retry_until_up,
+    };
+    let Some(JobsLaunched { first, last }) = context.call(request)? else {
+        say("Dry run: nothing was submitted.");
+        return Ok(0);
+    };
+    let (id, next) = match first == last {
+        true => (
+            first.to_string(),
+            format!("Managed job {first} is submitted. `tow jobs logs {first}` follows it"),
+        ),
+        false => (
+            format!("{first}-{last}"),
+            format!(
+                "Jobs {first}-{last} are submitted. `tow jobs wait {first}-{last}` waits for them"
+            ),
+        ),
+    };
+    say(format_args!(
+        "{next}, and `tow jobs cancel {id}` ends {}.",
+        if first == last { "it" } else { "them" }
+    ));
+    let filter = RunFilter { ids: vec![(first, last)], ..RunFilter::default() };
+    if args.detach_run {
+        print(id + "\n");
+        Ok(0)
+    } else if first == last {
+        on_interrupt(format!("Detached. Job {first} goes on."));
+        Ok(conclude(&context.call(api::JobLogs {
+            filter,
+            task: None,
+            follow: true,
+            tail: None,
+            color: console::colors_enabled(),
+        })?))
+    } else {
+        wait(filter, context)
+    }
+}

@@ -1,0 +1,263 @@
+//! `jobs`: managed jobs and sweeps.
+
+mod launch;
+mod queue;
+mod sweep;
+
+use std::collections::BTreeMap;
+
+use super::Context;
+use super::logs::{CANCELLED, DEFAULT_TAIL, FAILED, UNFINISHED};
+use super::task_args::VariableArgs;
+use super::terminal::{on_interrupt, print, say};
+use crate::api::views::{ManagedState, ManagedView};
+use crate::api::{self, RunFilter};
+use crate::error::{Error, Result};
+
+/// Failures that a summary lists one by one.
+const FAILURES_SHOWN: usize = 10;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Submit a task, pipeline, job group or sweep, which needs no open laptop
+    Launch(Box<launch::Args>),
+    /// List managed jobs, with a line for each sweep
+    Queue(queue::Args),
+    /// Show a job's output
+    Logs(LogsArgs),
+    /// Cancel jobs or sweeps
+    Cancel(CancelArgs),
+    /// Wait until jobs or sweeps have ended, and exit with how
+    Wait(Which),
+    /// Run the failed ones again, with their ids and workdirs
+    Retry(RetryArgs),
+    /// Fetch outputs; several jobs get a folder each
+    Gather(GatherArgs),
+}
+
+#[derive(clap::Args, Default)]
+pub struct Which {
+    /// An id, a sweep's range such as 7-56, or a name or glob
+    #[arg(value_name = "JOB")]
+    words: Vec<String>,
+    /// A name, even if it looks like an id
+    #[arg(short, long)]
+    name: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct LogsArgs {
+    /// An id or a name; the newest job if left out
+    job: Option<String>,
+    /// Only this task, by number or name
+    task: Option<String>,
+    /// The newest job of this name
+    #[arg(short, long)]
+    name: Option<String>,
+    /// Print what there is, and do not wait for more
+    #[arg(long, overrides_with = "follow")]
+    no_follow: bool,
+    #[arg(long, hide = true)]
+    follow: bool,
+    /// Start at each node's last N lines; 0 is all [default: 1000, or all with --no-follow]
+    #[arg(long, value_name = "N")]
+    tail: Option<u32>,
+    /// Copy the logs of a job or sweep into ~/sky_logs, and print where
+    #[arg(short, long)]
+    sync_down: bool,
+    #[arg(short, long, hide = true)]
+    refresh: bool,
+    #[arg(long, hide = true)]
+    controller: bool,
+}
+
+#[derive(clap::Args)]
+pub struct CancelArgs {
+    #[command(flatten)]
+    which: Which,
+    /// Every job that has not ended
+    #[arg(short, long, conflicts_with_all = ["words", "name"])]
+    all: bool,
+    /// Only this task, by number or name
+    #[arg(long)]
+    task: Option<String>,
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+    /// Every job gets TERM first.
+    #[arg(long, hide = true)]
+    graceful: bool,
+}
+
+#[derive(clap::Args)]
+pub struct RetryArgs {
+    #[command(flatten)]
+    which: Which,
+    /// Cancelled ones too
+    #[arg(long)]
+    cancelled: bool,
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+    /// The sweep's env files again, if they hold secrets
+    #[arg(long, value_name = "GLOB", help_heading = "Secrets, which are not kept")]
+    env_files: Vec<String>,
+    #[command(flatten, next_help_heading = "Secrets, which are not kept")]
+    variables: VariableArgs,
+}
+
+#[derive(clap::Args)]
+#[command(override_usage = "tow jobs gather JOB [REMOTE] LOCAL")]
+pub struct GatherArgs {
+    /// An id, range or name; a path in each workdir, or else all of it; a local directory
+    #[arg(num_args = 2..=3, required = true, value_name = "JOB REMOTE LOCAL")]
+    words: Vec<String>,
+}
+
+impl Which {
+    fn filter(self) -> RunFilter {
+        let mut filter = RunFilter { names: self.name, ..RunFilter::default() };
+        for word in self.words {
+            let (first, last) = word.split_once('-').unwrap_or((&word, &word));
+            match first.parse().ok().zip(last.parse().ok()) {
+                Some(range) => filter.ids.push(range),
+                None => filter.names.push(word),
+            }
+        }
+        filter
+    }
+
+    fn required(self) -> Result<RunFilter> {
+        if self.words.is_empty() && self.name.is_empty() {
+            return Err(Error::usage("no job is named")
+                .hint("give an id, a sweep's range or a name from `tow jobs queue`"));
+        }
+        Ok(self.filter())
+    }
+
+    /// A name stands for its newest launch.
+    fn newest(self) -> Result<RunFilter> {
+        let plain = |name: &String| !name.contains(['*', '?']);
+        let filter = self.required()?;
+        let one_name =
+            filter.ids.is_empty() && filter.names.len() == 1 && filter.names.iter().all(plain);
+        Ok(RunFilter { launches: one_name.then_some(1), ..filter })
+    }
+}
+
+pub fn run(command: Command, context: &mut Context) -> Result<u8> {
+    match command {
+        Command::Launch(args) => launch::run(*args, context),
+        Command::Queue(args) => queue::run(args, context),
+        Command::Logs(args) => logs(args, context),
+        Command::Wait(which) => wait(which.newest()?, context),
+        Command::Cancel(CancelArgs { which, all, task, yes, .. }) => {
+            let filter = if all {
+                RunFilter { unfinished: true, ..RunFilter::default() }
+            } else {
+                which.required()?
+            };
+            context.call(api::CancelJobs { filter, task, yes }).map(|()| 0)
+        }
+        Command::Retry(RetryArgs { which, cancelled, yes, env_files, variables }) => {
+            let (variables, files) = (variables.read()?, sweep::files(&env_files)?);
+            context
+                .call(api::RetryJobs {
+                    filter: which.newest()?,
+                    with_cancelled: cancelled,
+                    variables,
+                    files,
+                    yes,
+                })
+                .map(|()| 0)
+        }
+        Command::Gather(GatherArgs { mut words }) => {
+            let local = words.pop().unwrap_or_default();
+            let remote = Some(words.split_off(1).pop().unwrap_or(".".into()));
+            context
+                .call(api::GatherJobs {
+                    filter: Which { words, name: Vec::new() }.newest()?,
+                    remote,
+                    local,
+                })
+                .map(|_| 0)
+        }
+    }
+}
+
+fn logs(args: LogsArgs, context: &mut Context) -> Result<u8> {
+    if args.controller {
+        return Err(Error::usage("there is no controller: Slurm runs the job")
+            .hint("`tow jobs queue -v` shows why a job waits or ended"));
+    }
+    let (job, task) =
+        if args.name.is_some() { (None, args.task.or(args.job)) } else { (args.job, args.task) };
+    let which = Which { words: job.into_iter().collect(), name: args.name.into_iter().collect() };
+    let filter = RunFilter { launches: Some(1), ..which.filter() };
+    if args.sync_down {
+        let local = context.call(api::GatherJobs {
+            filter,
+            remote: None,
+            local: "~/sky_logs/managed".into(),
+        })?;
+        print(format!("{}\n", local.display()));
+        return Ok(0);
+    }
+    let follow = !args.no_follow;
+    let tail = args.tail.or(follow.then_some(DEFAULT_TAIL)).filter(|lines| *lines > 0);
+    on_interrupt("Detached. The job goes on.".into());
+    Ok(conclude(&context.call(api::JobLogs {
+        filter,
+        task,
+        follow,
+        tail,
+        color: console::colors_enabled(),
+    })?))
+}
+
+fn wait(filter: RunFilter, context: &mut Context) -> Result<u8> {
+    on_interrupt("Detached. The jobs go on.".into());
+    Ok(conclude(&context.call(api::WaitJobs(filter))?))
+}
+
+/// The task that speaks for a job: one that is still going, or else the first that went wrong.
+fn deciding(tasks: &[ManagedView]) -> &ManagedView {
+    let counted = || {
+        tasks.iter().filter(|task| task.is_primary || tasks.iter().all(|other| !other.is_primary))
+    };
+    let going = tasks.iter().find(|task| !task.status.is_final());
+    let wrong = counted()
+        .find(|task| task.status.is_failed())
+        .or(counted().find(|task| task.status == ManagedState::Cancelled));
+    going.or(wrong).or(counted().next_back()).unwrap_or(&tasks[0])
+}
+
+/// Says how the jobs stand, and returns SkyPilot's code for the worst.
+fn conclude(tasks: &[ManagedView]) -> u8 {
+    let jobs: Vec<_> =
+        tasks.chunk_by(|one, next| one.job_id == next.job_id).map(deciding).collect();
+    let told = jobs.iter().filter(|job| jobs.len() == 1 || job.status.is_failed());
+    for job in told.take(FAILURES_SHOWN) {
+        let task = (job.task_count > 1 && job.status != ManagedState::Succeeded)
+            .then(|| format!("task {}", job.task_name.clone().unwrap_or(job.task_id.to_string())));
+        let about: Vec<_> =
+            [Some(job.label.clone()).filter(|label| !label.is_empty()), task, job.details.clone()]
+                .into_iter()
+                .flatten()
+                .collect();
+        let about =
+            if about.is_empty() { String::new() } else { format!(" ({})", about.join(": ")) };
+        say(format_args!("Job {}: {}{about}", job.job_id, job.status));
+    }
+    let mut counts = BTreeMap::new();
+    jobs.iter().for_each(|job| *counts.entry(job.status).or_default() += 1);
+    if jobs.len() > 1 {
+        say(format_args!("{} jobs: {}", jobs.len(), api::summary(&counts)));
+    }
+    match counts.keys() {
+        states if states.clone().any(|state| !state.is_final()) => UNFINISHED,
+        states if states.clone().any(|state| state.is_failed()) => FAILED,
+        _ if counts.contains_key(&ManagedState::Cancelled) => CANCELLED,
+        _ => 0,
+    }
+}

@@ -1,0 +1,172 @@
+use super::Which;
+use crate::api::views::{ManagedState, ManagedView, SweepView};
+use crate::api::{self, RunFilter};
+use crate::cli::Context;
+use crate::cli::output::{self, Output, or_dash};
+use crate::cli::terminal::{print, say, warn};
+use crate::error::Result;
+use crate::slurm::TimeLimit;
+use crate::{text, timing};
+
+const COLUMNS: [&str; 15] = [
+    "ID",
+    "TASK",
+    "NAME",
+    "REQUESTED",
+    "SUBMITTED",
+    "TOT. DURATION",
+    "JOB DURATION",
+    "#RECOVERIES",
+    "STATUS",
+    "PROGRESS",
+    "STARTED",
+    "INFRA",
+    "SLURM_JOB",
+    "DETAILS",
+    "GIT_COMMIT",
+];
+const BRIEF_COLUMNS: usize = 10;
+
+#[derive(clap::Args)]
+#[command(after_help = "Naming a sweep, or a state, lists its jobs one by one.")]
+pub struct Args {
+    #[command(flatten)]
+    which: Which,
+    /// Add the site, Slurm's id, and why a job waits
+    #[arg(short, long)]
+    verbose: bool,
+    /// Only the newest so many launches
+    #[arg(short, long, default_value_t = 50, value_name = "N")]
+    limit: u32,
+    /// No limit
+    #[arg(short, long)]
+    all: bool,
+    /// Ask Slurm now, and wait for its answer
+    #[arg(short, long)]
+    refresh: bool,
+    /// Leave out the jobs that have ended
+    #[arg(long)]
+    skip_finished: bool,
+    /// Only in these states
+    #[arg(short, long, value_delimiter = ',', value_name = "STATE")]
+    status: Vec<ManagedState>,
+    /// Only those submitted within this time, such as 12h or 7d
+    #[arg(long, value_name = "TIME", conflicts_with = "after")]
+    since: Option<TimeLimit>,
+    /// Only those submitted from then on, such as 2026-03-01 or "2026-03-01 14:30"
+    #[arg(long, value_name = "DATE", value_parser = moment)]
+    after: Option<i64>,
+    /// Only those submitted before then
+    #[arg(long, value_name = "DATE", value_parser = moment)]
+    before: Option<i64>,
+    /// Only on this site: slurm/SITE
+    #[arg(long)]
+    infra: Option<String>,
+    #[arg(short = 'u', long, hide = true)]
+    all_users: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+fn moment(text: &str) -> Result<i64, String> {
+    let local = || {
+        text.parse::<jiff::civil::DateTime>()
+            .ok()?
+            .to_zoned_datetime(jiff::tz::TimeZone::system())
+            .ok()
+            .map(|at| at.timestamp())
+    };
+    let at = text.parse::<jiff::Timestamp>().ok().or_else(local);
+    at.map(|at| at.as_second()).ok_or("write 2026-03-01, or \"2026-03-01 14:30\"".into())
+}
+
+pub fn run(args: Args, context: &mut Context) -> Result<u8> {
+    let site = args
+        .infra
+        .as_deref()
+        .and_then(|infra| infra.split('/').find(|part| !part.eq_ignore_ascii_case("slurm")));
+    let filter = RunFilter {
+        states: args.status,
+        unfinished: args.skip_finished,
+        site: site.filter(|site| *site != "*").map(String::from),
+        after: args.after.or(args.since.map(|time| timing::now() - i64::from(time.0))),
+        before: args.before,
+        launches: (!args.all).then_some(args.limit),
+        ..args.which.filter()
+    };
+    let open_sweeps = args.output.is_json()
+        || !filter.ids.is_empty()
+        || !filter.names.is_empty()
+        || !filter.states.is_empty();
+    let listing = context.call(api::JobsQueue { filter, open_sweeps, refresh: args.refresh })?;
+    if args.output.is_json() {
+        output::json(&listing.rows.iter().map(|(view, _)| view).collect::<Vec<_>>());
+    } else if listing.rows.is_empty() {
+        say("There are no such managed jobs. `tow jobs launch` submits one.");
+    } else {
+        let shown = if args.verbose { COLUMNS.len() } else { BRIEF_COLUMNS };
+        let rows = listing.rows.iter().map(|(view, sweep)| {
+            sweep.as_ref().map_or_else(|| row(view), |sweep| sweep_row(view, sweep))
+        });
+        print(output::table(
+            &COLUMNS[..shown],
+            rows.map(|row| row.into_iter().take(shown).collect()),
+        ));
+    }
+    if listing.held_back > 0 {
+        warn(format_args!(
+            "{} held back on this computer; the daemon must be running to submit them",
+            text::count(listing.held_back, "job")
+        ));
+    }
+    Ok(0)
+}
+
+fn lasted(from: i64, to: Option<i64>) -> String {
+    text::duration((to.unwrap_or_else(timing::now) - from).max(0))
+}
+
+fn row(view: &ManagedView) -> Vec<String> {
+    let name = match (&view.task_name, view.task_count) {
+        (Some(task), 2..) => format!("{}/{task}", view.job_name),
+        _ => format!("{} {}", view.job_name, view.label).trim_end().into(),
+    };
+    vec![
+        view.job_id.to_string(),
+        or_dash((view.task_count > 1).then_some(view.task_id)),
+        name.replace(char::is_control, " "),
+        view.resources.clone(),
+        output::ago(view.submitted_at),
+        lasted(view.submitted_at, view.end_at),
+        or_dash(view.start_at.map(|start| lasted(start, view.end_at))),
+        view.recovery_count.to_string(),
+        view.status.to_string(),
+        or_dash(view.details.as_ref().filter(|words| view.status.is_failed() && words.len() < 60)),
+        or_dash(view.start_at.map(output::ago)),
+        format!("Slurm ({}/{})", view.region, view.zone),
+        or_dash(view.slurm_job_id.as_ref()),
+        or_dash(view.details.as_ref()),
+        or_dash(view.git_commit.as_ref().and_then(|commit| commit.get(..10))),
+    ]
+}
+
+fn sweep_row(first: &ManagedView, sweep: &SweepView) -> Vec<String> {
+    let states = || sweep.counts.keys().copied();
+    let going = states()
+        .filter(|state| !state.is_final())
+        .max_by_key(|state| (*state == ManagedState::Running, *state));
+    let mut cells = vec![
+        or_dash(first.sweep.as_ref()),
+        "-".into(),
+        first.job_name.clone(),
+        first.resources.clone(),
+        output::ago(first.submitted_at),
+        lasted(first.submitted_at, sweep.end_at.filter(|_| going.is_none())),
+        "-".into(),
+        sweep.recoveries.to_string(),
+        or_dash(going.or(states().max())),
+        api::summary(&sweep.counts),
+    ];
+    cells.resize(COLUMNS.len(), "-".into());
+    cells
+}

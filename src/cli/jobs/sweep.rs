@@ -1,0 +1,109 @@
+//! From a sweep's flags to the variables of each of its jobs.
+
+use crate::api::Member;
+use crate::cli::task_args::read_env_file;
+use crate::error::{Error, Result};
+use crate::task::Assignment;
+
+const MOST_JOBS: usize = 100_000;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Sweep (one job for every combination)")]
+pub struct SweepArgs {
+    /// A variable and its values, such as LR=0.01,0.1; write \, for a comma in a value
+    #[arg(long, value_name = "NAME=A,B")]
+    sweep: Vec<String>,
+    /// Env files, each a set of values; quote the glob
+    #[arg(long, value_name = "GLOB")]
+    env_files: Vec<String>,
+    /// So many of each, told apart by SKYPILOT_JOB_RANK
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    num_jobs: Option<u32>,
+    /// Run at most so many at once
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_parallel: Option<u32>,
+}
+
+pub fn files(globs: &[String]) -> Result<Vec<Member>> {
+    let mut paths = indexmap::IndexSet::new();
+    for pattern in globs {
+        let options =
+            glob::MatchOptions { require_literal_leading_dot: true, ..Default::default() };
+        let mut found: Vec<_> =
+            glob::glob_with(pattern, options).into_iter().flatten().flatten().collect();
+        if std::path::Path::new(pattern).is_file() {
+            found = vec![pattern.into()];
+        }
+        found.retain(|path| path.is_file());
+        if found.is_empty() {
+            return Err(Error::usage(format!("no file matches {pattern}"))
+                .hint("paths start from the current directory"));
+        }
+        paths.extend(found);
+    }
+    let member = |path: std::path::PathBuf| {
+        Ok(Member {
+            file: Some(path.display().to_string()),
+            variables: read_env_file(&path)?,
+            swept: 0,
+        })
+    };
+    paths.into_iter().map(member).collect()
+}
+
+fn axis(flag: &str) -> Result<(&str, Vec<String>)> {
+    let wrong = || {
+        Error::usage(format!("--sweep {flag} is not a variable and its values"))
+            .hint("write --sweep LR=0.01,0.1")
+    };
+    let (name, list) = flag.split_once('=').ok_or_else(wrong)?;
+    let values: Vec<_> =
+        list.replace("\\,", "\0").split(',').map(|value| value.replace('\0', ",")).collect();
+    if values.iter().any(String::is_empty) { Err(wrong()) } else { Ok((name, values)) }
+}
+
+impl SweepArgs {
+    /// The last axis varies fastest. `stated` are the names of `--env` and `--secret`, which beat a file's.
+    pub fn members(&self, stated: &[String]) -> Result<Vec<Member>> {
+        let mut members = if self.env_files.is_empty() {
+            vec![Member::default()]
+        } else {
+            files(&self.env_files)?
+        };
+        let axes: Vec<_> = self.sweep.iter().map(|flag| axis(flag)).collect::<Result<_>>()?;
+        let copies = self.num_jobs.unwrap_or(1) as usize;
+        let count = axes.iter().fold(members.len().saturating_mul(copies), |count, (_, values)| {
+            count.saturating_mul(values.len())
+        });
+        if count > MOST_JOBS {
+            return Err(Error::usage(format!("the sweep has more than {MOST_JOBS} jobs"))
+                .hint("launch it in parts"));
+        }
+        for member in &mut members {
+            member.variables.retain(|own| {
+                !stated.contains(&own.name) && axes.iter().all(|(name, _)| *name != own.name)
+            });
+        }
+        for (index, (name, values)) in axes.iter().enumerate() {
+            if axes[..index].iter().any(|(earlier, _)| earlier == name)
+                || stated.iter().any(|own| own == name)
+            {
+                return Err(Error::usage(format!("{name} is given twice"))
+                    .hint("list all its values in one --sweep"));
+            }
+            let with = |member: &Member, value: &String| {
+                let mut member = member.clone();
+                member.variables.insert(
+                    index,
+                    Assignment { name: name.to_string(), value: value.clone(), secret: false },
+                );
+                Member { swept: index + 1, ..member }
+            };
+            members = members
+                .iter()
+                .flat_map(|member| values.iter().map(move |value| with(member, value)))
+                .collect();
+        }
+        Ok(members.into_iter().flat_map(|member| std::iter::repeat_n(member, copies)).collect())
+    }
+}

@@ -1,0 +1,178 @@
+//! `jobs logs` and `jobs gather`, which read shared storage from the login node.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+use super::Managed;
+use crate::caller::Caller;
+use crate::error::{Error, Kind, Result};
+use crate::logs::{Read, Reader, Style};
+use crate::relay::{Place, Relays};
+use crate::shell::{assign, quote};
+use crate::slurm::container;
+use crate::store::{ManagedState, Reason, RunFilter, RunRecord};
+use crate::sync::{self, Fetched};
+use crate::timing;
+
+const DOWNLOADS_AT_ONCE: usize = 3;
+
+#[derive(Serialize, Deserialize)]
+pub struct JobLogs {
+    /// Its newest job is meant.
+    pub filter: RunFilter,
+    pub task: Option<String>,
+    pub follow: bool,
+    pub tail: Option<u32>,
+    pub color: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct GatherJobs {
+    pub filter: RunFilter,
+    /// Below each job's workdir. `None` fetches the logs.
+    pub remote: Option<String>,
+    pub local: String,
+}
+
+impl Managed {
+    /// Shows the job's tasks in turn, and returns them as they stood at the end.
+    pub async fn logs(
+        self: &Arc<Self>,
+        request: JobLogs,
+        caller: &Caller,
+    ) -> Result<Vec<RunRecord>> {
+        let job = self.chosen(&request.filter)?.last().map_or(0, |run| run.job);
+        let filter = RunFilter { ids: vec![(job, job)], ..RunFilter::default() };
+        let meant = |run: &RunRecord| request.task.as_ref().is_none_or(|task| run.is_task(task));
+        let mut runs = self.chosen(&filter)?;
+        runs.retain(meant);
+        if runs.is_empty() {
+            let error =
+                Error::new(format!("job {job} has no task {}", request.task.unwrap_or_default()));
+            return Err(error
+                .kind(Kind::NoSuchJob)
+                .hint(format!("`tow jobs queue {job}` lists its tasks")));
+        }
+        runs.sort_by_key(|run| run.auxiliary);
+        for run in &runs {
+            self.show(&filter, run.task as usize, &request, caller).await?;
+        }
+        Ok(self.chosen(&filter)?.into_iter().filter(meant).collect())
+    }
+
+    async fn show(
+        self: &Arc<Self>,
+        filter: &RunFilter,
+        task: usize,
+        request: &JobLogs,
+        caller: &Caller,
+    ) -> Result<()> {
+        let mut changes = self.changes.subscribe();
+        let (mut reader, mut grew_at, began) =
+            (None::<(String, Reader)>, Instant::now(), Instant::now());
+        loop {
+            let trouble = self.news(filter, caller).await?;
+            let run = self.chosen(filter)?.swap_remove(task);
+            let last = run.state.is_final() || !request.follow;
+            let waits = matches!(run.state, ManagedState::Pending | ManagedState::Recovering)
+                && began.elapsed() > timing::NOTICEABLE;
+            let why = run
+                .explanation()
+                .filter(|_| waits && !last)
+                .map(|why| format!("Job {} waits: {why}", run.job));
+            caller.waiting(trouble.or(why).unwrap_or_default());
+            // A directory that is looked for too early may stay hidden.
+            if run.has_begun {
+                let launch = self.services.store.launch(run.launch)?;
+                let nodes = launch.target(&run.site).stages[task].placement.nodes;
+                let name = run.task_name.clone().unwrap_or(run.name.clone());
+                let style =
+                    Style { name, alone: nodes == 1, color: request.color, ..Style::default() };
+                reader.take_if(|(dir, _)| *dir != run.dir);
+                let (_, reader) = reader.get_or_insert_with(|| {
+                    (run.dir.clone(), Reader::new(&run.logs(), 0..nodes, style, request.tail))
+                });
+                let output = async {
+                    self.reach(launch.target(&run.site), caller)
+                        .await?
+                        .run(caller, &reader.script())
+                        .await
+                }
+                .await;
+                match output {
+                    Err(error) if error.kind == Kind::NoAnswer && request.follow => {}
+                    output => match reader.take(output?, last, caller).await? {
+                        Read::Complete => return self.advise(&run, caller).await,
+                        Read::More => continue,
+                        Read::Some => grew_at = Instant::now(),
+                        Read::Nothing => {}
+                    },
+                }
+            } else if last {
+                return Ok(());
+            }
+            let change =
+                tokio::time::timeout(timing::log_poll(grew_at.elapsed()) * 4, changes.changed());
+            caller.unless_gone(async { Ok(change.await.is_ok()) }).await?;
+        }
+    }
+
+    async fn advise(&self, run: &RunRecord, caller: &Caller) -> Result<()> {
+        if run.reason == Some(Reason::NoContainer) {
+            let log = self
+                .site_of(run, caller)
+                .await?
+                .run(caller, &format!("tail -c 3000 {}/setup-0.log", quote(&run.logs())))
+                .await?;
+            caller.note(format!("hint: {}", container::hint(&log.text(""))));
+        }
+        Ok(())
+    }
+
+    /// Several jobs get a folder each, named by id. Returns the local directory.
+    pub async fn gather(self: &Arc<Self>, request: GatherJobs, caller: &Caller) -> Result<PathBuf> {
+        self.freshen(&request.filter, timing::JOBS_FRESH, caller).await?;
+        let mut runs = self.chosen(&request.filter)?;
+        let several = runs[0].job != runs[runs.len() - 1].job || request.remote.is_none();
+        runs.retain(|run| run.has_begun);
+        runs.dedup_by(|next, one| request.remote.is_some() && next.workdir == one.workdir);
+        let (local, relays) = (caller.origin.resolve(&request.local), Arc::new(Relays::default()));
+        let fetch = async |run: RunRecord| {
+            let site = self.site_of(&run, caller).await?;
+            let mut into = if several { local.join(run.job.to_string()) } else { local.clone() };
+            if run.tasks > 1 && (request.remote.is_none() || run.workdir.starts_with(&run.dir)) {
+                into.push(format!("task-{}", run.task));
+            }
+            let (path, pattern) = match &request.remote {
+                Some(path) => {
+                    (format!("{}/{}", run.workdir, path.trim_start_matches("~/sky_workdir")), "*")
+                }
+                None => (run.logs(), "*.log"),
+            };
+            let open = |script| {
+                let place = (site.clone(), caller.clone(), Place::default());
+                relays.open(async { Ok(place) }, script)
+            };
+            sync::download(open, &assign("path", &path), pattern, &into, caller).await
+        };
+        let fetching = stream::iter(runs)
+            .map(fetch)
+            .buffer_unordered(DOWNLOADS_AT_ONCE)
+            .try_collect::<Vec<_>>();
+        let all = caller.unless_gone(fetching).await?;
+        let (asked, found) = (all.len(), all.iter().flatten().count());
+        let what = request.remote.as_deref().unwrap_or("log");
+        let Some(fetched) = all.into_iter().flatten().reduce(Fetched::and) else {
+            return Err(Error::new(format!("no such job has {what} yet")).hint("a path starts in the job's workdir; `tow jobs queue` shows which jobs have started"));
+        };
+        fetched.tell(&request.local, caller);
+        if found < asked {
+            caller.warn(format!("{} of {asked} jobs have no {what}", asked - found));
+        }
+        Ok(local)
+    }
+}

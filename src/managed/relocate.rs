@@ -1,0 +1,276 @@
+//! Moves a job that has never started to another site. It leaves one before it joins the next.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::Managed;
+use super::files::{cannot_write, put};
+use super::poll::{Listing, Waiting, read_marks, slurm_ids};
+use super::watch::Memory;
+use crate::caller::Caller;
+use crate::error::{Error, Result};
+use crate::relay::{self, Place};
+use crate::shell::{self, quote};
+use crate::site::Site;
+use crate::slurm::job::SlurmState;
+use crate::slurm::reason;
+use crate::store::{LaunchRecord, ManagedState, Reason, RunFilter, RunRecord, TargetRecord};
+use crate::timing;
+
+impl RunRecord {
+    pub(super) fn failed_to_start(&self) -> bool {
+        self.state == ManagedState::FailedPrechecks
+            && self.started_at.is_none()
+            && self.attempt == 0
+    }
+}
+
+impl Managed {
+    pub(super) async fn relocate(
+        self: &Arc<Self>,
+        site: &Site,
+        runs: &mut [RunRecord],
+        waiting: &Waiting,
+        memory: &mut Memory,
+        caller: &Caller,
+    ) -> Result<()> {
+        for own in runs.chunk_by_mut(|one, next| one.launch == next.launch) {
+            let queued = |run: &RunRecord| waiting.get(&(run.job, run.task));
+            if !own.iter().any(|run| run.leaving || run.failed_to_start() || queued(run).is_some())
+            {
+                continue;
+            }
+            let launch = self.services.store.launch(own[0].launch)?;
+            let target = launch.target(&site.name);
+            let overdue = |run: &RunRecord| {
+                let waited = run.slot.as_ref().map_or(0, |slot| timing::now() - slot.at);
+                target.patience.is_some_and(|most| waited > most)
+                    && queued(run).is_some_and(|why| !reason::is_our_own_doing(why))
+            };
+            let stuck =
+                |run: &RunRecord| queued(run).is_some_and(|why| reason::may_be_for_good(why));
+            let mut leave: Vec<usize> = (0..own.len())
+                .filter(|index| own[*index].leaving || overdue(&own[*index]))
+                .collect();
+            if let Some(first) = own
+                .iter()
+                .find(|run| stuck(run))
+                .filter(|_| launch.stages.len() == 1 && launch.targets.len() > 1)
+            {
+                let since = memory.stuck.entry(launch.token.clone()).or_insert_with(Instant::now);
+                if Instant::now().saturating_duration_since(*since) > timing::STUCK {
+                    *since = Instant::now() + timing::FULL_SITE;
+                    if is_hopeless(site, target, &waiting[&(first.job, first.task)], caller).await?
+                        && self.next_site(&launch, first, caller).await.is_some()
+                    {
+                        // Those that wait behind it would be stuck next.
+                        leave = (0..own.len())
+                            .filter(|index| {
+                                queued(&own[*index]).is_some() || own[*index].slot.is_none()
+                            })
+                            .collect();
+                    }
+                }
+            } else {
+                memory.stuck.remove(&launch.token);
+            }
+            leave.retain(|index| !own[*index].state.is_final());
+            let mut free = self.withdraw(site, own, &leave, caller).await?;
+            free.extend((0..own.len()).filter(|index| own[*index].failed_to_start()));
+            self.send_on(site, &launch, own, &free, caller).await?;
+            free.iter().for_each(|index| self.post(&own[*index].site).stir());
+        }
+        Ok(())
+    }
+
+    /// Takes runs out of the queue, and returns those that surely never started. A hold comes first,
+    /// since a job may start between a look and a scancel.
+    async fn withdraw(
+        &self,
+        site: &Site,
+        runs: &mut [RunRecord],
+        chosen: &[usize],
+        caller: &Caller,
+    ) -> Result<Vec<usize>> {
+        if chosen.is_empty() {
+            return Ok(Vec::new());
+        }
+        chosen.iter().for_each(|index| runs[*index].leaving = true);
+        let some: Vec<_> = chosen.iter().map(|index| runs[*index].clone()).collect();
+        self.save(&some, true)?;
+        let hold = format!(
+            "for id in {}; do scontrol hold \"$id\"; done; true",
+            shell::join(slurm_ids(&some))
+        );
+        site.run(caller, &hold).await?;
+        let listing = Listing::of(site, &some, caller).await?;
+        let marks = read_marks(site, [some[0].launch_dir.as_str()].into_iter(), caller)
+            .await?
+            .into_values()
+            .next()
+            .unwrap_or_default();
+        let (mut free, mut stay) = (Vec::new(), Vec::new());
+        for index in chosen {
+            let run = &runs[*index];
+            match listing.find(run).map(|job| &job.state) {
+                _ if run.slot.is_none() => free.push(*index),
+                _ if marks.contains_key(&run.key()) => stay.push(*index),
+                Some(SlurmState::Pending { reason, .. }) if reason.starts_with("JobHeld") => {
+                    free.push(*index)
+                }
+                // An earlier try was cut short after its scancel.
+                Some(SlurmState::Ended(crate::slurm::job::End::Cancelled)) => free.push(*index),
+                _ => stay.push(*index),
+            }
+        }
+        let release = format!(
+            "for id in {}; do scontrol release \"$id\"; done; true",
+            shell::join(slurm_ids(stay.iter().map(|index| &runs[*index])))
+        );
+        site.run(caller, &release).await?;
+        site.cancel_ids(caller, &slurm_ids(free.iter().map(|index| &runs[*index]))).await?;
+        stay.iter().for_each(|index| runs[*index].leaving = false);
+        self.save(stay.iter().map(|index| &runs[*index]), false)?;
+        for index in &free {
+            runs[*index].close(ManagedState::FailedNoResource, Reason::Refused, timing::now());
+            runs[*index].details =
+                Some(format!("it got no nodes on {}, and no other site takes it", site.name));
+        }
+        Ok(free)
+    }
+
+    /// The best site that the run has not tried, and that would take it now.
+    async fn next_site<'a>(
+        &self,
+        launch: &'a LaunchRecord,
+        run: &RunRecord,
+        caller: &Caller,
+    ) -> Option<(&'a TargetRecord, Arc<Site>)> {
+        let others = launch
+            .targets
+            .iter()
+            .filter(|target| target.site != run.site && !run.tried.contains(&target.site));
+        for target in others.filter(|_| launch.stages.len() == 1) {
+            let Ok(site) = self.reach(target, caller).await else { continue };
+            let arguments = target.stages[0].blueprint.arguments("tow-trial");
+            if site
+                .would_accept(caller, &target.root, &arguments)
+                .await
+                .is_ok_and(|verdict| verdict.possible)
+            {
+                return Some((target, site));
+            }
+        }
+        None
+    }
+
+    /// Gives runs that have ended without starting to another site, if there is one, and stores them.
+    pub(super) async fn send_on(
+        &self,
+        from: &Site,
+        launch: &LaunchRecord,
+        runs: &mut [RunRecord],
+        chosen: &[usize],
+        caller: &Caller,
+    ) -> Result<()> {
+        let mut alike: BTreeMap<Vec<String>, Vec<usize>> = BTreeMap::new();
+        chosen
+            .iter()
+            .for_each(|index| alike.entry(runs[*index].tried.clone()).or_default().push(*index));
+        for indexes in alike.into_values() {
+            if let Some((target, site)) = self.next_site(launch, &runs[indexes[0]], caller).await {
+                let moved = indexes.iter().map(|index| {
+                    let mut run = runs[*index].clone();
+                    run.renew();
+                    run.has_begun = false;
+                    run.tried.push(from.name.clone());
+                    run.assign(launch, target);
+                    run
+                });
+                let moved: Vec<_> = moved.collect();
+                match self.carry_over(launch, &site, &runs[indexes[0]], &moved, caller).await {
+                    Ok(()) => indexes.iter().zip(moved).for_each(|(index, run)| runs[*index] = run),
+                    Err(error) => tracing::warn!(
+                        job = launch.id,
+                        "cannot move to {}: {}",
+                        site.name,
+                        error.summary()
+                    ),
+                }
+            }
+            self.save(indexes.iter().map(|index| &runs[*index]), true)?;
+        }
+        Ok(())
+    }
+
+    /// The snapshot comes from the old site, since the user's own files have moved on.
+    async fn carry_over(
+        &self,
+        launch: &LaunchRecord,
+        to: &Arc<Site>,
+        old: &RunRecord,
+        moved: &[RunRecord],
+        caller: &Caller,
+    ) -> Result<()> {
+        let (source, target) = (launch.target(&old.site), launch.target(&to.name));
+        let from = self.reach(source, caller).await?;
+        let [there, here] = [source, target].map(|own| {
+            quote(&format!("{}/snapshots/{}", own.root, own.stages[0].snapshot)).into_owned()
+        });
+        if to.run(caller, &format!("touch -c {here} && [[ -d {here} ]]")).await?.status != 0 {
+            let open = |site: &Arc<Site>, script: String| {
+                let place = (site.clone(), caller.clone(), Place::default());
+                Arc::new(relay::Relays::default())
+                    .open(async { Ok(place) }, shell::join(["open_script", &script]))
+            };
+            let unpack = format!(
+                "umask 077; fresh={here}.$$; mkdir -p \"$fresh\" && tar -xzpf - -C \"$fresh\" && {{ mv -T \"$fresh\" {here} || [[ -d {here} ]]; }}; status=$?; rm -rf \"$fresh\"; exit $status"
+            );
+            let copied = open(&from, format!("tar -cz --exclude=./home/.cache -C {there} ."))
+                .pour_into(open(to, unpack))
+                .await?;
+            if copied.status != 0 {
+                return Err(cannot_write(to, &target.root).quoting(&copied.stderr));
+            }
+        }
+        let read = format!(
+            "cd {} && cat members.sh && section secrets && {{ {} cat jobs/0/secrets; }}",
+            quote(&old.launch_dir),
+            if launch.secrets.is_empty() { "true ||" } else { "" }
+        );
+        let output = from.run(caller, &read).await?.or(|| Error::new("its scripts are gone"))?;
+        let secrets = Some(output.text("secrets")).filter(|text| !text.is_empty());
+        let more = put("members.sh", &output.text(""))
+            + &secrets.map(|text| put("jobs/0/secrets", &text)).unwrap_or_default();
+        let mut all = self
+            .services
+            .store
+            .runs(&RunFilter { site: Some(to.name.clone()), ..RunFilter::launch(launch) })?;
+        all.extend_from_slice(moved);
+        self.furnish(to, launch, &all, &more, caller).await
+    }
+}
+
+/// Slurm gives some reasons both for nodes that are broken and for nodes that are only busy.
+async fn is_hopeless(
+    site: &Site,
+    target: &TargetRecord,
+    why: &str,
+    caller: &Caller,
+) -> Result<bool> {
+    if !reason::is_about_nodes(why) {
+        return Ok(true);
+    }
+    let (placement, catalog) = (&target.stages[0].placement, site.catalog(caller).await?);
+    let has_gpus = |node: &crate::slurm::node::Node| {
+        placement.gpu.as_ref().is_none_or(|gpu| {
+            node.gpus.iter().any(|own| gpu.gres_type.is_none() || own.gres_type == gpu.gres_type)
+        })
+    };
+    Ok(catalog
+        .nodes_in(&placement.partition)
+        .filter(|node| node.available && has_gpus(node))
+        .count()
+        < placement.nodes as usize)
+}

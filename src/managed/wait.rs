@@ -1,0 +1,75 @@
+//! `jobs wait`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Managed;
+use crate::caller::Caller;
+use crate::error::{Error, Kind, Result};
+use crate::store::{ManagedState, RunFilter, RunRecord};
+use crate::{text, timing};
+
+#[derive(Serialize, Deserialize)]
+pub struct WaitJobs(pub RunFilter);
+
+/// "3 running, 196 succeeded, 1 failed".
+pub fn summary(counts: &BTreeMap<ManagedState, u32>) -> String {
+    text::list(counts.iter().map(|(state, count)| {
+        format!("{count} {}", state.to_string().to_lowercase().replace('_', " "))
+    }))
+}
+
+impl Managed {
+    /// Returns the runs once all have ended.
+    pub async fn wait(
+        self: &Arc<Self>,
+        WaitJobs(filter): WaitJobs,
+        caller: &Caller,
+    ) -> Result<Vec<RunRecord>> {
+        let runs = self.chosen(&filter)?;
+        let ids = runs
+            .chunk_by(|one, next| next.job <= one.job + 1)
+            .map(|span| (span[0].job, span[span.len() - 1].job));
+        // Jobs that are launched under the same name meanwhile are not waited for.
+        let filter = RunFilter { before: Some(timing::now() + 1), ..filter };
+        let filter = if ids.clone().count() < 100 {
+            RunFilter { ids: ids.collect(), ..RunFilter::default() }
+        } else {
+            filter
+        };
+        let mut changes = self.changes.subscribe();
+        loop {
+            let trouble = self.news(&filter, caller).await?;
+            let mut counts = BTreeMap::new();
+            self.services
+                .store
+                .tally(&filter)?
+                .iter()
+                .for_each(|tally| *counts.entry(tally.state).or_default() += tally.count);
+            if counts.keys().all(|state| state.is_final()) {
+                caller.waiting("");
+                return self.services.store.runs(&filter);
+            }
+            caller.waiting(trouble.unwrap_or(summary(&counts)));
+            let change = tokio::time::timeout(timing::PATIENCE, changes.changed());
+            caller.unless_gone(async { Ok(change.await.is_ok()) }).await?;
+        }
+    }
+
+    /// Sits out an outage, and returns what to say of it.
+    pub(super) async fn news(
+        self: &Arc<Self>,
+        filter: &RunFilter,
+        caller: &Caller,
+    ) -> Result<Option<String>> {
+        match caller.unless_gone(self.freshen(filter, timing::JOBS_FRESH, caller)).await?.pop() {
+            Some((_, error @ Error { kind: Kind::Login | Kind::Failed, .. })) => Err(error),
+            trouble => {
+                Ok(trouble
+                    .map(|(site, error)| format!("{site}: trying again: {}", error.summary())))
+            }
+        }
+    }
+}

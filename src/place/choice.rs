@@ -1,0 +1,116 @@
+//! One placement on one site, and what is needed to submit there.
+
+use std::sync::Arc;
+
+use crate::caller::Caller;
+use crate::error::{Error, Kind, Result};
+use crate::plan::{Candidate, SiteFacts, Start};
+use crate::render::{self, Batch};
+use crate::site::Site;
+use crate::slurm::reason;
+use crate::task::Task;
+
+pub struct Choice {
+    pub candidate: Candidate,
+    pub site: Arc<Site>,
+    pub facts: Arc<SiteFacts>,
+    pub start: Start,
+}
+
+impl Choice {
+    pub fn batch(&self, task: &Task) -> Result<Batch<'_>> {
+        let Candidate { placement, scope, .. } = &self.candidate;
+        let expand = |path: &str| self.facts.expand(path);
+        let base = self.facts.base(scope)?;
+        let mut container = render::container(task, placement, scope, Some(&base), expand)?;
+        if let Some(container) = container.as_mut().filter(|_| task.pull) {
+            container.pull_after = self.facts.now;
+        }
+        let tmp = expand(scope.tmpdir.as_deref().unwrap_or("/tmp"))?;
+        Ok(Batch { placement, scope, container, tmp })
+    }
+
+    /// Before any node is held, looks at an image file, or fills the cache if the settings say so.
+    pub async fn prepare_image(&self, batch: &Batch<'_>, caller: &Caller) -> Result<()> {
+        if let Some(path) = batch.container.as_ref().and_then(|container| container.file()) {
+            let look = format!(
+                "[[ -e {0} ]] || exit 2; [[ -d {0} ]] || head -c 64 {0} | grep -qaE '^hsqs|SIF_MAGIC'",
+                crate::shell::quote(path)
+            );
+            match self.site.run(caller, &look).await?.status {
+                0 => {}
+                2 => caller.warn(format!("the login node has no {path}; the compute nodes must")),
+                _ => {
+                    return Err(Error::new(format!(
+                        "{path} is not a readable squashfs or SIF image"
+                    ))
+                    .hint("make one with `enroot import` or `apptainer build`"));
+                }
+            }
+        }
+        let wanted = batch.container.as_ref().filter(|_| batch.scope.import_on_login == Some(true));
+        let Some(script) = wanted.and_then(|container| container.import_script()) else {
+            return Ok(());
+        };
+        let output = caller.unless_gone(self.site.run_reporting(caller, &script)).await?;
+        let hint = match output.stderr.as_str() {
+            "" => "the login node lacks enroot or Apptainer; remove the setting `image_import`",
+            words => crate::slurm::container::hint(words),
+        };
+        let failed = || {
+            Error::new(format!("the login node of {} could not import the image", self.site.name))
+                .hint(hint)
+        };
+        output.or(failed).map(drop)
+    }
+
+    /// Towline's own directory on the site.
+    pub fn root(&self) -> Result<String> {
+        Ok(format!("{}/.towline", self.facts.base(&self.candidate.scope)?))
+    }
+
+    /// What the user is asked to confirm.
+    pub fn describe(&self, title: &str) -> String {
+        let placement = &self.candidate.placement;
+        let image = placement.image.as_ref().zip(placement.runtime);
+        format!(
+            "{title} on {}\n  resources   {}{}\n  time limit  {}\n  start       {}",
+            placement.place(),
+            placement.resources(),
+            image
+                .map(|(image, runtime)| format!("\n  image       {image}, with {runtime}"))
+                .unwrap_or_default(),
+            placement.time_limit(),
+            self.start
+        )
+    }
+
+    /// Asks sbatch. A time limit that only came from the partition is dropped if that helps: a QOS
+    /// or a submit filter may allow less than the partition says.
+    pub(super) async fn try_out(&mut self, may_hold_back: bool, caller: &Caller) -> Result<()> {
+        let Self { candidate: Candidate { placement, scope, readiness, .. }, site, facts, start } =
+            self;
+        let base = facts.base(scope)?;
+        let ask =
+            async |arguments: Vec<String>| match site.would_accept(caller, &base, &arguments).await
+            {
+                Ok(verdict) => Ok(Start::judge(*readiness, &verdict, facts.now)),
+                Err(error) if may_hold_back && reason::is_about_their_number(&error.summary()) => {
+                    Ok(Start::Queued)
+                }
+                Err(error) => Err(error),
+            };
+        let mut verdict = ask(render::sbatch_arguments("tow-trial", placement, scope)).await;
+        if let (Err(Error { kind: Kind::Failed, .. }), Some(limit), None) =
+            (&verdict, placement.time, &scope.time)
+        {
+            placement.time = None;
+            placement.time_origin = format!(
+                "Slurm refused the partition's limit of {limit}, so the site's default applies"
+            );
+            verdict =
+                ask(render::sbatch_arguments("tow-trial", placement, scope)).await.or(verdict);
+        }
+        verdict.map(|judged| *start = judged)
+    }
+}

@@ -1,0 +1,92 @@
+//! From what a command was given to a task and its settings.
+
+use serde::{Deserialize, Serialize};
+
+use crate::caller::Caller;
+use crate::config::settings::{self, Settings};
+use crate::error::{Error, Result};
+use crate::paths::{self, Paths};
+use crate::site::read_settings;
+use crate::task::{self, Header, Overrides, Purpose, Task};
+
+#[derive(Serialize, Deserialize)]
+pub struct TaskRequest {
+    pub entry: Entry,
+    pub overrides: Overrides,
+    /// Each is `dotted.key=value` or a file.
+    pub config: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Entry {
+    File { name: String, text: String },
+    Command(String),
+}
+
+/// Flags that cannot mean the same for several tasks.
+const ONE_TASKS_OWN: [&str; 7] =
+    ["gpus", "cpus", "memory", "num_nodes", "instance_type", "image_id", "ports"];
+
+impl TaskRequest {
+    pub fn load(
+        &self,
+        purpose: Purpose,
+        paths: &Paths,
+        caller: &Caller,
+    ) -> Result<(Task, Settings)> {
+        Ok(self.load_all(purpose, paths, caller)?.1.swap_remove(0))
+    }
+
+    /// Only a managed job may have several tasks.
+    pub fn load_all(
+        &self,
+        purpose: Purpose,
+        paths: &Paths,
+        caller: &Caller,
+    ) -> Result<(Header, Vec<(Task, Settings)>)> {
+        let (mut header, tasks) = match &self.entry {
+            Entry::Command(text) => (Header::default(), vec![Task::command(text)]),
+            Entry::File { name, text } => {
+                let file = task::parse(name, text)?;
+                if file.tasks.len() > 1 && purpose != Purpose::Managed {
+                    return Err(Error::new(format!(
+                        "{name} holds {} tasks, and this command runs one",
+                        file.tasks.len()
+                    ))
+                    .hint("`tow jobs launch` runs pipelines and job groups"));
+                }
+                caller.warn_all(file.notices);
+                (file.header, file.tasks)
+            }
+        };
+        let (files, mut notices, mut layers) =
+            (read_settings(paths, caller)?, Vec::new(), Vec::new());
+        for given in &self.config {
+            layers.push(match paths::read_text(&caller.origin.resolve(given)).ok().flatten() {
+                Some(text) => settings::from_file(given, &text, &mut notices)?,
+                None => settings::from_assignment(given, &mut notices)?,
+            });
+        }
+        let mut overrides = self.overrides.clone();
+        if let Some((_, name)) = overrides.fields.iter().find(|(key, _)| key == "name") {
+            header.name = settings::one_line(name).ok();
+        }
+        for (key, _) in overrides.fields.extract_if(.., |(key, _)| {
+            tasks.len() > 1 && (key == "name" || ONE_TASKS_OWN.contains(&key.as_str()))
+        }) {
+            notices.extend((key != "name").then(|| {
+                format!("--{} is ignored for a file of several tasks", key.replace('_', "-"))
+            }));
+        }
+        let mut loaded = Vec::new();
+        for mut task in tasks {
+            task.settings.extend(layers.clone());
+            notices.extend(overrides.apply(&mut task)?);
+            caller.warn_all(notices.drain(..));
+            caller.warn_all(task.prepare(purpose)?);
+            let settings = Settings { files: files.files.clone(), task: task.settings.clone() };
+            loaded.push((task, settings));
+        }
+        Ok((header, loaded))
+    }
+}

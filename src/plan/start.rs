@@ -1,0 +1,54 @@
+//! When a placement would start, from the free nodes and from Slurm's own guess.
+
+use super::{Candidate, Readiness};
+use crate::slurm::job::Verdict;
+use crate::text;
+
+/// Slurm's guess for a job that fits now may be a scheduling round away.
+const SOON: i64 = 60;
+/// Behind a job with no limit, Slurm's guess is a year ahead.
+const NO_GUESS: i64 = 300 * 86400;
+
+/// Ordered from the best.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Start {
+    Now,
+    /// In seconds.
+    In(i64),
+    Queued,
+    Doubtful,
+}
+
+impl Start {
+    /// `now` is the site's clock.
+    pub fn judge(readiness: Readiness, verdict: &Verdict, now: i64) -> Self {
+        match (readiness, verdict.start.map(|at| at - now)) {
+            (Readiness::Doubtful, _) => Self::Doubtful,
+            (Readiness::Now, Some(..=SOON)) => Self::Now,
+            (Readiness::Now, None) if verdict.possible => Self::Now,
+            (_, Some(..=SOON)) if verdict.preempts => Self::Now,
+            (_, Some(wait @ ..NO_GUESS)) => Self::In(wait.max(1)),
+            _ => Self::Queued,
+        }
+    }
+
+    /// Lower is better. Where the task has an order, that decides among those that must wait too.
+    pub fn rank(self, candidate: &Candidate) -> impl Ord + use<> {
+        (self != Self::Now, self == Self::Doubtful, candidate.preference, self)
+    }
+}
+
+impl std::fmt::Display for Start {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match *self {
+            Self::Now => write!(f, "enough is free now"),
+            Self::In(wait) => write!(
+                f,
+                "it will queue; Slurm expects a start within {}",
+                text::duration((wait + 59) / 60 * 60)
+            ),
+            Self::Queued => write!(f, "it will queue, for a time that Slurm cannot tell"),
+            Self::Doubtful => write!(f, "not known"),
+        }
+    }
+}

@@ -1,0 +1,181 @@
+# shellcheck shell=bash
+# A managed job: this script is the task, and starts it again after an error.
+#
+# Its state is the name of one empty file in $launch/states, so that a single listing tells of a
+# whole sweep. Names are never looked up, so no host remembers missing one.
+phase_began() { [[ $1 != run ]] || mark RUNNING; }
+setup_ended() { ((code)) || set_up=1; }
+# shellcheck disable=SC2317
+furnish() { :; }
+# shellcheck disable=SC2317
+report() { :; }
+
+no_scratch() { run=; }
+
+# mark STATE [CODE [REASON]]
+mark() {
+  local old=$state_file now
+  printf -v now '%(%s)T' -1
+  [[ $1 != RUNNING || $started != 0 ]] || started=$now
+  state_file=$launch/states/$own.$((++serial)).$1.$((restarts + again)).$again.$errors.$slots.$started.$now.${2:--}.${3:--}
+  : >"$state_file" && [[ -n $old ]] && rm -f "$old"
+}
+
+# state_of MEMBER.TASK: sets `state` to that of its newest attempt, and `found` to the file.
+state_of() {
+  local file a n s newest=-1
+  state='' found=''
+  for file in "$launch/states/$1".*; do
+    IFS=. read -r _ _ a n s _ <<<"${file##*/}"
+    [[ -n $s ]] && ((a * 1000000 + n > newest)) && newest=$((a * 1000000 + n)) state=$s found=$file
+  done
+}
+
+is_final() { [[ $1 == SUCCEEDED || $1 == FAILED* || $1 == CANCELLED ]]; }
+
+note() { echo "tow: $*" >>"$hold/jobs/1/run-0.log"; }
+
+run_managed() {
+  local serial=0 again=0 errors=0 slots=0 started=0 restarts=${SLURM_RESTART_COUNT:-0} state_file='' set_up='' file
+  local own=$member.$task.$attempt self=$SLURM_JOB_ID log_files=1
+  # The last member of an array has the array's own id.
+  [[ -z ${SLURM_ARRAY_TASK_ID:-} ]] || self=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+  state_of "$member.$task"
+  if [[ ${found##*/} == "$own".* ]]; then
+    ! is_final "$state" || { [[ $state == SUCCEEDED ]]; exit; }
+    state_file=$found
+    IFS=. read -r _ _ _ serial _ _ again errors slots started _ <<<"${found##*/}"
+    note "recovery $((restarts + again)), on $SLURM_JOB_NODELIST"
+  fi
+  : >>"$hold/jobs/1/ranks"
+  exec 2>>"$hold/jobs/1/setup-0.log"
+  mark STARTING
+  # A submission that was given up may have been made again.
+  for file in "$launch"/states/void-*; do
+    [[ ${file##*/void-} != "$SLURM_JOB_NAME" ]] || { rm -f "$state_file" && exit 1; }
+  done
+  # An old Slurm starts a task whose forerunner it has forgotten.
+  [[ -z $after ]] || { state_of "$member.$after" && [[ $state == SUCCEEDED ]]; } || finish CANCELLED - earlier_task
+  if [[ -n $primaries ]]; then
+    ! primaries_ended || finish CANCELLED - primary_ended
+    follow_primaries &
+  fi
+  trap 'mark INTERRUPTED; exit 143' TERM
+  [[ -n $run ]] || finish FAILED_PRECHECKS - no_files
+  copy_files || finish FAILED_PRECHECKS - no_files
+  prepare_nodes
+  mkfifo "$run/inbox-1" "$run/gate-1" || exit
+  exec 4<>"$run/inbox-1"
+  # With cgroups, the ranks would be killed with this script before they have saved their state.
+  [[ -z $TOW_CGROUP ]] || trap 'interrupted=1; mark INTERRUPTED' TERM
+  trap 'pausing=1; echo "tow pause $((grace > 20 ? grace - 10 : grace))" >&4' USR2
+  while attempt_task; do :; done
+}
+
+# Each job has its own copy of the snapshot, and keeps it through recoveries.
+copy_files() {
+  local file
+  for file in "$dir"/.copied-*; do [[ $file != */.copied-${TOW_SNAPSHOT##*/} ]] || return 0; done
+  cp -a --reflink=auto "$TOW_SNAPSHOT/home/." "$dir/home" && : >"$dir/.copied-${TOW_SNAPSHOT##*/}"
+}
+
+# shellcheck disable=SC2317
+prepare_nodes() {
+  give_up() { echo "the container did not start" >&2 && finish FAILED_PRECHECKS - no_container; }
+  if [[ -n ${registry:-} ]]; then
+    # shellcheck source=/dev/null
+    eval "$(. "$launch/jobs/$task/secrets" && printf '%s=%q\n' SKYPILOT_DOCKER_USERNAME "$SKYPILOT_DOCKER_USERNAME" \
+      SKYPILOT_DOCKER_PASSWORD "$SKYPILOT_DOCKER_PASSWORD")"
+  fi
+  start_up
+}
+
+# Returns success if the task is to run once more.
+attempt_task() {
+  local began=$SECONDS reason=exit
+  load_job 1 || finish FAILED_PRECHECKS - no_files
+  [[ -z $set_up ]] || job_setup=
+  run_job 1 "${!nodes[@]}"
+  outcome=${outcome%% *}
+  [[ -z ${interrupted:-} ]] || exit 143
+  # A task that saves its state and exits with 0 when it is preempted has not succeeded.
+  while is_being_taken; do
+    sleep 5
+    [[ -z ${interrupted:-} ]] || exit 143
+  done
+  if [[ -n ${pausing:-} && $outcome != SUCCEEDED ]]; then
+    ((slots++ < max_slots)) || finish FAILED - timeout
+    requeue "it nears its time limit, and goes on in a new slot"
+  fi
+  case $outcome in
+    SUCCEEDED) finish SUCCEEDED 0 exit ;;
+    CANCELLED) finish CANCELLED - primary_ended ;;
+  esac
+  if ((${#nodes[@]} > 1)) && ! timeout 60 srun "${step_options[@]}" --overlap --nodes="${#nodes[@]}" \
+    --ntasks="${#nodes[@]}" --cpus-per-task=1 true </dev/null 2>/dev/null && ((restarts < 100)); then
+    requeue "a node does not answer"
+  fi
+  if tail -qn 5 "$hold"/jobs/1/*.log | grep -qE '^(srun|slurmstepd|\[[-0-9T:.]*\] error).*(oom.kill|Out Of Memory)'; then reason=out_of_memory; fi
+  if [[ " $free_codes " != *" $code "* ]]; then
+    ((errors++ < max_errors)) || finish "${outcome/_DRIVER/}" "$code" "$reason"
+  fi
+  again=$((again + 1))
+  note "it failed with exit code $code; recovery $((restarts + again))"
+  mark STARTING
+  ((SECONDS - began >= 10)) || sleep $((again < 30 ? again : 30))
+}
+
+is_being_taken() {
+  local now preempted
+  read -r now preempted < <(squeue --noheader --jobs="$self" --Format=State,PreemptTime 2>/dev/null)
+  [[ ${now:-RUNNING} != RUNNING || $preempted == [0-9]* ]]
+}
+
+requeue() {
+  note "$1"
+  mark INTERRUPTED
+  trap 'exit 143' TERM
+  scontrol requeue "$self" || finish FAILED - no_requeue
+  sleep 600 &
+  wait $!
+  exit 143
+}
+
+# finish STATE CODE REASON: the last job of a launch takes its secrets away.
+finish() {
+  local files expected
+  mark "$@"
+  files=("$launch"/states/*.{SUCCEEDED,FAILED*,CANCELLED}.*)
+  read -r expected <"$launch/expected"
+  [[ $1 == SUCCEEDED || -z $in_series ]] || expected=0
+  (($(printf '%s\n' "${files[@]}" | grep -vc '\*') < expected)) || rm -f "$launch"/jobs/*/secrets
+  [[ $1 == SUCCEEDED ]] && exit 0
+  exit "$((${2/-/1} ? ${2/-/1} : 1))"
+}
+
+primaries_ended() {
+  local other
+  for other in $primaries; do
+    state_of "$member.$other"
+    is_final "$state" || return
+    [[ $state == SUCCEEDED ]] || outlast=0
+  done
+}
+
+# A primary task that Slurm killed leaves no final state, so Slurm is asked too, but seldom.
+follow_primaries() {
+  local round=0 names
+  until primaries_ended; do
+    sleep 2
+    [[ -d $run ]] || return
+    ((++round % 30 == 0)) || continue
+    names=$(squeue --noheader --user="$UID" --format=%j) || continue
+    grep -qE -- "-${launch##*-}-(${primaries// /|})-" <<<"$names" || break
+  done
+  sleep "$outlast"
+  until [[ -p $run/inbox-1 ]]; do
+    [[ -d $run ]] || return
+    sleep 1
+  done
+  echo 'tow cancel' 1<>"$run/inbox-1"
+}

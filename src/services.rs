@@ -1,0 +1,11 @@
+//! What all work shares.
+
+use crate::paths::Paths;
+use crate::site::Sites;
+use crate::store::Store;
+
+pub struct Services {
+    pub paths: Paths,
+    pub store: Store,
+    pub sites: Sites,
+}

@@ -1,0 +1,420 @@
+//! Managed jobs in the database. A launch never changes; each of its runs does.
+
+use std::path::PathBuf;
+
+use rusqlite::{params, params_from_iter};
+use serde::{Deserialize, Serialize};
+
+use super::Store;
+use crate::error::{Context, Result};
+use crate::plan::Placement;
+use crate::render::Blueprint;
+use crate::slurm::job::End;
+use crate::task::Recovery;
+
+/// One `jobs launch`: a job, or a sweep of them.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LaunchRecord {
+    /// Its first job's id here.
+    pub id: u32,
+    /// The same on the computer that launched it, by which its directories are named.
+    pub first: u32,
+    pub token: String,
+    pub name: String,
+    pub jobs: u32,
+    pub in_series: bool,
+    pub stages: Vec<StageRecord>,
+    /// Every site that could take it, best first.
+    pub targets: Vec<TargetRecord>,
+    pub secrets: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct StageRecord {
+    pub recovery: Recovery,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TargetRecord {
+    pub site: String,
+    pub sites_file: PathBuf,
+    /// Towline's directory there.
+    pub root: String,
+    pub longest_array: u32,
+    /// This site's share of `--max-parallel`.
+    pub at_once: Option<u32>,
+    /// Seconds in the queue after which a job goes elsewhere.
+    pub patience: Option<i64>,
+    pub stages: Vec<PlacedStage>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct PlacedStage {
+    pub placement: Placement,
+    pub blueprint: Blueprint,
+    pub snapshot: String,
+    /// The part of the batch script that holds the task.
+    pub text: String,
+}
+
+impl LaunchRecord {
+    pub fn dir(&self, target: &TargetRecord) -> String {
+        format!("{}/jobs/{}-{}", target.root, self.first, self.token)
+    }
+
+    pub fn target(&self, site: &str) -> &TargetRecord {
+        self.targets.iter().find(|target| target.site == site).unwrap_or(&self.targets[0])
+    }
+}
+
+/// One task of one job.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct RunRecord {
+    pub job: u32,
+    pub task: u32,
+    pub launch: u32,
+    /// How many jobs its launch has, and how many tasks each.
+    pub jobs: u32,
+    pub tasks: u32,
+    pub name: String,
+    pub task_name: Option<String>,
+    /// What sets it apart in its sweep. Secret values are masked.
+    pub label: String,
+    pub parameters: Vec<(String, String)>,
+    /// It ends with its group's primary tasks, and does not count for the job's state.
+    pub auxiliary: bool,
+    pub git_commit: Option<String>,
+    pub site: String,
+    pub partition: String,
+    pub resources: String,
+    /// Its launch's directory on that site, its own below that, and its workdir.
+    pub launch_dir: String,
+    pub dir: String,
+    pub workdir: String,
+    /// The sites that it has left.
+    pub tried: Vec<String>,
+    /// Counts `jobs retry`.
+    pub attempt: u32,
+    /// `None` while the daemon holds it back.
+    pub slot: Option<Slot>,
+    /// It is being taken out of its site's queue.
+    pub leaving: bool,
+    /// Whether its batch script has ever run.
+    pub has_begun: bool,
+    pub state: ManagedState,
+    pub submitted_at: i64,
+    pub started_at: Option<i64>,
+    pub ended_at: Option<i64>,
+    pub recoveries: u32,
+    pub exit_code: Option<i32>,
+    pub reason: Option<Reason>,
+    /// Why it waits, or more on why it ended.
+    pub details: Option<String>,
+}
+
+/// A run's place in Slurm. It is stored before sbatch runs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Slot {
+    /// The Slurm job's name.
+    pub tag: String,
+    /// Its index, in an array.
+    pub index: Option<u32>,
+    /// `None` until Slurm is known to have it.
+    pub id: Option<String>,
+    pub at: i64,
+}
+
+impl Slot {
+    pub fn slurm_id(&self) -> Option<String> {
+        let id = self.id.as_ref()?;
+        Some(self.index.map_or(id.clone(), |index| format!("{id}_{index}")))
+    }
+}
+
+impl RunRecord {
+    /// Its position in its sweep.
+    pub fn member(&self) -> u32 {
+        self.job - self.launch
+    }
+
+    pub fn logs(&self) -> String {
+        format!("{}/jobs/1", self.dir)
+    }
+}
+
+/// SkyPilot's states.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum ManagedState {
+    #[default]
+    Pending,
+    Starting,
+    Running,
+    WindingDown,
+    Recovering,
+    Cancelling,
+    Succeeded,
+    Cancelled,
+    Failed,
+    FailedSetup,
+    FailedPrechecks,
+    FailedNoResource,
+    FailedController,
+}
+
+impl ManagedState {
+    pub fn is_final(self) -> bool {
+        self >= Self::Succeeded
+    }
+
+    pub fn is_failed(self) -> bool {
+        self >= Self::Failed
+    }
+}
+
+impl std::str::FromStr for ManagedState {
+    type Err = String;
+
+    fn from_str(word: &str) -> Result<Self, String> {
+        serde_json::from_value(word.to_uppercase().into()).map_err(|cause| cause.to_string())
+    }
+}
+
+impl std::fmt::Display for ManagedState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    Exit,
+    Timeout,
+    OutOfMemory,
+    Preempted,
+    NodeFailure,
+    Cancelled,
+    EarlierTask,
+    PrimaryEnded,
+    NoContainer,
+    NoFiles,
+    NoRequeue,
+    Refused,
+    Unknown,
+}
+
+impl From<End> for Reason {
+    fn from(end: End) -> Self {
+        match end {
+            End::Completed => Self::Exit,
+            End::Cancelled => Self::Cancelled,
+            End::Timeout => Self::Timeout,
+            End::Preempted => Self::Preempted,
+            End::NodeFailure => Self::NodeFailure,
+            End::OutOfMemory => Self::OutOfMemory,
+            End::Failed => Self::Unknown,
+        }
+    }
+}
+
+/// Which runs are meant. Each part that is set narrows the choice.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct RunFilter {
+    /// Ranges of ids.
+    pub ids: Vec<(u32, u32)>,
+    /// Globs.
+    pub names: Vec<String>,
+    pub states: Vec<ManagedState>,
+    pub unfinished: bool,
+    pub site: Option<String>,
+    pub after: Option<i64>,
+    pub before: Option<i64>,
+    /// Only the newest so many launches.
+    pub launches: Option<u32>,
+}
+
+impl RunFilter {
+    pub fn launch(record: &LaunchRecord) -> Self {
+        Self { ids: vec![(record.id, record.id + record.jobs - 1)], ..Self::default() }
+    }
+
+    fn sql(&self) -> (String, Vec<String>) {
+        let any =
+            |parts: Vec<String>| (!parts.is_empty()).then(|| format!("({})", parts.join(" OR ")));
+        let ids = self.ids.iter().map(|(first, last)| format!("job BETWEEN {first} AND {last}"));
+        let names = (1..=self.names.len()).map(|n| format!("name GLOB ?{n}"));
+        let parts = [
+            any(ids.chain(names).collect()),
+            any(self.states.iter().map(|state| format!("state = '{state}'")).collect()),
+            self.unfinished.then(|| "done = 0".into()),
+            self.site.as_ref().map(|_| format!("site = ?{}", self.names.len() + 1)),
+            self.after.map(|at| format!("submitted >= {at}")),
+            self.before.map(|at| format!("submitted < {at}")),
+        ];
+        let all = parts.into_iter().flatten().chain(["1".into()]).collect::<Vec<_>>().join(" AND ");
+        let newest = self.launches.map(|limit| format!(" AND launch IN (SELECT DISTINCT launch FROM runs WHERE {all} ORDER BY launch DESC LIMIT {limit})"));
+        let globs = self.names.iter().map(|name| name.replace('[', "[[]"));
+        (all + &newest.unwrap_or_default(), globs.chain(self.site.clone()).collect())
+    }
+}
+
+/// How many runs of a launch are in one state, and when the last of them ended.
+pub struct Tally {
+    pub launch: u32,
+    pub state: ManagedState,
+    pub count: u32,
+    pub recoveries: u32,
+    pub ended_at: Option<i64>,
+}
+
+impl Store {
+    /// The first of `count` fresh ids.
+    pub fn reserve_ids(&self, count: u32) -> Result<u32> {
+        self.with(|db| {
+            db.query_row("UPDATE last_job SET id = id + ?1 RETURNING id - ?1 + 1", [count], |row| {
+                row.get(0)
+            })
+        })
+    }
+
+    pub fn save_launch(&self, launch: &LaunchRecord) -> Result<()> {
+        let json = serde_json::to_string(launch).context("cannot encode a launch")?;
+        self.with(|db| {
+            db.execute(
+                "REPLACE INTO launches VALUES (?, ?, ?)",
+                params![launch.id, launch.token, json],
+            )
+            .map(drop)
+        })
+    }
+
+    pub fn launch(&self, id: u32) -> Result<LaunchRecord> {
+        let found = self.records("SELECT record FROM launches WHERE id = ?", [id])?.pop();
+        found.ok_or_else(|| {
+            crate::error::Error::new(format!("job {id} was removed with `tow clean`"))
+        })
+    }
+
+    pub fn launch_with_token(&self, token: &str) -> Result<Option<LaunchRecord>> {
+        Ok(self.records("SELECT record FROM launches WHERE token = ?", [token])?.pop())
+    }
+
+    /// Forgets a launch's runs on one site, and the launch once it has none.
+    pub fn remove_launch(&self, id: u32, site: &str) -> Result<()> {
+        self.with(|db| {
+            db.execute("DELETE FROM runs WHERE launch = ? AND site = ?", params![id, site])?;
+            db.execute("DELETE FROM launches WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM runs WHERE launch = ?1)", [id]).map(drop)
+        })
+    }
+
+    /// With `intent`, the change survives a power cut. A request to cancel is never overwritten.
+    pub fn save_runs<'a>(
+        &self,
+        runs: impl IntoIterator<Item = &'a RunRecord>,
+        intent: bool,
+    ) -> Result<()> {
+        let upsert = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, 0, ?11) ON CONFLICT (job, task) \
+            DO UPDATE SET site = ?5, state = ?6, done = ?7, ended = ?9, recoveries = ?10, cancel = cancel AND NOT ?7, record = ?11";
+        self.durably(intent, |db| {
+            let transaction = db.transaction()?;
+            for run in runs {
+                let json = serde_json::to_string(run).unwrap_or_default();
+                transaction.prepare_cached(upsert)?.execute(params![
+                    run.job,
+                    run.task,
+                    run.launch,
+                    run.name,
+                    run.site,
+                    run.state.to_string(),
+                    run.state.is_final(),
+                    run.submitted_at,
+                    run.ended_at,
+                    run.recoveries,
+                    json
+                ])?;
+            }
+            transaction.commit()
+        })
+    }
+
+    /// Oldest first.
+    pub fn runs(&self, filter: &RunFilter) -> Result<Vec<RunRecord>> {
+        let (condition, values) = filter.sql();
+        self.records(
+            &format!("SELECT record FROM runs WHERE {condition} ORDER BY job, task"),
+            params_from_iter(values),
+        )
+    }
+
+    /// The same, with only the first run of each sweep.
+    pub fn runs_in_brief(&self, filter: &RunFilter) -> Result<Vec<RunRecord>> {
+        let (condition, values) = filter.sql();
+        let firsts = format!("SELECT min(job) FROM runs WHERE {condition} GROUP BY launch");
+        self.records(
+            &format!("SELECT record FROM runs WHERE job IN ({firsts}) ORDER BY job, task"),
+            params_from_iter(values),
+        )
+    }
+
+    pub fn tally(&self, filter: &RunFilter) -> Result<Vec<Tally>> {
+        let (condition, values) = filter.sql();
+        let query = format!(
+            "SELECT launch, state, count(*), sum(recoveries), max(ended) FROM runs WHERE {condition} GROUP BY launch, state"
+        );
+        let tally = |row: &rusqlite::Row<'_>| {
+            let state = row.get::<_, String>(1)?.parse().unwrap_or_default();
+            Ok(Tally {
+                launch: row.get(0)?,
+                state,
+                count: row.get(2)?,
+                recoveries: row.get(3)?,
+                ended_at: row.get(4)?,
+            })
+        };
+        self.with(|db| db.prepare(&query)?.query_map(params_from_iter(values), tally)?.collect())
+    }
+
+    /// The sites that have unfinished runs among these.
+    pub fn busy_sites(&self, filter: &RunFilter) -> Result<Vec<String>> {
+        let (condition, values) = filter.sql();
+        let query = format!("SELECT DISTINCT site FROM runs WHERE done = 0 AND {condition}");
+        self.with(|db| {
+            db.prepare(&query)?.query_map(params_from_iter(values), |row| row.get(0))?.collect()
+        })
+    }
+
+    /// How many runs have no place in Slurm yet.
+    pub fn held_back(&self) -> Result<u32> {
+        self.with(|db| {
+            db.query_row(
+                "SELECT count(*) FROM runs WHERE done = 0 AND record ->> 'slot' IS NULL",
+                [],
+                |row| row.get(0),
+            )
+        })
+    }
+
+    pub fn ask_to_cancel(&self, runs: &[RunRecord]) -> Result<()> {
+        self.durably(true, |db| {
+            let transaction = db.transaction()?;
+            for run in runs {
+                transaction
+                    .prepare_cached(
+                        "UPDATE runs SET cancel = 1 WHERE job = ? AND task = ? AND done = 0",
+                    )?
+                    .execute([run.job, run.task])?;
+            }
+            transaction.commit()
+        })
+    }
+
+    /// The job and task of each run that is to be cancelled.
+    pub fn to_cancel(&self) -> Result<std::collections::HashSet<(u32, u32)>> {
+        self.with(|db| {
+            db.prepare_cached("SELECT job, task FROM runs WHERE done = 0 AND cancel")?
+                .query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?
+                .collect()
+        })
+    }
+}

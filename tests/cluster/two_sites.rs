@@ -1,0 +1,168 @@
+//! Two real Slurm clusters, `one` and `two`.
+
+use std::fs;
+
+use crate::managed::column;
+use crate::world::{World, eventually, put};
+
+struct Pair {
+    w: World,
+    one: World,
+    two: World,
+}
+
+fn pair(conf: &str) -> Pair {
+    let [one, two] = [(); 2].map(|()| World::sandbox_with(&[("TOW_TEST_SLURM_CONF", conf)]));
+    let entry = |site: &World, name| {
+        fs::read_to_string(site.local("ssh_config"))
+            .unwrap()
+            .replace("Host local", &format!("Host {name}"))
+    };
+    let w = World::bare();
+    put(&w.home.join(".slurm/config"), entry(&one, "one") + &entry(&two, "two"));
+    Pair { w, one, two }
+}
+
+fn fill(site: &World, minutes: u32) {
+    site.ssh(&format!(
+        "sbatch -N2 --gres gpu:8 -t {minutes} -J other -o /dev/null --wrap 'sleep 600'"
+    ))
+    .exits(0);
+    eventually(|| site.squeue("%j %T").contains("other RUNNING"));
+}
+
+fn untouched(site: &World) -> bool {
+    let dirs = fs::read_dir(site.local("home/.towline/allocations")).into_iter().flatten().count();
+    dirs == 0 && site.squeue("%j").lines().all(|name| name == "other")
+}
+
+const WHERE: &str = "echo $SKYPILOT_CLUSTER_INFO";
+
+#[test]
+fn the_soonest_start_wins_unless_the_task_has_an_order() {
+    let Pair { w, one, two } = pair("");
+    let chosen = |flags: &str| {
+        let plan = w.ok(&format!("launch --dryrun {flags}")).stderr;
+        plan.lines()
+            .find(|line| line.starts_with('*'))
+            .unwrap()
+            .split_whitespace()
+            .nth(1)
+            .unwrap()
+            .to_string()
+    };
+    w.write(
+        "ordered.yaml",
+        "resources: {accelerators: H100, ordered: [{infra: slurm/one}, {infra: slurm/two}]}",
+    );
+    assert_eq!([chosen("--gpus H100"), chosen("ordered.yaml")], ["one/gpu"; 2]);
+    fill(&one, 120);
+    assert_eq!([chosen("--gpus H100"), chosen("ordered.yaml")], ["two/gpu"; 2]);
+    w.run("launch -y --down --gpus H100", WHERE).says("\"two\"").says("expects a start within 2h");
+    w.ok("down -ay");
+    fill(&two, 30);
+    assert_eq!([chosen("--gpus H100"), chosen("ordered.yaml")], ["two/gpu", "one/gpu"]);
+    w.write("either.yaml", "resources: {accelerators: {H200: 8, H100: 1}}");
+    w.ok("launch --dryrun either.yaml").says("out: has H100, not H200");
+}
+
+#[test]
+fn a_site_that_refuses_fails_or_is_down_gives_way() {
+    let Pair { w, one, two } = pair("");
+    w.write("data", "sent");
+    let lands_on_two = |words: &str| {
+        w.run("launch -y -c dev --workdir .", WHERE).says("\"two\"").says(words);
+        assert!(untouched(&one));
+        w.ok("down -y dev");
+        w.run("jobs launch -y --workdir .", &format!("cat data; {WHERE}"))
+            .says("sent{")
+            .says("\"two\"");
+        eventually(|| untouched(&one));
+    };
+    one.wrap("sbatch", "echo 'sbatch: error: Invalid account' >&2; exit 1");
+    lands_on_two("Invalid account");
+    one.wrap(
+        "sbatch",
+        "[[ $* != *test-only* ]] || exec $real \"$@\"; echo 'sbatch: error: filtered' >&2; exit 1",
+    );
+    lands_on_two("filtered");
+    one.wrap(
+        "sbatch",
+        "[[ $* == *test-only* ]] || set -- --comment=x --begin=now+600 \"$@\"; exec $real \"$@\"",
+    );
+    w.run("launch -y -c late --config slurm.provision_timeout=2", WHERE)
+        .says("\"two\"")
+        .says("provision_timeout");
+    assert!(untouched(&one));
+    w.ok("down -y late");
+    fs::remove_file(one.local("home/bin/sbatch")).unwrap();
+
+    w.settings("slurm: {cluster_configs: {one: {tmpdir: /proc/absent}}}");
+    w.ok("launch -y --async -c dev true");
+    eventually(|| w.json("status")[0]["region"] == "two" && w.states("dev") == ["SUCCEEDED"]);
+    assert!(untouched(&one));
+    w.ok("down -y dev");
+    lands_on_two("/proc/absent");
+    w.settings("");
+
+    // The answer is lost, but the job exists: no other site may get it too.
+    one.wrap("sbatch", "[[ $* != *test-only* ]] || exec $real \"$@\"; $real \"$@\" >/dev/null; echo 'Socket timed out' >&2; exit 1");
+    w.run("launch -y -c dev", WHERE).says("\"one\"");
+    assert_eq!(w.run("jobs launch -y", WHERE).says("\"one\"").lines().len(), 1);
+    assert_eq!(two.squeue("%i"), "");
+    w.ok("down -y dev");
+
+    one.ok("local down");
+    w.run("launch -y -c dev", WHERE).says("\"two\"").says("one is passed over");
+    two.wrap("sbatch", "[[ -e ~/refused ]] && exec $real \"$@\"; touch ~/refused; echo 'sbatch: error: not now' >&2; exit 1");
+    w.run("launch -y --retry-until-up", WHERE).says("Trying again").says("\"two\"");
+}
+
+#[test]
+fn a_job_that_cannot_start_moves_with_its_snapshot() {
+    let Pair { w, one, two } = pair("");
+    fill(&one, 30);
+    fill(&two, 120);
+    w.write("data", "as launched\n");
+    w.run("jobs launch -y -d --gpus H100 --workdir . --env A_KEY=abc", "cat data; echo $A_KEY");
+    assert_eq!(column(&w, "1", "region"), ["one"]);
+    w.write("data", "edited\n");
+    one.ssh("scontrol update partition=gpu state=down; scancel -n other").exits(0);
+    two.ssh("scancel -n other").exits(0);
+    assert_eq!(w.ok("jobs logs 1").lines(), ["as launched", "abc"]);
+    assert_eq!(column(&w, "1", "region"), ["two"]);
+    assert_eq!(one.ssh("squeue -h; find ~/.towline -name secrets -o -name 'task-0'").stdout, "");
+}
+
+#[test]
+fn each_of_200_jobs_runs_once_in_arrays_of_51() {
+    let Pair { w, one, two } = pair("MaxArraySize=51");
+    let out = w.home.join("out");
+    let values = |count: u32| (0..count).map(|n| n.to_string()).collect::<Vec<_>>().join(",");
+    let line = format!(
+        "jobs launch -y -d -n grid --gpus H100:4 --sweep A={} --sweep B={}",
+        values(20),
+        values(10)
+    );
+    w.run(&line, &format!("echo $A $B $SKYPILOT_MANAGED_JOB_ID >>{}", out.display()))
+        .says("100 jobs of grid on two");
+    w.kill_daemon();
+    for site in [&one, &two] {
+        for ran in [50, 100, 150] {
+            eventually(|| fs::read_to_string(&out).unwrap_or_default().lines().count() >= ran);
+        }
+        eventually(|| site.squeue("%i").is_empty());
+    }
+    w.ok("jobs wait grid").says("200 succeeded");
+    let mut seen: Vec<_> = fs::read_to_string(out).unwrap().lines().map(String::from).collect();
+    let mut expected: Vec<_> =
+        (0..200).map(|n| format!("{} {} {}", n / 10, n % 10, n + 1)).collect();
+    seen.sort();
+    expected.sort();
+    assert_eq!(seen, expected);
+    let arrays: std::collections::BTreeSet<_> = column(&w, "1-100", "slurm_job_id")
+        .iter()
+        .map(|id| id.split('_').next().unwrap().to_string())
+        .collect();
+    assert_eq!(arrays.len(), 2);
+}
