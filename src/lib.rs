@@ -10,6 +10,7 @@ mod clean;
 mod cli;
 mod config;
 mod daemon;
+mod discover;
 mod error;
 mod gateway;
 mod logs;

@@ -40,6 +40,8 @@ pub const JOBS_FRESH: Duration = seconds(4);
 pub const FULL_SITE: Duration = seconds(60);
 /// How long a job that cannot start is left where it is.
 pub const STUCK: Duration = seconds(10);
+/// How often a job that a node failed to start is let go again. Each try may drain a node.
+pub const RELEASES: u32 = 2;
 /// For how many seconds `status` mentions an allocation that released itself.
 pub const RECENT: i64 = 24 * 3600;
 /// How long a relay is kept for the next stream.

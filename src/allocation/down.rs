@@ -81,8 +81,16 @@ impl Allocation {
         caller.warn_all(stored.err().map(|error| error.message));
         self.ask_again();
         let confirmed = async {
-            if !self.record().has_ended() {
+            let record = self.record();
+            if !record.has_ended() {
                 self.reach(caller).await?;
+            } else if let Ok((site, quiet)) = self.background() {
+                // Only so that other computers do not find it again.
+                let mark = format!(
+                    "echo down >{}/released",
+                    crate::shell::quote(&record.hold_dir(record.hold))
+                );
+                let _ = tokio::time::timeout(timing::LISTING, site.run(&quiet, &mark)).await;
             }
             self.until(caller, Outage::GiveUp, |state| state.record.has_ended().then_some(())).await
         };

@@ -4,6 +4,7 @@
 //! they want, wake the watcher, and wait for the state to show it.
 
 mod acquire;
+mod adopt;
 mod attach;
 mod cancel;
 mod down;
@@ -24,6 +25,7 @@ mod watch;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+pub use adopt::FoundAllocation;
 pub use attach::{Attach, Attached};
 pub use cancel::Cancel;
 pub use down::Down;

@@ -12,8 +12,8 @@ use crate::caller::Caller;
 use crate::error::{Error, Kind, Result};
 use crate::shell::quote;
 use crate::site::Site;
-use crate::slurm::container;
 use crate::slurm::job::{self, End, SlurmState};
+use crate::slurm::{container, reason};
 use crate::store::Phase;
 use crate::timing;
 
@@ -23,6 +23,7 @@ pub fn start(allocation: &Arc<Allocation>) {
         link: None,
         changed_at: Instant::now(),
         cancelled: false,
+        releases: 0,
     };
     tokio::spawn(watcher.run());
 }
@@ -33,10 +34,12 @@ struct Watcher {
     changed_at: Instant,
     /// Whether Slurm is known to be acting on our scancel.
     cancelled: bool,
+    releases: u32,
 }
 
 impl Watcher {
     async fn run(mut self) {
+        self.await_start().await;
         let mut since = Instant::now();
         while !self.allocation.state().record.has_ended() {
             let asked = self.allocation.state().asked;
@@ -70,6 +73,27 @@ impl Watcher {
                     self.allocation.rest_if_parked().await;
                 }
             }
+        }
+    }
+
+    /// A job that fits starts at Slurm's next round. Its journal tells of that sooner than a poll
+    /// would, and costs the controller nothing.
+    async fn await_start(&self) {
+        let record = self.allocation.record();
+        let just_submitted =
+            matches!(record.phase, Phase::Queued { .. }) && timing::now() - record.launched_at < 5;
+        let (Ok((site, caller)), true) = (self.allocation.background(), just_submitted) else {
+            return;
+        };
+        let script = format!(
+            "for _ in {{1..60}}; do [[ $(<{}/events) != *' runner '* ]] || break; sleep 0.02; done",
+            quote(&record.hold_dir(record.hold))
+        );
+        // Not cancelled, since that would spend the shell.
+        let looking = tokio::spawn(async move { site.run_if_idle(&caller, &script).await });
+        tokio::select! {
+            _ = looking => {}
+            () = self.allocation.wake.notified() => {}
         }
     }
 
@@ -109,6 +133,14 @@ impl Watcher {
                 if reason == "BeginTime" && !record.nodes.is_empty() =>
             {
                 site.hasten(&caller, &[job.id]).await
+            }
+            SlurmState::Pending { reason, .. }
+                if reason::is_failed_launch(&reason) && self.releases < timing::RELEASES =>
+            {
+                self.releases += 1;
+                // What the node still runs of the job takes a moment to end.
+                tokio::time::sleep(timing::NOTICEABLE * self.releases).await;
+                site.release(&caller, &[job.id]).await
             }
             SlurmState::Running { head, .. } if self.link.is_none() && !record.is_leaving() => {
                 let shell = site.pool.take(&caller).await?;
@@ -162,7 +194,7 @@ impl Watcher {
         self.link = None;
         let record = self.allocation.record();
         let script = format!(
-            "cd {} || exit; {}; section events; cat events; section log; tail -c 3000 slurm.log",
+            "cd {} || exit; {}; section released; cat released; section events; cat events; section log; tail -c 3000 slurm.log",
             quote(&record.hold_dir(record.hold)),
             crate::render::FORGET_SECRETS
         );
@@ -178,6 +210,8 @@ impl Watcher {
         crate::locked(&self.allocation.listeners).clear();
         tracing::info!(allocation = record.name, "ended: {why}");
         self.allocation.update(|state| {
+            // Another computer may have released it.
+            state.record.released |= output.text("released").trim() == "down";
             let mut touched: Vec<u32> = output
                 .text("events")
                 .lines()

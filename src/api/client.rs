@@ -124,5 +124,5 @@ impl Client {
 
 fn lost() -> Error {
     Error::no_answer("the daemon stopped before this command was done")
-        .hint("jobs go on without it; `tow status`, `tow queue` and `tow logs` take up from here")
+        .hint("jobs go on without it; `tow status` and `tow jobs queue` take up from here")
 }

@@ -9,7 +9,7 @@ use crate::{api, text, timing};
 pub struct Args {
     /// Names or globs; all if left out
     names: Vec<String>,
-    /// Ask Slurm again
+    /// Ask Slurm again, and find what was launched from another computer
     #[arg(short, long)]
     refresh: bool,
     /// Add the partition, the nodes and the directory

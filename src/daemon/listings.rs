@@ -40,6 +40,9 @@ impl Daemon {
         request: api::Status,
         caller: &Caller,
     ) -> Result<Vec<AllocationView>> {
+        if request.refresh {
+            crate::discover::discover(&self.allocations, &self.managed, caller).await?;
+        }
         let mut chosen = self.allocations.all();
         let matches = |pattern: &str, allocation: &Allocation| {
             wildmatch::WildMatch::new(pattern).matches(&allocation.name)

@@ -38,6 +38,14 @@ impl Managed {
     pub async fn cancel(self: &Arc<Self>, request: CancelJobs, caller: &Caller) -> Result<()> {
         let (store, filter) = (&self.services.store, &request.filter);
         let mut runs = if filter.unfinished { store.runs(filter)? } else { self.chosen(filter)? };
+        if let Some(task) =
+            request.task.as_ref().filter(|task| !runs.iter().any(|run| run.is_task(task)))
+        {
+            return Err(Error::new(format!("there is no task {task}"))
+                .kind(crate::error::Kind::NoSuchJob)
+                .hint("`tow jobs queue` lists each job's tasks"));
+        }
+        let part = request.task.as_ref().map(|task| format!("task {task} of ")).unwrap_or_default();
         runs.retain(|run| {
             !run.state.is_final() && request.task.as_ref().is_none_or(|task| run.is_task(task))
         });
@@ -45,7 +53,7 @@ impl Managed {
             caller.note("There is nothing to cancel: no such job is still going.");
             return Ok(());
         }
-        caller.confirm(request.yes, format!("Cancel {}?", named(&runs))).await?;
+        caller.confirm(request.yes, format!("Cancel {part}{}?", named(&runs))).await?;
         store.ask_to_cancel(&runs)?;
         let mut changes = self.changes.subscribe();
         let ended = async {
@@ -71,7 +79,7 @@ impl Managed {
         outcome.map_err(|error| {
             error.hint("the daemon cancels them as soon as it can; `tow jobs queue` shows when")
         })?;
-        caller.note(format!("Cancelled {}.", named(&runs)));
+        caller.note(format!("Cancelled {part}{}.", named(&runs)));
         Ok(())
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::Managed;
+use super::files::put;
 use super::watch::Memory;
 use crate::caller::Caller;
 use crate::error::Result;
@@ -116,9 +117,15 @@ impl Managed {
                 .extend([format!("--dependency={kind}:{id}"), "--kill-on-invalid-dep=yes".into()]);
         }
         options.push(format!("batch-{task}.sh"));
-        options.extend(
-            batch.iter().map(|index| format!("{}.{}", runs[*index].member(), runs[*index].attempt)),
-        );
+        let members: Vec<_> = batch
+            .iter()
+            .map(|index| format!("{}.{}", runs[*index].member(), runs[*index].attempt))
+            .collect();
+        // So that another computer can tell which job is which.
+        let list =
+            format!("{task} {} {}", if is_array { "array" } else { "single" }, members.join(" "));
+        let prepare = put(&format!("{}/slurm/{tag}.members", launch.dir(target)), &list);
+        options.extend(members);
 
         let change = |runs: &mut [RunRecord], intent, change: &dyn Fn(u32, &mut RunRecord)| {
             batch.iter().zip(0..).for_each(|(index, position)| change(position, &mut runs[*index]));
@@ -136,7 +143,7 @@ impl Managed {
             (run.slot, run.details) = (slot(position, None), None)
         })?;
         match site
-            .submit(caller, ":", &launch.dir(target), &options, &format!("slurm/{tag}.id"))
+            .submit(caller, &prepare, &launch.dir(target), &options, &format!("slurm/{tag}.id"))
             .await
         {
             Submission::Accepted(id) => {

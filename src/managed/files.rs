@@ -18,6 +18,12 @@ pub fn put(path: &str, text: &str) -> String {
     format!("printf %s {} >{} || exit\n", quote(text), quote(path))
 }
 
+/// The same for a task's secrets. The name is fresh, since a host may remember the last one's removal.
+pub fn put_secrets(task: usize, text: &str) -> String {
+    let name = format!("jobs/{task}/secrets-{}", jiff::Timestamp::now().as_microsecond());
+    format!("old=(jobs/{task}/secrets-*)\n{}rm -f \"${{old[@]}}\"\n", put(&name, text))
+}
+
 pub fn cannot_write(site: &Site, dir: &str) -> Error {
     Error::new(format!("cannot write to {dir} on {}", site.name))
         .hint("free some space there, or choose another directory with the setting `workdir`")
@@ -132,6 +138,8 @@ impl RunRecord {
     /// Gives a run that has no place in Slurm to a site.
     pub(super) fn assign(&mut self, launch: &LaunchRecord, target: &TargetRecord) {
         let placement = &target.stages[self.task as usize].placement;
+        let options = target.stages[self.task as usize].blueprint.arguments("");
+        self.begins_later = options.iter().any(|option| option.starts_with("--begin"));
         self.launch_dir = launch.dir(target);
         let job = format!("{}/{}", self.launch_dir, launch.first + self.member());
         self.dir = format!("{job}/task-{}", self.task);

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
-use super::files::put;
+use super::files::{put, put_secrets};
 use super::{Managed, spread};
 use crate::caller::Caller;
 use crate::error::{Error, Result};
 use crate::paths::{random_hex, user_name};
 use crate::place::{Choice, TaskRequest, Wish};
+use crate::plan::Candidate;
 use crate::render::{self, JobSpec, Order, Stage};
 use crate::shell::export;
 use crate::store::{
@@ -187,6 +188,21 @@ impl Managed {
             return Err(Error::new("no one site can run all the tasks")
                 .hint("they share Slurm's dependencies and a directory; launch them separately"));
         }
+        for Candidate { placement, wanted, .. } in
+            sites.iter().flatten().map(|choice| &choice.candidate)
+        {
+            let grace = wanted
+                .recovery
+                .as_ref()
+                .filter(|recovery| recovery.on_timeout > 0)
+                .map(|recovery| recovery.grace);
+            if let Some(limit) = placement.time.filter(|limit| Some(limit.0) <= grace) {
+                return Err(Error::new(format!(
+                    "the time limit of {limit} is over before `timeout_grace` begins"
+                ))
+                .hint("shorten job_recovery's timeout_grace"));
+            }
+        }
         Ok(Plan { header, tasks, sources, members: request.members, sites })
     }
 
@@ -318,7 +334,7 @@ impl Managed {
             (0..)
                 .zip(&secrets)
                 .filter(|(_, text)| !text.is_empty())
-                .map(|(index, text)| put(&format!("jobs/{index}/secrets"), text)),
+                .map(|(index, text)| put_secrets(index, text)),
         );
         let furnishing = runs.chunk_by(|one, next| one.site == next.site).map(async |own| {
             let site =
@@ -402,7 +418,7 @@ impl Managed {
         let held = runs.iter().filter(|run| run.slot.is_none() && !run.state.is_final()).count();
         if held > 0 {
             caller.warn(format!(
-                "{} of {} wait on this computer, as the site takes no more for now. The daemon submits them as others end, so it must be running.",
+                "held back on this computer: {} of {}, as the site takes no more for now. The daemon submits them as others end, so it must be running.",
                 held,
                 text::count(runs.len(), if launch.stages.len() > 1 { "task" } else { "job" })
             ));
@@ -444,14 +460,6 @@ fn placed(
     let mut task = plan.tasks[index].clone();
     synced.variables.iter().try_for_each(|variable| task.variables.assign(variable))?;
     let (batch, recovery) = (choice.batch(&task)?, &launch.stages[index].recovery);
-    if let Some(limit) =
-        batch.placement.time.filter(|limit| recovery.on_timeout > 0 && limit.0 <= recovery.grace)
-    {
-        return Err(Error::new(format!(
-            "the time limit of {limit} is over before `timeout_grace` begins"
-        ))
-        .hint("shorten job_recovery's timeout_grace"));
-    }
     let primaries: Vec<_> = (0..plan.tasks.len())
         .filter(|other| plan.header.outlasts_by(&plan.tasks[*other]).is_none())
         .collect();

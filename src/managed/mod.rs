@@ -3,6 +3,7 @@
 //! The database is the only state. Each site has one watcher, which polls Slurm, submits what was
 //! held back, cancels, and moves jobs away. Commands store what they want and wake it.
 
+mod adopt;
 mod advance;
 mod cancel;
 mod feed;
@@ -19,6 +20,7 @@ mod watch;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+pub use adopt::FoundLaunch;
 pub use cancel::CancelJobs;
 pub use launch::{JobsLaunch, JobsLaunched, Member};
 pub use outputs::{GatherJobs, JobLogs};

@@ -167,7 +167,7 @@ impl Managed {
         let (asked, found) = (all.len(), all.iter().flatten().count());
         let what = request.remote.as_deref().unwrap_or("log");
         let Some(fetched) = all.into_iter().flatten().reduce(Fetched::and) else {
-            return Err(Error::new(format!("no such job has {what} yet")).hint("a path starts in the job's workdir; `tow jobs queue` shows which jobs have started"));
+            return Err(Error::new(format!("none of these jobs has `{what}` yet")).hint("a path starts in the job's workdir; `tow jobs queue` shows which jobs have started"));
         };
         fetched.tell(&request.local, caller);
         if found < asked {

@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::shell::{self, quote};
 use crate::site::Site;
 use crate::slurm::job::{self, End, SlurmJob, SlurmState};
+use crate::slurm::reason;
 use crate::store::{ManagedState, Reason, RunFilter, RunRecord};
 use crate::timing;
 
@@ -133,6 +134,15 @@ impl Managed {
             end.into_iter()
                 .for_each(|end| run.advance(Sighting::Gone(end), mark(run), to_end(run), now));
         }
+        let mut held_by_slurm = Vec::new();
+        for run in runs.iter_mut().filter(|run| run.releases < timing::RELEASES) {
+            if matches!(listing.find(run), Some(SlurmJob { state: SlurmState::Pending { reason, .. }, .. }) if reason::is_failed_launch(reason))
+            {
+                run.releases += 1;
+                held_by_slurm.push(run.clone());
+            }
+        }
+        site.release(caller, &slurm_ids(&held_by_slurm)).await?;
         let doomed = self.follow_others(runs, now)?;
         self.save(
             runs.iter()
@@ -155,9 +165,9 @@ impl Managed {
             .filter(|run| live(run) && (to_end(run) || doomed.contains(&(run.job, run.task))));
         site.cancel_ids(caller, &slurm_ids(ending)).await?;
         let held = runs.iter().filter(|run| {
-            mark(run).is_some()
-                && !to_end(run)
+            !to_end(run)
                 && queued_for(run).is_some_and(|why| why == "BeginTime")
+                && !run.begins_later
         });
         site.hasten(caller, &slurm_ids(held)).await?;
         let fresh = runs.iter().filter(|run| mark(run).is_none() && !to_end(run));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::Managed;
-use super::files::{cannot_write, put};
+use super::files::{cannot_write, put, put_secrets};
 use super::poll::{Listing, Waiting, read_marks, slurm_ids};
 use super::watch::Memory;
 use crate::caller::Caller;
@@ -99,11 +99,7 @@ impl Managed {
         chosen.iter().for_each(|index| runs[*index].leaving = true);
         let some: Vec<_> = chosen.iter().map(|index| runs[*index].clone()).collect();
         self.save(&some, true)?;
-        let hold = format!(
-            "for id in {}; do scontrol hold \"$id\"; done; true",
-            shell::join(slurm_ids(&some))
-        );
-        site.run(caller, &hold).await?;
+        site.hold(caller, &slurm_ids(&some)).await?;
         let listing = Listing::of(site, &some, caller).await?;
         let marks = read_marks(site, [some[0].launch_dir.as_str()].into_iter(), caller)
             .await?
@@ -124,11 +120,7 @@ impl Managed {
                 _ => stay.push(*index),
             }
         }
-        let release = format!(
-            "for id in {}; do scontrol release \"$id\"; done; true",
-            shell::join(slurm_ids(stay.iter().map(|index| &runs[*index])))
-        );
-        site.run(caller, &release).await?;
+        site.release(caller, &slurm_ids(stay.iter().map(|index| &runs[*index]))).await?;
         site.cancel_ids(caller, &slurm_ids(free.iter().map(|index| &runs[*index]))).await?;
         stay.iter().for_each(|index| runs[*index].leaving = false);
         self.save(stay.iter().map(|index| &runs[*index]), false)?;
@@ -235,14 +227,14 @@ impl Managed {
             }
         }
         let read = format!(
-            "cd {} && cat members.sh && section secrets && {{ {} cat jobs/0/secrets; }}",
+            "cd {} && cat members.sh && section secrets && {{ {} cat jobs/0/secrets-*; }}",
             quote(&old.launch_dir),
             if launch.secrets.is_empty() { "true ||" } else { "" }
         );
         let output = from.run(caller, &read).await?.or(|| Error::new("its scripts are gone"))?;
         let secrets = Some(output.text("secrets")).filter(|text| !text.is_empty());
         let more = put("members.sh", &output.text(""))
-            + &secrets.map(|text| put("jobs/0/secrets", &text)).unwrap_or_default();
+            + &secrets.map(|text| put_secrets(0, &text)).unwrap_or_default();
         let mut all = self
             .services
             .store

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::cancel::named;
-use super::files::put;
+use super::files::put_secrets;
 use super::{Managed, Member};
 use crate::caller::Caller;
 use crate::error::Result;
@@ -87,7 +87,7 @@ impl Managed {
                 more.extend(
                     (0..launch.stages.len())
                         .filter(|_| !secrets.is_empty())
-                        .map(|task| put(&format!("jobs/{task}/secrets"), &secrets)),
+                        .map(|task| put_secrets(task, &secrets)),
                 );
                 self.furnish(&site, &launch, &all, &more, caller).await?;
                 self.save(&all[kept..], true)?;

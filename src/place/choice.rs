@@ -88,13 +88,23 @@ impl Choice {
     /// Asks sbatch. A time limit that only came from the partition is dropped if that helps: a QOS
     /// or a submit filter may allow less than the partition says.
     pub(super) async fn try_out(&mut self, may_hold_back: bool, caller: &Caller) -> Result<()> {
-        let Self { candidate: Candidate { placement, scope, readiness, .. }, site, facts, start } =
-            self;
+        let Self {
+            candidate: Candidate { placement, scope, readiness, wanted, .. },
+            site,
+            facts,
+            start,
+        } = self;
         let base = facts.base(scope)?;
+        let is_default = facts
+            .catalog
+            .partitions
+            .iter()
+            .any(|own| own.default && own.name == placement.partition);
+        let is_usual = is_default || wanted.partition.is_some() || scope.partition.is_some();
         let ask =
             async |arguments: Vec<String>| match site.would_accept(caller, &base, &arguments).await
             {
-                Ok(verdict) => Ok(Start::judge(*readiness, &verdict, facts.now)),
+                Ok(verdict) => Ok(Start::judge(*readiness, is_usual, &verdict, facts.now)),
                 Err(error) if may_hold_back && reason::is_about_their_number(&error.summary()) => {
                     Ok(Start::Queued)
                 }

@@ -183,7 +183,10 @@ fn table(choices: &[Choice], misfits: &[Misfit]) -> String {
             choice.start.to_string(),
         ]
     };
-    let out = misfits.iter().map(|misfit| {
+    let is_out = |misfit: &&Misfit| {
+        choices.iter().all(|choice| choice.candidate.placement.place() != misfit.place)
+    };
+    let out = misfits.iter().filter(is_out).map(|misfit| {
         vec![String::new(), misfit.place.clone(), "-".into(), format!("out: {}", misfit.why)]
     });
     let rows: indexmap::IndexSet<_> = choices.iter().enumerate().map(row).chain(out).collect();

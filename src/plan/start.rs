@@ -13,20 +13,25 @@ const NO_GUESS: i64 = 300 * 86400;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Start {
     Now,
+    /// Now, as the partition that one would use anyway preempts other jobs.
+    Preempting,
     /// In seconds.
     In(i64),
     Queued,
+    /// Now, but only by evicting jobs through a partition that nobody named.
+    Intruding,
     Doubtful,
 }
 
 impl Start {
     /// `now` is the site's clock.
-    pub fn judge(readiness: Readiness, verdict: &Verdict, now: i64) -> Self {
+    pub fn judge(readiness: Readiness, is_usual: bool, verdict: &Verdict, now: i64) -> Self {
         match (readiness, verdict.start.map(|at| at - now)) {
             (Readiness::Doubtful, _) => Self::Doubtful,
             (Readiness::Now, Some(..=SOON)) => Self::Now,
             (Readiness::Now, None) if verdict.possible => Self::Now,
-            (_, Some(..=SOON)) if verdict.preempts => Self::Now,
+            (_, Some(..=SOON)) if verdict.preempts && is_usual => Self::Preempting,
+            (_, Some(..=SOON)) if verdict.preempts => Self::Intruding,
             (_, Some(wait @ ..NO_GUESS)) => Self::In(wait.max(1)),
             _ => Self::Queued,
         }
@@ -34,7 +39,7 @@ impl Start {
 
     /// Lower is better. Where the task has an order, that decides among those that must wait too.
     pub fn rank(self, candidate: &Candidate) -> impl Ord + use<> {
-        (self != Self::Now, self == Self::Doubtful, candidate.preference, self)
+        (self > Self::Preempting, self > Self::Queued, candidate.preference, self)
     }
 }
 
@@ -48,6 +53,7 @@ impl std::fmt::Display for Start {
                 text::duration((wait + 59) / 60 * 60)
             ),
             Self::Queued => write!(f, "it will queue, for a time that Slurm cannot tell"),
+            Self::Preempting | Self::Intruding => write!(f, "now, by preempting other jobs"),
             Self::Doubtful => write!(f, "not known"),
         }
     }

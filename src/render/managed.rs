@@ -78,7 +78,9 @@ impl Stage<'_> {
         };
         let mut closing = String::from(". \"$TOW_LAUNCH/members.sh\"\n");
         if self.has_secrets {
-            closing += &format!(". \"$TOW_LAUNCH/jobs/{index}/secrets\" || exit\n");
+            closing += &format!(
+                "for tow_file in \"$TOW_LAUNCH\"/jobs/{index}/secrets-*; do :; done; . \"$tow_file\" || exit\n"
+            );
         }
         [
             format!("task={index} max_errors={} max_slots={} grace={} outlast={outlast}\n", recovery.on_errors, recovery.on_timeout, recovery.grace),

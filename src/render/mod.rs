@@ -26,7 +26,7 @@ use crate::shell::{self, assign, heredoc};
 pub const FORMAT: u32 = 1;
 
 /// A command that removes every secret below a hold's directory, when run in it.
-pub const FORGET_SECRETS: &str = "rm -rf registry jobs/*/secrets";
+pub const FORGET_SECRETS: &str = "rm -rf registry jobs/*/secrets*";
 
 pub struct Batch<'a> {
     pub placement: &'a Placement,

@@ -171,15 +171,22 @@ impl Site {
 
     /// Lets requeued jobs start at once.
     pub async fn hasten(&self, caller: &Caller, ids: &[String]) -> Result<()> {
+        self.control(caller, "update JobId=\"$id\" StartTime=now", ids).await
+    }
+
+    pub async fn hold(&self, caller: &Caller, ids: &[String]) -> Result<()> {
+        self.control(caller, "hold \"$id\"", ids).await
+    }
+
+    pub async fn release(&self, caller: &Caller, ids: &[String]) -> Result<()> {
+        self.control(caller, "release \"$id\"", ids).await
+    }
+
+    /// The next poll shows whether it worked.
+    async fn control(&self, caller: &Caller, words: &str, ids: &[String]) -> Result<()> {
         if !ids.is_empty() {
-            self.run(
-                caller,
-                &format!(
-                    "for id in {}; do scontrol update JobId=\"$id\" StartTime=now; done",
-                    shell::join(ids)
-                ),
-            )
-            .await?;
+            self.run(caller, &format!("for id in {}; do scontrol {words}; done", shell::join(ids)))
+                .await?;
         }
         Ok(())
     }

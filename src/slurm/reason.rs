@@ -17,6 +17,9 @@ pub fn waiting(reason: &str) -> String {
         "Prolog" | "Cleaning" => "its nodes are being prepared",
         "PartitionDown" | "PartitionInactive" => "its partition is closed for now",
         "BadConstraints" => "no node meets its constraints, so it may never start",
+        _ if is_failed_launch(reason) => {
+            "a node failed to start it, so it is on hold; `scontrol release` lets it go"
+        }
         _ if has("maintenance") => {
             "it would run into planned maintenance; a shorter --time may start now"
         }
@@ -90,4 +93,9 @@ pub fn may_be_for_good(reason: &str) -> bool {
 /// Whether a job waits only because it was told to.
 pub fn is_our_own_doing(reason: &str) -> bool {
     ["Dependency", "JobArrayTaskLimit", "JobHeldUser", "BeginTime"].contains(&reason)
+}
+
+/// Whether Slurm has put a job on hold because a node could not start it.
+pub fn is_failed_launch(reason: &str) -> bool {
+    reason.contains("launch failed") || reason.contains("launch_failed")
 }

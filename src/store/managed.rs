@@ -99,6 +99,10 @@ pub struct RunRecord {
     pub slot: Option<Slot>,
     /// It is being taken out of its site's queue.
     pub leaving: bool,
+    /// The user asked for a start time, which is not a requeue's hold.
+    pub begins_later: bool,
+    /// How often it was let go after a node had failed to start it.
+    pub releases: u32,
     /// Whether its batch script has ever run.
     pub has_begun: bool,
     pub state: ManagedState,
@@ -298,6 +302,13 @@ impl Store {
 
     pub fn launch_with_token(&self, token: &str) -> Result<Option<LaunchRecord>> {
         Ok(self.records("SELECT record FROM launches WHERE token = ?", [token])?.pop())
+    }
+
+    /// The tokens of the launches that have all their runs, none of them with these details.
+    pub fn whole_launches(&self, details: &str) -> Result<Vec<String>> {
+        let query = "SELECT token FROM launches JOIN runs ON launch = id GROUP BY id \
+            HAVING count(DISTINCT job) = launches.record ->> 'jobs' AND NOT max(runs.record ->> 'details' IS ?)";
+        self.with(|db| db.prepare(query)?.query_map([details], |row| row.get(0))?.collect())
     }
 
     /// Forgets a launch's runs on one site, and the launch once it has none.

@@ -74,6 +74,17 @@ impl Autostop {
         Some(autostop)
     }
 
+    pub fn from_line(line: &str) -> Option<Self> {
+        let [minutes, ending, wait_for] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        Some(Self {
+            minutes: minutes.parse().ok()?,
+            down: ending == "down",
+            wait_for: wait_for.parse().ok()?,
+        })
+    }
+
     /// The contents of a hold's `autostop` file.
     pub fn line(self) -> String {
         format!("{} {} {}", self.minutes, if self.down { "down" } else { "stop" }, self.wait_for)

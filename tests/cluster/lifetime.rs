@@ -121,6 +121,7 @@ fn status_tells_of_a_preemption() {
     let conf = "PreemptType=preempt/partition_prio\nPreemptMode=CANCEL\nPartitionName=urgent Nodes=node1,node2 PriorityTier=2";
     let w = World::sandbox_with(&[("TOW_TEST_SLURM_CONF", conf)]);
     w.ok("launch -y -c dev --partition gpu --gpus H100:8 --num-nodes 2");
+    w.ok("launch --dryrun --gpus H100").says("*  local/gpu").says("by preempting");
     w.ssh("sbatch -p urgent --gres gpu:1 -o /dev/null --wrap true").exits(0);
     eventually(|| w.json("status")[0]["last_event"] == "it was preempted");
 }

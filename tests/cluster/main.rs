@@ -3,6 +3,7 @@
 #![expect(clippy::disallowed_methods, reason = "tests run programs")]
 
 mod bad_input;
+mod chaos;
 mod containers;
 mod daemon;
 mod doctor;
@@ -14,8 +15,11 @@ mod lifecycle;
 mod lifetime;
 mod login;
 mod managed;
+mod mishap;
+mod proxy;
 mod ranks;
 mod registry;
+mod strain;
 mod terminal;
 mod translator;
 mod transports;

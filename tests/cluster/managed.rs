@@ -185,7 +185,7 @@ fn a_time_limit_ends_a_job_or_sends_it_on_to_a_new_slot() {
     w.write(
         "task.yaml",
         "resources: {job_recovery: {max_restarts_on_timeout: 1, timeout_grace: 100}}\n\
-         run: |\n  [ ! -e saved ] || [ $SKYPILOT_JOB_RANK = 1 ] || exit 0\n  trap 'touch saved; exit 1' TERM; sleep 600 & wait",
+         run: |\n  [ ! -e saved ] || [ $SKYPILOT_JOB_RANK = 1 ] || exit 0\n  trap 'touch saved; exit 0' TERM; sleep 600 & wait",
     );
     w.ok("jobs launch -y -d task.yaml --time 2 --num-jobs 2");
     for name in ["late", "killed"] {
@@ -269,7 +269,8 @@ fn jobs_are_held_back_under_a_submit_limit_and_fed_in() {
         go.display(),
         out.display()
     );
-    w.run("jobs launch -y -d --num-jobs 12", &script).says("8 of 12 jobs wait on this computer");
+    w.run("jobs launch -y -d --num-jobs 12", &script)
+        .says("held back on this computer: 8 of 12 jobs");
     w.ok("jobs launch -y -d true").says("1 of 1 job");
     w.ok("jobs cancel -y 12");
     w.kill_daemon();

@@ -131,7 +131,7 @@ fn a_job_that_cannot_start_moves_with_its_snapshot() {
     two.ssh("scancel -n other").exits(0);
     assert_eq!(w.ok("jobs logs 1").lines(), ["as launched", "abc"]);
     assert_eq!(column(&w, "1", "region"), ["two"]);
-    assert_eq!(one.ssh("squeue -h; find ~/.towline -name secrets -o -name 'task-0'").stdout, "");
+    assert_eq!(one.ssh("squeue -h; find ~/.towline -name 'secrets*' -o -name 'task-0'").stdout, "");
 }
 
 #[test]

@@ -89,7 +89,7 @@ impl SweepArgs {
                 || stated.iter().any(|own| own == name)
             {
                 return Err(Error::usage(format!("{name} is given twice"))
-                    .hint("list all its values in one --sweep"));
+                    .hint("give it in one --sweep, and in no --env or --secret"));
             }
             let with = |member: &Member, value: &String| {
                 let mut member = member.clone();

@@ -59,7 +59,7 @@ run_ranks() {
   local phase=$1 tag event rank value pid alive=0 running deadline=''
   local -a sruns=() steps=() ended=()
   codes=()
-  [[ -z $cancelled ]] || return
+  [[ -z $cancelled${paused:-} ]] || return
   # A rank that has finished waits at this gate, so that what it left running can serve the others.
   exec 5<>"$run/gate-$id"
   exec 6<"$run/gate-$id"
@@ -78,7 +78,7 @@ run_ranks() {
     case $event in
       cancel) cancelled=1 && stop_ranks ;;
       stop) stop_ranks ;;
-      pause) stop_ranks "$rank" ;;
+      pause) ((running == 0)) || { paused=1 && stop_ranks "$rank"; } ;;
       srun) sruns[rank]=$value ;;
       started)
         steps[rank]=$SLURM_JOB_ID.$value
@@ -98,17 +98,32 @@ run_ranks() {
     esac
   done
   exec 5>&-
-  ((code == 0)) && [[ -z $cancelled ]]
+  ((code == 0)) && [[ -z $cancelled${paused:-} ]]
 }
 
 start_rank() {
-  [[ -z $log_files ]] || exec 2>>"$TOW_JOB/$1-$2.log"
   way_in "${nodes[hosts[$2]]}"
-  TOW_PHASE=$1 TOW_RANK=$2 srun "${step_options[@]}" --nodelist="${nodes[hosts[$2]]}" --job-name="sky-$id-$1" \
-    --nodes=1 --ntasks=1 "${@:3}" "${way[@]}" sh "$hold/step.sh" <&6 >"$run/inbox-$id" &
-  echo "tow srun $2 $!" >&4
-  wait $!
-  echo "tow gone $2 $?" >&4
+  {
+    TOW_PHASE=$1 TOW_RANK=$2 srun "${step_options[@]}" --nodelist="${nodes[hosts[$2]]}" --job-name="sky-$id-$1" \
+      --nodes=1 --ntasks=1 "${@:3}" "${way[@]}" sh "$hold/step.sh" <&6 >"$run/inbox-$id" &
+    echo "tow srun $2 $!" >&4
+    wait $!
+  } 2>&1 | keep_log "$TOW_JOB/$1-$2.log"
+  echo "tow gone $2 ${PIPESTATUS[0]}" >&4
+}
+
+# A full disk does not stop the job, but the log says where it has a gap.
+keep_log() {
+  local tries=0
+  trap '' TERM
+  [[ -n $log_files ]] || exec cat >&2
+  until cat >>"$1"; do
+    until printf '\ntow: output was lost here, since the log could not be written\n' >>"$1"; do
+      timeout -s KILL 1 cat >/dev/null || continue
+      ((tries++ < 30)) || return
+      sleep 1
+    done
+  done 2>/dev/null
 }
 
 rank_ended() {

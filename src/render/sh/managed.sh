@@ -68,7 +68,7 @@ run_managed() {
   exec 4<>"$run/inbox-1"
   # With cgroups, the ranks would be killed with this script before they have saved their state.
   [[ -z $TOW_CGROUP ]] || trap 'interrupted=1; mark INTERRUPTED' TERM
-  trap 'pausing=1; echo "tow pause $((grace > 20 ? grace - 10 : grace))" >&4' USR2
+  trap 'echo "tow pause $((grace > 20 ? grace - 10 : grace))" >&4' USR2
   while attempt_task; do :; done
 }
 
@@ -84,7 +84,7 @@ prepare_nodes() {
   give_up() { echo "the container did not start" >&2 && finish FAILED_PRECHECKS - no_container; }
   if [[ -n ${registry:-} ]]; then
     # shellcheck source=/dev/null
-    eval "$(. "$launch/jobs/$task/secrets" && printf '%s=%q\n' SKYPILOT_DOCKER_USERNAME "$SKYPILOT_DOCKER_USERNAME" \
+    eval "$(files=("$launch/jobs/$task"/secrets-*) && . "${files[-1]}" && printf '%s=%q\n' SKYPILOT_DOCKER_USERNAME "$SKYPILOT_DOCKER_USERNAME" \
       SKYPILOT_DOCKER_PASSWORD "$SKYPILOT_DOCKER_PASSWORD")"
   fi
   start_up
@@ -103,7 +103,7 @@ attempt_task() {
     sleep 5
     [[ -z ${interrupted:-} ]] || exit 143
   done
-  if [[ -n ${pausing:-} && $outcome != SUCCEEDED ]]; then
+  if [[ -n ${paused:-} ]]; then
     ((slots++ < max_slots)) || finish FAILED - timeout
     requeue "it nears its time limit, and goes on in a new slot"
   fi
@@ -148,7 +148,7 @@ finish() {
   files=("$launch"/states/*.{SUCCEEDED,FAILED*,CANCELLED}.*)
   read -r expected <"$launch/expected"
   [[ $1 == SUCCEEDED || -z $in_series ]] || expected=0
-  (($(printf '%s\n' "${files[@]}" | grep -vc '\*') < expected)) || rm -f "$launch"/jobs/*/secrets
+  (($(printf '%s\n' "${files[@]}" | grep -vc '\*') < expected)) || rm -f "$launch"/jobs/*/secrets-*
   [[ $1 == SUCCEEDED ]] && exit 0
   exit "$((${2/-/1} ? ${2/-/1} : 1))"
 }

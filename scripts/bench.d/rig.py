@@ -1,0 +1,88 @@
+"""A user's computer, at some distance from one site, and how commands are timed on it."""
+
+import json
+import os
+import shlex
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+Step = Callable[[], object]
+
+
+def median(*steps: Step, runs: int, before: Step = lambda: None) -> list[float]:
+    """Milliseconds for each step. They take turns, so that all meet the same weather."""
+    times: list[list[float]] = [[] for _ in steps]
+    for _ in range(runs):
+        for step, own in zip(steps, times, strict=True):
+            before()
+            began = time.perf_counter()
+            step()
+            own.append((time.perf_counter() - began) * 1000)
+    return [statistics.median(own) for own in times]
+
+
+class Rig:
+    def __init__(self, home: Path, sites: Path, site: str, delay: int) -> None:
+        self.home, self.site = home, site
+        (home / "project").mkdir(parents=True)
+        relay = shlex.join([sys.executable, str(Path(__file__).with_name("delay.py"))])
+        proxy = f"ProxyCommand {relay} %h %p {delay}\n" if delay else ""
+        config = home / "sites"
+        config.write_text(proxy + sites.read_text())
+        (home / "config.yaml").write_text(f"slurm: {{allowed_clusters: [{site}]}}")
+        self.environment = os.environ | {
+            "HOME": str(home),
+            "TOW_HOME": str(home),
+            "TOW_SLURM_CONFIG": str(config),
+        }
+        self.cold = ["ssh", "-F", str(config), "-oLogLevel=ERROR"]
+        master = ["-oControlMaster=auto", f"-oControlPath={home}/master", "-oControlPersist=120"]
+        self.warm = self.cold + master
+
+    def run(self, *words: str) -> str:
+        done = subprocess.run(
+            words,
+            env=self.environment,
+            cwd=self.home / "project",
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode:
+            sys.exit(f"{shlex.join(words)} failed:\n{done.stderr}")
+        return done.stdout
+
+    def tow(self, line: str) -> str:
+        return self.run(os.environ["TOW"], *shlex.split(line))
+
+    def json(self, line: str) -> Any:
+        return json.loads(self.tow(f"{line} -o json"))
+
+    def ssh(self, script: str) -> str:
+        return self.run(*self.warm, self.site, script)
+
+    def calls(self, step: Step) -> int:
+        """The user's own requests to the controller that a step causes, by sdiag's count."""
+
+        def count() -> int:
+            kinds = self.ssh("sdiag").split("by message type")[1].split("by user")[0]
+            rows = [row.split() for row in kinds.splitlines() if "count:" in row]
+            asked = [row for row in rows if row[0].startswith("REQUEST_")]
+            nodes = ("REQUEST_STATS_INFO", "REQUEST_COMPLETE_", "REQUEST_STEP_COMPLETE")
+            own = [row for row in asked if not row[0].startswith(nodes)]
+            return sum(int(word[6:]) for row in own for word in row if word.startswith("count:"))
+
+        before = count()
+        step()
+        return count() - before
+
+    def close(self) -> None:
+        for line in ("jobs cancel -ay", "down -ay", "clean -y --runs bench-*", "api stop"):
+            words = [os.environ["TOW"], *line.split()]
+            subprocess.run(words, env=self.environment, capture_output=True)
+        subprocess.run([*self.warm, "-O", "exit", self.site], capture_output=True)

@@ -1,0 +1,270 @@
+//! A seeded run of commands on real Slurm, each struck by a fault at a random step.
+//!
+//! TOW_TEST_FAULTS sets how many must strike, TOW_TEST_SEED the seed, and TOW_TEST_FAULT one kind.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use crate::managed::jobs;
+use crate::mishap::{Bench, FAULTS, Fault};
+use crate::world::{Ran, eventually};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Work {
+    Launch,
+    Exec,
+    Sync,
+    Sweep,
+    Cancel,
+    Down,
+}
+
+const WORK: [Work; 6] =
+    [Work::Launch, Work::Exec, Work::Sync, Work::Sweep, Work::Cancel, Work::Down];
+const LINES: usize = 3000;
+
+struct Round<'a> {
+    bench: &'a Arc<Bench>,
+    name: String,
+    fault: Option<(Fault, usize)>,
+    struck: bool,
+    steps: usize,
+}
+
+impl Round<'_> {
+    /// Runs the command under the fault.
+    fn suffer(&mut self, line: &str, more: &[&str]) -> Ran {
+        let before = self.bench.proxy.passed.load(SeqCst);
+        self.fault.iter().for_each(|(fault, steps)| self.bench.arm(*fault, *steps));
+        let ran = self.bench.w.tow(line, more);
+        self.steps = self.bench.proxy.passed.load(SeqCst) - before;
+        self.struck = self.fault.is_some_and(|(fault, _)| self.bench.mend(fault));
+        println!(
+            "  exit {}: {}",
+            ran.code,
+            ran.stderr.lines().rev().take(3).collect::<Vec<_>>().join(" < ")
+        );
+        assert!(self.struck || ran.code == 0, "{ran:?}");
+        assert!([0, 1, 100].contains(&ran.code) && !ran.stderr.contains("hit a bug"), "{ran:?}");
+        ran
+    }
+
+    /// Whether the fault may rightly end a job.
+    fn is_deadly(&self) -> bool {
+        self.struck && matches!(self.fault, Some((Fault::LoseNode | Fault::FullDiskThere, _)))
+    }
+
+    /// Leaves a line in a ledger outside Towline's directories as it begins, and one as it ends.
+    fn script(&self) -> String {
+        let ledger = self.bench.site.home.join(&self.name).display().to_string();
+        format!(
+            "echo began$SKYPILOT_JOB_RANK >>{ledger}; seq {LINES} && echo ended$SKYPILOT_JOB_RANK >>{ledger}"
+        )
+    }
+
+    fn count(&self, word: &str) -> usize {
+        let ledger = fs::read_to_string(self.bench.site.home.join(&self.name)).unwrap_or_default();
+        ledger.lines().filter(|line| *line == word).count()
+    }
+
+    fn is_whole(&self, log: &Ran, complete: bool) {
+        if self.fault.is_some_and(|(fault, _)| fault == Fault::FullDiskThere)
+            && log.stdout.contains("output was lost here")
+        {
+            return;
+        }
+        let numbers: Vec<_> =
+            log.lines().into_iter().filter_map(|line| line.parse::<usize>().ok()).collect();
+        let sound = &numbers[..numbers.len().saturating_sub(usize::from(!complete))];
+        assert!(
+            sound.iter().copied().eq(1..=if complete { LINES } else { sound.len() }),
+            "{} lines: {}",
+            numbers.len(),
+            log.stderr
+        );
+    }
+
+    /// The round's job on `allocation` ran at most once, and is recorded as it went.
+    fn check_job(&self, allocation: &str, ran: &Ran) {
+        let w = &self.bench.w;
+        self.is_whole(ran, ran.code == 0);
+        let own = || {
+            let queue = w.tow(&format!("queue {allocation} -o json"), &[]).stdout;
+            let all = serde_json::from_str::<serde_json::Value>(&queue).unwrap_or_default()
+                [allocation]
+                .clone();
+            all.as_array().into_iter().flatten().find(|job| job["job_name"] == self.name).cloned()
+        };
+        eventually(|| own().is_none_or(|job| job["end_at"].is_i64()));
+        let (began, ended) = (self.count("began"), self.count("ended"));
+        assert!(began <= 1, "it ran twice");
+        match own().filter(|job| job["status"] == "SUCCEEDED") {
+            Some(job) => {
+                assert_eq!(ended, 1);
+                self.is_whole(
+                    &w.ok(&format!("logs {allocation} {} --tail 0", job["job_id"])),
+                    true,
+                );
+            }
+            None => assert!(
+                ran.code != 0 && (began == 0 || self.is_deadly()),
+                "a job was lost: {:?}",
+                own()
+            ),
+        }
+    }
+
+    fn run(&mut self, work: Work) {
+        let (w, site, name) = (&self.bench.w, &self.bench.site, self.name.clone());
+        if matches!(work, Work::Exec | Work::Sync | Work::Cancel) {
+            eventually(|| {
+                w.tow("launch -y -c dev", &[]).code == 0 && w.tow("exec dev true", &[]).code == 0
+            });
+        }
+        match work {
+            Work::Launch => {
+                let ran = self.suffer(
+                    &format!("launch -y -c {name} -n {name} --workdir ."),
+                    &[&self.script()],
+                );
+                self.check_job(&name, &ran);
+            }
+            Work::Exec => {
+                let ran = self.suffer(&format!("exec dev -n {name}"), &[&self.script()]);
+                self.check_job("dev", &ran);
+            }
+            Work::Sync => {
+                (0..20).for_each(|file| w.write(&format!("files/{file}"), name.repeat(file * 100)));
+                if self.suffer("sync dev --workdir .", &[]).code != 0 {
+                    w.ok("sync dev --workdir .");
+                }
+                let there = w.workdir("dev").join("files");
+                assert!(
+                    (0..20).all(|file| fs::read_to_string(there.join(file.to_string())).unwrap()
+                        == name.repeat(file * 100))
+                );
+            }
+            Work::Sweep => {
+                let ran = self.suffer(
+                    &format!("jobs launch -y -d -n {name} --num-jobs 3 --workdir ."),
+                    &[&self.script()],
+                );
+                eventually(|| jobs(w, &name).iter().all(|job| job["end_at"].is_i64()));
+                let all = jobs(w, &name);
+                assert!(all.len() == 3 || (all.is_empty() && ran.code != 0));
+                for rank in 0..3 {
+                    let (began, job) = (self.count(&format!("began{rank}")), all.get(rank));
+                    let recoveries =
+                        job.and_then(|job| job["recovery_count"].as_u64()).unwrap_or(0) as usize;
+                    assert!(
+                        began <= 1 + recoveries && (recoveries == 0 || self.is_deadly()),
+                        "it ran twice"
+                    );
+                    match job.filter(|job| job["status"] == "SUCCEEDED") {
+                        Some(job) if began == 1 => self.is_whole(
+                            &w.ok(&format!("jobs logs {} --tail 0", job["job_id"])),
+                            true,
+                        ),
+                        Some(_) => assert!(self.count(&format!("ended{rank}")) > 0),
+                        None => assert!(
+                            self.is_deadly() || (ran.code != 0 && began == 0),
+                            "a job was lost: {job:?}"
+                        ),
+                    }
+                }
+            }
+            Work::Cancel => {
+                w.ok("exec dev -d sleep 600");
+                w.ok(&format!("jobs launch -y -d -n {name} sleep 600"));
+                let managed = self.steps.is_multiple_of(2);
+                let lines = ["cancel -ay dev".to_string(), format!("jobs cancel -y {name}")];
+                let has_ended = [
+                    &(|| !["PENDING", "RUNNING"].contains(&w.states("dev").pop().unwrap().as_str()))
+                        as &dyn Fn() -> bool,
+                    &|| !site.squeue("%j").contains(&name),
+                ];
+                if self.suffer(&lines[usize::from(managed)], &[]).code == 0 {
+                    assert!(has_ended[usize::from(managed)](), "it was said to be cancelled");
+                }
+                eventually(|| {
+                    lines.iter().all(|line| w.tow(line, &[]).code == 0)
+                        && has_ended.iter().all(|ended| ended())
+                });
+            }
+            Work::Down => {
+                eventually(|| w.tow(&format!("launch -y -c {name}"), &[]).code == 0);
+                if self.suffer(&format!("down -y {name}"), &[]).code == 0 {
+                    assert!(!site.squeue("%j").contains(&name), "it was said to be released");
+                }
+            }
+        }
+        // Whatever Slurm holds for us is known, and can be given back.
+        eventually(|| {
+            let (status, managed) =
+                (w.json("status").to_string(), w.ok("jobs queue --skip-finished").stdout);
+            site.squeue("%j").lines().all(|job| {
+                status.contains(job) || (job.starts_with(&name) && managed.contains(&name))
+            })
+        });
+        if w.json("status").to_string().contains(&format!("\"{name}\"")) {
+            w.ok(&format!("down -y {name}"));
+        }
+        eventually(|| !site.squeue("%j").contains(&name));
+    }
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}
+
+#[test]
+fn nothing_is_lost_leaked_or_run_twice() {
+    let (wanted, mut seed) = (setting("TOW_TEST_FAULTS", 24), setting("TOW_TEST_SEED", 1));
+    let mut random = |below: usize| {
+        seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (seed >> 33) as usize % below
+    };
+    let only = std::env::var("TOW_TEST_FAULT").unwrap_or_default();
+    let bench = Arc::new(Bench::new());
+    bench.w.write("data", "sent");
+    let mut number = 0;
+    let mut play = |work: Work, fault, parity| {
+        number += 1;
+        println!("round {number}: {work:?} under {fault:?}");
+        let mut round = Round {
+            bench: &bench,
+            name: format!("r{number}x"),
+            fault,
+            struck: false,
+            steps: parity,
+        };
+        round.run(work);
+        (round.steps, round.struck)
+    };
+    play(Work::Exec, None, 0);
+    let steps: BTreeMap<_, _> =
+        WORK.into_iter().map(|work| (work, play(work, None, 0).0)).collect();
+    let (mut struck, offset) = (BTreeMap::<String, u64>::new(), random(FAULTS.len()));
+    for fault in FAULTS
+        .into_iter()
+        .cycle()
+        .skip(offset)
+        .filter(|fault| bench.can_inflict(*fault) && format!("{fault:?}").contains(&only))
+    {
+        let work = match fault {
+            Fault::CutAfterSbatch => [Work::Launch, Work::Sweep][random(2)],
+            _ => WORK[random(WORK.len())],
+        };
+        let step = if fault == Fault::CutAfterSbatch { 0 } else { random(steps[&work]) };
+        *struck.entry(format!("{fault:?}")).or_default() +=
+            u64::from(play(work, Some((fault, step)), random(2)).1);
+        if struck.values().sum::<u64>() >= wanted {
+            break;
+        }
+    }
+    println!("struck: {struck:?}");
+    bench.w.ok("down -ay");
+    assert_eq!(bench.site.squeue("%j"), "");
+}

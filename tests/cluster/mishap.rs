@@ -1,0 +1,230 @@
+//! The faults that `chaos` inflicts, and the sandbox behind a proxy on which it does so.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::proxy::Proxy;
+use crate::world::{World, eventually, finish, put};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Fault {
+    KillDaemon,
+    Cut,
+    Delay,
+    /// sbatch has accepted the job, and its answer never arrives.
+    CutAfterSbatch,
+    RestartLogin,
+    StopController,
+    LoseNode,
+    CommandsFail,
+    CommandsHang,
+    CommandsLie,
+    FullDiskHere,
+    FullDiskThere,
+}
+
+pub const FAULTS: [Fault; 12] = {
+    use Fault::*;
+    [
+        KillDaemon,
+        Cut,
+        Delay,
+        CutAfterSbatch,
+        RestartLogin,
+        StopController,
+        LoseNode,
+        CommandsFail,
+        CommandsHang,
+        CommandsLie,
+        FullDiskHere,
+        FullDiskThere,
+    ]
+};
+
+const OUTAGE: Duration = Duration::from_secs(3);
+
+/// Acts out the fault that `~/fault` names, for one call of each command.
+const WRAPPER: &str = r#"name=${0##*/}
+if [[ -e ~/fault && $* != *test-only* ]] && mkdir ~/spent/"$name" 2>/dev/null; then
+  case $(<~/fault):$name in
+    CommandsFail:sbatch) echo 'sbatch: error: Unable to contact slurm controller (connect failure)' >&2; exit 1 ;;
+    CommandsFail:*) echo "$name: error: Protocol authentication error" >&2; exit 1 ;;
+    CommandsHang:*) sleep 3 ;;
+    CommandsLie:sbatch) $real "$@" >/dev/null; echo 'Socket timed out on send/recv operation' >&2; exit 1 ;;
+    CommandsLie:*) exit 0 ;;
+    CutAfterSbatch:sbatch)
+      $real "$@" >/dev/null
+      for ((pid = $$; pid > 1; pid = $(cut -d' ' -f4 /proc/$pid/stat))); do
+        [[ $(</proc/$pid/comm) != sshd* ]] || break
+      done
+      kill -KILL "$pid" 0 ;;
+    *) rmdir ~/spent/"$name" ;;
+  esac
+fi
+exec $real "$@""#;
+
+pub struct Bench {
+    pub w: World,
+    pub site: World,
+    pub proxy: Arc<Proxy>,
+    /// Small file systems for each side's state, where we may mount them.
+    disks: Vec<PathBuf>,
+}
+
+fn children(pid: i32) -> Vec<i32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists: String = threads
+        .map(|thread| fs::read_to_string(thread.path().join("children")).unwrap_or_default())
+        .collect();
+    lists.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
+}
+
+fn descendants(pid: i32) -> Vec<i32> {
+    children(pid).into_iter().flat_map(|child| [vec![child], descendants(child)].concat()).collect()
+}
+
+fn signal(pids: impl IntoIterator<Item = i32>, signal: Signal) {
+    pids.into_iter().for_each(|pid| _ = kill(Pid::from_raw(pid), signal));
+}
+
+fn pid_in(file: &Path) -> i32 {
+    fs::read_to_string(file).unwrap().trim().parse().unwrap()
+}
+
+impl Bench {
+    pub fn new() -> Self {
+        let site = World::sandbox_with(&[(
+            "TOW_TEST_SLURM_CONF",
+            "MessageTimeout=2\nSchedulerParameters=sched_interval=1,batch_sched_delay=0",
+        )]);
+        let config = fs::read_to_string(site.local("ssh_config")).unwrap();
+        let port = config.lines().find_map(|line| line.trim().strip_prefix("Port ")).unwrap();
+        let (proxy, own) = Proxy::to(port.parse().unwrap());
+        let w = World::bare();
+        let entry = config.replace(
+            "Host local",
+            &format!("Host far\nPort {own}\nHostKeyAlias [127.0.0.1]:{port}"),
+        );
+        put(&w.home.join(".slurm/config"), entry);
+        ["sbatch", "squeue", "scancel", "srun"]
+            .iter()
+            .for_each(|program| site.wrap(program, WRAPPER));
+        let mut disks = vec![w.home.join(".towline/state"), site.local("home/.towline")];
+        disks.retain(|path| {
+            fs::create_dir_all(path).unwrap();
+            finish(
+                w.command("mount")
+                    .args(["-t", "tmpfs", "-o", "size=64m,mode=700", "test"])
+                    .arg(path),
+                "",
+            )
+            .code
+                == 0
+        });
+        Self { w, site, proxy, disks }
+    }
+
+    pub fn can_inflict(&self, fault: Fault) -> bool {
+        self.disks.len() == 2 || !matches!(fault, Fault::FullDiskHere | Fault::FullDiskThere)
+    }
+
+    /// The sandbox's own processes whose command line has these words.
+    fn processes(&self, words: &str) -> Vec<i32> {
+        let mut all = children(pid_in(&self.site.local("supervisor.lock")));
+        all.retain(|pid| {
+            fs::read(format!("/proc/{pid}/cmdline"))
+                .is_ok_and(|line| String::from_utf8_lossy(&line).contains(words))
+        });
+        all
+    }
+
+    /// Sets the fault to strike after so many steps. Faults of commands strike at the next call.
+    pub fn arm(self: &Arc<Self>, fault: Fault, steps: usize) {
+        let (this, daemon) =
+            (self.clone(), self.w.json("api info")["pid"].as_i64().unwrap() as i32);
+        fs::create_dir_all(self.site.local("home/spent")).unwrap();
+        self.proxy.after(steps, move || this.strike(fault, daemon));
+    }
+
+    fn strike(self: Arc<Self>, fault: Fault, daemon: i32) {
+        let later = |mend: Box<dyn FnOnce() + Send>| {
+            std::thread::spawn(move || {
+                std::thread::sleep(OUTAGE);
+                mend()
+            });
+        };
+        match fault {
+            Fault::KillDaemon => signal([daemon], Signal::SIGKILL),
+            Fault::Cut => self.proxy.cut(),
+            Fault::Delay => std::thread::sleep(OUTAGE),
+            Fault::RestartLogin => {
+                self.proxy.refusing.store(true, SeqCst);
+                signal(
+                    self.processes("[listener]").into_iter().flat_map(descendants),
+                    Signal::SIGKILL,
+                );
+                self.proxy.cut();
+                let proxy = self.proxy.clone();
+                later(Box::new(move || proxy.refusing.store(false, SeqCst)));
+            }
+            Fault::StopController => {
+                let controller = self.processes("slurmctld");
+                signal(controller.clone(), Signal::SIGSTOP);
+                later(Box::new(move || signal(controller, Signal::SIGCONT)));
+            }
+            Fault::LoseNode => {
+                drop(self.site.ssh("scontrol update node=node1 state=down reason=lost"))
+            }
+            Fault::FullDiskHere | Fault::FullDiskThere => {
+                let filler = self.disks[usize::from(fault == Fault::FullDiskThere)].join("filler");
+                let _ = fs::write(&filler, vec![0; 64 << 20]);
+                later(Box::new(move || drop(fs::remove_file(filler))));
+            }
+            Fault::CutAfterSbatch
+            | Fault::CommandsFail
+            | Fault::CommandsHang
+            | Fault::CommandsLie => put(&self.site.local("home/fault"), format!("{fault:?}")),
+        }
+    }
+
+    /// Waits until all is well again. Returns whether the fault did strike.
+    pub fn mend(&self, fault: Fault) -> bool {
+        let mut struck = !self.proxy.disarm();
+        if fs::remove_file(self.site.local("home/fault")).is_ok() {
+            struck = fs::read_dir(self.site.local("home/spent")).unwrap().count() > 0;
+        }
+        fs::remove_dir_all(self.site.local("home/spent")).unwrap();
+        eventually(|| {
+            !self.proxy.refusing.load(SeqCst)
+                && self.disks.iter().all(|disk| !disk.join("filler").exists())
+        });
+        eventually(|| self.site.ssh("sinfo").code == 0);
+        if struck && fault == Fault::LoseNode {
+            eventually(|| {
+                self.site.ssh("scontrol update node=node1 state=resume; sinfo -hn node1 -o %t | grep -vq down").code == 0
+            });
+        }
+        struck
+    }
+}
+
+impl Drop for Bench {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let slurm = self.site.ssh("squeue -o '%i %j %T %S %r'; sinfo -N").stdout;
+            let ours =
+                ["status", "jobs queue -v --skip-finished"].map(|line| self.w.tow(line, &[]));
+            println!("{slurm}{}{}{}", ours[0].stdout, ours[0].stderr, ours[1].stdout);
+        }
+        self.w.tow("api stop", &[]);
+        self.disks
+            .iter()
+            .for_each(|disk| drop(finish(self.w.command("umount").arg("--lazy").arg(disk), "")));
+    }
+}
