@@ -119,6 +119,7 @@ impl Allocation {
         let accepting = tokio::spawn(async move {
             loop {
                 match (listener.accept().await, this.upgrade()) {
+                    (Ok((_, peer)), _) if is_another_users(peer.port(), local) => {}
                     (Ok((socket, _)), Some(this)) => {
                         tokio::spawn(join(
                             socket,
@@ -132,6 +133,23 @@ impl Allocation {
         locked(&self.listeners).insert(local, AbortOnDropHandle::new(accepting));
         Ok(PortForward { local, ..forward })
     }
+}
+
+/// Linux tells who owns the other end of a loopback connection. Root may be a relay, as under WSL.
+fn is_another_users(from: u16, to: u16) -> bool {
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"]
+        .map(|path| std::fs::read_to_string(path).unwrap_or_default());
+    let (from, to, own) =
+        (format!(":{from:04X}"), format!(":{to:04X}"), nix::unistd::geteuid().to_string());
+    tables.concat().lines().any(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        // A socket that has been closed has no inode, and passes for root's.
+        [_, local, remote, _, _, _, _, uid, _, inode, ..]
+            if local.ends_with(&from) && remote.ends_with(&to) =>
+        {
+            inode == "0" || (uid != own && uid != "0")
+        }
+        _ => false,
+    })
 }
 
 async fn join(socket: TcpStream, Stream { input, mut output }: Stream) -> std::io::Result<()> {

@@ -11,6 +11,7 @@ mod files;
 mod launch;
 mod outputs;
 mod poll;
+mod prepare;
 mod relocate;
 mod retry;
 mod spread;

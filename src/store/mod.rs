@@ -2,16 +2,17 @@
 
 mod managed;
 mod records;
+mod runs;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-pub use managed::{
-    LaunchRecord, ManagedState, PlacedStage, Reason, RunFilter, RunRecord, Slot, StageRecord,
-    TargetRecord,
-};
+pub use managed::RunFilter;
 pub use records::{AllocationRecord, JobRecord, JobState, Phase, PortForward};
+pub use runs::{
+    LaunchRecord, ManagedState, PlacedStage, Reason, RunRecord, Slot, StageRecord, TargetRecord,
+};
 use rusqlite::{Connection, params};
 use serde::de::DeserializeOwned;
 
@@ -84,7 +85,7 @@ impl Store {
     fn with<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
         work(&mut locked(&self.connection)).map_err(|cause| {
             Error::new(format!("cannot use the database {}: {cause}", self.path.display()))
-                .hint("check the disk's free space; if the file is damaged, move it away, and find your jobs with squeue")
+                .hint("check the disk's free space; if the file is damaged, move it away, and `tow status --refresh` finds your work again")
         })
     }
 

@@ -226,6 +226,12 @@ fn ports_are_forwarded_and_come_back_with_the_daemon() {
     eventually(|| count(first));
     w.ok(&format!("forward dev {local}:{port} {other}"));
     assert!((0..10).all(|_| count(local)));
+    if nix::unistd::geteuid().is_root() {
+        let ask = |user: &str| {
+            sh(&w, &format!("echo a | setpriv --reuid={user} busybox nc 127.0.0.1 {local}")).stdout
+        };
+        assert_eq!([ask("0"), ask("65534")], ["2\n", ""]);
+    }
     let steps = w.ssh("squeue -hs -o %j").stdout;
     assert!(steps.matches("tow-relay").count() < 5, "{steps}");
     w.tow(&format!("forward dev {local}:{other}"), &[]).exits(1).says("cannot listen");

@@ -1,0 +1,220 @@
+//! What is stored of managed jobs, as JSON. A launch never changes; each of its runs does.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::plan::Placement;
+use crate::render::Blueprint;
+use crate::slurm::job::End;
+use crate::task::Recovery;
+
+/// One `jobs launch`: a job, or a sweep of them.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LaunchRecord {
+    /// Its first job's id here.
+    pub id: u32,
+    /// The same on the computer that launched it, by which its directories are named.
+    pub first: u32,
+    pub token: String,
+    pub name: String,
+    pub jobs: u32,
+    pub in_series: bool,
+    pub stages: Vec<StageRecord>,
+    /// Every site that could take it, best first.
+    pub targets: Vec<TargetRecord>,
+    pub secrets: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct StageRecord {
+    pub recovery: Recovery,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TargetRecord {
+    pub site: String,
+    pub sites_file: PathBuf,
+    /// Towline's directory there.
+    pub root: String,
+    pub longest_array: u32,
+    /// This site's share of `--max-parallel`.
+    pub at_once: Option<u32>,
+    /// Seconds in the queue after which a job goes elsewhere.
+    pub patience: Option<i64>,
+    pub stages: Vec<PlacedStage>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct PlacedStage {
+    pub placement: Placement,
+    pub blueprint: Blueprint,
+    pub snapshot: String,
+    /// The part of the batch script that holds the task.
+    pub text: String,
+}
+
+impl LaunchRecord {
+    pub fn dir(&self, target: &TargetRecord) -> String {
+        format!("{}/jobs/{}-{}", target.root, self.first, self.token)
+    }
+
+    pub fn target(&self, site: &str) -> &TargetRecord {
+        self.targets.iter().find(|target| target.site == site).unwrap_or(&self.targets[0])
+    }
+}
+
+/// One task of one job.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct RunRecord {
+    pub job: u32,
+    pub task: u32,
+    pub launch: u32,
+    /// How many jobs its launch has, and how many tasks each.
+    pub jobs: u32,
+    pub tasks: u32,
+    pub name: String,
+    pub task_name: Option<String>,
+    /// What sets it apart in its sweep. Secret values are masked.
+    pub label: String,
+    pub parameters: Vec<(String, String)>,
+    /// It ends with its group's primary tasks, and does not count for the job's state.
+    pub auxiliary: bool,
+    pub git_commit: Option<String>,
+    pub site: String,
+    pub partition: String,
+    pub resources: String,
+    /// Its launch's directory on that site, its own below that, and its workdir.
+    pub launch_dir: String,
+    pub dir: String,
+    pub workdir: String,
+    /// The sites that it has left.
+    pub tried: Vec<String>,
+    /// Counts `jobs retry`.
+    pub attempt: u32,
+    /// `None` while the daemon holds it back.
+    pub slot: Option<Slot>,
+    /// It is being taken out of its site's queue.
+    pub leaving: bool,
+    /// The user asked for a start time, which is not a requeue's hold.
+    pub begins_later: bool,
+    /// How often it was let go after a node had failed to start it.
+    pub releases: u32,
+    /// Whether its batch script has ever run.
+    pub has_begun: bool,
+    pub state: ManagedState,
+    pub submitted_at: i64,
+    pub started_at: Option<i64>,
+    pub ended_at: Option<i64>,
+    pub recoveries: u32,
+    pub exit_code: Option<i32>,
+    pub reason: Option<Reason>,
+    /// Why it waits, or more on why it ended.
+    pub details: Option<String>,
+}
+
+/// A run's place in Slurm. It is stored before sbatch runs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Slot {
+    /// The Slurm job's name.
+    pub tag: String,
+    /// Its index, in an array.
+    pub index: Option<u32>,
+    /// `None` until Slurm is known to have it.
+    pub id: Option<String>,
+    pub at: i64,
+}
+
+impl Slot {
+    pub fn slurm_id(&self) -> Option<String> {
+        let id = self.id.as_ref()?;
+        Some(self.index.map_or(id.clone(), |index| format!("{id}_{index}")))
+    }
+}
+
+impl RunRecord {
+    /// Its position in its sweep.
+    pub fn member(&self) -> u32 {
+        self.job - self.launch
+    }
+
+    pub fn logs(&self) -> String {
+        format!("{}/jobs/1", self.dir)
+    }
+}
+
+/// SkyPilot's states.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum ManagedState {
+    #[default]
+    Pending,
+    Starting,
+    Running,
+    WindingDown,
+    Recovering,
+    Cancelling,
+    Succeeded,
+    Cancelled,
+    Failed,
+    FailedSetup,
+    FailedPrechecks,
+    FailedNoResource,
+    FailedController,
+}
+
+impl ManagedState {
+    pub fn is_final(self) -> bool {
+        self >= Self::Succeeded
+    }
+
+    pub fn is_failed(self) -> bool {
+        self >= Self::Failed
+    }
+}
+
+impl std::str::FromStr for ManagedState {
+    type Err = String;
+
+    fn from_str(word: &str) -> Result<Self, String> {
+        serde_json::from_value(word.to_uppercase().into()).map_err(|cause| cause.to_string())
+    }
+}
+
+impl std::fmt::Display for ManagedState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    Exit,
+    Timeout,
+    OutOfMemory,
+    Preempted,
+    NodeFailure,
+    Cancelled,
+    EarlierTask,
+    PrimaryEnded,
+    NoContainer,
+    NoFiles,
+    NoRequeue,
+    Refused,
+    Unknown,
+}
+
+impl From<End> for Reason {
+    fn from(end: End) -> Self {
+        match end {
+            End::Completed => Self::Exit,
+            End::Cancelled => Self::Cancelled,
+            End::Timeout => Self::Timeout,
+            End::Preempted => Self::Preempted,
+            End::NodeFailure => Self::NodeFailure,
+            End::OutOfMemory => Self::OutOfMemory,
+            End::Failed => Self::Unknown,
+        }
+    }
+}
