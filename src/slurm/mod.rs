@@ -22,3 +22,6 @@ pub fn version(text: &str) -> Option<(u32, u32)> {
     let mut numbers = text.split([' ', '.']).filter_map(|part| part.parse().ok());
     numbers.next().zip(numbers.next())
 }
+
+#[cfg(test)]
+mod tests;

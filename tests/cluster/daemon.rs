@@ -1,6 +1,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use crate::managed::column;
 use crate::world::{TOW, World, finish, put};
 
 #[test]
@@ -36,15 +37,26 @@ fn a_newer_or_damaged_database_is_left_alone() {
     assert_eq!(fs::read_to_string(path).unwrap(), junk);
 }
 
-#[test]
-fn a_database_of_version_1_opens_whole() {
+fn with_database(dump: &str) -> World {
     let w = World::bare();
     let path = w.home.join(".towline/state/state.db");
     put(&path, "");
-    rusqlite::Connection::open(&path)
-        .unwrap()
-        .execute_batch(include_str!("../../fixtures/store/v1.sql"))
-        .unwrap();
+    rusqlite::Connection::open(&path).unwrap().execute_batch(dump).unwrap();
+    w
+}
+
+#[test]
+fn a_database_of_version_2_opens_whole() {
+    let w = with_database(include_str!("../../fixtures/store/v2.sql"));
+    assert_eq!(w.json("status")[0]["autostop"], 30);
+    assert_eq!(w.states("dev"), ["SUCCEEDED"]);
+    assert_eq!(column(&w, "grid", "label"), ["CODE=0", "CODE=3"]);
+    assert_eq!(column(&w, "grid", "status"), ["SUCCEEDED", "FAILED"]);
+}
+
+#[test]
+fn a_database_of_version_1_opens_whole() {
+    let w = with_database(include_str!("../../fixtures/store/v1.sql"));
     let status = w.json("status");
     assert_eq!(
         (status[0]["name"].as_str(), status[0]["resources_str"].as_str()),
