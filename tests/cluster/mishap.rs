@@ -199,7 +199,8 @@ impl Bench {
         if fs::remove_file(self.site.local("home/fault")).is_ok() {
             struck = fs::read_dir(self.site.local("home/spent")).unwrap().count() > 0;
         }
-        fs::remove_dir_all(self.site.local("home/spent")).unwrap();
+        // A wrapper may be leaving its mark this very moment.
+        eventually(|| fs::remove_dir_all(self.site.local("home/spent")).is_ok());
         eventually(|| {
             !self.proxy.refusing.load(SeqCst)
                 && self.disks.iter().all(|disk| !disk.join("filler").exists())
