@@ -22,7 +22,10 @@ fn each_release_reads_the_same() {
             .map(|node| (node.gpus[0].gres_type.as_deref(), node.gpus[0].total, node.gpus[0].used))
             .collect();
         assert_eq!(gpus, [(Some("h200"), 4, 4); 2], "{release}");
-        assert_eq!(nodes[0].partitions, ["main", "urgent"]);
+        // sinfo's order of a node's partitions differs by release.
+        let mut names = nodes[0].partitions.clone();
+        names.sort();
+        assert_eq!(names, ["main", "urgent"]);
         let partitions = partition::parse(&read("partitions"), &read("config"));
         let limits: Vec<_> =
             partitions.iter().map(|own| (own.default, own.max_time, own.tracks_memory)).collect();
