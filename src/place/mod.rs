@@ -183,10 +183,7 @@ fn table(choices: &[Choice], misfits: &[Misfit]) -> String {
             choice.start.to_string(),
         ]
     };
-    let is_out = |misfit: &&Misfit| {
-        choices.iter().all(|choice| choice.candidate.placement.place() != misfit.place)
-    };
-    let out = misfits.iter().filter(is_out).map(|misfit| {
+    let out = misfits.iter().map(|misfit| {
         vec![String::new(), misfit.place.clone(), "-".into(), format!("out: {}", misfit.why)]
     });
     let rows: indexmap::IndexSet<_> = choices.iter().enumerate().map(row).chain(out).collect();

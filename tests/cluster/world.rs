@@ -77,7 +77,8 @@ pub fn finish(command: &mut Command, input: &str) -> Ran {
 
 #[track_caller]
 pub fn eventually(mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(90);
+    // Slurm itself takes over a minute to clear a step whose creation timed out.
+    let deadline = Instant::now() + Duration::from_secs(150);
     while !holds() {
         assert!(Instant::now() < deadline, "the condition never held");
         std::thread::sleep(Duration::from_millis(50));

@@ -82,8 +82,9 @@ give_up() {
 # steward GRACE: runs on each node, outside its container.
 # shellcheck disable=SC2317
 steward() {
-  local line box=$run/$SLURMD_NODENAME up='' until='' grace=$1
-  trap 'until=${until:-$((SECONDS + grace))}' TERM
+  local line box=$run/$SLURMD_NODENAME up='' until=''
+  # shellcheck disable=SC2064
+  trap "until=\${until:-\$((SECONDS + $1))}" TERM
   if (umask 077 && mkdir -p "$box/door") && [[ -O $run ]] && { furnish "$box/door/tools"; unpack; } </dev/null >&2; then
     echo tow unpacked
   else
