@@ -18,7 +18,8 @@ code=$?
 if [ -n "$signalled" ]; then
   wait $!
   code=$?
-  [ "$code" != 127 ] || code=143
+  # The script was already collected: shells say 127, and bash -1 if that was during the trap.
+  case $code in 127 | -1) code=143 ;; esac
 fi
 trap - TERM
 echo "tow exited $TOW_RANK $code" >&3
