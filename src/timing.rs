@@ -40,6 +40,8 @@ pub const JOBS_FRESH: Duration = seconds(4);
 pub const FULL_SITE: Duration = seconds(60);
 /// How long a job that cannot start is left where it is.
 pub const STUCK: Duration = seconds(10);
+/// Slurm ends a job for good if it starts again within the second in which it was stopped.
+pub const REVOKED: Duration = Duration::from_millis(1100);
 /// How often a job that a node failed to start is let go again. Each try may drain a node.
 pub const RELEASES: u32 = 2;
 /// For how many seconds `status` mentions an allocation that released itself.

@@ -1,14 +1,15 @@
 """Prints each figure beside its floor, and beside SkyPilot's where that is installed."""
 
 import os
-import random
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 from rig import Rig, median
@@ -24,6 +25,11 @@ def show(work: str, own: float, floor: float = 0, sky: float = 0, *, unit: str =
     line += f" floor {floor:8.1f} ms {own / floor:5.2f}x" if floor else ""
     line += f"  SkyPilot {sky:8.0f} ms {sky / own:5.0f}x" if sky else ""
     print(line, flush=True)
+
+
+def show_calls(work: str, calls: Counter[str]) -> None:
+    kinds = ", ".join(f"{count} {kind}" for kind, count in calls.most_common())
+    show(work, calls.total(), unit=f"calls {kinds}")
 
 
 def skypilot(site: str, gpu: str) -> dict[str, float]:
@@ -67,11 +73,14 @@ def commands(rig: Rig, sky: dict[str, float], runs: int, label: str) -> None:
         *median(through, partial(rig.run, *rig.cold, rig.site, srun), runs=9),
     )
 
-    # Slurm schedules once a second, so each run starts at a random point of that second.
+    # Slurm schedules once a second, so the runs start at evenly spread times after a round.
+    phases = cycle((step // 2 + 0.5) / (runs // 2) for step in range(runs))
+
     def settle() -> None:
         if len(rig.json("status")) > 1:
             rig.tow("down -y bench-fresh")
-        time.sleep(random.random())
+        rig.ssh(FIRST_OUTPUT)
+        time.sleep(next(phases))
 
     launch = partial(rig.tow, LAUNCH)
     own, bare = median(launch, partial(rig.ssh, FIRST_OUTPUT), runs=runs // 2, before=settle)
@@ -81,8 +90,8 @@ def commands(rig: Rig, sky: dict[str, float], runs: int, label: str) -> None:
         for _ in range(5):
             settle()
             counts.append(rig.calls(launch))
-        show("launch", sorted(counts)[2], unit="calls")
-        show("idle for 35 s", rig.calls(partial(time.sleep, 35)), unit="calls")
+        show_calls("launch", sorted(counts, key=Counter.total)[2])
+        show_calls("idle for 35 s", rig.calls(partial(time.sleep, 35)))
 
 
 def container(rig: Rig, image: str) -> None:
@@ -124,7 +133,7 @@ def sweeps(rig: Rig) -> None:
         if stored in (0, 1000):
             show(f"sweep of {size}", median(launch, runs=1)[0])
         elif stored == 2000:
-            show(f"sweep of {size}", rig.calls(launch), unit="calls")
+            show_calls(f"sweep of {size}", rig.calls(launch))
         else:
             launch()
         rig.tow("jobs cancel -ay")
@@ -160,7 +169,7 @@ def measure(scratch: Path, sites: Path, site: str, sandbox: Path | None) -> None
         sweeps(near)
         if sandbox:
             nodes(near, sandbox / "local/home")
-        commands(far, {}, 20, ", 50 ms away")
+        commands(far, {}, 40, ", 50 ms away")
         files(far, 10000, ", 50 ms away")
     finally:
         near.close()

@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import shlex
 import statistics
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -66,16 +68,14 @@ class Rig:
     def ssh(self, script: str) -> str:
         return self.run(*self.warm, self.site, script)
 
-    def calls(self, step: Step) -> int:
+    def calls(self, step: Step) -> Counter[str]:
         """The user's own requests to the controller that a step causes, by sdiag's count."""
 
-        def count() -> int:
-            kinds = self.ssh("sdiag").split("by message type")[1].split("by user")[0]
-            rows = [row.split() for row in kinds.splitlines() if "count:" in row]
-            asked = [row for row in rows if row[0].startswith("REQUEST_")]
-            nodes = ("REQUEST_STATS_INFO", "REQUEST_COMPLETE_", "REQUEST_STEP_COMPLETE")
-            own = [row for row in asked if not row[0].startswith(nodes)]
-            return sum(int(word[6:]) for row in own for word in row if word.startswith("count:"))
+        def count() -> Counter[str]:
+            table = self.ssh("sdiag").split("by message type")[1].split("by user")[0]
+            rows = re.findall(r"\bREQUEST_(\w+) .*? count:(\d+)", table)
+            others = ("STATS_INFO", "COMPLETE_", "STEP_COMPLETE")
+            return Counter({kind: int(n) for kind, n in rows if not kind.startswith(others)})
 
         before = count()
         step()

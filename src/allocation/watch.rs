@@ -12,7 +12,7 @@ use crate::caller::Caller;
 use crate::error::{Error, Kind, Result};
 use crate::shell::quote;
 use crate::site::Site;
-use crate::slurm::job::{self, End, SlurmState};
+use crate::slurm::job::{self, End, SlurmJob, SlurmState};
 use crate::slurm::{container, reason};
 use crate::store::Phase;
 use crate::timing;
@@ -24,6 +24,7 @@ pub fn start(allocation: &Arc<Allocation>) {
         changed_at: Instant::now(),
         cancelled: false,
         releases: 0,
+        seen: None,
     };
     tokio::spawn(watcher.run());
 }
@@ -35,6 +36,8 @@ struct Watcher {
     /// Whether Slurm is known to be acting on our scancel.
     cancelled: bool,
     releases: u32,
+    /// What squeue said a moment ago, which saves the next look a round trip.
+    seen: Option<SlurmJob>,
 }
 
 impl Watcher {
@@ -78,7 +81,7 @@ impl Watcher {
 
     /// A job that fits starts at Slurm's next round. Its journal tells of that sooner than a poll
     /// would, and costs the controller nothing.
-    async fn await_start(&self) {
+    async fn await_start(&mut self) {
         let record = self.allocation.record();
         let just_submitted =
             matches!(record.phase, Phase::Queued { .. }) && timing::now() - record.launched_at < 5;
@@ -90,9 +93,10 @@ impl Watcher {
             quote(&record.hold_dir(record.hold))
         );
         // Not cancelled, since that would spend the shell.
-        let looking = tokio::spawn(async move { site.run_if_idle(&caller, &script).await });
+        let looking =
+            tokio::spawn(async move { site.job_after(&caller, &record.tag(), &script).await });
         tokio::select! {
-            _ = looking => {}
+            seen = looking => self.seen = seen.ok().flatten(),
             () = self.allocation.wake.notified() => {}
         }
     }
@@ -114,7 +118,11 @@ impl Watcher {
             self.cancel(&site, &caller).await?;
             (self.changed_at, since) = (Instant::now(), Instant::now());
         }
-        let Some(job) = site.job(&caller, &record.tag(), since).await? else {
+        let job = match self.seen.take().filter(|_| !record.is_leaving()) {
+            None => site.job(&caller, &record.tag(), since).await?,
+            seen => seen,
+        };
+        let Some(job) = job else {
             return self.not_listed(&site, &caller).await;
         };
         self.allocation.set(|state| state.observe(&job));

@@ -10,7 +10,7 @@ use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use tokio::net::UnixStream;
 
-use super::{ANSWER_ROUTE, Answer, BUILD_HEADER, Build, Envelope, Request};
+use super::{ANSWER_ROUTE, Answer, BUILD_HEADER, Build, Envelope, Info, Request, Stop};
 use crate::caller::{Event, Origin, Question};
 use crate::error::{Context, Error, Result};
 use crate::paths::{self, Paths};
@@ -64,6 +64,7 @@ impl Client {
             Envelope { origin: Origin { terminal, ..Origin::of_this_process() }, request };
         let mut response = self.post(R::ROUTE, &envelope).await?;
         if response.status() == StatusCode::CONFLICT {
+            self.start().await?;
             response = self.post(R::ROUTE, &envelope).await?;
         }
         let status = response.status();
@@ -102,6 +103,10 @@ impl Client {
         let socket = self.paths.socket()?;
         let stream = match UnixStream::connect(&socket).await {
             Ok(stream) => stream,
+            // These are meant for the daemon that was there a moment ago.
+            Err(_) if [Info::ROUTE, Stop::ROUTE, ANSWER_ROUTE].contains(&route) => {
+                return Err(lost());
+            }
             Err(_) => {
                 self.start().await?;
                 UnixStream::connect(&socket).await.map_err(|_| lost())?

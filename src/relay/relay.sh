@@ -45,10 +45,13 @@ carry() {
       size) [[ ! -s tty ]] || stty -F "$(<./tty)" cols "$one" rows "$two" ;;
     esac
   done
-  exec 4>&-
   # As with sshd, a terminal is hung up, and anything else only loses its pipes.
-  [[ ! -s tty ]] || kill -KILL "$(<pid)"
-  for one in $pump "${helpers[@]}"; do kill -KILL -- "-$one"; done 2>/dev/null
+  [[ ! -s tty || ! -s pid ]] || kill -KILL "$(<pid)"
+  exec 4>&-
+  # One that has ended may have left its number to another process.
+  for one in $(jobs -pr); do
+    [[ " $pump ${helpers[*]} " != *" $one "* ]] || kill -KILL -- "-$one"
+  done 2>/dev/null
   [[ -n $pump ]] || rm -rf "$box"
   # No late byte may follow the next stream's mark.
   [[ -z $pump ]] || wait "$pump" 2>/dev/null

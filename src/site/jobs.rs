@@ -23,6 +23,7 @@ const MOST_NAMES: usize = 200;
 pub struct Polls {
     watched: Mutex<HashMap<String, Instant>>,
     latest: tokio::sync::Mutex<Option<Poll>>,
+    waiting: tokio::sync::Mutex<()>,
 }
 
 struct Poll {
@@ -127,6 +128,14 @@ impl Site {
         Ok(jobs.iter().find(|job| job.name == name).cloned())
     }
 
+    /// The job as it is after `wait`, a script that only saves time. One such wait runs at once, so
+    /// that none crowds real work out.
+    pub async fn job_after(&self, caller: &Caller, name: &str, wait: &str) -> Option<SlurmJob> {
+        let _turn = self.polls.waiting.try_lock().ok()?;
+        let output = self.run(caller, &format!("{wait}\n{}", squeue_named(name))).await.ok()?;
+        job::parse(&self.answered(output).ok()?.text("")).into_iter().find(|job| job.name == name)
+    }
+
     async fn poll(&self, caller: &Caller) -> Poll {
         let began = Instant::now();
         let names: BTreeSet<String> = {
@@ -135,7 +144,7 @@ impl Site {
             watched.keys().cloned().collect()
         };
         let list = Vec::from_iter(names.iter().cloned()).join(",");
-        let script = squeue(&format!("--user=\"$UID\" --name={}", quote(&list)));
+        let script = squeue_named(&list);
         let output = self.run(caller, &script).await.and_then(|output| self.answered(output));
         Poll { began, names, jobs: output.map(|output| job::parse(&output.text(""))) }
     }
@@ -169,8 +178,11 @@ impl Site {
         Ok(job::parse(&self.answered(output)?.text("")))
     }
 
-    /// Lets requeued jobs start at once.
+    /// Lets jobs that a poll has shown to be requeued start without Slurm's usual wait.
     pub async fn hasten(&self, caller: &Caller, ids: &[String]) -> Result<()> {
+        if !ids.is_empty() {
+            tokio::time::sleep(timing::REVOKED).await;
+        }
         self.control(caller, "update JobId=\"$id\" StartTime=now", ids).await
     }
 
@@ -206,6 +218,10 @@ impl Site {
         let script = format!("{first}\nscancel --quiet --user=\"$UID\" --name={}", quote(name));
         self.answered(self.run(caller, &script).await?).map(drop)
     }
+}
+
+fn squeue_named(names: &str) -> String {
+    squeue(&format!("--user=\"$UID\" --name={}", quote(names)))
 }
 
 fn squeue(selection: &str) -> String {

@@ -30,7 +30,6 @@ pub struct Site {
     pub pool: Pool,
     setup: Mutex<Option<facts::Setup>>,
     polls: jobs::Polls,
-    waiting: tokio::sync::Mutex<()>,
 }
 
 impl Site {
@@ -41,20 +40,12 @@ impl Site {
             pool: Pool::new(access, include_str!("login.sh")),
             setup: Mutex::default(),
             polls: jobs::Polls::default(),
-            waiting: Default::default(),
         }
     }
 
     /// Runs a script that is safe to repeat on the login node.
     pub async fn run(&self, caller: &Caller, script: &str) -> Result<Output> {
         self.pool.run(caller, script, timing::CALL).await
-    }
-
-    /// For a wait that only saves time: one at once, so that none crowds real work out.
-    pub async fn run_if_idle(&self, caller: &Caller, script: &str) {
-        if let Ok(_turn) = self.waiting.try_lock() {
-            let _ = self.run(caller, script).await;
-        }
     }
 
     /// Runs a long script once. Each line that it writes to descriptor 8 is shown as progress.

@@ -6,7 +6,7 @@ mod runs;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 pub use managed::RunFilter;
 pub use records::{AllocationRecord, JobRecord, JobState, Phase, PortForward};
@@ -48,9 +48,10 @@ pub struct Sent {
     pub there: String,
 }
 
+#[derive(Clone)]
 pub struct Store {
     path: PathBuf,
-    connection: Mutex<Connection>,
+    connection: Arc<Mutex<Connection>>,
 }
 
 impl Store {
@@ -58,7 +59,7 @@ impl Store {
         crate::paths::open_private(path)?;
         let connection =
             Connection::open(path).context(format_args!("cannot open {}", path.display()))?;
-        let store = Self { path: path.into(), connection: Mutex::new(connection) };
+        let store = Self { path: path.into(), connection: Arc::new(Mutex::new(connection)) };
         let version = store
             .with(|db| db.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0)))?
             as usize;

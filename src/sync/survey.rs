@@ -13,15 +13,15 @@ use tokio::sync::mpsc;
 use super::Target;
 use super::scan::{Item, Tree};
 use crate::caller::Caller;
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::shell::quote;
-use crate::store::{Manifest, Sent};
+use crate::store::{Manifest, Sent, Store};
 use crate::text;
 use crate::transport::Output;
 
 /// The login node's cache may not know yet what a job did a moment ago. xargs exits with 123
 /// when some files are missing, which is an answer; any other failure is none.
-const STAT: &str = r#"fresh=--cached=never; stat $fresh / &>/dev/null || fresh=
+pub const STAT: &str = r#"fresh=--cached=never; stat $fresh / &>/dev/null || fresh=
 LC_ALL=C xargs -0r stat $fresh --printf '%A %s %.9Y|%n\0' -- || (($? == 123))"#;
 
 pub struct Outgoing {
@@ -43,11 +43,11 @@ impl Outgoing {
 /// What must be sent, parents first.
 pub async fn survey(
     trees: Vec<Tree>,
-    known: &Manifest,
+    store: &Store,
     target: &Target<'_>,
     caller: &Caller,
 ) -> Result<Vec<Outgoing>> {
-    let mut files = indexmap::IndexMap::new();
+    let mut files = indexmap::IndexMap::with_capacity(trees.iter().map(|t| t.items.len()).sum());
     for Tree { destination, root, items } in trees {
         let base = PathBuf::from(target.locate(&destination).0);
         for item in items {
@@ -55,25 +55,27 @@ pub async fn survey(
                 if item.path.as_os_str().is_empty() { top.into() } else { top.join(&item.path) }
             };
             // Where a mount covers a file of the workdir, the mount wins.
+            let remote: PathBuf = below(&base);
             files.insert(
-                below(&base),
-                Outgoing {
-                    local: below(&root),
-                    remote: below(&base),
-                    item,
-                    displaces: false,
-                    is_new: false,
-                },
+                remote.clone().into_os_string(),
+                Outgoing { local: below(&root), remote, item, displaces: false, is_new: false },
             );
         }
     }
     let mut script =
         format!("{} && cd {} || exit\n", Target::make_directory(target.dir), quote(target.dir));
-    if files.keys().any(|path| path.starts_with("home/.cache")) {
+    if files.values().any(|file| file.remote.starts_with("home/.cache")) {
         // The batch script would make this link, but a directory in its place would stop it.
         script += "[[ -e home/.cache ]] || { mkdir -p ~/.cache && ln -s ~/.cache home/.cache; }\n";
     }
-    let found = look(&script, files.values(), target, caller).await?;
+    // The database is read while the cluster looks.
+    let (store, id) = (store.clone(), target.id.to_owned());
+    let known = tokio::task::spawn_blocking(move || store.manifest(&id));
+    let output = with_paths(&(script + STAT), files.values(), target, caller).await?.or(|| {
+        Error::new(format!("cannot look at the files in {}", target.dir))
+            .hint("`tow check` tests that directory, and the tools that a sync needs")
+    })?;
+    let (found, known) = (stamps(&output), known.await.context("cannot read the database")??);
 
     let mut outgoing: Vec<Outgoing> = Vec::new();
     let (mut displaced, mut left) = (None::<PathBuf>, Vec::new());
@@ -82,7 +84,7 @@ pub async fn survey(
         let there = found
             .get(file.key())
             .filter(|_| displaced.as_ref().is_none_or(|above| !file.remote.starts_with(above)));
-        let as_sent = there.zip(sent).is_some_and(|(there, sent)| *there == sent.there);
+        let as_sent = there.zip(sent).is_some_and(|(there, sent)| **there == *sent.there);
         match there.and_then(|stamp| stamp.bytes().next()) {
             None => file.is_new = true,
             Some(_) if sent.is_some_and(|sent| sent.here == file.item.stamp) => {
@@ -111,46 +113,40 @@ pub async fn survey(
     Ok(outgoing)
 }
 
-/// How these files look on both sides, now that they have been sent.
-pub async fn receipt(files: &[Outgoing], target: &Target<'_>, caller: &Caller) -> Result<Manifest> {
-    let mut found =
-        look(&format!("cd {} || exit\n", quote(target.dir)), files.iter(), target, caller).await?;
+/// How these files look on both sides, given what `STAT` printed once they were sent.
+pub fn receipt(files: &[Outgoing], output: &Output) -> Manifest {
+    let found = stamps(output);
     let sent = |file: &Outgoing| {
-        Some((
-            file.key().into(),
-            Sent { here: file.item.stamp.clone(), there: found.remove(file.key())? },
-        ))
+        let there = found.get(file.key())?.to_string();
+        Some((file.key().into(), Sent { here: file.item.stamp.clone(), there }))
     };
-    Ok(files.iter().filter_map(sent).collect())
+    files.iter().filter_map(sent).collect()
 }
 
-/// The mode, size and time of those that exist, after `enter` has changed to the directory.
-async fn look(
-    enter: &str,
-    files: impl Iterator<Item = &Outgoing>,
-    target: &Target<'_>,
-    caller: &Caller,
-) -> Result<HashMap<Vec<u8>, String>> {
-    let output = with_paths(&format!("{enter}{STAT}"), files, target, caller).await?.or(|| {
-        Error::new(format!("cannot look at the files in {}", target.dir))
-            .hint("`tow check` tests that directory, and the tools that a sync needs")
-    })?;
+/// The mode, size and time of each path that `STAT` found.
+fn stamps(output: &Output) -> HashMap<&[u8], &str> {
     let records = output.sections().flat_map(|(_, bytes)| bytes.split(|byte| *byte == 0));
-    let parse = |record: &[u8]| {
-        let (stamp, path) = record.split_at(memchr::memchr(b'|', record)?);
-        Some((path[1..].into(), String::from_utf8_lossy(stamp).into_owned()))
-    };
-    Ok(records.filter_map(parse).collect())
+    records
+        .filter_map(|record| {
+            let (stamp, path) = record.split_at(memchr::memchr(b'|', record)?);
+            Some((&path[1..], str::from_utf8(stamp).ok()?))
+        })
+        .collect()
 }
 
-/// Runs `script` with the files' paths on its input, each ended by a NUL.
+/// The files' paths, each ended by a NUL.
+pub fn path_list<'a>(files: impl Iterator<Item = &'a Outgoing>) -> Vec<u8> {
+    files.flat_map(|file| [file.key(), b"\0"]).collect::<Vec<_>>().concat()
+}
+
+/// Runs `script` with the files' `path_list` on its input.
 pub async fn with_paths(
     script: &str,
     files: impl Iterator<Item = &Outgoing>,
     target: &Target<'_>,
     caller: &Caller,
 ) -> Result<Output> {
-    let list: Bytes = files.flat_map(|file| file.key().iter().copied().chain([0])).collect();
+    let list = Bytes::from(path_list(files));
     let (sender, input) = mpsc::channel(1);
     let _ = sender.try_send(list);
     drop(sender);

@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 
 use super::Target;
 use super::scan::Tree;
-use super::survey::{Outgoing, receipt, survey, with_paths};
+use super::survey::{Outgoing, STAT, path_list, receipt, survey, with_paths};
 use crate::caller::{Caller, Event};
 use crate::error::{Context, Error, Result};
 use crate::shell::quote;
@@ -37,7 +37,7 @@ pub async fn upload(
     if trees.is_empty() {
         return Ok(Vec::new());
     }
-    let files = survey(trees, &store.manifest(target.id)?, target, caller).await?;
+    let files = survey(trees, store, target, caller).await?;
     if files.is_empty() {
         return Ok(Vec::new());
     }
@@ -66,6 +66,16 @@ pub async fn upload(
 
     set_aside(&files, target, caller).await?;
     let (chunks, input) = mpsc::channel(4);
+    // The list goes ahead of the archive, so that the same call can look at the result.
+    let list = path_list(files.iter());
+    let script = format!(
+        "{} && cd {} && list=$(mktemp .sent.XXXXXX) || exit\ntrap 'rm \"$list\"' EXIT\n\
+         head -c {} >\"$list\" && tar -xzpf - --no-same-owner --warning=no-timestamp || exit\nexec <\"$list\"\n{STAT}",
+        Target::make_directory(target.dir),
+        quote(target.dir),
+        list.len()
+    );
+    let _ = chunks.try_send(list.into());
     let progress = Progress {
         caller: caller.clone(),
         label: format!("Sending {count}"),
@@ -75,18 +85,13 @@ pub async fn upload(
     };
     let packing =
         tokio::task::spawn_blocking(move || pack(&files, chunks, progress).map(|()| files));
-    let script = format!(
-        "{} && tar -xzpf - --no-same-owner --warning=no-timestamp -C {}",
-        Target::make_directory(target.dir),
-        quote(target.dir)
-    );
     let unpacked = target.site.pool.feed(caller, &script, input).await?;
     let files = packing.await.context("packing the files failed")??;
-    unpacked.or(|| {
+    let unpacked = unpacked.or(|| {
         Error::new(format!("cannot write the files to {} on {}", target.dir, target.site.name))
             .hint("check your quota there; the setting `workdir` chooses another shared directory")
     })?;
-    store.record_sent(target.id, &receipt(&files, target, caller).await?)?;
+    store.record_sent(target.id, &receipt(&files, &unpacked))?;
     caller.waiting("");
     caller.note(format!("Sent {count} ({}).", HumanBytes(total)));
     Ok(new_paths)

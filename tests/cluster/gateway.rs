@@ -62,8 +62,8 @@ fn suite(w: &World) {
     shell.shows("40 120").types("sh -c 'echo $((2+2))go; exec sleep 600'\r").shows("4go");
     shell.types("\x03").shows("^C").types("echo status=$?\r").shows("status=130");
     shell.types("busybox vi ~/note\r").shows("note 1/1").types("ityped").shows("typed");
-    shell.types("\x1b").shows("- ").types(":wq\r");
-    eventually(|| sh(w, "ssh dev cat note").stdout == "typed\n");
+    shell.types("\x1b").shows("- ").types(":wq\r").shows("\x1b[?1049l");
+    assert_eq!(sh(w, "ssh dev cat note").exits(0).stdout, "typed\n");
     assert_eq!(shell.types("exit 3\r").ends(), 3);
 
     // As VS Code does: a script on stdin starts a server, which a dynamic forward then reaches.

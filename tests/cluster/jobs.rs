@@ -165,3 +165,20 @@ fn term_reaches_the_program_when_slurm_signals_only_the_task() {
         .says("exit code 143");
     assert_eq!(ran.lines(), ["False", "saved"]);
 }
+
+#[test]
+fn a_job_ends_what_it_left_running_and_nothing_else() {
+    let w = World::sandbox();
+    let mut bystander = w.command("cat");
+    bystander.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+    let mut bystander = bystander.spawn().unwrap();
+    w.ok("launch -y -c dev");
+    for pause in [0, 1] {
+        let left =
+            w.run("exec dev", &format!("sleep {pause}; sleep 600 & echo $!")).lines().concat();
+        eventually(|| {
+            std::fs::read(format!("/proc/{left}/cmdline")).unwrap_or_default().is_empty()
+        });
+    }
+    assert!(bystander.wait().unwrap().success());
+}

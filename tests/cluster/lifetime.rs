@@ -96,6 +96,9 @@ fn stop_start_and_requeue(w: &World, flags: &str, setups: [&str; 2]) {
     eventually(|| {
         ![String::new(), before.clone()].contains(&sh(w, "ssh dev 'echo $TOW_DOOR'").stdout)
     });
+    let times = w.squeue("%V %S");
+    let (requeued, started) = times.split_once(' ').unwrap();
+    assert!(requeued < started, "a start within the same second would be refused: {times}");
     assert_eq!(look("--point host=1"), setups[1]);
     assert_eq!(w.ok("exec dev cat runs").lines(), ["once"]);
     w.ok("status").says("Slurm requeued it");

@@ -7,10 +7,14 @@ serve_sessions() {
   [[ -z ${TOW_CONTAINER:-} ]] || shell=$door/tools/bash
   [[ -z ${allocation:-} ]] || { mkdir -p ~/.towline/at && ln -sfn "$TOW_WORKDIR" ~/.towline/at/"$allocation"; } 2>/dev/null
   way_in "$node"
-  TOW_PHASE=session TOW_RANK=$1 TOW_IPS="${addresses[*]}" TOW_NODES=${#nodes[@]} TOW_GPUS=$gpus_per_node \
-    TOW_PORT=$((20000 + SLURM_JOB_ID * 101 % 12007)) \
-    srun "${step_options[@]}" --overlap --nodes=1 --ntasks=1 --nodelist="$node" --cpus-per-task="$cpus" \
-    --job-name=tow-sessions "${way[@]}" "$shell" "$hold/sessions.sh" "$door" </dev/null &
+  # Pyxis may miss the container, as for a job.
+  for _ in 1 2 3; do
+    TOW_PHASE=session TOW_RANK=$1 TOW_IPS="${addresses[*]}" TOW_NODES=${#nodes[@]} TOW_GPUS=$gpus_per_node \
+      TOW_PORT=$((20000 + SLURM_JOB_ID * 101 % 12007)) \
+      srun "${step_options[@]}" --overlap --nodes=1 --ntasks=1 --nodelist="$node" --cpus-per-task="$cpus" \
+      --job-name=tow-sessions "${way[@]}" "$shell" "$hold/sessions.sh" "$door"
+    (($? == 1)) || break
+  done </dev/null &
   session_hosts[$1]=$!
 }
 

@@ -54,7 +54,7 @@ fi
     IFS= read -r -d "" tow_rc < <(bash -ic "{ export -p; alias -p; declare -f; printf \\\\0; } >&9" 9>&1 &>/dev/null)
     shopt -s extglob; eval "$tow_rc" 2>/dev/null; shopt -u extglob; unset tow_rc
   fi
-  if [ "$(type -t conda)" = file ]; then
+  if type -P conda >/dev/null && ! { declare -F conda || alias conda; } &>/dev/null; then
     conda() { unset -f conda; eval "$(command conda shell.bash hook)"; conda "$@"; }
   fi'
 cd "$TOW_WORKDIR" 2>/dev/null || { mkdir -p "$TOW_WORKDIR" && cd "$TOW_WORKDIR"; } || exit

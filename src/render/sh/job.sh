@@ -102,21 +102,29 @@ run_ranks() {
 }
 
 start_rank() {
+  local tries=5 statuses=(0 75)
   way_in "${nodes[hosts[$2]]}"
-  {
-    TOW_PHASE=$1 TOW_RANK=$2 srun "${step_options[@]}" --nodelist="${nodes[hosts[$2]]}" --job-name="sky-$id-$1" \
-      --nodes=1 --ntasks=1 "${@:3}" "${way[@]}" sh "$hold/step.sh" <&6 >"$run/inbox-$id" &
-    echo "tow srun $2 $!" >&4
-    wait $!
-  } 2>&1 | keep_log "$TOW_JOB/$1-$2.log"
-  echo "tow gone $2 ${PIPESTATUS[0]}" >&4
+  while ((statuses[1] == 75 && tries--)); do
+    {
+      TOW_PHASE=$1 TOW_RANK=$2 srun "${step_options[@]}" --nodelist="${nodes[hosts[$2]]}" --job-name="sky-$id-$1" \
+        --nodes=1 --ntasks=1 "${@:3}" "${way[@]}" sh "$hold/step.sh" <&6 >"$run/inbox-$id" &
+      echo "tow srun $2 $!" >&4
+      wait $!
+    } 2>&1 | keep_log "$TOW_JOB/$1-$2.log" "$tries"
+    statuses=("${PIPESTATUS[@]}")
+  done
+  echo "tow gone $2 ${statuses[0]}" >&4
 }
 
-# A full disk does not stop the job, but the log says where it has a gap.
+# keep_log FILE TRIES_LEFT: returns 75 if the step never began, and may well begin next time.
 keep_log() {
-  local tries=0
+  local tries=0 words
   trap '' TERM
-  [[ -n $log_files ]] || exec cat >&2
+  # Pyxis finds a container with lsns, which misses it now and then on a busy node.
+  IFS= read -r -d $'\1' words || [[ $2 == 0 || $words != *'pyxis.so: task_init() failed'* ]] || return 75
+  [[ -n $log_files ]] || { printf %s "$words" && exec cat; } >&2
+  printf %s "$words" 2>/dev/null >>"$1"
+  # A full disk does not stop the job, but the log says where it has a gap.
   until cat >>"$1"; do
     until printf '\ntow: output was lost here, since the log could not be written\n' >>"$1"; do
       timeout -s KILL 1 cat >/dev/null || continue

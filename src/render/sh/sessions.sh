@@ -30,6 +30,8 @@ while read -r -u 3 box; do
     (trap - INT QUIT && TOW_JOB=$box exec sh "$box/start.sh") <"$box/in" >"$box/out" 2>"$box/err" 4>&- &
     echo $! >"$box/pid"
     wait $!
-    echo $? >&4
+    set -- $?
+    : >"$box/pid"
+    echo "$1" >&4
   ) 2>/dev/null &
 done

@@ -5,6 +5,8 @@
 # bash, unlike dash, can give a background command its SIGINT back.
 [ -n "${BASH:-}" ] || ! command -v bash >/dev/null || exec bash "$0"
 exec 3>&1 1>&2
+# What srun printed before this byte is not the job's.
+printf '\1'
 shell='sh'
 [ -z "${BASH:-}" ] || shell=bash
 
@@ -26,16 +28,19 @@ echo "tow exited $TOW_RANK $code" >&3
 [ -n "$signalled" ] || read -r _
 
 # Where no cgroup ends what the script left running, srun would wait a minute for its output.
-[ -z "$TOW_CGROUP" ] || exit 0
-for process in /proc/[0-9]*; do
+# A pipe is this step's alone; a file or device could be anyone's.
+[ -z "$TOW_CGROUP" ] && [ -p /proc/$$/fd/2 ] || exit 0
+# Only this script's descendants can hold it. After a quick one, their numbers are the latest.
+read -r _ _ _ _ last </proc/loadavg
+set -- /proc/[0-9]*
+# shellcheck disable=SC3028
+[ "${SECONDS:-1}" != 0 ] || [ "${last:-0}" -lt $$ ] || eval "set -- /proc/{$$..$last}"
+for process; do
   case ${process#/proc/} in "$$" | "$PPID") continue ;; esac
   # shellcheck disable=SC3013
   if [ "$process/fd/1" -ef /proc/$$/fd/2 ] || [ "$process/fd/2" -ef /proc/$$/fd/2 ]; then
     # Slurm's own process writes to the same pipe.
-    case $(cat "$process/comm" 2>/dev/null) in
-      slurm*) ;;
-      *) kill -KILL "${process#/proc/}" 2>/dev/null ;;
-    esac
+    { read -r name <"$process/comm" && [ "${name#slurm}" = "$name" ] && kill -KILL "${process#/proc/}"; } 2>/dev/null
   fi
 done
 exit 0
