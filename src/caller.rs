@@ -99,6 +99,8 @@ pub struct Caller {
     line: Option<Line>,
     /// Its work goes on when the command has gone.
     lasting: bool,
+    /// It asks by the clock, so it repeats no refused login.
+    unattended: bool,
 }
 
 #[derive(Clone)]
@@ -113,12 +115,21 @@ impl Caller {
         let (events, receiver) = mpsc::unbounded_channel();
         let line =
             Line { events, log_credit: Arc::new(Semaphore::new(LOG_CHUNKS_IN_FLIGHT)), questions };
-        (Self { origin: Arc::new(origin), line: Some(line), lasting: false }, receiver)
+        (
+            Self { origin: Arc::new(origin), line: Some(line), lasting: false, unattended: false },
+            receiver,
+        )
+    }
+
+    /// A page that refreshes itself, with the surroundings of the command that opened it.
+    pub fn unattended(origin: Arc<Origin>) -> (Self, Events) {
+        let (caller, events) = Self::attached(Origin::default(), Questions::default());
+        (Self { origin, unattended: true, ..caller }, events)
     }
 
     /// The daemon on its own, with the surroundings of some earlier command.
     pub fn background(origin: Arc<Origin>) -> Self {
-        Self { origin, line: None, lasting: true }
+        Self { origin, line: None, lasting: true, unattended: true }
     }
 
     /// Speaks to the command for as long as that is there, and then works on alone.
@@ -127,11 +138,15 @@ impl Caller {
     }
 
     pub fn is_background(&self) -> bool {
+        self.unattended || self.has_left()
+    }
+
+    fn has_left(&self) -> bool {
         self.line.as_ref().is_none_or(|line| line.events.is_closed())
     }
 
     pub fn at_terminal(&self) -> bool {
-        self.origin.terminal && self.line.as_ref().is_some_and(|line| !line.events.is_closed())
+        self.origin.terminal && !self.is_background()
     }
 
     pub fn send(&self, event: Event) {
@@ -197,7 +212,7 @@ impl Caller {
     }
 
     pub fn is_gone(&self) -> bool {
-        !self.lasting && self.is_background()
+        !self.lasting && self.has_left()
     }
 
     /// Sleeps, unless the command goes.

@@ -12,6 +12,9 @@ pub enum Kind {
     Failed,
     Usage,
     NoSuchJob,
+    NoSuchAllocation,
+    /// No site that answered can run the task.
+    NoFit,
     /// No such site is set up.
     NoSite,
     /// The site or its controller gave no answer. What was asked may or may not have happened.
@@ -71,7 +74,7 @@ impl Error {
         match self.kind {
             Kind::Usage => 2,
             Kind::NoSuchJob => 102,
-            Kind::Failed | Kind::NoSite | Kind::NoAnswer | Kind::Login => 1,
+            _ => 1,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Starts programs for a command: another `tow` that outlives this one, and `ssh`.
+//! Starts programs for a command: another `tow` that outlives this one, `ssh`, and a browser.
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
@@ -35,6 +35,22 @@ pub fn ssh(arguments: &[&str]) -> Result<u8> {
     let status = Command::new("ssh").args(arguments).status().context("cannot run ssh");
     let status = status.map_err(|error| error.hint("install OpenSSH's client"))?;
     Ok(status.code().map_or(u8::MAX, |code| code as u8))
+}
+
+/// Returns whether a browser was started. With no desktop, one would take over the terminal.
+pub fn browser(url: &str) -> bool {
+    let set = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let usual = match cfg!(target_os = "macos") {
+        true => Some("open"),
+        false => (set("WSL_DISTRO_NAME").map(|_| "wslview"))
+            .or(set("DISPLAY").or(set("WAYLAND_DISPLAY")).map(|_| "xdg-open")),
+    };
+    set("BROWSER").as_deref().or(usual).is_some_and(|program| {
+        #[expect(clippy::disallowed_methods, reason = "this module's one job")]
+        let mut command = Command::new(program);
+        command.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        command.spawn().is_ok()
+    })
 }
 
 /// Leaves the parent's terminal and directory, and the pipes that its own caller may be waiting on.

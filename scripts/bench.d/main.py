@@ -16,7 +16,7 @@ from rig import Rig, median
 
 FIRST_OUTPUT = """f=$(mktemp -p ~ .bench.XXXXXX); sbatch -Q --gres=gpu:1 -o $f --wrap='echo hi'
 until [ -s $f ]; do sleep 0.005; done; rm $f"""
-LAUNCH = "launch -y -c bench-fresh --gpus GPU:1 'echo hi'"
+LAUNCH = "launch -y -c bench-fresh --gpus {}:1 'echo hi'"
 HELD = "jobs launch -y -d -n bench-sweep --config slurm.sbatch_options.hold=true --num-jobs"
 
 
@@ -82,7 +82,7 @@ def commands(rig: Rig, sky: dict[str, float], runs: int, label: str) -> None:
         rig.ssh(FIRST_OUTPUT)
         time.sleep(next(phases))
 
-    launch = partial(rig.tow, LAUNCH)
+    launch = partial(rig.tow, LAUNCH.format(next(iter(rig.json("gpus list")))))
     own, bare = median(launch, partial(rig.ssh, FIRST_OUTPUT), runs=runs // 2, before=settle)
     show(f"launch{label}", own, bare, sky.get("launch", 0))
     if not label:

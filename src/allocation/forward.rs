@@ -1,22 +1,22 @@
 //! Local ports that lead to ports on an allocation's nodes.
 
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use bytes::BytesMut;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Allocation, Allocations};
 use crate::caller::Caller;
 use crate::config::settings::Transport;
-use crate::error::{Context, Error, Result};
+use crate::error::Result;
+use crate::locked;
+use crate::loopback::Loopback;
 use crate::relay::{Backlog, Input, Piece, Stream};
 use crate::store::PortForward;
 use crate::task::Selection;
-use crate::{locked, timing};
 
 #[derive(Serialize, Deserialize)]
 pub struct Forward {
@@ -25,6 +25,12 @@ pub struct Forward {
     pub ports: Vec<(Option<u16>, u16)>,
     pub selection: Selection,
     pub remove: bool,
+}
+
+impl PortForward {
+    fn is(&self, local: Option<u16>, remote: u16, node: u32) -> bool {
+        (self.local, self.remote, self.node) == (local.unwrap_or(self.local), remote, node)
+    }
 }
 
 impl Allocations {
@@ -39,11 +45,7 @@ impl Allocations {
                 allocation.add_forward(local, remote, node, caller)?;
                 continue;
             }
-            let meant = |own: &PortForward| {
-                own.remote == remote
-                    && own.node == node
-                    && local.is_none_or(|port| port == own.local)
-            };
+            let meant = |own: &PortForward| own.is(local, remote, node);
             let ended: Vec<_> = allocation.record().forwards.into_iter().filter(meant).collect();
             if ended.is_empty() {
                 caller.warn(format!("port {remote} was not forwarded"));
@@ -65,10 +67,7 @@ impl Allocation {
         node: u32,
         caller: &Caller,
     ) -> Result<()> {
-        let same = |own: &&PortForward| {
-            own.remote == remote && own.node == node && local.is_none_or(|port| port == own.local)
-        };
-        let known = self.record().forwards.iter().find(same).copied();
+        let known = self.record().forwards.into_iter().find(|own| own.is(local, remote, node));
         let forward = match (known, local) {
             (Some(known), _) => known,
             (None, Some(local)) => self.listen(PortForward { local, remote, node })?,
@@ -104,30 +103,12 @@ impl Allocation {
     }
 
     fn listen(self: &Arc<Self>, forward: PortForward) -> Result<PortForward> {
-        let bind = || {
-            let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, forward.local))?;
-            listener.set_nonblocking(true)?;
-            Ok::<_, std::io::Error>((
-                listener.local_addr()?.port(),
-                TcpListener::from_std(listener)?,
-            ))
-        };
-        let (local, listener) = bind()
-            .context(format_args!("cannot listen on port {}", forward.local))
-            .map_err(|error: Error| error.hint("name another local port, or leave it out"))?;
-        let this = Arc::downgrade(self);
+        let listener = Loopback::bind(forward.local)?;
+        let (local, this) = (listener.port, Arc::downgrade(self));
         let accepting = tokio::spawn(async move {
-            loop {
-                match (listener.accept().await, this.upgrade()) {
-                    (Ok((_, peer)), _) if is_another_users(peer.port(), local) => {}
-                    (Ok((socket, _)), Some(this)) => {
-                        tokio::spawn(join(
-                            socket,
-                            this.open_port(forward.node, "localhost", forward.remote.into()),
-                        ));
-                    }
-                    _ => tokio::time::sleep(timing::NOTICEABLE).await,
-                }
+            while let ((socket, _), Some(this)) = (listener.next().await, this.upgrade()) {
+                let stream = this.open_port(forward.node, "localhost", forward.remote.into());
+                tokio::spawn(join(socket, stream));
             }
         });
         locked(&self.listeners).insert(local, AbortOnDropHandle::new(accepting));
@@ -135,25 +116,7 @@ impl Allocation {
     }
 }
 
-/// Linux tells who owns the other end of a loopback connection. Root may be a relay, as under WSL.
-fn is_another_users(from: u16, to: u16) -> bool {
-    let tables = ["/proc/net/tcp", "/proc/net/tcp6"]
-        .map(|path| std::fs::read_to_string(path).unwrap_or_default());
-    let (from, to, own) =
-        (format!(":{from:04X}"), format!(":{to:04X}"), nix::unistd::geteuid().to_string());
-    tables.concat().lines().any(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        // A socket that has been closed has no inode, and passes for root's.
-        [_, local, remote, _, _, _, _, uid, _, inode, ..]
-            if local.ends_with(&from) && remote.ends_with(&to) =>
-        {
-            inode == "0" || (uid != own && uid != "0")
-        }
-        _ => false,
-    })
-}
-
 async fn join(socket: TcpStream, Stream { input, mut output }: Stream) -> std::io::Result<()> {
-    socket.set_nodelay(true)?;
     let (mut reader, mut writer) = socket.into_split();
     let send = async {
         let (backlog, mut buffer) = (Backlog::default(), BytesMut::with_capacity(1 << 16));

@@ -40,7 +40,7 @@ pub struct Launched {
 }
 
 impl Allocations {
-    /// `None` after a dry run.
+    /// `None` after a dry run. The caller gets the same as a part, once Slurm has the job.
     pub async fn launch(
         self: &Arc<Self>,
         request: Launch,
@@ -75,6 +75,7 @@ impl Allocations {
                 }
                 self.open_doors(&live, &wanted.ports, &settings, caller);
                 drop(turn);
+                caller.part(&Launched { name: name.clone(), job });
                 (live, job)
             }
             stopped => {
@@ -100,6 +101,7 @@ impl Allocations {
                 caller.confirm(request.yes, format!("Launch {name}?")).await?;
                 let first = self.submit_somewhere(&mut order, caller).await?;
                 drop(turn);
+                caller.part(&Launched { name: name.clone(), job: first.1 });
                 self.shepherd(order, first, request.detached, caller).await?
             }
         };

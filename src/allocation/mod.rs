@@ -40,7 +40,7 @@ pub use state::State;
 use wildmatch::WildMatch;
 
 use crate::caller::{Caller, Origin};
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::place::TaskRequest;
 use crate::services::Services;
 use crate::{locked, text};
@@ -89,6 +89,7 @@ impl Allocations {
                 let near =
                     text::did_you_mean(name, all.iter().map(|allocation| allocation.name.as_str()));
                 Err(Error::new(format!("there is no allocation named `{name}`{near}"))
+                    .kind(Kind::NoSuchAllocation)
                     .hint("`tow status` lists yours, and `tow launch -c NAME` makes one"))
             }
         }

@@ -2,9 +2,11 @@
 //!
 //! Each request is a POST on the Unix socket, answered by one JSON `Event` per line and ending in
 //! `Done`. Both ends are the same program, so this is private; the `views` are what `-o json`
-//! prints, and those are promised.
+//! prints, and those are promised, as are the routes of `v1`.
 
 mod client;
+pub mod outcome;
+pub mod v1;
 pub mod views;
 
 pub use client::{Client, Listener};
@@ -122,6 +124,14 @@ pub struct JobsListing {
 }
 
 #[derive(Serialize, Deserialize)]
+pub struct OpenDashboard {
+    pub port: Option<u16>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CloseDashboard;
+
+#[derive(Serialize, Deserialize)]
 pub struct Info;
 
 #[derive(Serialize, Deserialize)]
@@ -166,6 +176,8 @@ requests! {
     "/jobs/retry": RetryJobs => (),
     "/jobs/gather": GatherJobs => std::path::PathBuf,
     "/clean": Clean => (),
+    "/dashboard/open": OpenDashboard => String,
+    "/dashboard/close": CloseDashboard => (),
     "/info": Info => DaemonView,
     "/stop": Stop => (),
 }

@@ -17,6 +17,7 @@ const VERSION: u32 = 1;
 #[command(args_conflicts_with_subcommands = true)]
 pub struct Args {
     /// The same as `use NAME`; with nothing, prints this directory's
+    #[arg(add = super::completions::allocations())]
     name: Option<String>,
     #[command(subcommand)]
     command: Option<Command>,
@@ -26,7 +27,11 @@ pub struct Args {
 enum Command {
     /// Make an allocation the default here and in the directories below
     #[command(alias = "create")]
-    Use { name: String },
+    Use {
+        /// The allocation
+        #[arg(add = super::completions::allocations())]
+        name: String,
+    },
     /// List every directory's
     #[command(alias = "list")]
     Ls(output::Output),

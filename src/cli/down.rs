@@ -16,6 +16,7 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct StopArgs {
     /// Names or globs; this directory's context if left out
+    #[arg(add = super::completions::allocations())]
     names: Vec<String>,
     /// Every allocation
     #[arg(short, long, conflicts_with = "names")]

@@ -3,15 +3,16 @@ use std::path::{Path, PathBuf};
 use super::task_args::TaskArgs;
 use super::terminal::{on_interrupt, say};
 use super::{Context, contexts, down, logs, selectors, shell};
-use crate::api::{self, Entry};
+use crate::api::{self, Entry, outcome};
 use crate::error::{Error, Result};
 use crate::paths;
 
 #[derive(clap::Args)]
 #[command(override_usage = "tow exec [NAME] [OPTIONS] FILE|COMMAND...")]
+#[command(mut_arg("entry", |arg| arg.add(super::completions::allocations_or_files())))]
 pub struct Args {
     /// The allocation, if it is not the first argument or the directory's context
-    #[arg(short, long, value_name = "NAME")]
+    #[arg(short, long, value_name = "NAME", add = super::completions::allocations())]
     pub cluster: Option<String>,
     /// Return once the job is submitted, without its output
     #[arg(short, long, alias = "async", conflicts_with_all = ["kill", "tty", "exit_code"])]
@@ -60,7 +61,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
     let code = if args.tty {
         let code =
             shell::attach(api::Attach { name: name.clone(), task, selection, cwd }, true, context)?;
-        if code == 0 || args.exit_code { code } else { logs::FAILED }
+        if code == 0 || args.exit_code { code } else { outcome::FAILED }
     } else {
         on_interrupt(format!(
             "Interrupted. `tow queue {name}` shows whether the job was submitted."
@@ -70,7 +71,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         let more = if args.kill { format!("{name} is not released.") } else { String::new() };
         match context.call(request)? {
             Some(job) => logs::after_submission(&name, job, args.detach_run, &more, context)?
-                .map_or(0, |job| logs::exit_code(&job, args.exit_code)),
+                .map_or(0, |job| outcome::of_job(&job, args.exit_code)),
             None => {
                 say("The task has no `run`, so no job was made.");
                 0

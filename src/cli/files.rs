@@ -8,6 +8,7 @@ use crate::error::Result;
 #[derive(clap::Args)]
 pub struct SyncArgs {
     /// The allocation; this directory's context if left out
+    #[arg(add = super::completions::allocations())]
     name: Option<String>,
     /// Send this directory as the workdir, instead of the one that was sent last
     #[arg(long, value_name = "DIR")]
@@ -21,7 +22,7 @@ pub struct SyncArgs {
 #[command(override_usage = "tow gather [OPTIONS] [NAME] REMOTE LOCAL")]
 pub struct GatherArgs {
     /// The allocation, unless it is this directory's context; a path as its jobs see it; a local directory
-    #[arg(num_args = 2..=3, required = true, value_name = "NAME REMOTE LOCAL")]
+    #[arg(num_args = 2..=3, required = true, value_name = "NAME REMOTE LOCAL", add = super::completions::allocations_or_files())]
     words: Vec<String>,
     /// Go on fetching what changes, until Ctrl-C
     #[arg(short, long)]

@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 #[command(override_usage = "tow forward [OPTIONS] [NAME] [[LOCAL:]PORT]...")]
 pub struct Args {
     /// The allocation, unless it is this directory's context; then ports. With none, lists the forwards
-    #[arg(value_name = "NAME|[LOCAL:]PORT")]
+    #[arg(value_name = "NAME|[LOCAL:]PORT", add = super::completions::allocations())]
     words: Vec<String>,
     /// Close these forwards instead
     #[arg(long)]

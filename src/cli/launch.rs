@@ -10,7 +10,7 @@ use crate::text;
 #[derive(clap::Args)]
 pub struct Args {
     /// The allocation's name; one that is live or queued is reused
-    #[arg(short, long, value_name = "NAME")]
+    #[arg(short, long, value_name = "NAME", add = super::completions::allocations())]
     cluster: Option<String>,
     /// Do not ask first
     #[arg(short, long)]
@@ -55,7 +55,7 @@ pub fn apply(mut args: Args, context: &mut Context) -> Result<u8> {
             given.contains('.') && given.split(['.', ':']).all(crate::shell::is_identifier);
         return Err(match is_python {
             true => Error::usage(format!("`{given}` looks like a Python job, and `tow apply` takes a task file; nothing was submitted"))
-                .hint("describe the nodes in a task file with `meshes:`, or give the Python job to Monarch's own `monarch apply`"),
+                .hint("describe the nodes in a task file with `meshes:`, or give a towline.monarch.TowlineJob to `monarch apply`"),
             false => Error::usage("apply needs a task file").hint("for example: tow apply task.yaml"),
         });
     }
@@ -104,7 +104,7 @@ pub fn see_through(Launched { name, job }: Launched, detached: bool, context: &m
     let release = format!("{name} stays until `tow down {name}`, its autostop or its time limit.");
     let outcome = match job {
         Some(job) => logs::after_submission(&name, job, detached, &release, context)
-            .map(|job| job.map_or(0, |job| logs::exit_code(&job, false))),
+            .map(|job| job.map_or(0, |job| api::outcome::of_job(&job, false))),
         None if detached => Ok(0),
         None => {
             on_interrupt(format!("Detached. {release}"));

@@ -32,6 +32,7 @@ impl From<&IdleArgs> for AutostopFlags {
 #[derive(clap::Args)]
 pub struct AutostopArgs {
     /// Names or globs; this directory's context if left out
+    #[arg(add = super::completions::allocations())]
     names: Vec<String>,
     /// Every allocation
     #[arg(short, long, conflicts_with = "names")]
@@ -48,6 +49,7 @@ pub struct AutostopArgs {
 #[derive(clap::Args)]
 pub struct StartArgs {
     /// Stopped allocations; this directory's context if left out
+    #[arg(add = super::completions::allocations())]
     names: Vec<String>,
     /// Every stopped allocation
     #[arg(short, long, conflicts_with = "names")]

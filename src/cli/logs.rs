@@ -1,20 +1,17 @@
 use super::Context;
 use super::terminal::{on_interrupt, print, say};
 use crate::api::views::{JobState, JobView};
-use crate::api::{self};
+use crate::api::{self, outcome};
 use crate::error::{Error, Result};
 
-pub const FAILED: u8 = 100;
-pub const UNFINISHED: u8 = 101;
-pub const CANCELLED: u8 = 103;
 /// Where following starts, as in SkyPilot.
-pub const DEFAULT_TAIL: u32 = 1000;
+const DEFAULT_TAIL: u32 = 1000;
 
 #[derive(clap::Args)]
 #[command(override_usage = "tow logs [OPTIONS] [NAME] [JOB]")]
 pub struct Args {
     /// The allocation, unless it is this directory's context; then the job, or else the latest
-    #[arg(value_name = "NAME|JOB")]
+    #[arg(value_name = "NAME|JOB", add = super::completions::allocations())]
     words: Vec<String>,
     /// Only this rank's output, without labels
     #[arg(long, value_name = "N")]
@@ -22,6 +19,15 @@ pub struct Args {
     /// Copy the logs of the jobs into ~/sky_logs, and print where
     #[arg(short, long, conflicts_with_all = ["status", "rank"])]
     sync_down: bool,
+    #[command(flatten)]
+    how: Following,
+    /// Print only the job's state, and exit with its code
+    #[arg(long)]
+    status: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Following {
     /// Print what there is, and do not wait for more
     #[arg(long, overrides_with = "follow")]
     no_follow: bool,
@@ -30,9 +36,13 @@ pub struct Args {
     /// Start at each node's last N lines; 0 is all [default: 1000, or all with --no-follow]
     #[arg(long, value_name = "N")]
     tail: Option<u32>,
-    /// Print only the job's state, and exit with its code
-    #[arg(long)]
-    status: bool,
+}
+
+impl Following {
+    pub fn follow_and_tail(&self) -> (bool, Option<u32>) {
+        let follow = !self.no_follow;
+        (follow, self.tail.or(follow.then_some(DEFAULT_TAIL)).filter(|lines| *lines > 0))
+    }
 }
 
 /// Splits `[NAME] JOB...`. A name starts with a letter, and a glob with no digit.
@@ -66,14 +76,13 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
     if args.status {
         let job = context.call(api::Job { name, id: job })?;
         print(format!("Job {}: {}\n", job.job_id, job.status));
-        return Ok(exit_code(&job, false));
+        return Ok(outcome::of_job(&job, false));
     }
-    let follow = !args.no_follow;
-    let tail = args.tail.or(follow.then_some(DEFAULT_TAIL)).filter(|lines| *lines > 0);
+    let (follow, tail) = args.how.follow_and_tail();
     on_interrupt("Detached. The job goes on.".into());
     let request =
         api::Logs { name, job, follow, tail, rank: args.rank, color: console::colors_enabled() };
-    show(request, context).map(|job| exit_code(&job, false))
+    show(request, context).map(|job| outcome::of_job(&job, false))
 }
 
 /// Follows a job that was just submitted, or with `detached` says how to.
@@ -133,17 +142,4 @@ fn cause(job: &JobView) -> Option<String> {
         job.exit_code.filter(|_| matches!(job.status, JobState::Failed | JobState::FailedSetup))?;
     let rank = job.failed_rank.map(|rank| format!(" on rank {rank}"));
     Some(format!(" (exit code {code}{})", rank.unwrap_or_default()))
-}
-
-/// SkyPilot's codes, or with `own` that of the first rank to fail.
-pub fn exit_code(job: &JobView, own: bool) -> u8 {
-    match job.status {
-        JobState::Failed if own => {
-            job.exit_code.and_then(|code| code.try_into().ok()).unwrap_or(FAILED)
-        }
-        JobState::Succeeded => 0,
-        JobState::Failed | JobState::FailedSetup | JobState::FailedDriver => FAILED,
-        JobState::Init | JobState::Pending | JobState::SettingUp | JobState::Running => UNFINISHED,
-        JobState::Cancelled => CANCELLED,
-    }
 }

@@ -4,7 +4,9 @@ mod api;
 mod cancel;
 mod check;
 mod clean;
+mod completions;
 mod contexts;
+mod dashboard;
 mod down;
 mod exec;
 mod files;
@@ -18,6 +20,8 @@ mod local;
 mod logs;
 mod output;
 mod queue;
+#[cfg(test)]
+mod reference;
 mod render;
 mod selectors;
 mod shell;
@@ -93,11 +97,14 @@ enum Command {
     /// Release this directory's context without asking
     Kill {
         /// Another allocation
+        #[arg(add = completions::allocations())]
         name: Option<String>,
     },
     /// Managed jobs and sweeps: batch jobs that end when their task does
     #[command(subcommand)]
     Jobs(jobs::Command),
+    /// Watch GPUs, allocations, jobs and logs in a browser
+    Dashboard(dashboard::Args),
     /// Delete released allocations' directories and cached images, after listing them
     Clean(clean::Args),
     /// Print a task as a script for plain sbatch
@@ -110,6 +117,8 @@ enum Command {
     /// Manage the daemon, which other commands start by themselves
     #[command(subcommand)]
     Api(api::Command),
+    /// Print a script that lets a shell complete commands, flags and names
+    Completions(completions::Args),
     #[command(external_subcommand)]
     Other(Vec<String>),
 }
@@ -151,6 +160,7 @@ fn run() -> Result<u8> {
             .map(terminal::print)
             .map_or(1, |()| 0));
     }
+    completions::answer_shell();
     let paths = Paths::from_env()?;
     let context = || Context::new(paths.clone());
     let command =
@@ -180,6 +190,8 @@ fn run() -> Result<u8> {
         Command::Sync(args) => files::sync(args, &mut context()?),
         Command::Gather(args) => files::gather(args, &mut context()?),
         Command::Jobs(command) => jobs::run(command, &mut context()?),
+        Command::Dashboard(args) => dashboard::run(args, &mut context()?),
+        Command::Completions(args) => completions::run(args),
         Command::Clean(args) => clean::run(args, &mut context()?),
         Command::Render(args) => render::run(args, &mut context()?),
         Command::Validate(args) => validate::run(args),

@@ -10,6 +10,7 @@ use crate::{api, text, timing};
 #[derive(clap::Args)]
 pub struct Args {
     /// Names or globs; all if left out
+    #[arg(add = super::completions::allocations())]
     names: Vec<String>,
     /// Leave out the jobs that have ended
     #[arg(short, long)]

@@ -16,6 +16,7 @@ use crate::task::Overrides;
 #[derive(clap::Args)]
 pub struct Args {
     /// The allocation; this directory's context if left out
+    #[arg(add = super::completions::allocations())]
     name: Option<String>,
     /// The directory on the node to start in; the workdir if left out
     #[arg(long, value_name = "DIR")]

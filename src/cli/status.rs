@@ -8,6 +8,7 @@ use crate::{api, text, timing};
 #[derive(clap::Args)]
 pub struct Args {
     /// Names or globs; all if left out
+    #[arg(add = super::completions::allocations())]
     names: Vec<String>,
     /// Ask Slurm again, and find what was launched from another computer
     #[arg(short, long)]

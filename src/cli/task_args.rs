@@ -11,13 +11,13 @@ use crate::{paths, shell, text};
 #[command(next_help_heading = "Task")]
 pub struct TaskArgs {
     /// A task file, or a command: one argument is shell text, and several are its words
-    #[arg(value_name = "FILE|COMMAND", trailing_var_arg = true, help_heading = "Arguments")]
+    #[arg(value_name = "FILE|COMMAND", trailing_var_arg = true, value_hint = clap::ValueHint::AnyPath, help_heading = "Arguments")]
     pub entry: Vec<String>,
     /// The job's name
     #[arg(short, long)]
     name: Option<String>,
     /// A local directory to send, in which the job runs
-    #[arg(long, value_name = "DIR", conflicts_with = "git_url")]
+    #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath, conflicts_with = "git_url")]
     workdir: Option<String>,
     /// A git repository to clone on the login node as the workdir
     #[arg(long, value_name = "URL")]

@@ -19,8 +19,12 @@ impl Daemon {
         } else {
             (timing::JOBS_FRESH, &quiet)
         };
-        let unfiltered =
-            crate::store::RunFilter { states: Vec::new(), launches: None, ..filter.clone() };
+        let unfiltered = crate::store::RunFilter {
+            states: Vec::new(),
+            launches: None,
+            jobs: None,
+            ..filter.clone()
+        };
         for (site, error) in self.managed.freshen(&unfiltered, age, asker).await? {
             caller.warn(format!("{site}: showing what was last known: {}", error.summary()));
         }

@@ -4,6 +4,8 @@ mod gpus;
 mod jobs;
 mod listings;
 mod routes;
+mod stream;
+mod v1;
 
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -18,6 +20,7 @@ use tokio::sync::Notify;
 use crate::allocation::Allocations;
 use crate::api::Build;
 use crate::caller::{Origin, Questions};
+use crate::dashboard::Dashboard;
 use crate::error::{Context, Error, Result};
 use crate::managed::Managed;
 use crate::paths::{self, Paths};
@@ -31,6 +34,7 @@ const MAX_LOG_BYTES: u64 = 4 << 20;
 struct Daemon {
     allocations: Arc<Allocations>,
     managed: Arc<Managed>,
+    dashboard: Dashboard,
     questions: Questions,
     build: Build,
     started_at: i64,
@@ -103,6 +107,7 @@ async fn serve(paths: Paths, ready: impl FnOnce()) -> Result<()> {
     let daemon = Arc::new(Daemon {
         allocations,
         managed,
+        dashboard: Dashboard::default(),
         questions: Questions::default(),
         build: Build::own(),
         started_at: timing::now(),

@@ -1,9 +1,7 @@
-//! Which work answers which request, and how its events reach the command.
+//! Which work answers which of the CLI's requests.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
-use axum::body::Body;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::StatusCode;
 use axum::middleware::{self, Next};
@@ -11,11 +9,11 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
 
-use super::Daemon;
 use super::jobs::views;
+use super::{Daemon, stream, v1};
 use crate::api::{self, Answer, Build, Envelope, Request};
-use crate::caller::{Caller, Event};
-use crate::error::{Context, Error, Result};
+use crate::caller::Caller;
+use crate::error::Result;
 use crate::locked;
 
 const MAX_REQUEST_BYTES: usize = 32 << 20;
@@ -60,6 +58,11 @@ pub fn router(daemon: Shared) -> Router {
         RetryJobs: |d, r, c| d.managed.retry(r, &c).await,
         GatherJobs: |d, r, c| d.managed.gather(r, &c).await,
         Clean: |d, r, c| crate::clean::clean(r, &d.allocations, &c).await,
+        OpenDashboard: |d, r, c| d.dashboard.open(r.port, v1::for_page(d.clone(), c.origin)),
+        CloseDashboard: |d, _, _| {
+            d.dashboard.close();
+            Ok(())
+        },
         Info: |d, _, _| d.info(),
         Stop: |d, _, _| {
             d.begin_to_stop();
@@ -69,11 +72,11 @@ pub fn router(daemon: Shared) -> Router {
     requests
         .route(api::ANSWER_ROUTE, post(answer))
         .layer(middleware::from_fn_with_state(daemon.clone(), make_way))
+        .with_state(daemon.clone())
+        .merge(v1::for_programs(daemon))
         .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
-        .with_state(daemon)
 }
 
-/// The work runs in a task of its own: a command that goes away must not cut a submission short.
 fn route<R: Request, F>(
     work: impl Fn(Shared, R, Caller) -> F + Clone + Send + Sync + 'static,
 ) -> Router<Shared>
@@ -82,26 +85,8 @@ where
 {
     let handle = async move |State(daemon): State<Shared>, Json(envelope): Json<Envelope<R>>| {
         let (caller, events) = Caller::attached(envelope.origin, daemon.questions.clone());
-        let working = tokio::spawn(work(daemon, envelope.request, caller.clone()));
-        tokio::spawn(async move {
-            let crashed = |_| {
-                Err(Error::new("the daemon hit a bug")
-                    .hint("`tow api logs` shows where; please report it"))
-            };
-            let reply = working.await.unwrap_or_else(crashed);
-            caller.send(Event::Done(
-                reply.and_then(|reply| {
-                    serde_json::to_value(reply).context("cannot encode the reply")
-                }),
-            ));
-        });
-        Body::from_stream(futures_util::stream::unfold(Some(events), async |events| {
-            let mut events = events?;
-            let (event, _credit) = events.recv().await?;
-            let mut line = serde_json::to_vec(&event).ok()?;
-            line.push(b'\n');
-            Some((Ok::<_, Infallible>(line), (!matches!(event, Event::Done(_))).then_some(events)))
-        }))
+        let work = work(daemon, envelope.request, caller.clone());
+        stream::answer(work, (caller, events), |event| event)
     };
     Router::new().route(R::ROUTE, post(handle))
 }

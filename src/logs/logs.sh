@@ -1,12 +1,13 @@
 # shellcheck shell=bash
 # read_logs BUDGET [NAME OFFSET]...: prints what is new in each log, in order, up to BUDGET bytes.
 read_logs() {
-  local budget=$1 size name length fresh=''
+  local budget=$1 size name length fresh='' logs=()
   local -A sizes=()
   shift
   # Another host's cache may hide that a log has grown.
   [[ -n ${SLURM_STEP_ID:-} ]] || ! stat --cached=never . &>/dev/null || fresh=--cached=never
-  while read -r size name; do sizes[$name]=$size; done < <(stat $fresh -c '%s %n' -- *.log 2>/dev/null)
+  for name in *.log; do [[ -z $fresh && ! -s $name ]] || logs+=("$name"); done
+  ((${#logs[@]} == 0)) || while read -r size name; do sizes[$name]=$size; done < <(stat $fresh -c '%s %n' -- "${logs[@]}" 2>/dev/null)
   while (($# && budget)); do
     length=$((${sizes[$1.log]:-0} - $2))
     if ((length > 0)); then
@@ -18,7 +19,12 @@ read_logs() {
     shift 2
   done
   section ranks
-  for name in rank[s]; do [[ $name != ranks ]] || { [[ -z $fresh ]] || stat $fresh ranks >/dev/null; echo "$(<ranks)"; }; done
+  for name in rank[s]; do
+    [[ $name == ranks ]] || break
+    [[ -z $fresh ]] || stat $fresh ranks >/dev/null
+    mapfile logs <ranks
+    printf %s "${logs[@]}"
+  done
 }
 
 # find_tails LINES NODES: prints the offset in each log at which a node's last LINES lines begin.

@@ -125,7 +125,7 @@ impl Services {
         }
         choices.sort_by_key(|choice| choice.start.rank(&choice.candidate));
         let Some(best) = choices.first() else {
-            return Err((plan::nothing_fits(task, &misfits), may_pass));
+            return Err((plan::nothing_fits(task, &misfits).kind(Kind::NoFit), may_pass));
         };
         if choices.len() + misfits.len() > 1 {
             caller.note(table(&choices, &misfits));

@@ -19,7 +19,12 @@ pub struct TaskRequest {
 
 #[derive(Serialize, Deserialize)]
 pub enum Entry {
-    File { name: String, text: String },
+    File {
+        name: String,
+        text: String,
+    },
+    /// One task, as a program built it.
+    Fields(serde_json::Value),
     Command(String),
 }
 
@@ -46,6 +51,11 @@ impl TaskRequest {
     ) -> Result<(Header, Vec<(Task, Settings)>)> {
         let (mut header, tasks) = match &self.entry {
             Entry::Command(text) => (Header::default(), vec![Task::command(text)]),
+            Entry::Fields(fields) => {
+                let file = task::from_fields(fields)?;
+                caller.warn_all(file.notices);
+                (file.header, file.tasks)
+            }
             Entry::File { name, text } => {
                 let file = task::parse(name, text)?;
                 if file.tasks.len() > 1 && purpose != Purpose::Managed {

@@ -132,7 +132,9 @@ impl Site {
     /// that none crowds real work out.
     pub async fn job_after(&self, caller: &Caller, name: &str, wait: &str) -> Option<SlurmJob> {
         let _turn = self.polls.waiting.try_lock().ok()?;
-        let output = self.run(caller, &format!("{wait}\n{}", squeue_named(name))).await.ok()?;
+        // Not asking about a federation saves the controller a request.
+        let script = format!("{wait}\n{} --local", squeue_named(name));
+        let output = self.run(caller, &script).await.ok()?;
         job::parse(&self.answered(output).ok()?.text("")).into_iter().find(|job| job.name == name)
     }
 

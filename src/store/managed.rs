@@ -20,6 +20,8 @@ pub struct RunFilter {
     pub before: Option<i64>,
     /// Only the newest so many launches.
     pub launches: Option<u32>,
+    /// Only the first so many jobs.
+    pub jobs: Option<u32>,
 }
 
 impl RunFilter {
@@ -42,8 +44,16 @@ impl RunFilter {
         ];
         let all = parts.into_iter().flatten().chain(["1".into()]).collect::<Vec<_>>().join(" AND ");
         let newest = self.launches.map(|limit| format!(" AND launch IN (SELECT DISTINCT launch FROM runs WHERE {all} ORDER BY launch DESC LIMIT {limit})"));
+        let first = self.jobs.map(|limit| {
+            format!(
+                " AND job IN (SELECT DISTINCT job FROM runs WHERE {all} ORDER BY job LIMIT {limit})"
+            )
+        });
         let globs = self.names.iter().map(|name| name.replace('[', "[[]"));
-        (all + &newest.unwrap_or_default(), globs.chain(self.site.clone()).collect())
+        (
+            all + &newest.unwrap_or_default() + &first.unwrap_or_default(),
+            globs.chain(self.site.clone()).collect(),
+        )
     }
 }
 

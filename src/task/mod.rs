@@ -24,7 +24,7 @@ pub use header::Header;
 pub use image::Image;
 pub use launchable::Purpose;
 pub use overrides::Overrides;
-pub use parse::{is_task_file, parse};
+pub use parse::{documents, from_fields, is_task_file, parse};
 pub use quantity::{Cpus, MemoryRequest};
 pub use ranks::{Meshes, Process, Selection, dimensions};
 pub use recovery::Recovery;

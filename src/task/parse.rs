@@ -4,7 +4,7 @@ use super::{Header, Mount, Resources, Task, Volume, Workdir, batch_script, heade
 use crate::config::settings;
 use crate::error::{Error, Result};
 use crate::text;
-use crate::yaml::{self, Entry, Report};
+use crate::yaml::{self, Entry, Node, Report};
 
 const FIELDS: &[&str] = &[
     "name",
@@ -71,7 +71,20 @@ pub fn parse(name: &str, text: &str) -> Result<TaskFile> {
     if is_script {
         report.notice("#SBATCH lines are comments in a task file; use config.slurm.sbatch_options");
     }
-    let documents = yaml::parse(text, &mut report)?;
+    read(name, yaml::parse(text, &mut report)?, report)
+}
+
+/// A valid file's documents, for a program to change and hand to `from_fields`.
+pub fn documents(name: &str, text: &str) -> Result<Vec<serde_json::Value>> {
+    parse(name, text)?;
+    Ok(yaml::parse(text, &mut Report::new(name))?.iter().map(Node::to_json).collect())
+}
+
+pub fn from_fields(fields: &serde_json::Value) -> Result<TaskFile> {
+    read("the task", vec![Node::from_json(fields)], Report::new("the task"))
+}
+
+fn read(name: &str, documents: Vec<Node>, mut report: Report) -> Result<TaskFile> {
     let mut documents: Vec<_> = (documents.into_iter())
         .map(|node| Entry { key: "a task".into(), line: node.line, node })
         .collect();

@@ -9,9 +9,12 @@ use std::collections::HashMap;
 
 use granit_parser::{Event, Parser, ScalarStyle};
 pub use report::Report;
+use serde_json::Value as Json;
 
 use crate::error::{Error, Result};
 
+/// The line of a value that came from a program.
+pub const NO_LINE: usize = usize::MAX;
 const MAX_DEPTH: usize = 64;
 /// How much aliases may add to a file, counted as a byte per character and 32 per value.
 const MAX_ALIAS_GROWTH: usize = 4 << 20;
@@ -46,6 +49,32 @@ impl Node {
     pub fn get(&self, key: &str) -> Option<&Node> {
         let Value::Map(entries) = &self.value else { return None };
         entries.iter().find(|entry| entry.key == key).map(|entry| &entry.node)
+    }
+
+    /// Every scalar becomes the text that was typed.
+    pub fn to_json(&self) -> Json {
+        match &self.value {
+            Value::Null => Json::Null,
+            Value::Text(text) => text.as_str().into(),
+            Value::List(items) => items.iter().map(Self::to_json).collect(),
+            Value::Map(entries) => entries.iter().map(|e| (&e.key, e.node.to_json())).collect(),
+        }
+    }
+
+    pub fn from_json(json: &Json) -> Self {
+        let entry = |(key, value): (&String, _)| Entry {
+            key: key.clone(),
+            line: NO_LINE,
+            node: Self::from_json(value),
+        };
+        let value = match json {
+            Json::Null => Value::Null,
+            Json::String(text) => Value::Text(text.clone()),
+            Json::Bool(_) | Json::Number(_) => Value::Text(json.to_string()),
+            Json::Array(items) => Value::List(items.iter().map(Self::from_json).collect()),
+            Json::Object(fields) => Value::Map(fields.iter().map(entry).collect()),
+        };
+        Self { line: NO_LINE, value }
     }
 
     /// The size and depth of the tree below this node.

@@ -20,7 +20,10 @@ impl Report {
     }
 
     pub fn locate(&self, line: usize, message: &str) -> String {
-        if line == 0 { message.into() } else { format!("{}:{line}: {message}", self.source) }
+        match line {
+            0 | super::NO_LINE => message.into(),
+            _ => format!("{}:{line}: {message}", self.source),
+        }
     }
 
     pub fn problem(&mut self, line: usize, message: impl Into<String>) {

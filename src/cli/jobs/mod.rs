@@ -7,11 +7,11 @@ mod sweep;
 use std::collections::BTreeMap;
 
 use super::Context;
-use super::logs::{CANCELLED, DEFAULT_TAIL, FAILED, UNFINISHED};
+use super::logs::Following;
 use super::task_args::VariableArgs;
 use super::terminal::{on_interrupt, print, say};
 use crate::api::views::{ManagedState, ManagedView};
-use crate::api::{self, RunFilter};
+use crate::api::{self, RunFilter, outcome};
 use crate::error::{Error, Result};
 
 /// Failures that a summary lists one by one.
@@ -54,14 +54,8 @@ pub struct LogsArgs {
     /// The newest job of this name
     #[arg(short, long)]
     name: Option<String>,
-    /// Print what there is, and do not wait for more
-    #[arg(long, overrides_with = "follow")]
-    no_follow: bool,
-    #[arg(long, hide = true)]
-    follow: bool,
-    /// Start at each node's last N lines; 0 is all [default: 1000, or all with --no-follow]
-    #[arg(long, value_name = "N")]
-    tail: Option<u32>,
+    #[command(flatten)]
+    how: Following,
     /// Copy the logs of a job or sweep into ~/sky_logs, and print where
     #[arg(short, long)]
     sync_down: bool,
@@ -203,8 +197,7 @@ fn logs(args: LogsArgs, context: &mut Context) -> Result<u8> {
         print(format!("{}\n", local.display()));
         return Ok(0);
     }
-    let follow = !args.no_follow;
-    let tail = args.tail.or(follow.then_some(DEFAULT_TAIL)).filter(|lines| *lines > 0);
+    let (follow, tail) = args.how.follow_and_tail();
     on_interrupt("Detached. The job goes on.".into());
     Ok(conclude(&context.call(api::JobLogs {
         filter,
@@ -220,22 +213,10 @@ fn wait(filter: RunFilter, context: &mut Context) -> Result<u8> {
     Ok(conclude(&context.call(api::WaitJobs(filter))?))
 }
 
-/// The task that speaks for a job: one that is still going, or else the first that went wrong.
-fn deciding(tasks: &[ManagedView]) -> &ManagedView {
-    let counted = || {
-        tasks.iter().filter(|task| task.is_primary || tasks.iter().all(|other| !other.is_primary))
-    };
-    let going = tasks.iter().find(|task| !task.status.is_final());
-    let wrong = counted()
-        .find(|task| task.status.is_failed())
-        .or(counted().find(|task| task.status == ManagedState::Cancelled));
-    going.or(wrong).or(counted().next_back()).unwrap_or(&tasks[0])
-}
-
 /// Says how the jobs stand, and returns SkyPilot's code for the worst.
 fn conclude(tasks: &[ManagedView]) -> u8 {
     let jobs: Vec<_> =
-        tasks.chunk_by(|one, next| one.job_id == next.job_id).map(deciding).collect();
+        tasks.chunk_by(|one, next| one.job_id == next.job_id).map(outcome::deciding).collect();
     let told = jobs.iter().filter(|job| jobs.len() == 1 || job.status.is_failed());
     for job in told.take(FAILURES_SHOWN) {
         let task = (job.task_count > 1 && job.status != ManagedState::Succeeded)
@@ -254,10 +235,5 @@ fn conclude(tasks: &[ManagedView]) -> u8 {
     if jobs.len() > 1 {
         say(format_args!("{} jobs: {}", jobs.len(), api::summary(&counts)));
     }
-    match counts.keys() {
-        states if states.clone().any(|state| !state.is_final()) => UNFINISHED,
-        states if states.clone().any(|state| state.is_failed()) => FAILED,
-        _ if counts.contains_key(&ManagedState::Cancelled) => CANCELLED,
-        _ => 0,
-    }
+    outcome::of_managed(&counts.into_keys().collect::<Vec<_>>())
 }

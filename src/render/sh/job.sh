@@ -102,12 +102,13 @@ run_ranks() {
 }
 
 start_rank() {
-  local tries=5 statuses=(0 75)
+  local tries=5 statuses=(0 75) shell=bash
+  [[ -z ${TOW_CONTAINER:-} ]] || shell='sh'
   way_in "${nodes[hosts[$2]]}"
   while ((statuses[1] == 75 && tries--)); do
     {
       TOW_PHASE=$1 TOW_RANK=$2 srun "${step_options[@]}" --nodelist="${nodes[hosts[$2]]}" --job-name="sky-$id-$1" \
-        --nodes=1 --ntasks=1 "${@:3}" "${way[@]}" sh "$hold/step.sh" <&6 >"$run/inbox-$id" &
+        --nodes=1 --ntasks=1 "${@:3}" "${way[@]}" "$shell" "$hold/step.sh" <&6 >"$run/inbox-$id" &
       echo "tow srun $2 $!" >&4
       wait $!
     } 2>&1 | keep_log "$TOW_JOB/$1-$2.log" "$tries"

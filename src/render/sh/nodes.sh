@@ -4,12 +4,17 @@ find_nodes() {
   local node word name address
   local -A configured=()
   mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
-  while read -r -d ' ' word; do
-    case $word in
-      *NodeName=*) name=${word##*NodeName=} ;;
-      NodeAddr=*) configured[$name]=${word#*=} ;;
-    esac
-  done < <(scontrol --oneliner show node "$SLURM_JOB_NODELIST")
+  # A lone node has no peers to be reached by, so its own address for itself will do.
+  if [[ ${nodes[*]} == "${HOSTNAME%%.*}" ]] && read -r address _ < <(getent ahostsv4 "$HOSTNAME"); then
+    configured[${nodes[0]}]=$address
+  else
+    while read -r -d ' ' word; do
+      case $word in
+        *NodeName=*) name=${word##*NodeName=} ;;
+        NodeAddr=*) configured[$name]=${word#*=} ;;
+      esac
+    done < <(scontrol --oneliner show node "$SLURM_JOB_NODELIST")
+  fi
   addresses=()
   for node in "${nodes[@]}"; do
     address=${configured[$node]:-$node}

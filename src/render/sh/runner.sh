@@ -68,12 +68,13 @@ schedule() {
     held[id]="$job_gpus $job_cpus ${chosen[*]}"
     reserve "$id" -1
     [[ -z $job_setup ]] || setting_up=$id
-    mkfifo "$run/inbox-$id" "$run/gate-$id"
+    [[ -p $run/inbox-$id && -p $run/gate-$id ]] || mkfifo "$run"/{inbox,gate}-"$id" 2>/dev/null
+    echo >"$run/busy-$id"
     exec 4<>"$run/inbox-$id"
     {
       run_job "$id" "${chosen[@]}"
+      : >"$run/busy-$id"
       echo "ended $id $outcome" >&3
-      rm -f "$run/gate-$id"
     } &
     exec 4>&-
   done
@@ -119,7 +120,8 @@ serve() {
         reserve "$id" 1
         unset 'held[id]'
         close_job "$id" "$outcome"
-        rm -f "$run/inbox-$id" &
+        # The next job need not wait for its FIFOs.
+        { rm -f "$run"/{inbox,gate,busy}-"$id"; mkfifo "$run"/{inbox,gate}-$((id + 1)); } 2>/dev/null &
         [[ $idle_unless == none ]] || note_busy
         ;;
     esac
@@ -131,7 +133,7 @@ serve() {
 # shellcheck disable=SC2317
 let_jobs_end() {
   local until=$((SECONDS + 25))
-  while compgen -G "$run/gate-*" >/dev/null && ((SECONDS < until)); do sleep 0.1; done
+  while grep -qs '' "$run"/busy-* && ((SECONDS < until)); do sleep 0.1; done
   exit 143
 }
 

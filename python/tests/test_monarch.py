@@ -1,0 +1,75 @@
+"""The real torchmonarch, on CPU. A client attaches once per process, so each is a program."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+import towline as sky
+from towline.exceptions import TowlineError
+from towline.monarch import TowlineJob
+
+# The nodes install from the wheels that scripts/test fetched.
+OFFLINE = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": f"{sys.prefix}/wheels", "PIP_NO_COMPILE": "0"}
+
+JOB = f"""
+import towline
+from towline.monarch import TowlineJob
+
+job = TowlineJob(
+    meshes={{"workers": 2}},
+    resources=towline.Resources(cpus=2),
+    cluster_name="actors",
+    workdir=".",
+    file_mounts={{"mounted": "data"}},
+    envs={OFFLINE | {"A_TOKEN": "hush-hush"}},
+)
+"""
+
+CLIENT = """
+import os
+from monarch.actor import Actor, endpoint
+from spec import job
+
+class Where(Actor):
+    @endpoint
+    def tell(self):
+        return os.environ["SLURMD_NODENAME"] + open("data").read() + open("mounted").read()
+
+actors = job.state(cached_path=None).workers.spawn_procs().spawn("where", Where)
+print(*actors.tell.call().get().values())
+"""
+
+
+def test_actors_answer_from_two_nodes_and_monarchs_commands_work(w):
+    Path("data").write_text("+")
+    Path("spec.py").write_text(JOB)
+    Path("client.py").write_text(CLIENT)
+    assert "Job is ready" in w.run("monarch", "apply", "spec.job")
+    assert b"hush-hush" not in Path(".monarch/job_state.pkl").read_bytes()
+    held = w.squeue()
+    assert (
+        w.run("monarch", "exec", "--point", "hosts=1", "printenv", "SLURMD_NODENAME") == "node2\n"
+    )
+    assert w.run("python", "client.py") == "node1++ node2++\n"
+    assert (w.squeue(), len(w.json("queue")["actors"])) == (held, 1)
+    w.run("monarch", "kill")
+    assert w.squeue() == []
+
+
+def test_a_failed_start_releases_the_nodes(w):
+    job = TowlineJob({"workers": 2}, envs={"PIP_NO_INDEX": "1"})
+    with pytest.raises(TowlineError, match="(?s)workers did not start.*torchmonarch==0.7.0"):
+        job.state()
+    assert (w.squeue(), w.json("status"), job.active) == ([], [], False)
+
+
+def test_a_start_that_takes_too_long_gives_up_only_what_it_asked_for(w):
+    w.tow("launch -y -c mine --num-nodes 2 --gpus H100:8")
+    held = w.squeue()
+    with pytest.raises(TimeoutError):
+        TowlineJob({"workers": 1}, sky.Resources(accelerators="H100"), timeout=2).apply()
+    with pytest.raises(TimeoutError):
+        TowlineJob({"workers": 2}, cluster_name="mine", setup="sleep 600", timeout=2).apply()
+    assert w.squeue() == held
+    assert [job["status"] for job in w.json("queue")["mine"]] == ["CANCELLED"]

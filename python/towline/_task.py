@@ -1,0 +1,193 @@
+"""A task file's fields, as objects. The daemon checks them, when they are launched."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from towline._requests import get, submit
+from towline.exceptions import UsageError
+
+Path = str | os.PathLike[str]
+Variables = Mapping[str, object] | Iterable[tuple[str, object]] | None
+
+
+def _stated(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _as_text(variables: Variables) -> dict[str, str | None]:
+    pairs = dict(variables or {}).items()
+    return {name: None if value is None else str(value) for name, value in pairs}
+
+
+class Slurm:
+    """For `Resources(cloud=Slurm())`."""
+
+    def __repr__(self) -> str:
+        return "Slurm"
+
+
+class Resources:
+    """A task file's `resources`. Each field can be read back as it was given, or is None."""
+
+    def __init__(
+        self,
+        cloud: Slurm | str | None = None,
+        *,
+        infra: str | None = None,
+        accelerators: str | Mapping[str, int] | None = None,
+        cpus: float | str | None = None,
+        memory: float | str | None = None,
+        image_id: str | Mapping[str, str] | None = None,
+        **other: Any,
+    ) -> None:
+        own = {"infra": infra, "accelerators": accelerators, "cpus": cpus, "memory": memory}
+        place = {"cloud": cloud and str(cloud), "image_id": image_id}
+        if "_cluster_config_overrides" in other:
+            raise UsageError(
+                "Resources takes no _cluster_config_overrides", hint="write Task(config=...)"
+            )
+        self._fields = _stated({**place, **own, **other})
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self._fields.get(name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not name.startswith("_"):
+            raise AttributeError(f"Resources cannot be changed; use copy({name}=...)")
+        super().__setattr__(name, value)
+
+    def copy(self, **changes: Any) -> Resources:
+        """The same with these fields changed. None clears one."""
+        return Resources(**{**self._fields, **changes})
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value!r}" for name, value in self._fields.items())
+        return f"Resources({fields})"
+
+
+Choice = Resources | Sequence[Resources] | set[Resources]
+
+
+class Task:
+    """What to run, and on what. The arguments are a task file's fields."""
+
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        setup: str | Sequence[str] | None = None,
+        run: str | Sequence[str] | None = None,
+        envs: Variables = None,
+        secrets: Variables = None,
+        workdir: Path | Mapping[str, str] | None = None,
+        num_nodes: int | None = None,
+        file_mounts: Mapping[str, Any] | None = None,
+        volumes: Mapping[str, Any] | None = None,
+        resources: Choice | None = None,
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.name, self.setup, self.run, self.workdir = name, setup, run, workdir
+        self.envs, self.secrets = _as_text(envs), _as_text(secrets)
+        self.num_nodes, self.config = num_nodes, config
+        self.file_mounts, self.volumes = dict(file_mounts or {}), dict(volumes or {})
+        # What has no attribute goes back to the daemon as it came.
+        self._rest: dict[str, Any] = {}
+        if resources is not None:
+            self.set_resources(resources)
+
+    @staticmethod
+    def from_yaml(yaml_path: Path) -> Task:
+        """Reads and checks a task file. Variables with no value are not required until launch."""
+        return Task._only(get(submit("parse", list, path=yaml_path)))
+
+    @staticmethod
+    def from_yaml_str(yaml_str: str) -> Task:
+        return Task._only(get(submit("parse", list, text=yaml_str)))
+
+    @staticmethod
+    def _only(documents: list[dict[str, Any]]) -> Task:
+        if len(documents) > 1:
+            raise UsageError(
+                "the file holds several tasks, and a Task is one",
+                hint="`tow jobs launch` runs pipelines and job groups",
+            )
+        return Task.from_yaml_config(documents[0])
+
+    @staticmethod
+    def from_yaml_config(config: Mapping[str, Any]) -> Task:
+        rest = copy.deepcopy(dict(config))
+        own = "name setup run envs workdir num_nodes file_mounts volumes config".split()
+        task = Task(**{name: rest.pop(name, None) for name in own})
+        secrets = rest.pop("secrets", None) or []
+        for item in secrets if isinstance(secrets, list) else [secrets]:
+            task.update_secrets({item: None} if isinstance(item, str) else item)
+        if isinstance(task.num_nodes, str):
+            task.num_nodes = int(task.num_nodes)
+        task._rest = rest
+        return task
+
+    def to_yaml_config(self) -> dict[str, Any]:
+        """The task as a task file's fields."""
+        scripts = {
+            name: "\n".join(script) if isinstance(script, (list, tuple)) else script
+            for name, script in (("setup", self.setup), ("run", self.run))
+        }
+        maps = {
+            "envs": _as_text(self.envs),
+            "secrets": _as_text(self.secrets),
+            "file_mounts": self.file_mounts,
+            "volumes": self.volumes,
+            "config": self.config,
+        }
+        own = {"name": self.name, "num_nodes": self.num_nodes, "workdir": self.workdir}
+        given = {name: value for name, value in maps.items() if value}
+        return copy.deepcopy({**self._rest, **_stated({**own, **scripts}), **given})
+
+    def update_envs(self, envs: Variables) -> Task:
+        """Adds or replaces variables. Numbers and other values become their `str`."""
+        self.envs.update(_as_text(envs))
+        return self
+
+    def update_secrets(self, secrets: Variables) -> Task:
+        self.secrets.update(_as_text(secrets))
+        return self
+
+    def set_file_mounts(self, file_mounts: Mapping[str, Any] | None) -> Task:
+        self.file_mounts = dict(file_mounts or {})
+        return self
+
+    def update_file_mounts(self, file_mounts: Mapping[str, Any]) -> Task:
+        self.file_mounts.update(file_mounts)
+        return self
+
+    def set_resources(self, resources: Choice) -> Task:
+        """A list is an order of preference; of a set, whichever starts soonest is taken."""
+        if isinstance(resources, Resources):
+            self._rest["resources"] = dict(resources._fields)
+        elif all(isinstance(one, Resources) for one in resources):
+            kind = "any_of" if isinstance(resources, set) else "ordered"
+            each = [dict(one._fields) for one in resources]
+            self._rest["resources"] = each[0] if len(each) == 1 else {kind: each}
+        else:
+            raise UsageError(
+                "resources must be Resources, or a list or set of them",
+                hint='for example: Resources(accelerators="H100:8")',
+            )
+        return self
+
+    @property
+    def resources(self) -> list[Resources] | set[Resources]:
+        """The alternatives, in the form that `set_resources` takes."""
+        base = dict(self._rest.get("resources") or {})
+        ordered, any_of = base.pop("ordered", None), base.pop("any_of", None)
+        each = [Resources(**{**base, **own}) for own in ordered or any_of or [{}]]
+        return each if ordered else set(each)
+
+    def __repr__(self) -> str:
+        return f"Task(name={self.name!r}, run={self.run!r})"

@@ -1,0 +1,195 @@
+"""A Monarch job whose hosts are a Towline allocation. It needs the extra `towline[monarch]`."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.metadata
+import importlib.resources
+import json
+import os
+import re
+import shlex
+import sys
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+try:
+    from monarch.actor import attach, attach_to_workers
+    from monarch.job import JobState, JobTrait
+except ImportError as missing:
+    raise ImportError("towline.monarch needs Monarch: pip install torchmonarch") from missing
+
+import towline
+from towline._daemon import events
+from towline._requests import read_log, submit, words
+from towline._task import Choice, Path, Variables
+from towline.exceptions import ClusterDoesNotExist, TowlineError, UsageError
+
+__all__ = ["TowlineJob"]
+
+_LISTENING = re.compile(r"Monarch worker (\d+) listens at (tcp://\S+:\d+)\.\s")
+
+# Actors travel as pickled bytecode, which only the same Python and Monarch can load.
+_SETUP = """
+found=$({python} -c 'import sys; print("%d.%d" % sys.version_info[:2])') || exit
+if [ "$found" != {own} ]; then
+  echo "The workers have Python $found, and the client has {own}. Choose theirs with python_exe or an image." >&2
+  exit 1
+fi
+{python} -c 'import importlib.metadata as m; assert m.version("torchmonarch") == "{version}"' 2>/dev/null ||
+  {python} -m pip install --quiet 'torchmonarch=={version}'
+"""  # noqa: E501
+
+
+class TowlineJob(JobTrait):  # type: ignore[misc]
+    """Runs a Monarch worker on each node of an allocation, which is held until `kill`.
+
+    `meshes` gives each mesh's number of nodes. `resources`, `workdir`, `file_mounts`, `setup` and
+    `envs` are a `Task`'s. `timeout` bounds the start in seconds, the wait in the queue included.
+    """
+
+    def __init__(
+        self,
+        meshes: Mapping[str, int],
+        resources: Choice | None = None,
+        cluster_name: str | None = None,
+        workdir: Path | None = None,
+        file_mounts: Mapping[str, Any] | None = None,
+        *,
+        setup: str = "",
+        envs: Variables = None,
+        python_exe: str = "python",
+        timeout: float | None = None,
+    ) -> None:
+        super().__init__()
+        if not meshes or not all(isinstance(size, int) and size > 0 for size in meshes.values()):
+            raise UsageError(
+                f"{meshes!r} are not meshes", hint='give each a number of nodes: {"workers": 2}'
+            )
+        python = shlex.quote(python_exe)
+        prepare = _SETUP.format(
+            python=python,
+            own=f"{sys.version_info.major}.{sys.version_info.minor}",
+            version=importlib.metadata.version("torchmonarch"),
+        )
+        worker = importlib.resources.files("towline").joinpath("_worker.py").read_text()
+        task = towline.Task(
+            setup=f"(\n{setup}\n) || exit{prepare}" if setup.strip() else prepare,
+            run=f"exec {python} -c {shlex.quote(worker)}",
+            envs=envs,
+            workdir=workdir and os.path.abspath(os.path.expanduser(workdir)),
+            file_mounts=file_mounts,
+            resources=resources,
+        )
+        self._meshes, self._timeout = dict(meshes), timeout
+        fields = {**task.to_yaml_config(), "meshes": self._meshes}
+        # The name tells a later process that running workers are the ones that it wants.
+        digest = hashlib.sha256(json.dumps(fields, default=str).encode()).hexdigest()[:8]
+        self._job_name = f"monarch-{digest}"
+        self._task: dict[str, Any] | None = {**fields, "name": self._job_name}
+        self.cluster_name = cluster_name or self._job_name
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Monarch pickles a running job to disk, where the values of its variables must not go."""
+        has_variables = self._task is not None and "envs" in self._task
+        return {**self.__dict__, "_task": None if self.active and has_variables else self._task}
+
+    def _create(self, client_script: str | None) -> None:
+        if client_script is not None:
+            raise UsageError(
+                "a TowlineJob does not run its client", hint="run the script here instead"
+            )
+        if self._task is None:
+            raise UsageError("this saved job has ended", hint="make the TowlineJob anew")
+        if self._workers() is not None:
+            return
+        rows = towline.get(towline.status())
+        held = any(row.name == self.cluster_name and row.status != "STOPPED" for row in rows)
+        began, job_id, submitted = time.monotonic(), None, False
+
+        def seconds_left() -> float | None:
+            # A submission in progress could not be taken back.
+            if self._timeout is None or not submitted:
+                return None
+            return began + self._timeout - time.monotonic()
+
+        try:
+            for event in events("launch", seconds_left, name=self.cluster_name, task=self._task):
+                if "submitted" in event:
+                    job_id, submitted = event["submitted"]["job_id"], True
+                elif note := words(event):
+                    print(note, file=sys.stderr, flush=True)
+            self._addresses(job_id, seconds_left, show=True)
+        except BaseException as error:
+            if not held:
+                self._kill()
+            elif job_id is not None:
+                towline.cancel(self.cluster_name, job_ids=[job_id])
+            if isinstance(error, TimeoutError):
+                raise TimeoutError(
+                    f"the workers of {self.cluster_name} did not start within {self._timeout} s"
+                ) from None
+            raise
+
+    def _workers(self) -> int | None:
+        """The id of the job that runs them, if one does or is about to."""
+        try:
+            jobs = towline.get(towline.queue(self.cluster_name, skip_finished=True))
+        except ClusterDoesNotExist:
+            return None
+        return next((job.job_id for job in jobs if job.job_name == self._job_name), None)
+
+    def _addresses(
+        self, job_id: int | None, seconds_left: Callable[[], float | None], show: bool = False
+    ) -> list[str]:
+        nodes, text = sum(self._meshes.values()), ""
+        found: dict[int, str] = {}
+        answer = events("logs", seconds_left, name=self.cluster_name, job_id=job_id, follow=True)
+        for piece in read_log(answer):
+            if show:
+                print(piece, end="", file=sys.stderr, flush=True)
+            text = text[-2000:] + piece
+            found.update((int(rank), address) for rank, address in _LISTENING.findall(text))
+            if len(found) == nodes:
+                answer.close()
+                return [found[rank] for rank in range(nodes)]
+        raise TowlineError(
+            "Monarch's workers did not start",
+            text.splitlines()[-10:],
+            f"`tow logs {self.cluster_name} {job_id}` shows all their output",
+        )
+
+    def _state(self) -> JobState:
+        job_id = self._workers()
+        if job_id is None:
+            raise TowlineError(
+                f"the workers of {self.cluster_name} have ended",
+                hint=f"`tow queue {self.cluster_name}` shows how; call kill(), then state()",
+            )
+        addresses = self._addresses(job_id, lambda: None)
+        attach(self._gateway(addresses[0]))
+        hosts = {}
+        for name, size in self._meshes.items():
+            own, addresses = addresses[:size], addresses[size:]
+            hosts[name] = attach_to_workers(name=name, ca="trust_all_connections", workers=own)
+        return JobState(hosts)
+
+    def _gateway(self, first: str) -> str:
+        """A forward to the first worker, which passes the client's messages on to the others."""
+        port = int(first.rpartition(":")[2])
+        forward = towline.get(submit("forward", dict, name=self.cluster_name, port=port))
+        return f"tcp://127.0.0.1:{forward['local']}"
+
+    def can_run(self, spec: JobTrait) -> bool:
+        return (
+            isinstance(spec, TowlineJob)
+            and (spec.cluster_name, spec._job_name) == (self.cluster_name, self._job_name)
+            and self._workers() is not None
+        )
+
+    def _kill(self) -> None:
+        try:
+            towline.down(self.cluster_name)
+        except ClusterDoesNotExist:
+            pass
