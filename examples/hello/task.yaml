@@ -1,4 +1,4 @@
-# From this directory: tow launch -c hello task.yaml
+# tow launch -c hello task.yaml
 name: hello
 num_nodes: 2
 resources:

@@ -1,4 +1,4 @@
-# From this directory: tow launch -c ddp task.yaml
+# tow launch -c ddp task.yaml
 name: all-reduce
 num_nodes: 2
 workdir: .

@@ -56,6 +56,10 @@ impl Daemon {
 
 /// Serves until told to stop. `ready` is called once commands can connect.
 pub fn run(paths: Paths, ready: impl FnOnce()) -> Result<()> {
+    // Each thread's own heap would keep the peak of a large sweep for good.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it takes two numbers, and may be called at any time.
+    let _ = unsafe { nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1) };
     let lock = take_lock(&paths)?;
     let log = paths::open_private(&paths.state("daemon.log")?)?;
     if log.metadata().is_ok_and(|metadata| metadata.len() > MAX_LOG_BYTES) {

@@ -76,6 +76,9 @@ export function bar(parts, label) {
   return Object.assign(el("div.bar", pieces), { role: "img", ariaLabel: label });
 }
 
+/** Has the lists drawn again. */
+export const changed = () => document.dispatchEvent(new Event("changed"));
+
 export const now = () => Math.floor(Date.now() / 1000);
 
 /** @type {(seconds: number) => string} */
@@ -109,7 +112,8 @@ export function ending(verb, what, more, route, request) {
     } catch (error) {
       tell(error instanceof Refusal ? explain(error) : "The daemon did not answer.", "warning");
     }
-    document.dispatchEvent(new Event("changed"));
+    changed();
+    document.dispatchEvent(new Event("freed"));
   };
   const ask = () => {
     byId("confirm-text").textContent = `${verb} ${what}? ${more}`;

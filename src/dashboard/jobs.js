@@ -1,7 +1,7 @@
 // Managed jobs: a row for each launch, and a page at a time of an opened sweep.
 
 import { call } from "./api.js";
-import { badge, bar, button, byId, duration, el, empty, ending, hasEnded, inWords, now, ranFor, tone } from "./dom.js";
+import { badge, bar, button, byId, changed, duration, el, empty, ending, hasEnded, inWords, now, ranFor, tone } from "./dom.js";
 import { showLog } from "./log.js";
 
 /** @typedef {import("./api.js").Fields} Fields */
@@ -11,8 +11,6 @@ const TONES = ["good", "bad", "over", "busy", "waiting"];
 let launchesShown = PAGE;
 /** @type {Map<string, number[]>} For each opened sweep, the first id of every page so far. */
 const opened = new Map();
-
-const changed = () => document.dispatchEvent(new Event("changed"));
 
 for (const id of ["search", "state"]) {
   byId(id).addEventListener("input", () => {

@@ -34,6 +34,6 @@ function keepFresh(id, build, seconds) {
 }
 
 // Each look at the GPUs is a call to every site's controller.
-keepFresh("gpus", gpus, 30);
+document.addEventListener("freed", keepFresh("gpus", gpus, 30));
 document.addEventListener("changed", keepFresh("allocations", allocations, 2));
 document.addEventListener("changed", keepFresh("jobs", jobs, 4));

@@ -1,7 +1,7 @@
 // Free GPUs, and allocations with their jobs.
 
 import { call } from "./api.js";
-import { badge, bar, button, duration, el, empty, ending, explain, hasEnded, now, prose, ranFor } from "./dom.js";
+import { badge, bar, button, changed, duration, el, empty, ending, explain, hasEnded, now, prose, ranFor } from "./dom.js";
 import { showLog } from "./log.js";
 
 /** @typedef {import("./api.js").Fields} Fields */
@@ -47,7 +47,7 @@ function allocation(one, jobs) {
   const shown = jobs.filter((job, index) => opened.has(name) || index < JOBS_SHOWN || !hasEnded(job.status));
   const toggle = () => {
     if (!opened.delete(name)) opened.add(name);
-    document.dispatchEvent(new Event("changed"));
+    changed();
   };
   return el(
     "article",

@@ -243,7 +243,9 @@ impl Walk<'_> {
                 .rev()
                 .map(|rules| rules.matched(&path, kind.is_dir()))
                 .find(|m| !m.is_none());
-            if verdict.is_some_and(|verdict| verdict.is_ignore()) || path == self.own_home {
+            if verdict.is_some_and(|verdict| verdict.is_ignore())
+                || (!kind.is_file() && path == self.own_home)
+            {
                 continue;
             }
             if !kind.is_dir() && !kind.is_file() && !kind.is_symlink() {

@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+use futures_util::future::join_all;
 use tokio::sync::mpsc;
 
 use super::Target;
@@ -64,22 +65,32 @@ pub async fn survey(
     }
     let mut script =
         format!("{} && cd {} || exit\n", Target::make_directory(target.dir), quote(target.dir));
-    if files.values().any(|file| file.remote.starts_with("home/.cache")) {
+    let files: Vec<_> = files.into_values().collect();
+    // Two looks side by side halve the wait for a large tree.
+    let mut share = files.len().div_ceil(2).max(2000);
+    let in_cache =
+        |file: &Outgoing| matches!(file.key().strip_prefix(b"home/.cache"), Some([] | [b'/', ..]));
+    if files.iter().any(in_cache) {
+        share = files.len();
         // The batch script would make this link, but a directory in its place would stop it.
         script += "[[ -e home/.cache ]] || { mkdir -p ~/.cache && ln -s ~/.cache home/.cache; }\n";
     }
     // The database is read while the cluster looks.
     let (store, id) = (store.clone(), target.id.to_owned());
     let known = tokio::task::spawn_blocking(move || store.manifest(&id));
-    let output = with_paths(&(script + STAT), files.values(), target, caller).await?.or(|| {
-        Error::new(format!("cannot look at the files in {}", target.dir))
-            .hint("`tow check` tests that directory, and the tools that a sync needs")
-    })?;
-    let (found, known) = (stamps(&output), known.await.context("cannot read the database")??);
+    script += STAT;
+    let looks = files.chunks(share).map(async |part| {
+        with_paths(&script, part.iter(), target, caller).await?.or(|| {
+            Error::new(format!("cannot look at the files in {}", target.dir))
+                .hint("`tow check` tests that directory, and the tools that a sync needs")
+        })
+    });
+    let outputs: Vec<_> = join_all(looks).await.into_iter().collect::<Result<_>>()?;
+    let (found, known) = (stamps(&outputs), known.await.context("cannot read the database")??);
 
     let mut outgoing: Vec<Outgoing> = Vec::new();
     let (mut displaced, mut left) = (None::<PathBuf>, Vec::new());
-    for mut file in files.into_values() {
+    for mut file in files {
         let sent = known.get(file.key());
         let there = found
             .get(file.key())
@@ -115,7 +126,7 @@ pub async fn survey(
 
 /// How these files look on both sides, given what `STAT` printed once they were sent.
 pub fn receipt(files: &[Outgoing], output: &Output) -> Manifest {
-    let found = stamps(output);
+    let found = stamps(std::slice::from_ref(output));
     let sent = |file: &Outgoing| {
         let there = found.get(file.key())?.to_string();
         Some((file.key().into(), Sent { here: file.item.stamp.clone(), there }))
@@ -124,8 +135,11 @@ pub fn receipt(files: &[Outgoing], output: &Output) -> Manifest {
 }
 
 /// The mode, size and time of each path that `STAT` found.
-fn stamps(output: &Output) -> HashMap<&[u8], &str> {
-    let records = output.sections().flat_map(|(_, bytes)| bytes.split(|byte| *byte == 0));
+fn stamps(outputs: &[Output]) -> HashMap<&[u8], &str> {
+    let records = outputs
+        .iter()
+        .flat_map(Output::sections)
+        .flat_map(|(_, bytes)| bytes.split(|byte| *byte == 0));
     records
         .filter_map(|record| {
             let (stamp, path) = record.split_at(memchr::memchr(b'|', record)?);

@@ -4,9 +4,11 @@
 
 mod bad_input;
 mod chaos;
+mod completions;
 mod containers;
 mod daemon;
 mod doctor;
+mod examples;
 mod faults;
 mod files;
 mod gateway;

@@ -112,7 +112,7 @@ fn torchrun_spans_two_nodes() {
         &w.local("home/.bash_profile"),
         format!("PATH={}:$PATH", std::env::var("TOW_TEST_TORCH").unwrap()),
     );
-    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/torchrun");
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/multi-node");
     let ran = w.tow("launch -y --workdir", &[example, &format!("{example}/task.yaml")]).exits(0);
     ran.says("rank 0 of 2: the sum is 3").says("rank 1 of 2: the sum is 3");
 }
