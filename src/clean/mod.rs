@@ -131,7 +131,7 @@ async fn list(
     caller: &Caller,
 ) -> Result<Vec<Item>> {
     let (facts, scope) = (site.facts(caller).await?, settings.resolve(&site.name, None));
-    let own = format!("{}/.towline", facts.base(&scope)?);
+    let own = facts.root(&scope)?;
     let records = || records.iter().filter(|record| record.placement.site == site.name);
     let released =
         shell::join(records().filter(|record| record.is_done()).map(|record| &record.id));

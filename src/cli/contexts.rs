@@ -1,17 +1,11 @@
 //! `context`: the allocation that a directory's commands mean when they name none.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-
-use serde::{Deserialize, Serialize};
-
 use super::terminal::{print, say};
 use super::{Context, output};
 use crate::api;
-use crate::error::{Context as _, Error, Result};
-use crate::paths::{self, Paths};
-
-const VERSION: u32 = 1;
+use crate::error::{Error, Result};
+use crate::paths::Paths;
+use crate::store::contexts;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -39,73 +33,16 @@ enum Command {
     Rm { name: Option<String> },
 }
 
-#[derive(Serialize, Deserialize)]
-struct Contexts {
-    version: u32,
-    directories: BTreeMap<String, String>,
-}
-
-fn file(paths: &Paths) -> PathBuf {
-    paths.home.join("contexts.json")
-}
-
-fn here() -> Result<PathBuf> {
-    std::env::current_dir().context("cannot tell the current directory")
-}
-
-impl Contexts {
-    fn read(paths: &Paths) -> Result<Self> {
-        let Some(bytes) = paths::read_small(&file(paths))? else {
-            return Ok(Self { version: VERSION, directories: BTreeMap::new() });
-        };
-        serde_json::from_slice(&bytes).ok().filter(|own: &Self| own.version <= VERSION).ok_or_else(
-            || {
-                Error::new(format!("{} is damaged, or from a newer tow", file(paths).display()))
-                    .hint("remove it, and choose again with `tow context use`")
-            },
-        )
-    }
-
-    fn change(paths: &Paths, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        let turn = paths::open_private(&paths.state("contexts.lock")?)?;
-        turn.lock().context("cannot lock the contexts")?;
-        let mut all = Self::read(paths)?;
-        change(&mut all)?;
-        paths::replace(
-            &file(paths),
-            &serde_json::to_vec_pretty(&all).context("cannot write the contexts")?,
-        )
-    }
-
-    /// The nearest directory that has one, and its allocation.
-    fn nearest(&self) -> Result<Option<(String, String)>> {
-        let found = here()?
-            .ancestors()
-            .find_map(|path| self.directories.get_key_value(path.to_string_lossy().as_ref()));
-        Ok(found.map(|(directory, name)| (directory.clone(), name.clone())))
-    }
-}
-
-pub fn current(paths: &Paths) -> Result<Option<String>> {
-    Ok(Contexts::read(paths)?.nearest()?.map(|(_, name)| name))
-}
-
 pub fn choose(paths: &Paths, name: &str) -> Result<()> {
-    Contexts::change(paths, |all| {
-        all.directories.insert(here()?.to_string_lossy().into(), name.into());
-        Ok(())
-    })
-    .inspect(|()| {
-        say(format_args!(
-            "Commands in this directory now mean {name} when they name no allocation."
-        ))
-    })
+    contexts::choose(paths, name)?;
+    say(format_args!("Commands in this directory now mean {name} when they name no allocation."));
+    Ok(())
 }
 
 impl Context {
     /// The name that was given, or else the directory's.
     pub(super) fn name(&self, given: Option<String>) -> Result<String> {
-        let own = if given.is_some() { given } else { current(&self.client.paths)? };
+        let own = if given.is_some() { given } else { contexts::current(&self.client.paths)? };
         own.ok_or_else(|| {
             Error::usage("no allocation is named")
                 .hint("name one, or choose this directory's with `tow context use NAME`")
@@ -132,7 +69,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
             choose(&paths, &name)?;
         }
         Some(Command::Ls(format)) => {
-            let all = Contexts::read(&paths)?.directories;
+            let all = contexts::all(&paths)?;
             match format.is_json() {
                 true => output::json(&all),
                 false => print(output::table(
@@ -141,19 +78,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
                 )),
             }
         }
-        Some(Command::Rm { name }) => Contexts::change(&paths, |all| {
-            let (before, nearest) = (all.directories.len(), all.nearest()?.map(|(at, _)| at));
-            all.directories.retain(|at, own| {
-                if name.is_some() {
-                    Some(&*own) != name.as_ref()
-                } else {
-                    Some(at) != nearest.as_ref()
-                }
-            });
-            let none =
-                || Error::new("there is no such context").hint("`tow context ls` lists them");
-            (all.directories.len() < before).then_some(()).ok_or_else(none)
-        })?,
+        Some(Command::Rm { name }) => contexts::forget(&paths, name.as_deref())?,
     }
     Ok(0)
 }

@@ -2,10 +2,11 @@ use std::path::{Path, PathBuf};
 
 use super::task_args::TaskArgs;
 use super::terminal::{on_interrupt, say};
-use super::{Context, contexts, down, logs, selectors, shell};
+use super::{Context, down, logs, selectors, shell};
 use crate::api::{self, Entry, outcome};
 use crate::error::{Error, Result};
 use crate::paths;
+use crate::store::contexts;
 
 #[derive(clap::Args)]
 #[command(override_usage = "tow exec [NAME] [OPTIONS] FILE|COMMAND...")]

@@ -21,8 +21,8 @@ pub struct SyncArgs {
 #[derive(clap::Args)]
 #[command(override_usage = "tow gather [OPTIONS] [NAME] REMOTE LOCAL")]
 pub struct GatherArgs {
-    /// The allocation, unless it is this directory's context; a path as its jobs see it; a local directory
-    #[arg(num_args = 2..=3, required = true, value_name = "NAME REMOTE LOCAL", add = super::completions::allocations_or_files())]
+    /// NAME, unless it is this directory's context; REMOTE, a path as its jobs see it; LOCAL, a directory here
+    #[arg(num_args = 2..=3, required = true, value_name = "WORD", add = super::completions::allocations_or_files())]
     words: Vec<String>,
     /// Go on fetching what changes, until Ctrl-C
     #[arg(short, long)]

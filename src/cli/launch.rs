@@ -61,7 +61,7 @@ pub fn apply(mut args: Args, context: &mut Context) -> Result<u8> {
     }
     args.yes = true;
     if args.cluster.is_none() {
-        args.cluster = contexts::current(&paths)?;
+        args.cluster = crate::store::contexts::current(&paths)?;
     }
     launch(args, context, |name| contexts::choose(&paths, name))
 }

@@ -81,6 +81,9 @@ pub fn autostop(args: AutostopArgs, context: &mut Context) -> Result<u8> {
 }
 
 pub fn start(args: StartArgs, context: &mut Context) -> Result<u8> {
+    if args.retry_until_up {
+        super::terminal::warn("--retry-until-up changes nothing: `start` waits in the queue");
+    }
     let mut names = context.names(args.names, args.all)?;
     if args.all {
         let views = context.call(api::Status { names: Vec::new(), refresh: false })?.into_iter();

@@ -105,7 +105,7 @@ enum Command {
     Jobs(jobs::Command),
     /// Watch GPUs, allocations, jobs and logs in a browser
     Dashboard(dashboard::Args),
-    /// Delete released allocations' directories and cached images, after listing them
+    /// Delete the directories of ended work and cached images, after listing them
     Clean(clean::Args),
     /// Print a task as a script for plain sbatch
     Render(render::Args),

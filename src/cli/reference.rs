@@ -3,7 +3,7 @@
 use clap::{Command, CommandFactory};
 
 fn describe(command: &mut Command, page: &mut String) {
-    let help = command.clone().term_width(100).render_long_help().to_string();
+    let help = command.clone().term_width(100).render_help().to_string();
     let lines: Vec<_> = help.trim().lines().map(str::trim_end).collect();
     let name = command.get_bin_name().unwrap_or("tow");
     *page += &format!("\n## {name}\n\n```text\n{}\n```\n", lines.join("\n"));

@@ -75,10 +75,7 @@ async fn search(
     known: &[String],
     caller: &Caller,
 ) -> Result<Vec<(String, String)>> {
-    let root = format!(
-        "{}/.towline",
-        site.facts(caller).await?.base(&settings.resolve(&site.name, None))?
-    );
+    let root = site.facts(caller).await?.root(&settings.resolve(&site.name, None))?;
     let script = format!(
         "{}find_all {}",
         include_str!("find.sh"),

@@ -64,9 +64,8 @@ impl Choice {
         output.or(failed).map(drop)
     }
 
-    /// Towline's own directory on the site.
     pub fn root(&self) -> Result<String> {
-        Ok(format!("{}/.towline", self.facts.base(&self.candidate.scope)?))
+        self.facts.root(&self.candidate.scope)
     }
 
     /// What the user is asked to confirm.

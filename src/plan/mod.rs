@@ -60,6 +60,11 @@ impl SiteFacts {
     pub fn base(&self, scope: &Scope) -> Result<String> {
         self.expand(scope.workdir.as_deref().unwrap_or("$HOME"))
     }
+
+    /// Towline's own directory on the site.
+    pub fn root(&self, scope: &Scope) -> Result<String> {
+        Ok(format!("{}/.towline", self.base(scope)?))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

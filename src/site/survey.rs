@@ -53,20 +53,21 @@ pub async fn ask_all<T: Send + 'static, F: Future<Output = Result<T>> + Send + '
             break;
         }
         tokio::select! {
-                    biased;
-                    next = pending.next() => {
-                        let Some(next) = next else { break };
-                        let Ok((index, result)) = next else { continue };
-                        // The sandbox always answers at once, and is no reason to give up on a real site.
-        if result.is_ok() && sites[index].site.as_ref().is_ok_and(|site| !site.is_sandbox) {
-                            give_up_on_silent_at.get_or_insert(Instant::now() + timing::SILENT_SITE_GRACE);
-                        }
-                        answers[index].result = Some(result);
-                        stop_at = stop_at.into_iter().chain(enough(&answers).map(|more| Instant::now() + more)).min();
-                    }
-                    () = until(stop_at) => break,
-                    () = until(give_up_on_silent_at), if !grace_over => {}
+            biased;
+            next = pending.next() => {
+                let Some(next) = next else { break };
+                let Ok((index, result)) = next else { continue };
+                // The sandbox always answers at once, and is no reason to give up on a real site.
+                if result.is_ok() && sites[index].site.as_ref().is_ok_and(|site| !site.is_sandbox) {
+                    give_up_on_silent_at.get_or_insert(Instant::now() + timing::SILENT_SITE_GRACE);
                 }
+                answers[index].result = Some(result);
+                let soon = enough(&answers).map(|more| Instant::now() + more);
+                stop_at = stop_at.into_iter().chain(soon).min();
+            }
+            () = until(stop_at) => break,
+            () = until(give_up_on_silent_at), if !grace_over => {}
+        }
     }
     let late = |name: &str| {
         Error::no_answer(LATE).hint(format!("`tow check {name}` waits for it, and says why"))

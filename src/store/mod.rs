@@ -1,5 +1,6 @@
 //! The daemon's SQLite database: what the user asked for, and the last news from each cluster.
 
+pub mod contexts;
 mod managed;
 mod records;
 mod runs;

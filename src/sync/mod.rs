@@ -4,6 +4,7 @@ mod download;
 mod fetch;
 mod scan;
 mod survey;
+mod tree;
 mod upload;
 
 use std::path::Path;

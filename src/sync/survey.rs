@@ -12,7 +12,7 @@ use futures_util::future::join_all;
 use tokio::sync::mpsc;
 
 use super::Target;
-use super::scan::{Item, Tree};
+use super::tree::{Item, Tree};
 use crate::caller::Caller;
 use crate::error::{Context, Error, Result};
 use crate::shell::quote;

@@ -14,8 +14,8 @@ use tar::{EntryType, Header};
 use tokio::sync::mpsc;
 
 use super::Target;
-use super::scan::Tree;
 use super::survey::{Outgoing, STAT, path_list, receipt, survey, with_paths};
+use super::tree::Tree;
 use crate::caller::{Caller, Event};
 use crate::error::{Context, Error, Result};
 use crate::shell::quote;

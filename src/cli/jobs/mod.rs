@@ -103,8 +103,8 @@ pub struct RetryArgs {
 #[derive(clap::Args)]
 #[command(override_usage = "tow jobs gather JOB [REMOTE] LOCAL")]
 pub struct GatherArgs {
-    /// An id, range or name; a path in each workdir, or else all of it; a local directory
-    #[arg(num_args = 2..=3, required = true, value_name = "JOB REMOTE LOCAL")]
+    /// JOB, an id, range or name; REMOTE, a path in each workdir, or else all of it; LOCAL, a directory here
+    #[arg(num_args = 2..=3, required = true, value_name = "WORD")]
     words: Vec<String>,
 }
 
