@@ -13,6 +13,8 @@ pub enum Kind {
     Usage,
     NoSuchJob,
     NoSuchAllocation,
+    /// The allocation holds no nodes.
+    NotUp,
     /// No site that answered can run the task.
     NoFit,
     /// No such site is set up.

@@ -1,9 +1,12 @@
 import io
 import json
 import os
+import pickle
 import shutil
 import signal
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -11,6 +14,7 @@ import pytest
 import towline as sky
 from towline.exceptions import (
     ClusterDoesNotExist,
+    ClusterNotUpError,
     NoAnswerError,
     NoSuchJobError,
     ResourcesUnavailableError,
@@ -61,9 +65,19 @@ def test_a_launch_returns_from_the_queue_and_get_waits(w):
     sky.get(sky.launch(whole, "first"))
     second = sky.launch(whole, "second")
     assert sky.get(sky.status(["second"]))[0].status == sky.ClusterStatus.INIT
-    sky.down("first")
-    assert sky.get(second)[1].status == sky.ClusterStatus.UP
-    assert sky.get(second)[0] == 1
+    interrupt = threading.Timer(0.2, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1])
+    signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        interrupt.start()
+        sky.get(second)
+    with ThreadPoolExecutor() as pool:
+        waits = [pool.submit(sky.get, second) for _ in range(3)]
+        sky.down("first")
+        assert [wait.result()[1].status for wait in waits] == [sky.ClusterStatus.UP] * 3
+    assert sky.get(pickle.loads(pickle.dumps(second)))[1].get_cluster_name() == "second"
+    assert sky.get(sky.status([])) == []
+    with pytest.raises(ClusterNotUpError, match="was released"):
+        sky.exec(whole, "first")
 
 
 def test_the_usual_sweep(w):
@@ -82,7 +96,8 @@ def test_the_usual_sweep(w):
     assert sky.get(sky.jobs.launch(sky.Task(run="sleep 600"), "nap", num_jobs=2)) == ([4, 5], None)
     with pytest.raises(UsageError):
         sky.jobs.cancel(job_ids=[])
-    sky.get(sky.jobs.cancel(job_ids=[4]))
+    assert sky.get(sky.jobs.queue(job_ids=[])) == []
+    sky.get(sky.jobs.cancel(job_ids=range(4, 5)))
     assert [job.job_id for job in sky.get(sky.jobs.queue(True, skip_finished=True))] == [5]
     sky.get(sky.jobs.cancel(name="nap"))
     states = [job["status"].value for job in sky.get(sky.jobs.queue(refresh=False))]
@@ -96,7 +111,8 @@ def test_a_file_read_and_changed_means_what_it_did(w):
     )
     task = sky.Task.from_yaml("task.yaml").update_secrets({"TOKEN": "hush"})
     assert "hush" not in repr(task)
-    task.set_resources([one.copy(memory=3) for one in task.resources])
+    task.set_resources(one.copy(memory=4) for one in task.resources)
+    assert task.set_resources_override({"memory": 3}).num_nodes == 2
     _, held = sky.get(sky.launch(task, "dev"))
     assert (held.resources_str, held.time_limit) == ("2x(H100:4, 2 CPUs, 3 GiB)", 5400)
     assert log(sky.tail_logs, "dev") == ["hush", "hush"]
@@ -115,6 +131,8 @@ def test_errors_have_the_clis_hints(w):
         (lambda: sky.launch(sky.Task(), "a b"), UsageError, "cannot be an allocation's name"),
         (lambda: sky.down("dev"), ClusterDoesNotExist, "hint: `tow status`"),
         (lambda: sky.jobs.tail_logs(job_id=7), NoSuchJobError, "no managed job 7"),
+        (lambda: sky.jobs.cancel(job_ids="12"), UsageError, "not job ids"),
+        (lambda: sky.tail_logs("dev", tail=-1), UsageError, "tail: invalid"),
         (lambda: sky.get("1234"), UsageError, "not a request"),
     ]:
         with pytest.raises(kind, match=words):

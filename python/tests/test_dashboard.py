@@ -2,6 +2,7 @@
 
 import http.client
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -61,7 +62,8 @@ def test_work_is_shown_followed_and_ended(w, page):
     w.tow("launch -y -c pretrain -n warm-up --gpus H100:4 --num-nodes 2 --time 2d true")
     html = "<img src=x onerror=alert(1)><b>é</b>"
     until_told = f"until [ -e {w.home}/go ]; do sleep 0.1; done"
-    script = f"echo '{html}'; {until_told}; printf '1%%\\r\\033[31m99%%\\033[0m\\n'; sleep 600"
+    bar = r"\r" * 50_000
+    script = f"echo '{html}'; {until_told}; printf '1%%{bar}\\033[31m99%%\\033(B\\n'; sleep 600"
     w.tow("exec dev -d -n finetune", script)
     w.tow("exec pretrain -d -n train --num-nodes 2 sleep 600")
     w.tow("jobs launch -y -n tokenize true")
@@ -79,7 +81,7 @@ def test_work_is_shown_followed_and_ended(w, page):
     expect(page.locator("#log-text")).to_contain_text(html)
     Path(w.home, "go").touch()
     expect(page.locator("#log-text")).to_contain_text("99%")
-    assert "[31m" not in page.inner_text("#log-text")
+    assert re.fullmatch(r"\(finetune, pid=\d+\) 99%", page.inner_text("#log-text").splitlines()[-1])
     assert page.locator("#log-text *").count() == 0
     press(page, "Cancel job 2 on dev")
     photograph(page, "asking")
@@ -87,10 +89,11 @@ def test_work_is_shown_followed_and_ended(w, page):
     expect(page.locator("#log-state")).to_have_text("cancelled")
     press(page, "Close")
 
+    page.get_by_label("Name or id").fill("lr=3")
+    expect(page.locator("#jobs .name")).to_have_text(["lr-grid LR=3"])
+    page.get_by_label("Name or id").fill("")
     page.get_by_label("State").select_option("Failed")
-    expect(page.locator("#jobs")).not_to_contain_text("tokenize")
-    press(page, "Jobs of sweep 2-9")
-    expect(page.locator(".member .name")).to_have_text(["LR=2"])
+    expect(page.locator("#jobs .name")).to_have_text(["lr-grid LR=2"])
     press(page, "Log of job 3")
     expect(page.locator("#log-text")).to_contain_text("lr is 2")
     page.get_by_label("State").select_option("Any state")
@@ -102,6 +105,9 @@ def test_work_is_shown_followed_and_ended(w, page):
     press(page, "Yes, cancel")
     expect(page.locator("#jobs")).to_contain_text("2 succeeded, 5 cancelled, 1 failed")
 
+    page.set_viewport_size({"width": 400, "height": 900})
+    photograph(page, "narrow")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 400
     press(page, "Down dev")
     press(page, "Keep it")
     press(page, "Down pretrain")
@@ -121,7 +127,7 @@ def test_ten_thousand_jobs_come_a_page_at_a_time(w, page):
     expect(page.locator(".member .id")).to_have_text([str(id) for id in range(2, 52)])
     press(page, "Next jobs of sweep 2-10001")
     expect(page.locator(".member .id")).to_have_text([str(id) for id in range(52, 102)])
-    for typed, ids in [("9000", ["9000"]), ("fir", ["1"]), ("nothing", [])]:
+    for typed, ids in [("9000", ["9000"]), ("FIR", ["1"]), ("7-9", ["2-10001"]), ("nothing", [])]:
         page.get_by_label("Name or id").fill(typed)
         expect(page.locator("#jobs .id")).to_have_text(ids)
     expect(page.locator("#jobs")).to_contain_text("No job matches")
@@ -137,6 +143,7 @@ def test_only_the_tokens_holder_on_this_computer_is_let_in(bare):
 
     route, own = f"{url.path}v1/status", f"http://{url.netloc}"
     assert [status(route), status(route, Origin=own), status(url.path, "GET")] == [200] * 3
+    assert status(url.path.rstrip("/"), "GET") == 307
     assert status(route, Host="localhost:1", Origin="http://localhost:1") == 200
     assert [status("/", "GET"), status("/v1/status"), status(f"/{'0' * 32}/v1/status")] == [403] * 3
     for host in ["evil.example", f"localhost.evil.example:{url.port}", ""]:

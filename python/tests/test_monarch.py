@@ -59,7 +59,9 @@ def test_actors_answer_from_two_nodes_and_monarchs_commands_work(w):
 
 def test_a_failed_start_releases_the_nodes(w):
     job = TowlineJob({"workers": 2}, envs={"PIP_NO_INDEX": "1"})
-    with pytest.raises(TowlineError, match="(?s)workers did not start.*torchmonarch==0.7.0"):
+    with pytest.raises(
+        TowlineError, match="(?s)FAILED_SETUP, with exit code 1.*torchmonarch==0.7.0"
+    ):
         job.state()
     assert (w.squeue(), w.json("status"), job.active) == ([], [], False)
 
@@ -73,3 +75,21 @@ def test_a_start_that_takes_too_long_gives_up_only_what_it_asked_for(w):
         TowlineJob({"workers": 2}, cluster_name="mine", setup="sleep 600", timeout=2).apply()
     assert w.squeue() == held
     assert [job["status"] for job in w.json("queue")["mine"]] == ["CANCELLED"]
+
+
+def test_other_arguments_replace_the_workers_and_keep_held_nodes(w):
+    w.tow("launch -y -d -c mine -n training sleep 600")
+    held = w.squeue()
+    job = "TowlineJob({'w': 1}, cluster_name='mine', python_exe=sys.executable, envs={'A': A})"
+    start = "import sys; from towline.monarch import TowlineJob; A = sys.argv[1]"
+    for value in "12":
+        w.run("python", "-c", f"{start}; {job}.state()", value)
+    states = [job["status"] for job in w.json("queue")["mine"]]
+    assert (w.squeue(), states) == (held, ["RUNNING", "CANCELLED", "RUNNING"])
+
+
+def test_nodes_that_the_client_cannot_attach_to_are_released(w):
+    start = "import sys, monarch.actor, towline.monarch; monarch.actor.this_host()"
+    job = "towline.monarch.TowlineJob({'w': 1}, cluster_name='late', python_exe=sys.executable)"
+    w.run("python", "-c", f"{start}; {job}.state()", code=1)
+    assert (w.squeue(), len(w.json("queue late")["late"])) == ([], 1)

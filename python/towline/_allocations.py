@@ -5,11 +5,32 @@ from typing import IO, Any, Literal, overload
 
 from towline._daemon import events
 from towline._records import ClusterStatus, JobStatus, Record, StatusRefreshMode, records
-from towline._requests import RequestId, get, print_log, read_log, submit
-from towline._task import Task
+from towline._requests import RequestId, get, numbers, print_log, read_log, settled, submit
+from towline._task import Resources, Task
 from towline.exceptions import UsageError
 
-Started = tuple[int | None, Record | None]
+
+class Handle(Record):
+    """An allocation's row, with the names that SkyPilot's handle has."""
+
+    @property
+    def cluster_name(self) -> str:
+        return str(self["name"])
+
+    def get_cluster_name(self) -> str:
+        return self.cluster_name
+
+    @property
+    def launched_nodes(self) -> int:
+        return int(self["nodes"])
+
+    @property
+    def launched_resources(self) -> Resources:
+        fields = ("cloud", "region", "zone", "accelerators", "cpus", "memory")
+        return Resources(**{name: self[name] for name in fields})
+
+
+Started = tuple[int | None, Handle | None]
 
 
 def task_fields(task: Task) -> dict[str, Any]:
@@ -52,9 +73,16 @@ def launch(
     )
 
 
-def exec(task: Task, cluster_name: str) -> RequestId[Started]:
+def exec(
+    task: Task, cluster_name: str, dryrun: bool = False, down: bool = False
+) -> RequestId[Started]:
     """Sends the workdir and submits `run` to nodes that are held. Gives the same as `launch`."""
-    return submit("exec", _started, task=task_fields(task), name=cluster_name)
+    if down:
+        raise UsageError("exec sets no autostop", hint="pass down=True to launch(), or call down()")
+    fields = task_fields(task)
+    if dryrun:
+        return settled((None, None))
+    return submit("exec", _started, task=fields, name=cluster_name)
 
 
 def status(
@@ -66,9 +94,11 @@ def status(
 
     def finish(rows: list[dict[str, Any]]) -> list[Record]:
         found = records(rows, ClusterStatus)
-        return [Record(row, handle=Record(row, cluster_name=row.name)) for row in found]
+        return [Record(row, handle=Handle(row)) for row in found]
 
     names = [cluster_names] if isinstance(cluster_names, str) else cluster_names
+    if names is not None and not (names := list(names)):
+        return settled([])
     ask = refresh in (True, StatusRefreshMode.FORCE)
     return submit("status", finish, names=names, refresh=ask)
 
@@ -92,12 +122,13 @@ def job_status(
     cluster_name: str, job_ids: Sequence[int] | None = None
 ) -> RequestId[dict[int | None, JobStatus | None]]:
     """The state of these jobs, or else of the latest. One that does not exist has None."""
+    ids = numbers(job_ids)
 
     def finish(queues: Any) -> dict[int | None, JobStatus | None]:
         states = {job.job_id: job.status for job in _jobs(queues)}
-        return {id: states.get(id) for id in job_ids} if job_ids else states or {None: None}
+        return {id: states.get(id) for id in ids} if ids is not None else states or {None: None}
 
-    return submit("queue", finish, names=[cluster_name], limit=None if job_ids else 1)
+    return submit("queue", finish, names=[cluster_name], limit=1 if ids is None else None)
 
 
 @overload
@@ -145,7 +176,7 @@ def cancel(
 ) -> RequestId[None]:
     """Ends these jobs, or all, and keeps the nodes."""
     return submit(
-        "cancel", lambda _: None, name=cluster_name, all=all or all_users, job_ids=job_ids
+        "cancel", lambda _: None, name=cluster_name, all=all or all_users, job_ids=numbers(job_ids)
     )
 
 

@@ -20,6 +20,7 @@ _ERRORS: dict[str, type[TowlineError]] = {
     "no_answer": NoAnswerError,
     "no_such_job": exceptions.NoSuchJobError,
     "no_such_allocation": exceptions.ClusterDoesNotExist,
+    "not_up": exceptions.ClusterNotUpError,
     "no_fit": exceptions.ResourcesUnavailableError,
 }
 
@@ -61,8 +62,8 @@ def _plain(value: object) -> object:
         return dict.fromkeys(sorted(value))
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if hasattr(value, "item"):
-        return value.item()
+    if hasattr(value, "tolist"):
+        return value.tolist()
     raise exceptions.UsageError(
         f"a {type(value).__name__} cannot be part of a task", hint="give text, or a number"
     )

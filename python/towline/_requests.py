@@ -4,8 +4,10 @@ import base64
 import codecs
 import logging
 import sys
+import threading
 import uuid
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, wait
 from typing import IO, Any, Generic, TypeVar
 
 from towline._daemon import Event, events
@@ -17,31 +19,43 @@ _logger = logging.getLogger("towline")
 
 
 class RequestId(str, Generic[T]):
-    """What a call returns. `get` gives its result, in the process that made the call."""
+    """What a call returns. `get` gives its result."""
 
-    _events: Iterator[Event]
     _notes: list[str]
-    _finish: Callable[[Any], T]
-    _outcome: tuple[T] | BaseException | None = None
+    _outcome: Future[T]
 
-    def _read(self, stream: IO[str] | None = None, until: str = "result") -> None:
-        if stream is not None:
-            stream.writelines(f"{note}\n" for note in self._notes)
-            self._notes.clear()
+    def _hear(self, answer: Iterator[Event], finish: Callable[[Any], T], until: str) -> None:
+        for event in answer:
+            if "result" in event:
+                self._outcome.set_result(finish(event["result"]))
+            elif note := words(event):
+                self._notes.append(note)
+            if until in event:
+                return
+
+    def _hear_the_rest(self, answer: Iterator[Event], finish: Callable[[Any], T]) -> None:
         try:
-            for event in self._events:
-                if "result" in event:
-                    self._outcome = (self._finish(event["result"]),)
-                elif note := words(event):
-                    if stream is None:
-                        self._notes.append(note)
-                    else:
-                        print(note, file=stream, flush=True)
-                if until in event:
-                    return
-        except BaseException as error:
-            self._outcome = error
-            raise
+            self._hear(answer, finish, until="result")
+        except Exception as error:
+            self._outcome.set_exception(error)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Only a result can go to another process."""
+        if self._outcome.done() and self._outcome.exception() is None:
+            return settled, (self._outcome.result(), str(self))
+        return str, (str(self),)
+
+
+def _new(text: str | None = None) -> RequestId[Any]:
+    request: RequestId[Any] = RequestId(text or uuid.uuid4())
+    request._notes, request._outcome = [], Future()
+    return request
+
+
+def settled(result: T, text: str | None = None) -> RequestId[T]:
+    request: RequestId[T] = _new(text)
+    request._outcome.set_result(result)
+    return request
 
 
 def words(event: Event) -> str | None:
@@ -53,32 +67,56 @@ def words(event: Event) -> str | None:
 
 def submit(route: str, finish: Callable[[Any], T], /, **fields: Any) -> RequestId[T]:
     """Returns once the work needs this process no more, so an unused id hides no error."""
-    request: RequestId[T] = RequestId(uuid.uuid4())
-    request._events, request._notes, request._finish = events(route, **fields), [], finish
-    request._read(until="submitted")
+    request: RequestId[T] = _new()
+    answer = events(route, **fields)
+    request._hear(answer, finish, until="submitted")
+    if not request._outcome.done():
+        threading.Thread(target=request._hear_the_rest, args=(answer, finish), daemon=True).start()
     return request
 
 
-def _result(request_id: RequestId[T], stream: IO[str] | None) -> T:
+def _known(request_id: RequestId[T]) -> Future[T]:
     if not isinstance(request_id, RequestId):
         raise UsageError(
             f"{request_id!r} is not a request of this process",
             hint="pass what launch(), status() or another call returned",
         )
-    request_id._read(stream)
-    if isinstance(request_id._outcome, tuple):
-        return request_id._outcome[0]
-    raise request_id._outcome or RuntimeError("the request has no result")
+    return request_id._outcome
 
 
 def get(request_id: RequestId[T]) -> T:
     """The request's result. For a launch, this waits until the nodes are up."""
-    return _result(request_id, None)
+    return _known(request_id).result()
 
 
-def stream_and_get(request_id: RequestId[T], *, output_stream: IO[str] | None = None) -> T:
+def stream_and_get(
+    request_id: RequestId[T],
+    *,
+    tail: int | None = None,
+    follow: bool = True,
+    output_stream: IO[str] | None = None,
+) -> T:
     """The same, printing the request's progress. `tail_logs` prints a job's own output."""
-    return _result(request_id, output_stream or sys.stdout)
+    outcome = _known(request_id)
+    shown = max(0, len(request_id._notes) - tail) if tail else 0
+    while True:
+        done = outcome.done()
+        for note in request_id._notes[shown:]:
+            print(note, file=output_stream or sys.stdout, flush=True)
+            shown += 1
+        if done or not follow:
+            return outcome.result()
+        wait([outcome], timeout=0.1)
+
+
+def numbers(job_ids: Iterable[int | str] | None) -> list[int] | None:
+    """Job ids from any collection. None stays None, since an empty one means no job."""
+    try:
+        if isinstance(job_ids, str):
+            raise TypeError
+        return None if job_ids is None else [int(id) for id in job_ids]
+    except (TypeError, ValueError):
+        raise UsageError(f"{job_ids!r} are not job ids", hint="give a list of numbers") from None
 
 
 def read_log(answer: Iterator[Event]) -> Generator[str, None, int]:

@@ -13,6 +13,11 @@ from towline.exceptions import UsageError
 Path = str | os.PathLike[str]
 Variables = Mapping[str, object] | Iterable[tuple[str, object]] | None
 
+_USUAL = (
+    "cloud infra region zone accelerators cpus memory instance_type image_id ports autostop"
+    " job_recovery use_spot disk_size"
+).split()
+
 
 def _stated(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
@@ -53,8 +58,8 @@ class Resources:
         self._fields = _stated({**place, **own, **other})
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
+        if name.startswith("_") or (name not in _USUAL and name not in self._fields):
+            raise AttributeError(f"Resources has no {name!r}")
         return self._fields.get(name)
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -65,6 +70,17 @@ class Resources:
     def copy(self, **changes: Any) -> Resources:
         """The same with these fields changed. None clears one."""
         return Resources(**{**self._fields, **changes})
+
+    @staticmethod
+    def from_yaml_config(config: Mapping[str, Any] | None) -> list[Resources] | set[Resources]:
+        """A `resources` field's alternatives, in the form that `Task.set_resources` takes."""
+        base = dict(config or {})
+        ordered, any_of = base.pop("ordered", None), base.pop("any_of", None)
+        each = [Resources(**{**base, **own}) for own in ordered or any_of or [{}]]
+        return each if ordered else set(each)
+
+    def to_yaml_config(self) -> dict[str, Any]:
+        return dict(self._fields)
 
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={value!r}" for name, value in self._fields.items())
@@ -94,7 +110,7 @@ class Task:
     ) -> None:
         self.name, self.setup, self.run, self.workdir = name, setup, run, workdir
         self.envs, self.secrets = _as_text(envs), _as_text(secrets)
-        self.num_nodes, self.config = num_nodes, config
+        self._num_nodes, self.config = num_nodes, config
         self.file_mounts, self.volumes = dict(file_mounts or {}), dict(volumes or {})
         # What has no attribute goes back to the daemon as it came.
         self._rest: dict[str, Any] = {}
@@ -127,8 +143,6 @@ class Task:
         secrets = rest.pop("secrets", None) or []
         for item in secrets if isinstance(secrets, list) else [secrets]:
             task.update_secrets({item: None} if isinstance(item, str) else item)
-        if isinstance(task.num_nodes, str):
-            task.num_nodes = int(task.num_nodes)
         task._rest = rest
         return task
 
@@ -145,7 +159,7 @@ class Task:
             "volumes": self.volumes,
             "config": self.config,
         }
-        own = {"name": self.name, "num_nodes": self.num_nodes, "workdir": self.workdir}
+        own = {"name": self.name, "num_nodes": self._num_nodes, "workdir": self.workdir}
         given = {name: value for name, value in maps.items() if value}
         return copy.deepcopy({**self._rest, **_stated({**own, **scripts}), **given})
 
@@ -168,26 +182,34 @@ class Task:
 
     def set_resources(self, resources: Choice) -> Task:
         """A list is an order of preference; of a set, whichever starts soonest is taken."""
-        if isinstance(resources, Resources):
-            self._rest["resources"] = dict(resources._fields)
-        elif all(isinstance(one, Resources) for one in resources):
-            kind = "any_of" if isinstance(resources, set) else "ordered"
-            each = [dict(one._fields) for one in resources]
-            self._rest["resources"] = each[0] if len(each) == 1 else {kind: each}
-        else:
+        each = list(resources) if isinstance(resources, Iterable) else [resources]
+        if not each or not all(isinstance(one, Resources) for one in each):
             raise UsageError(
                 "resources must be Resources, or a list or set of them",
                 hint='for example: Resources(accelerators="H100:8")',
             )
+        fields = [one.to_yaml_config() for one in each]
+        kind = "any_of" if isinstance(resources, (set, frozenset)) else "ordered"
+        self._rest["resources"] = fields[0] if len(fields) == 1 else {kind: fields}
         return self
+
+    def set_resources_override(self, override_params: Mapping[str, Any]) -> Task:
+        """Changes these fields in every alternative."""
+        own = self.resources
+        return self.set_resources(type(own)(one.copy(**override_params) for one in own))
 
     @property
     def resources(self) -> list[Resources] | set[Resources]:
-        """The alternatives, in the form that `set_resources` takes."""
-        base = dict(self._rest.get("resources") or {})
-        ordered, any_of = base.pop("ordered", None), base.pop("any_of", None)
-        each = [Resources(**{**base, **own}) for own in ordered or any_of or [{}]]
-        return each if ordered else set(each)
+        return Resources.from_yaml_config(self._rest.get("resources"))
+
+    @property
+    def num_nodes(self) -> int:
+        meshes = self._rest.get("meshes") or {}
+        return int(self._num_nodes or sum(map(int, meshes.values())) or 1)
+
+    @num_nodes.setter
+    def num_nodes(self, count: int | None) -> None:
+        self._num_nodes = count
 
     def __repr__(self) -> str:
         return f"Task(name={self.name!r}, run={self.run!r})"

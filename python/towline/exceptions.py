@@ -31,5 +31,9 @@ class ClusterDoesNotExist(TowlineError, ValueError):
     """No allocation has that name."""
 
 
+class ClusterNotUpError(TowlineError):
+    """The allocation holds no nodes."""
+
+
 class ResourcesUnavailableError(TowlineError):
     """No site can run the task."""

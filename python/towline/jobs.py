@@ -6,8 +6,9 @@ from typing import IO, Any, Literal, overload
 from towline._allocations import task_fields
 from towline._daemon import events
 from towline._records import ManagedJobStatus, Record, records
-from towline._requests import RequestId, get, print_log, read_log, submit
+from towline._requests import RequestId, get, numbers, print_log, read_log, settled, submit
 from towline._task import Task
+from towline.exceptions import UsageError
 
 __all__ = ["ManagedJobStatus", "cancel", "launch", "queue", "tail_logs"]
 
@@ -45,7 +46,9 @@ def queue(
     def finish(listing: Any) -> list[Record]:
         return records(listing["jobs"], ManagedJobStatus)
 
-    return submit("jobs/queue", finish, jobs=job_ids, skip_finished=skip_finished, refresh=refresh)
+    if (ids := numbers(job_ids)) == []:
+        return settled([])
+    return submit("jobs/queue", finish, jobs=ids, skip_finished=skip_finished, refresh=refresh)
 
 
 def cancel(
@@ -55,7 +58,7 @@ def cancel(
     all_users: bool = False,
 ) -> RequestId[None]:
     """Ends the jobs of that name, these jobs, or all."""
-    jobs = [*([name] if name else []), *(job_ids or [])]
+    jobs = [*([name] if name else []), *(numbers(job_ids) or [])]
     return submit("jobs/cancel", lambda _: None, jobs=jobs, all=all or all_users)
 
 
@@ -64,6 +67,8 @@ def tail_logs(
     name: str | None = None,
     job_id: int | None = None,
     follow: bool = True,
+    controller: Literal[False] = False,
+    refresh: bool = False,
     *,
     tail: int | None = None,
     output_stream: IO[str] | None = None,
@@ -77,6 +82,8 @@ def tail_logs(
     name: str | None = None,
     job_id: int | None = None,
     follow: bool = True,
+    controller: Literal[False] = False,
+    refresh: bool = False,
     *,
     tail: int | None = None,
     task: str | int | None = None,
@@ -88,6 +95,8 @@ def tail_logs(
     name: str | None = None,
     job_id: int | None = None,
     follow: bool = True,
+    controller: Literal[False] = False,
+    refresh: bool = False,
     *,
     tail: int | None = None,
     output_stream: IO[str] | None = None,
@@ -95,6 +104,8 @@ def tail_logs(
     preload_content: bool = True,
 ) -> int | Iterator[str]:
     """As `towline.tail_logs`, for this job, the newest of that name, or else the newest."""
-    job, part = name if job_id is None else job_id, None if task is None else str(task)
+    if controller:
+        raise UsageError("there is no controller", hint="jobs.queue() has each job's `details`")
+    job, part = name if job_id is None else int(job_id), None if task is None else str(task)
     answer = events("jobs/logs", job=job, task=part, follow=follow, tail=tail)
     return print_log(answer, output_stream) if preload_content else read_log(answer)

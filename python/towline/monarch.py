@@ -12,6 +12,7 @@ import shlex
 import sys
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 try:
@@ -28,6 +29,7 @@ from towline.exceptions import ClusterDoesNotExist, TowlineError, UsageError
 
 __all__ = ["TowlineJob"]
 
+_PREFIX = "monarch-"
 _LISTENING = re.compile(r"Monarch worker (\d+) listens at (tcp://\S+:\d+)\.\s")
 
 # Actors travel as pickled bytecode, which only the same Python and Monarch can load.
@@ -57,7 +59,7 @@ class TowlineJob(JobTrait):  # type: ignore[misc]
         workdir: Path | None = None,
         file_mounts: Mapping[str, Any] | None = None,
         *,
-        setup: str = "",
+        setup: str | None = None,
         envs: Variables = None,
         python_exe: str = "python",
         timeout: float | None = None,
@@ -75,25 +77,31 @@ class TowlineJob(JobTrait):  # type: ignore[misc]
         )
         worker = importlib.resources.files("towline").joinpath("_worker.py").read_text()
         task = towline.Task(
-            setup=f"(\n{setup}\n) || exit{prepare}" if setup.strip() else prepare,
+            setup=f"(\n{setup}\n) || exit{prepare}" if setup and setup.strip() else prepare,
             run=f"exec {python} -c {shlex.quote(worker)}",
             envs=envs,
             workdir=workdir and os.path.abspath(os.path.expanduser(workdir)),
             file_mounts=file_mounts,
             resources=resources,
         )
-        self._meshes, self._timeout = dict(meshes), timeout
+        self._meshes, self._timeout = dict(meshes), None if timeout is None else float(timeout)
         fields = {**task.to_yaml_config(), "meshes": self._meshes}
         # The name tells a later process that running workers are the ones that it wants.
         digest = hashlib.sha256(json.dumps(fields, default=str).encode()).hexdigest()[:8]
-        self._job_name = f"monarch-{digest}"
+        self._job_name = _PREFIX + digest
         self._task: dict[str, Any] | None = {**fields, "name": self._job_name}
         self.cluster_name = cluster_name or self._job_name
+        self._shape = (self._meshes, fields.get("resources"))
+        # Until the first attachment: whether the allocation was held before, and the workers' job.
+        self._unproven: tuple[bool, int | None] | None = None
+        # The job that Monarch is about to end this saved one for.
+        self._successor: JobTrait | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Monarch pickles a running job to disk, where the values of its variables must not go."""
         has_variables = self._task is not None and "envs" in self._task
-        return {**self.__dict__, "_task": None if self.active and has_variables else self._task}
+        task = None if self.active and has_variables else self._task
+        return {**self.__dict__, "_task": task, "_unproven": None, "_successor": None}
 
     def _create(self, client_script: str | None) -> None:
         if client_script is not None:
@@ -121,23 +129,32 @@ class TowlineJob(JobTrait):  # type: ignore[misc]
                 elif note := words(event):
                     print(note, file=sys.stderr, flush=True)
             self._addresses(job_id, seconds_left, show=True)
+            self._unproven = (held, job_id)
         except BaseException as error:
-            if not held:
-                self._kill()
-            elif job_id is not None:
-                towline.cancel(self.cluster_name, job_ids=[job_id])
+            self._give_up(held, job_id)
             if isinstance(error, TimeoutError):
                 raise TimeoutError(
                     f"the workers of {self.cluster_name} did not start within {self._timeout} s"
                 ) from None
             raise
 
+    def _give_up(self, held: bool, job_id: int | None) -> None:
+        """Ends what a start has asked for, and no more."""
+        if not held:
+            with suppress(ClusterDoesNotExist):
+                towline.down(self.cluster_name)
+        elif job_id is not None:
+            towline.cancel(self.cluster_name, job_ids=[job_id])
+
+    def _jobs(self) -> list[towline.Record]:
+        try:
+            return towline.get(towline.queue(self.cluster_name))
+        except ClusterDoesNotExist:
+            return []
+
     def _workers(self) -> int | None:
         """The id of the job that runs them, if one does or is about to."""
-        try:
-            jobs = towline.get(towline.queue(self.cluster_name, skip_finished=True))
-        except ClusterDoesNotExist:
-            return None
+        jobs = (job for job in self._jobs() if not job.status.is_terminal())
         return next((job.job_id for job in jobs if job.job_name == self._job_name), None)
 
     def _addresses(
@@ -154,8 +171,10 @@ class TowlineJob(JobTrait):  # type: ignore[misc]
             if len(found) == nodes:
                 answer.close()
                 return [found[rank] for rank in range(nodes)]
+        job = next(job for job in self._jobs() if job.job_id == job_id)
+        code = f", with exit code {job.exit_code}" if job.exit_code else ""
         raise TowlineError(
-            "Monarch's workers did not start",
+            f"Monarch's workers did not start: their job is {job.status.value}{code}",
             text.splitlines()[-10:],
             f"`tow logs {self.cluster_name} {job_id}` shows all their output",
         )
@@ -165,10 +184,16 @@ class TowlineJob(JobTrait):  # type: ignore[misc]
         if job_id is None:
             raise TowlineError(
                 f"the workers of {self.cluster_name} have ended",
-                hint=f"`tow queue {self.cluster_name}` shows how; call kill(), then state()",
+                hint=f"`tow queue {self.cluster_name}` shows how; run your program again",
             )
-        addresses = self._addresses(job_id, lambda: None)
-        attach(self._gateway(addresses[0]))
+        unproven, self._unproven = self._unproven, None
+        try:
+            addresses = self._addresses(job_id, lambda: None)
+            attach(self._gateway(addresses[0]))
+        except BaseException:
+            if unproven is not None:
+                self._give_up(*unproven)
+            raise
         hosts = {}
         for name, size in self._meshes.items():
             own, addresses = addresses[:size], addresses[size:]
@@ -182,14 +207,22 @@ class TowlineJob(JobTrait):  # type: ignore[misc]
         return f"tcp://127.0.0.1:{forward['local']}"
 
     def can_run(self, spec: JobTrait) -> bool:
-        return (
+        same = (
             isinstance(spec, TowlineJob)
             and (spec.cluster_name, spec._job_name) == (self.cluster_name, self._job_name)
             and self._workers() is not None
         )
+        self._successor = None if same or spec is self else spec
+        return same
 
     def _kill(self) -> None:
-        try:
-            towline.down(self.cluster_name)
-        except ClusterDoesNotExist:
-            pass
+        """Monarch also calls this by itself, on a saved job that no longer suits. The nodes then
+        stay if they were not Monarch's to begin with, or if the next job can use them."""
+        after, keep = self._successor, False
+        if after is not None:
+            jobs = self._jobs()
+            keep = (bool(jobs) and not (jobs[-1].job_name or "").startswith(_PREFIX)) or (
+                isinstance(after, TowlineJob)
+                and (after.cluster_name, after._shape) == (self.cluster_name, self._shape)
+            )
+        self._give_up(keep, self._workers() if keep else None)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::journal::Line;
 use super::link::Link;
-use crate::error::Error;
+use crate::error::{Error, Kind};
 use crate::slurm::job::{SlurmJob, SlurmState};
 use crate::slurm::reason;
 use crate::store::{AllocationRecord, JobRecord, JobState, Phase};
@@ -176,6 +176,9 @@ impl State {
     pub fn activity(&self, now: i64) -> Option<String> {
         Some(match &self.record.phase {
             Phase::Ended { why, .. } => why.clone(),
+            _ if self.record.is_leaving() && self.trouble.is_some() => {
+                "its nodes are released as soon as Slurm can be told".into()
+            }
             _ if self.record.is_leaving() => "Slurm is taking the nodes back".into(),
             Phase::Submitting => "it is being submitted".into(),
             Phase::Queued { reason, expected_start } => {
@@ -216,5 +219,6 @@ impl State {
             _ if self.record.stopped => Some(Error::new(format!("{name} is being stopped")).hint(format!("`tow start {name}` gets new nodes"))),
             _ => None,
         }
+        .map(|error| error.kind(Kind::NotUp))
     }
 }

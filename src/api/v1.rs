@@ -93,6 +93,7 @@ requests! {
 
     pub struct JobsQueue {
         #[serde(default)] pub jobs: Vec<Which>,
+        pub search: Option<String>,
         #[serde(default)] pub states: Vec<ManagedState>,
         #[serde(default)] pub skip_finished: bool,
         #[serde(default)] pub summarize: bool,

@@ -1,7 +1,7 @@
 //! What listings show. With `-o json` these are printed as they are, so a field may be added,
 //! but never removed or changed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -126,6 +126,7 @@ pub struct ManagedView {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct SweepView {
     pub counts: BTreeMap<ManagedState, u32>,
+    pub sites: BTreeSet<String>,
     pub recoveries: u32,
     pub end_at: Option<i64>,
 }

@@ -23,6 +23,7 @@ impl Daemon {
             states: Vec::new(),
             launches: None,
             jobs: None,
+            search: None,
             ..filter.clone()
         };
         for (site, error) in self.managed.freshen(&unfiltered, age, asker).await? {
@@ -35,7 +36,8 @@ impl Daemon {
         if !request.open_sweeps && runs.iter().any(|run| run.jobs > 1) {
             for tally in store.tally(filter)? {
                 let sweep = sweeps.entry(tally.launch).or_default();
-                sweep.counts.insert(tally.state, tally.count);
+                *sweep.counts.entry(tally.state).or_default() += tally.count;
+                sweep.sites.insert(tally.site);
                 sweep.recoveries += tally.recoveries;
                 sweep.end_at = sweep.end_at.max(tally.ended_at);
             }

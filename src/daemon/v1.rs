@@ -1,5 +1,6 @@
 //! Answers the public routes, with the same work as the commands.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use axum::Router;
@@ -101,16 +102,15 @@ impl Routes {
 }
 
 fn read<R: DeserializeOwned>(body: &[u8]) -> Result<(Option<v1::Origin>, R)> {
-    let parse = || {
-        let mut fields: Map<_, _> =
-            if body.is_empty() { Map::new() } else { serde_json::from_slice(body)? };
-        let origin = serde_json::from_value(fields.remove("origin").unwrap_or_default())?;
-        Ok((origin, serde_json::from_value(fields.into())?))
-    };
-    parse().map_err(|cause: serde_json::Error| {
+    let wrong = |cause: &dyn Display| {
         Error::usage(format!("cannot read the request: {cause}"))
-            .hint("docs/api.md lists each route's fields")
-    })
+            .hint("check that field against the page on the daemon's API")
+    };
+    let body = if body.is_empty() { b"{}" } else { body };
+    let mut fields: Map<_, _> = serde_json::from_slice(body).map_err(|cause| wrong(&cause))?;
+    let origin = serde_json::from_value(fields.remove("origin").unwrap_or_default());
+    let request = serde_path_to_error::deserialize(Value::Object(fields));
+    Ok((origin.map_err(|cause| wrong(&cause))?, request.map_err(|cause| wrong(&cause))?))
 }
 
 fn parse(request: v1::Parse, caller: &Caller) -> Result<Vec<Value>> {
@@ -236,6 +236,7 @@ async fn jobs_launch(
 
 async fn jobs_queue(daemon: Arc<Daemon>, request: v1::JobsQueue, caller: Caller) -> Result<Value> {
     let filter = RunFilter {
+        search: request.search,
         states: request.states,
         unfinished: request.skip_finished,
         launches: request.limit.filter(|_| request.summarize),

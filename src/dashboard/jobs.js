@@ -23,12 +23,15 @@ for (const id of ["search", "state"]) {
 /** @type {(sweep: string) => number[]} */
 const range = (sweep) => sweep.split("-").map(Number);
 
+/** @type {(row: Fields) => number} how many of its jobs pass the filter */
+const size = ({ summary }) => Object.values(summary?.counts ?? {}).reduce((sum, count) => sum + count, 0);
+
 /** @returns {Promise<Node[]>} */
 export async function jobs() {
   const words = byId("search").value.trim();
   const states = byId("state").value.split(" ").filter(Boolean);
-  const isId = /^\d{1,9}$/.test(words);
-  const request = { jobs: isId ? [Number(words)] : [`*${words}*`], states, summarize: !isId, limit: launchesShown };
+  const filter = { search: words || null, states };
+  const request = { ...filter, summarize: true, limit: launchesShown };
   /** @type {Node[]} */
   const warnings = [];
   const listing = await call("jobs/queue", request, ({ warning }) => warning && warnings.push(el("p.warning", warning)));
@@ -41,14 +44,14 @@ export async function jobs() {
     const none = "No managed jobs yet. `tow jobs launch task.yaml` submits one that needs no open laptop.";
     return [el("div", warnings), empty(words || states.length ? "No job matches." : none)];
   }
-  const rows = await Promise.all(found.map((one) => (one.summary ? sweep(one, states) : [job(one, "")])));
+  const rows = await Promise.all(found.map((one) => (size(one) > 1 ? sweep(one, filter) : [job(one, "")])));
   const header = ["Id", "Name", "State", "Progress", "Resources", "Site", "Submitted", "Ran", ""];
   const more = () => ((launchesShown += PAGE), changed());
   return [
     el("div", warnings),
     el(
       "article.scrolls",
-      el("table", el("thead", el("tr", header.map((name) => el("th", name)))), el("tbody", rows.flat())),
+      el("table", el("thead", el("tr", header.map((name, at) => el(at > 3 && name ? "th.extra" : "th", name)))), el("tbody", rows.flat())),
       new Set(found.map((one) => one.job_id)).size >= launchesShown && button("Older", "managed jobs", more, "more"),
     ),
   ];
@@ -56,9 +59,9 @@ export async function jobs() {
 
 /** @type {(job: Fields) => HTMLElement[]} */
 const place = (one) => [
-  el("td.quiet", one.resources),
-  el("td.quiet", one.region),
-  el("td.time", `${duration(now() - one.submitted_at)} ago`),
+  el("td.quiet.extra", one.summary?.sites.length > 1 ? "by site" : one.resources),
+  el("td.quiet.extra", one.summary?.sites.join(", ") ?? one.region),
+  el("td.time.extra", `${duration(now() - one.submitted_at)} ago`),
 ];
 
 /** @type {(job: Fields, kind: string) => HTMLElement} */
@@ -74,7 +77,7 @@ function job(one, kind) {
     el("td", badge(one.status)),
     el("td.progress.quiet", [one.details, recoveries].filter(Boolean).join("; ")),
     place(one),
-    el("td.time", ranFor(one)),
+    el("td.time.extra", ranFor(one)),
     el(
       "td.actions",
       !hasEnded(one.status) && ending("Cancel", what, "Its files stay.", "jobs/cancel", { jobs: [one.job_id], task }),
@@ -83,8 +86,8 @@ function job(one, kind) {
   );
 }
 
-/** @type {(first: Fields, states: string[]) => Promise<HTMLElement[]>} */
-async function sweep(first, states) {
+/** @type {(first: Fields, filter: Fields) => Promise<HTMLElement[]>} */
+async function sweep(first, filter) {
   /** @type {[string, number][]} */
   const counts = Object.entries(first.summary.counts);
   const ids = first.sweep;
@@ -102,7 +105,7 @@ async function sweep(first, states) {
     el("td", badge(state)),
     el("td.progress", bar(parts, words), el("span.quiet", words)),
     place(first),
-    el("td"),
+    el("td.extra"),
     el(
       "td.actions",
       going.length > 0 &&
@@ -110,12 +113,12 @@ async function sweep(first, states) {
       button(pages ? "Hide" : "Jobs", `of sweep ${ids}`, toggle),
     ),
   );
-  return pages ? [row, ...(await members(ids, pages, states))] : [row];
+  return pages ? [row, ...(await members(ids, pages, filter))] : [row];
 }
 
-/** @type {(ids: string, pages: number[], states: string[]) => Promise<HTMLElement[]>} */
-async function members(ids, pages, states) {
-  const request = { jobs: [[pages.at(-1), range(ids)[1]]], states, limit: PAGE + 1 };
+/** @type {(ids: string, pages: number[], filter: Fields) => Promise<HTMLElement[]>} */
+async function members(ids, pages, filter) {
+  const request = { ...filter, jobs: [[pages.at(-1), range(ids)[1]]], limit: PAGE + 1 };
   /** @type {Fields[]} */
   const found = (await call("jobs/queue", request)).jobs;
   const next = [...new Set(found.map((one) => one.job_id))][PAGE];

@@ -5,8 +5,15 @@ import { byId, explain, inWords } from "./dom.js";
 
 const TAIL_LINES = 1000;
 const MOST_CHARACTERS = 300_000;
-// Colours and cursor movements, and what a progress bar has since written over.
-const TERMINAL_CODES = /\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)|^[^\n]*\r(?=[^\r\n])/gm;
+const TERMINAL_CODES = /\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)|[ -/]*[0-~])|[\0-\x08\x0e-\x1f]/g;
+
+/** @type {(line: string) => string} Of a progress bar, keeps the last state and the rank's label. */
+function settle(line) {
+  const states = line.split("\r").filter(Boolean);
+  const last = states.at(-1) ?? "";
+  const label = /^\([^()]*\) /.exec(states[0] ?? "")?.[0] ?? "";
+  return last.startsWith(label) ? last : label + last;
+}
 
 const [panel, state, view] = ["log", "log-state", "log-text"].map(byId);
 let following = new AbortController();
@@ -34,7 +41,7 @@ export async function showLog(what, route, request) {
     // Redrawing would end a selection, so it waits for that to go.
     if (view.contains(getSelection()?.anchorNode) && !getSelection()?.isCollapsed) return drawSoon();
     const atEnd = view.scrollHeight - view.scrollTop - view.clientHeight < 40;
-    view.textContent = text.replace(TERMINAL_CODES, "");
+    view.textContent = text.replace(TERMINAL_CODES, "").split("\n").map(settle).join("\n");
     if (atEnd) view.scrollTop = view.scrollHeight;
   };
   const drawSoon = () => {

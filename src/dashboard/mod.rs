@@ -7,7 +7,7 @@ use axum::extract::{Request, State};
 use axum::http::header::{self, HeaderName, HeaderValue};
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
+use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
 use tokio::sync::watch;
 
@@ -70,6 +70,8 @@ impl Dashboard {
         let (open, mut closed) = watch::channel(());
         let guard = Guard { hash: blake3::hash(token.as_bytes()), open: closed.clone() };
         let mut router = Router::new().nest(&format!("/{token}"), api);
+        let page = Redirect::temporary(&format!("/{token}/"));
+        router = router.route(&format!("/{token}"), get(async move || page));
         for (name, kind, text) in FILES {
             let file = async move || ([(header::CONTENT_TYPE, kind)], text);
             router = router.route(&format!("/{token}/{name}"), get(file));

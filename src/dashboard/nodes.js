@@ -60,7 +60,7 @@ function allocation(one, jobs) {
     ),
     el("p.quiet", [`${one.region}/${one.zone}`, one.resources_str, one.image, autostop(one)].filter(Boolean).join(" · ")),
     one.last_event && el("p", one.last_event),
-    one.unconfirmed && el("p.warning", `Last known: ${one.unconfirmed}`),
+    one.unconfirmed && el("p.warning", `This may be out of date: ${one.unconfirmed}`),
     jobs.length === 0
       ? el("p.quiet", prose(`No jobs yet. \`tow exec ${name} COMMAND\` runs one.`))
       : el("table", el("tbody", shown.map((own) => job(name, own)))),

@@ -13,6 +13,8 @@ pub struct RunFilter {
     pub ids: Vec<(u32, u32)>,
     /// Globs.
     pub names: Vec<String>,
+    /// Part of a name or label in any letter case, or an id, or a range of ids.
+    pub search: Option<String>,
     pub states: Vec<ManagedState>,
     pub unfinished: bool,
     pub site: Option<String>,
@@ -34,7 +36,16 @@ impl RunFilter {
             |parts: Vec<String>| (!parts.is_empty()).then(|| format!("({})", parts.join(" OR ")));
         let ids = self.ids.iter().map(|(first, last)| format!("job BETWEEN {first} AND {last}"));
         let names = (1..=self.names.len()).map(|n| format!("name GLOB ?{n}"));
+        let search = self.search.as_ref().map(|words| {
+            let (first, last) = words.split_once('-').unwrap_or((words, words));
+            let (first, last) =
+                first.parse::<u32>().ok().zip(last.parse::<u32>().ok()).unwrap_or((0, 0));
+            let shown = "concat_ws(' ', name, record ->> 'label', record ->> 'task_name')";
+            let number = self.names.len() + self.site.iter().len() + 1;
+            format!("(job BETWEEN {first} AND {last} OR instr(lower({shown}), lower(?{number})))")
+        });
         let parts = [
+            search,
             any(ids.chain(names).collect()),
             any(self.states.iter().map(|state| format!("state = '{state}'")).collect()),
             self.unfinished.then(|| "done = 0".into()),
@@ -52,18 +63,19 @@ impl RunFilter {
         let globs = self.names.iter().map(|name| name.replace('[', "[[]"));
         (
             all + &newest.unwrap_or_default() + &first.unwrap_or_default(),
-            globs.chain(self.site.clone()).collect(),
+            globs.chain(self.site.clone()).chain(self.search.clone()).collect(),
         )
     }
 }
 
-/// How many runs of a launch are in one state, and when the last of them ended.
+/// How many runs of a launch are in one state on one site, and when the last of them ended.
 pub struct Tally {
     pub launch: u32,
     pub state: ManagedState,
     pub count: u32,
     pub recoveries: u32,
     pub ended_at: Option<i64>,
+    pub site: String,
 }
 
 impl Store {
@@ -165,7 +177,7 @@ impl Store {
     pub fn tally(&self, filter: &RunFilter) -> Result<Vec<Tally>> {
         let (condition, values) = filter.sql();
         let query = format!(
-            "SELECT launch, state, count(*), sum(recoveries), max(ended) FROM runs WHERE {condition} GROUP BY launch, state"
+            "SELECT launch, state, count(*), sum(recoveries), max(ended), site FROM runs WHERE {condition} GROUP BY launch, state, site"
         );
         let tally = |row: &rusqlite::Row<'_>| {
             let state = row.get::<_, String>(1)?.parse().unwrap_or_default();
@@ -175,6 +187,7 @@ impl Store {
                 count: row.get(2)?,
                 recoveries: row.get(3)?,
                 ended_at: row.get(4)?,
+                site: row.get(5)?,
             })
         };
         self.with(|db| db.prepare(&query)?.query_map(params_from_iter(values), tally)?.collect())

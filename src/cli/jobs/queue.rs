@@ -159,7 +159,7 @@ fn sweep_row(first: &ManagedView, sweep: &SweepView) -> Vec<String> {
         or_dash(first.sweep.as_ref()),
         "-".into(),
         first.job_name.clone(),
-        first.resources.clone(),
+        if sweep.sites.len() > 1 { "by site".into() } else { first.resources.clone() },
         output::ago(first.submitted_at),
         lasted(first.submitted_at, sweep.end_at.filter(|_| going.is_none())),
         "-".into(),

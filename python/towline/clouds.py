@@ -1,0 +1,5 @@
+"""For `sky.clouds.Slurm()`."""
+
+from towline._task import Slurm
+
+__all__ = ["Slurm"]
