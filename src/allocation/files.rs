@@ -94,6 +94,13 @@ impl Allocation {
         caller: &Caller,
     ) -> Result<Synced> {
         if sources.is_empty() {
+            let id = self.state().record.id.clone();
+            if self.services.store.is_sending(&id)? {
+                caller.warn(format!(
+                    "an upload to {} has not finished, so a file may be old or cut off; sending the files again mends that",
+                    self.name
+                ));
+            }
             return Ok(Synced::default());
         }
         let (site, record, roots) = (self.reach(caller).await?, self.record(), sources.roots());

@@ -62,8 +62,12 @@ pub async fn keep(
     shell.prepare(TELL);
     let mut lines = shell.side_channel();
     let (calls, requests) = mpsc::unbounded_channel();
-    let mut listener =
-        Listener { allocation: &allocation, link: Some(Link { calls }), complaints: String::new() };
+    let mut listener = Listener {
+        allocation: &allocation,
+        link: Link { calls },
+        caught_up: false,
+        complaints: String::new(),
+    };
 
     let mut made_way = false;
     let make_way = async {
@@ -81,7 +85,7 @@ pub async fn keep(
         }
     };
     allocation.set(|state| (state.link, state.parked) = (None, made_way));
-    if listener.link.is_none() || made_way {
+    if listener.caught_up || made_way {
         return Ok(());
     }
     let words = if listener.complaints.is_empty() {
@@ -118,7 +122,8 @@ async fn serve(mut shell: Shell, mut requests: mpsc::UnboundedReceiver<Call>) ->
 struct Listener<'a> {
     allocation: &'a Arc<Allocation>,
     /// Handed to the allocation once the journal has been read to its end.
-    link: Option<Link>,
+    link: Link,
+    caught_up: bool,
     complaints: String,
 }
 
@@ -126,8 +131,19 @@ impl Listener<'_> {
     async fn listen(&mut self, lines: &mut Lines) {
         while let Some(line) = lines.next().await {
             if let Some(line) = journal::parse(&line) {
-                self.allocation.note(|state| state.hear(line));
-            } else if let Some(link) = self.link.take_if(|_| line == "caught up") {
+                let mut heard = None;
+                self.allocation.note(|state| {
+                    let known = state.jobs.len();
+                    let id = state.hear(line);
+                    heard = id.filter(|_| state.jobs.len() > known);
+                    id
+                });
+                if let Some(id) = heard {
+                    tokio::spawn(submit::describe(self.allocation.clone(), self.link.clone(), id));
+                }
+            } else if line == "caught up" && !self.caught_up {
+                self.caught_up = true;
+                let link = self.link.clone();
                 self.allocation
                     .set(|state| (state.link, state.trouble) = (Some(link.clone()), None));
                 tokio::spawn(submit::remind(self.allocation.clone(), link));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::journal::Line;
+use super::journal::{self, Line};
 use super::link::Link;
 use crate::error::{Error, Kind};
 use crate::slurm::job::{SlurmJob, SlurmState};
@@ -149,6 +149,15 @@ impl State {
         }
     }
 
+    pub(super) fn hear_all(&mut self, journal: &str) -> Vec<u32> {
+        journal.lines().filter_map(|line| self.hear(journal::parse(line)?)).collect()
+    }
+
+    pub(super) fn begun_jobs(&self) -> Vec<u32> {
+        let begun = |job: &&JobRecord| job.state > JobState::Pending && !job.state.is_final();
+        self.jobs.values().filter(begun).map(|job| job.id).collect()
+    }
+
     /// Slurm has let go. Returns the jobs that ended with it.
     pub(super) fn end(&mut self, why: String, details: Vec<String>, now: i64) -> Vec<u32> {
         let why = match self.idled {
@@ -159,7 +168,13 @@ impl State {
         self.record.idled_at = self.idled.map(|_| now);
         self.record.phase = Phase::Ended { why, details };
         (self.link, self.trouble) = (None, None);
-        let unfinished = self.jobs.values_mut().filter(|job| !job.state.is_final());
+        self.close_jobs(|_| true, now)
+    }
+
+    /// Ends the chosen jobs, whose nodes have gone, unless they have ended. Returns them.
+    pub(super) fn close_jobs(&mut self, chosen: impl Fn(u32) -> bool, now: i64) -> Vec<u32> {
+        let unfinished =
+            self.jobs.values_mut().filter(|job| chosen(job.id) && !job.state.is_final());
         let close = |job: &mut JobRecord| {
             job.state = if self.record.is_leaving() || job.cancel_requested {
                 JobState::Cancelled

@@ -192,3 +192,19 @@ pub async fn remind(allocation: Arc<Allocation>, link: Link) {
         let _ = link.call(format!("tell {}", crate::shell::join(requests))).await;
     }
 }
+
+/// Fills in what another computer wrote of its job, which the journal has only the states of.
+pub async fn describe(allocation: Arc<Allocation>, link: Link, id: u32) -> Option<()> {
+    let record = allocation.record();
+    let script = format!("cat {}/jobs/{id}/job.json", quote(&record.hold_dir(record.hold)));
+    let text = link.call(script).await.ok()?.text("");
+    let mut about: serde_json::Value = serde_json::from_str(&text).ok()?;
+    let own: JobRecord = serde_json::from_value(about.get_mut("job")?.take()).ok()?;
+    allocation.note(|state| {
+        let job = state.jobs.get_mut(&id)?;
+        (job.name, job.user, job.git_commit) = (own.name, own.user, own.git_commit);
+        (job.nodes, job.gpus, job.points) = (own.nodes, own.gpus, own.points);
+        Some(id)
+    });
+    Some(())
+}

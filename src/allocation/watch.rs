@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Allocation, journal, link};
+use super::{Allocation, link};
 use crate::caller::Caller;
 use crate::error::{Error, Kind, Result};
 use crate::shell::quote;
@@ -118,6 +118,7 @@ impl Watcher {
             self.cancel(&site, &caller).await?;
             (self.changed_at, since) = (Instant::now(), Instant::now());
         }
+        let begun = self.allocation.state().begun_jobs();
         let job = match self.seen.take().filter(|_| !record.is_leaving()) {
             None => site.job(&caller, &record.tag(), since).await?,
             seen => seen,
@@ -125,6 +126,9 @@ impl Watcher {
         let Some(job) = job else {
             return self.not_listed(&site, &caller).await;
         };
+        if matches!(job.state, SlurmState::Pending { .. }) && !begun.is_empty() {
+            self.close_requeued(&begun, &site, &caller).await?;
+        }
         self.allocation.set(|state| state.observe(&job));
         self.cancelled = job.state == SlurmState::Leaving && record.is_leaving();
         match job.state {
@@ -159,6 +163,22 @@ impl Watcher {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Jobs that had begun before the allocation was seen queued again have ended, and the journal
+    /// may say how.
+    async fn close_requeued(&mut self, begun: &[u32], site: &Site, caller: &Caller) -> Result<()> {
+        self.link = None;
+        let record = self.allocation.record();
+        let events = quote(&format!("{}/events", record.hold_dir(record.hold))).into_owned();
+        let script = format!("stat --cached=never {events} &>/dev/null; cat {events}");
+        let events = site.run(caller, &script).await?.text("");
+        self.allocation.update(|state| {
+            state.link = None;
+            let mut touched = state.hear_all(&events);
+            touched.extend(state.close_jobs(|id| begun.contains(&id), timing::now()));
+            touched
+        })
     }
 
     /// The mark makes a job end itself, should a slow sbatch still bring it about later.
@@ -220,11 +240,7 @@ impl Watcher {
         self.allocation.update(|state| {
             // Another computer may have released it.
             state.record.released |= output.text("released").trim() == "down";
-            let mut touched: Vec<u32> = output
-                .text("events")
-                .lines()
-                .filter_map(|line| state.hear(journal::parse(line)?))
-                .collect();
+            let mut touched = state.hear_all(&output.text("events"));
             // What the script printed explains a failed start; after a good one it is only noise.
             let details = match state.record.nodes.is_empty() {
                 true if container::did_not_start(&log) => container::explain(&log),

@@ -129,5 +129,5 @@ impl Client {
 
 fn lost() -> Error {
     Error::no_answer("the daemon stopped before this command was done")
-        .hint("jobs go on without it; `tow status` and `tow jobs queue` take up from here")
+        .hint("it does so at an upgrade too, and jobs go on; `tow status` and `tow jobs queue` take up from here")
 }

@@ -56,7 +56,9 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
             print(format!("{host}: port {} is at http://localhost:{}\n", port.remote, port.local));
         }
     } else if all {
-        say("There are no allocations. `tow launch -c NAME` makes one.");
+        say(
+            "There are no allocations. `tow launch -c NAME` makes one, and `tow status -r` looks on the sites for any.",
+        );
     }
     for view in &views {
         view.unconfirmed.iter().for_each(|why| {

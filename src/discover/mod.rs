@@ -2,6 +2,7 @@
 //! heard of them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde::de::DeserializeOwned;
@@ -66,7 +67,8 @@ pub async fn discover(
             rest = after;
         }
     }
-    Ok(())
+    // A record is as it was at launch, until its site has been asked.
+    managed.freshen(&Default::default(), Duration::ZERO, caller).await.map(drop)
 }
 
 async fn search(

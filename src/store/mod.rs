@@ -189,6 +189,20 @@ impl Store {
         })
     }
 
+    /// A row with no path stands for an upload that has begun and not ended.
+    pub fn set_sending(&self, allocation: &str, sending: bool) -> Result<()> {
+        let change = match sending {
+            true => "REPLACE INTO sent_files VALUES (?, x'', '', '')",
+            false => "DELETE FROM sent_files WHERE allocation = ? AND path = x''",
+        };
+        self.with(|db| db.prepare_cached(change)?.execute([allocation]).map(drop))
+    }
+
+    pub fn is_sending(&self, allocation: &str) -> Result<bool> {
+        let query = "SELECT 1 FROM sent_files WHERE allocation = ? AND path = x''";
+        self.with(|db| db.prepare_cached(query)?.exists([allocation]))
+    }
+
     pub fn record_sent(&self, allocation: &str, sent: &Manifest) -> Result<()> {
         self.with(|db| {
             let transaction = db.transaction()?;

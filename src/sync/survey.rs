@@ -108,7 +108,11 @@ pub async fn survey(
             // A link that a job put in a directory's place is followed.
             Some(b'l') if file.item.is_dir && !as_sent => continue,
             Some(b'd') => file.displaces = !file.item.is_dir,
-            Some(_) => file.displaces = !as_sent,
+            Some(_) => {
+                // A sync that was cut short left copies, and no receipt for them.
+                let copy = format!(" {} {}.000000000", file.item.size, file.item.modified);
+                file.displaces = !as_sent && !there.is_some_and(|there| there.ends_with(&copy));
+            }
         }
         if file.displaces {
             displaced = Some(file.remote.clone());

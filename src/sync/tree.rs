@@ -26,6 +26,8 @@ pub struct Item {
     pub path: PathBuf,
     pub is_dir: bool,
     pub size: u64,
+    /// In whole seconds, as its copy gets it.
+    pub modified: i64,
     /// Changes whenever the item does.
     pub stamp: String,
 }
@@ -89,7 +91,13 @@ impl Item {
                 m.ctime_nsec()
             ),
         };
-        Self { path, is_dir: m.is_dir(), size: if m.is_file() { m.len() } else { 0 }, stamp }
+        Self {
+            path,
+            is_dir: m.is_dir(),
+            size: if m.is_file() { m.len() } else { 0 },
+            modified: m.mtime(),
+            stamp,
+        }
     }
 }
 

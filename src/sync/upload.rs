@@ -39,7 +39,7 @@ pub async fn upload(
     }
     let files = survey(trees, store, target, caller).await?;
     if files.is_empty() {
-        return Ok(Vec::new());
+        return store.set_sending(target.id, false).map(|()| Vec::new());
     }
     let new: HashSet<&Path> = files
         .iter()
@@ -64,6 +64,7 @@ pub async fn upload(
         ));
     }
 
+    store.set_sending(target.id, true)?;
     set_aside(&files, target, caller).await?;
     let (chunks, input) = mpsc::channel(4);
     // The list goes ahead of the archive, so that the same call can look at the result.
@@ -92,6 +93,7 @@ pub async fn upload(
             .hint("check your quota there; the setting `workdir` chooses another shared directory")
     })?;
     store.record_sent(target.id, &receipt(&files, &unpacked))?;
+    store.set_sending(target.id, false)?;
     caller.waiting("");
     caller.note(format!("Sent {count} ({}).", HumanBytes(total)));
     Ok(new_paths)
@@ -113,8 +115,7 @@ async fn set_aside(files: &[Outgoing], target: &Target<'_>, caller: &Caller) -> 
             .hint("move it away with `tow exec`, or rename the local file")
     })?;
     let which = text::and_more(first.local.display(), displacing().count());
-    caller
-        .warn(format!("{which} had been changed on the cluster; what was there is kept in {kept}"));
+    caller.warn(format!("the cluster had another version of {which}; that is kept in {kept}"));
     Ok(())
 }
 

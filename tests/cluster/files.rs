@@ -136,3 +136,16 @@ fn a_terminal_shows_a_progress_bar() {
     let line = format!("TERM=xterm {} launch -y --async --workdir .", crate::world::TOW);
     finish(w.command("script").args(["-qec", &line, "/dev/null"]), "").exits(0).says("/4.00 MiB");
 }
+
+#[test]
+fn an_upload_that_was_cut_short_is_told_of_and_mended() {
+    let w = World::sandbox();
+    w.ok("launch -y -c dev");
+    w.write("data", "whole\n");
+    w.wrap("tar", "$real \"$@\"; exit 2");
+    w.tow("sync dev --workdir .", &[]).exits(1);
+    w.ok("exec dev true").says("has not finished");
+    w.wrap("tar", "exec $real \"$@\"");
+    assert!(!w.ok("sync dev --workdir .").stderr.contains("another version"));
+    assert!(!w.ok("exec dev cat data").says("whole").stderr.contains("notice"));
+}

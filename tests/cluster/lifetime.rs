@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use crate::gateway::sh;
 use crate::registry::{Registry, Runtime, on_both_runtimes};
-use crate::world::{World, eventually};
+use crate::world::{World, eventually, put};
 
 on_both_runtimes!(new_nodes_get_the_setup_again);
 
@@ -127,4 +127,30 @@ fn status_tells_of_a_preemption() {
     w.ok("launch --dryrun --gpus H100").says("*  local/gpu").says("by preempting");
     w.ssh("sbatch -p urgent --gres gpu:1 -o /dev/null --wrap true").exits(0);
     eventually(|| w.json("status")[0]["last_event"] == "it was preempted");
+}
+
+#[test]
+fn a_requeue_ends_the_running_job_at_once_and_keeps_the_waiting_ones() {
+    let w = World::sandbox();
+    // Under cgroups the runner outlives its steps for a moment. These two stand for that moment.
+    w.wrap("srun", "[[ ! -e ~/ending ]] || { echo refused >&2; exit 1; }; exec $real \"$@\"");
+    w.wrap(
+        "squeue",
+        "[[ ! -e ~/ending ]] || { touch ~/asked; echo COMPLETING; exit; }; exec $real \"$@\"",
+    );
+    w.run("launch -y -d -c dev --gpus H100:1", "until [ -e go ]; do sleep 0.1; done");
+    w.ok("exec dev -d sleep 600");
+    w.run("exec dev -d --gpus H100:1 --secret S=kept", "echo $S");
+    eventually(|| w.states("dev") == ["RUNNING", "RUNNING", "PENDING"]);
+    put(&w.local("home/ending"), "");
+    put(&w.workdir("dev").join("go"), "");
+    eventually(|| w.local("home/asked").exists());
+    std::fs::remove_file(w.local("home/ending")).unwrap();
+
+    w.ssh("scontrol requeuehold $(squeue -ho %i)").exits(0);
+    eventually(|| w.states("dev")[1].starts_with("FAILED"));
+    w.tow("logs dev 2 --no-follow", &[]).exits(100);
+    assert_eq!(w.states("dev")[2], "PENDING");
+    w.ssh("scontrol release $(squeue -ho %i)").exits(0);
+    assert_eq!(w.ok("logs dev 3").lines(), ["kept"]);
 }

@@ -28,6 +28,7 @@ fn a_second_computer_finds_everything_again() {
     );
     other.ok("jobs launch -y -n mine true");
     other.ok("status --refresh").says("Found dev on far").says("Found 2 managed jobs");
+    assert_eq!(column(&other, "grid", "status"), ["SUCCEEDED", "FAILED"]);
     assert!(!other.ok("status --refresh").stderr.contains("Found"));
     let status = other.json("status");
     let mut seen: Vec<_> = status
@@ -42,6 +43,8 @@ fn a_second_computer_finds_everything_again() {
     assert_eq!(other.ok("logs dev 1").stdout.split_once(',').unwrap().0, "(first");
     assert_eq!(other.ok("logs paused").lines(), ["kept"]);
     assert_eq!(other.run("exec dev", "echo $CUDA_VISIBLE_DEVICES").lines(), ["0,1"]);
+    other.ok("exec dev -n theirs --gpus H100:1 -d true");
+    eventually(|| w.json("queue dev")["dev"][0]["job_name"] == "theirs");
     other.tow("jobs wait grid", &[]).exits(100).says("CODE=3: exit code 3");
     assert_eq!(other.tow("jobs logs 3", &[]).lines(), ["3"]);
     assert_eq!(column(&other, "long", "status"), ["RUNNING"]);

@@ -2,8 +2,21 @@
 # A job that was given up before it started must not hold nodes.
 [[ ! -e $hold/released ]] || exit 0
 
+# A job that has not begun will need its secrets after a requeue.
+# shellcheck disable=SC2317
+forget_secrets() {
+  local file restarts=''
+  for file in "$hold"/jobs/*/secrets; do
+    if [[ -e $file && ! -e ${file%/*}/ranks ]]; then
+      [[ -n $restarts ]] || read -r restarts < <(timeout 3 squeue --noheader --states=all --jobs="$SLURM_JOB_ID" --Format=RestartCnt)
+      ((${restarts:=0} <= ${SLURM_RESTART_COUNT:-0})) || continue
+    fi
+    rm -f "$file"
+  done
+}
+
 run=$(mktemp -d "$tmp/towline-$SLURM_JOB_ID.XXXXXX") || no_scratch
-trap 'trap "" TERM; rm -f "$hold"/jobs/*/secrets; wind_down; rm -rf "$run"' EXIT
+trap 'trap "" TERM; forget_secrets; wind_down; rm -rf "$run"' EXIT
 trap 'exit 143' TERM
 TOW_CGROUP=
 [[ ! -r /proc/self/cgroup || $(</proc/self/cgroup) != */step_* ]] || TOW_CGROUP=1

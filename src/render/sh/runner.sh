@@ -47,7 +47,7 @@ close_job() {
 schedule() {
   local id index blocked='' chosen
   for id in "${!waiting[@]}"; do
-    [[ -z $setting_up ]] || return 0
+    [[ -z $setting_up$ending ]] || return 0
     if ! load_job "$id"; then
       unset 'waiting[id]'
       close_job "$id" FAILED_DRIVER
@@ -80,6 +80,14 @@ schedule() {
   done
 }
 
+# put_back ID OUTCOME: a job that could not begin because Slurm is taking the nodes waits for the next.
+put_back() {
+  [[ $2 == FAILED_DRIVER* && ! -e $hold/jobs/$1/ranks ]] || return
+  [[ $(squeue --noheader --states=all --jobs="$SLURM_JOB_ID" --format=%T) =~ ^(COMPLETING|PENDING|REQUEUED)$ ]] || return
+  rm -f "$hold/jobs/$1"/*.log
+  waiting[$1]=1 ending=1
+}
+
 # reserve ID SIGN: takes (-1) or gives back (1) what a job holds.
 reserve() {
   local index gpus share indexes
@@ -91,7 +99,7 @@ reserve() {
 }
 
 serve() {
-  local request id outcome index path setting_up=''
+  local request id outcome index path setting_up='' ending=''
   local -a seen=() waiting=() held=() free_gpus=() free_cpus=() session_hosts=()
   for index in "${!nodes[@]}"; do
     free_gpus[index]=$gpus_per_node
@@ -119,7 +127,7 @@ serve() {
       ended)
         reserve "$id" 1
         unset 'held[id]'
-        close_job "$id" "$outcome"
+        put_back "$id" "$outcome" || close_job "$id" "$outcome"
         # The next job need not wait for its FIFOs.
         { rm -f "$run"/{inbox,gate,busy}-"$id"; mkfifo "$run"/{inbox,gate}-$((id + 1)); } 2>/dev/null &
         [[ $idle_unless == none ]] || note_busy
