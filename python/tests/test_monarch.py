@@ -20,6 +20,7 @@ job = TowlineJob(
     meshes={{"workers": 2}},
     resources=towline.Resources(cpus=2),
     cluster_name="actors",
+    config={{"slurm": {{"time": "1h"}}}},
     workdir=".",
     file_mounts={{"mounted": "data"}},
     envs={OFFLINE | {"A_TOKEN": "hush-hush"}},
@@ -48,6 +49,7 @@ def test_actors_answer_from_two_nodes_and_monarchs_commands_work(w):
     assert "Job is ready" in w.run("monarch", "apply", "spec.job")
     assert b"hush-hush" not in Path(".monarch/job_state.pkl").read_bytes()
     held = w.squeue()
+    assert w.json("status")[0]["time_limit"] == 3600
     assert (
         w.run("monarch", "exec", "--point", "hosts=1", "printenv", "SLURMD_NODENAME") == "node2\n"
     )

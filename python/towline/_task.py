@@ -190,6 +190,8 @@ class Task:
             )
         fields = [one.to_yaml_config() for one in each]
         kind = "any_of" if isinstance(resources, (set, frozenset)) else "ordered"
+        if kind == "any_of":
+            fields.sort(key=repr)
         self._rest["resources"] = fields[0] if len(fields) == 1 else {kind: fields}
         return self
 

@@ -44,11 +44,16 @@ fi
 """  # noqa: E501
 
 
+def _steady(value: object) -> object:
+    """The same in every process, which a set's order is not."""
+    return sorted(value) if isinstance(value, (set, frozenset)) else str(value)
+
+
 class TowlineJob(JobTrait):  # type: ignore[misc]
     """Runs a Monarch worker on each node of an allocation, which is held until `kill`.
 
-    `meshes` gives each mesh's number of nodes. `resources`, `workdir`, `file_mounts`, `setup` and
-    `envs` are a `Task`'s. `timeout` bounds the start in seconds, the wait in the queue included.
+    `meshes` gives each mesh's number of nodes. `resources`, `workdir`, `file_mounts`, `setup`,
+    `envs` and `config` are a `Task`'s. `timeout` bounds the start and its queueing, in seconds.
     """
 
     def __init__(
@@ -61,10 +66,13 @@ class TowlineJob(JobTrait):  # type: ignore[misc]
         *,
         setup: str | None = None,
         envs: Variables = None,
+        config: Mapping[str, Any] | None = None,
         python_exe: str = "python",
         timeout: float | None = None,
     ) -> None:
         super().__init__()
+        # Of the attributes, which Monarch stores.
+        self._format = 1
         if not meshes or not all(isinstance(size, int) and size > 0 for size in meshes.values()):
             raise UsageError(
                 f"{meshes!r} are not meshes", hint='give each a number of nodes: {"workers": 2}'
@@ -83,15 +91,16 @@ class TowlineJob(JobTrait):  # type: ignore[misc]
             workdir=workdir and os.path.abspath(os.path.expanduser(workdir)),
             file_mounts=file_mounts,
             resources=resources,
+            config=config,
         )
         self._meshes, self._timeout = dict(meshes), None if timeout is None else float(timeout)
         fields = {**task.to_yaml_config(), "meshes": self._meshes}
         # The name tells a later process that running workers are the ones that it wants.
-        digest = hashlib.sha256(json.dumps(fields, default=str).encode()).hexdigest()[:8]
+        digest = hashlib.sha256(json.dumps(fields, default=_steady).encode()).hexdigest()[:8]
         self._job_name = _PREFIX + digest
         self._task: dict[str, Any] | None = {**fields, "name": self._job_name}
         self.cluster_name = cluster_name or self._job_name
-        self._shape = (self._meshes, fields.get("resources"))
+        self._shape = (self._meshes, fields.get("resources"), fields.get("config"))
         # Until the first attachment: whether the allocation was held before, and the workers' job.
         self._unproven: tuple[bool, int | None] | None = None
         # The job that Monarch is about to end this saved one for.
