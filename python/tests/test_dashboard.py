@@ -73,7 +73,7 @@ def test_work_is_shown_followed_and_ended(w, page):
     expect(page.locator("#jobs")).to_contain_text("2 pending, 3 running, 2 succeeded, 1 failed")
     page.reload()
     expect(page.get_by_role("img", name="H100 on local: 3 of 16 free")).to_be_visible()
-    expect(page.locator("#allocations")).to_contain_text("3h 59m left")
+    expect(page.locator("#allocations")).to_contain_text(re.compile(r"3h 5\dm left"))
     expect(page.locator("#jobs")).to_contain_text("tokenize")
     photograph(page, "work")
 

@@ -119,7 +119,9 @@ impl Watcher {
             (self.changed_at, since) = (Instant::now(), Instant::now());
         }
         let begun = self.allocation.state().begun_jobs();
-        let job = match self.seen.take().filter(|_| !record.is_leaving()) {
+        // A command that has asked since then needs a newer answer.
+        let unasked = self.allocation.state().asked == 1;
+        let job = match self.seen.take().filter(|_| unasked && !record.is_leaving()) {
             None => site.job(&caller, &record.tag(), since).await?,
             seen => seen,
         };
