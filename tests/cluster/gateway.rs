@@ -10,7 +10,7 @@ use crate::registry::{Registry, Runtime, on_both_runtimes};
 use crate::terminal::Terminal;
 use crate::world::{Ran, TOW, World, eventually, finish, put};
 
-on_both_runtimes!(ssh_lands_in_the_container);
+on_both_runtimes!(ssh_lands_in_the_container, a_daemon_ends_with_its_container);
 
 /// OpenSSH reads the account's home, not $HOME.
 const CONFIG: &str = "-F ../.ssh/config";
@@ -129,6 +129,27 @@ fn ssh_lands_in_the_container(runtime: Runtime) {
     w.ok("gather dev /installed got");
     assert_eq!(sh(&w, "cat got/hosts_{0,1}/installed").stdout, "0\n1\n");
     suite(&w);
+}
+
+/// The session host is killed, so it cannot end the daemon itself.
+fn a_daemon_ends_with_its_container(runtime: Runtime) {
+    let w = runtime.sandbox();
+    let (_registry, image) = Registry::with_busybox(&w);
+    let leave = |name: &str| {
+        w.ok(&format!("launch -y -c {name} {image}"));
+        let script =
+            "busybox setsid sleep 600 >/dev/null 2>&1 </dev/null & echo $! $(cat $TOW_DOOR/pid)";
+        let pids = sh(&w, &format!("ssh {name} '{script}'")).exits(0).stdout;
+        let (daemon, host) = pids.trim().split_once(' ').unwrap();
+        (daemon.to_owned(), host.to_owned())
+    };
+    let runs = |pid: &str| !fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default().is_empty();
+    let ((daemon, host), (others, _)) = (leave("dev"), leave("other"));
+    sh(&w, &format!("kill -KILL {host}")).exits(0);
+    assert!(runs(&daemon));
+    w.ok("down -y dev");
+    eventually(|| !runs(&daemon));
+    assert!(runs(&others));
 }
 
 /// All must be open at once for any to end.

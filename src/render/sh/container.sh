@@ -97,6 +97,10 @@ steward() {
     [[ $line != up ]] || up=1
   done
   trap '' TERM
+  # Without cgroups, Slurm misses what sessions left running, and their host is about to lose its /proc.
+  [[ -n $TOW_CGROUP ]] || while IFS=/ read -r _ _ line _; do
+    kill -KILL "$line" 2>/dev/null
+  done < <(grep -lszxF "TOW_DOOR=$box/door" /proc/[0-9]*/environ)
   remove_container
   # An unpacking that was cut short may have gone on writing.
   [[ -n $up ]] || { sleep 1; remove_container; }
