@@ -1,4 +1,7 @@
-//! Keeps docs/cli.md the same as `--help`.
+//! Keeps docs/cli.md the same as `--help`, and every released command and flag in place.
+
+use std::collections::BTreeSet;
+use std::path::Path;
 
 use clap::{Command, CommandFactory};
 
@@ -24,4 +27,49 @@ fn the_cli_reference_is_current() {
         std::fs::write(path, &page).unwrap();
     }
     assert!(std::fs::read_to_string(path).unwrap() == page, "see the top of docs/cli.md");
+}
+
+/// A line for each way to spell a command, a flag, or a flag's fixed value. Hidden ones count too.
+fn spellings(command: &Command, path: &str, lines: &mut BTreeSet<String>) {
+    lines.insert(path.into());
+    for argument in command.get_arguments() {
+        let value = if argument.get_action().takes_values() { " VALUE" } else { "" };
+        let longs =
+            argument.get_long().into_iter().chain(argument.get_all_aliases().unwrap_or_default());
+        let shorts = argument
+            .get_short()
+            .into_iter()
+            .chain(argument.get_all_short_aliases().unwrap_or_default());
+        let flags =
+            longs.map(|long| format!("--{long}")).chain(shorts.map(|short| format!("-{short}")));
+        for word in flags.chain(argument.get_index().map(|index| format!("<{index}>"))) {
+            lines.insert(format!("{path} {word}{value}"));
+            let choices = argument.get_possible_values().into_iter().filter(|_| !value.is_empty());
+            lines.extend(choices.map(|choice| format!("{path} {word} = {}", choice.get_name())));
+        }
+    }
+    for below in command.get_subcommands().filter(|below| below.get_name() != "help") {
+        for name in below.get_all_aliases().chain([below.get_name()]) {
+            spellings(below, &format!("{path} {name}"), lines);
+        }
+    }
+}
+
+#[test]
+fn every_command_and_flag_of_each_release_is_still_taken() {
+    let (mut command, mut lines) = (super::Cli::command(), BTreeSet::new());
+    command.build();
+    spellings(&command, "tow", &mut lines);
+    let releases = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/releases");
+    if let Some(name) = std::env::var_os("TOW_TEST_RECORD") {
+        let text: String = lines.iter().map(|line| format!("{line}\n")).collect();
+        std::fs::create_dir_all(releases.join(&name)).unwrap();
+        std::fs::write(releases.join(name).join("commands.txt"), text).unwrap();
+    }
+    for release in std::fs::read_dir(releases).unwrap() {
+        let path = release.unwrap().path().join("commands.txt");
+        let recorded = std::fs::read_to_string(&path).unwrap();
+        let lost: Vec<_> = recorded.lines().filter(|line| !lines.contains(*line)).collect();
+        assert!(lost.is_empty(), "{} has {lost:#?}", path.display());
+    }
 }

@@ -21,6 +21,8 @@ mod mishap;
 mod proxy;
 mod ranks;
 mod registry;
+mod released_json;
+mod released_work;
 mod strain;
 mod terminal;
 mod translator;

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::process::Stdio;
 
 use crate::managed::column;
-use crate::world::{TOW, World, eventually, finish, put};
+use crate::world::{TOW, World, eventually, finish};
 
 #[test]
 fn a_second_computer_finds_everything_again() {
@@ -21,11 +21,7 @@ fn a_second_computer_finds_everything_again() {
     w.tow("jobs launch -y -n grid --sweep CODE=0,3", &["echo $CODE; exit $CODE"]).exits(100);
     w.ok("jobs launch -y -d -n long sleep 600");
 
-    let other = World::bare();
-    put(
-        &other.home.join(".slurm/config"),
-        fs::read_to_string(w.local("ssh_config")).unwrap().replace("Host local", "Host far"),
-    );
+    let other = w.second_computer();
     other.ok("jobs launch -y -n mine true");
     other.ok("status --refresh").says("Found dev on far").says("Found 2 managed jobs");
     assert_eq!(column(&other, "grid", "status"), ["SUCCEEDED", "FAILED"]);

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub const TOW: &str = env!("CARGO_BIN_EXE_tow");
 
@@ -139,6 +139,23 @@ impl World {
     #[track_caller]
     pub fn json(&self, line: &str) -> Value {
         serde_json::from_str(&self.tow(line, &["-o", "json"]).exits(0).stdout).unwrap()
+    }
+
+    /// The lines with which a running daemon answers a `/v1` route.
+    pub fn v1(&self, route: &str, mut request: Value) -> Vec<Value> {
+        let socket = self.json("api info")["socket"].as_str().unwrap().to_string();
+        request["origin"] = json!({"cwd": self.project(""), "env": {"HOME": self.home}});
+        let url = format!("http://towline/v1/{route}");
+        let curl = ["-sS", "--unix-socket", &socket, "--data-binary", "@-", &url];
+        let answer = finish(self.command("curl").args(curl), &request.to_string()).exits(0);
+        answer.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// A computer that knows this sandbox as the site `far`, and nothing of its work.
+    pub fn second_computer(&self) -> Self {
+        let (other, entry) = (Self::bare(), fs::read_to_string(self.local("ssh_config")).unwrap());
+        put(&other.home.join(".slurm/config"), entry.replace("Host local", "Host far"));
+        other
     }
 
     /// The states of an allocation's jobs, oldest first.
