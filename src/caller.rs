@@ -75,7 +75,8 @@ pub enum Event {
     Log(String),
     /// A part of the answer that is ready early.
     Part(serde_json::Value),
-    Done(Result<serde_json::Value>),
+    /// The reply is kept as text, which takes a tenth of the memory of a tree.
+    Done(Result<Box<serde_json::value::RawValue>>),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -215,6 +216,11 @@ impl Caller {
         !self.lasting && self.has_left()
     }
 
+    /// For long work on a thread, which `unless_gone` cannot drop.
+    pub fn check_present(&self) -> Result<()> {
+        if self.is_gone() { Err(interrupted()) } else { Ok(()) }
+    }
+
     /// Sleeps, unless the command goes.
     pub async fn pause(&self, time: std::time::Duration) -> Result<()> {
         self.unless_gone(async {
@@ -229,8 +235,12 @@ impl Caller {
         let Some(line) = self.line.as_ref().filter(|_| !self.lasting) else { return work.await };
         tokio::select! {
             biased;
-            () = line.events.closed() => Err(Error::new("the command was interrupted")),
+            () = line.events.closed() => Err(interrupted()),
             result = work => result,
         }
     }
+}
+
+fn interrupted() -> Error {
+    Error::new("the command was interrupted")
 }

@@ -1,7 +1,9 @@
 //! The one error type: what went wrong, the particulars, and the next step.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 
+use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -44,6 +46,10 @@ impl Error {
 
     pub fn no_answer(message: impl Into<String>) -> Self {
         Self::new(message).kind(Kind::NoAnswer)
+    }
+
+    pub fn bug() -> Self {
+        Self::new("the daemon hit a bug").hint("`tow api logs` shows where; please report it")
     }
 
     pub fn kind(self, kind: Kind) -> Self {
@@ -90,6 +96,11 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// Makes a panic in `work` an error, so that one bug does not end a watcher for good.
+pub async fn catching_bugs<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| Err(Error::bug()))
+}
 
 /// Turns a library's error into ours, saying what was being done.
 pub trait Context<T> {

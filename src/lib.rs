@@ -6,6 +6,7 @@ mod api;
 mod caller;
 mod catalog;
 mod check;
+mod claims;
 mod clean;
 mod cli;
 mod config;

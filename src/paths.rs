@@ -142,8 +142,9 @@ pub fn user_name() -> String {
         .map_or_else(|| uid.to_string(), |user| user.name)
 }
 
-/// Random hexadecimal digits, for names that must not collide.
+/// Random hexadecimal digits, at most 16. Tokens and keys are made of them, so nothing weaker may
+/// stand in when the system has no randomness.
 pub fn random_hex(digits: usize) -> String {
-    let number = getrandom::u64().unwrap_or_else(|_| jiff::Timestamp::now().as_nanosecond() as u64);
+    let number = getrandom::u64().expect("the system gives no random numbers");
     format!("{number:016x}").chars().rev().take(digits).collect()
 }

@@ -12,6 +12,12 @@ pub fn quote(text: &str) -> Cow<'_, str> {
     Cow::Owned(format!("'{}'", text.replace('\'', r"'\''").replace("\r\n", "\r''\n")))
 }
 
+/// The same for a file's name, which need not be text.
+pub fn quote_bytes(name: &[u8]) -> Vec<u8> {
+    let pieces: Vec<_> = name.split(|byte| *byte == b'\'').collect();
+    [b"'", &pieces.join(&br"'\''"[..])[..], b"'"].concat()
+}
+
 /// A command line that runs exactly these words.
 pub fn join(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     words.into_iter().map(|word| quote(word.as_ref()).into_owned()).collect::<Vec<_>>().join(" ")

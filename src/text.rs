@@ -4,6 +4,9 @@ use std::fmt::Display;
 
 use crate::error::{Error, Result};
 
+/// The longest path or URL that substituting variables may make.
+pub const MAX_PATH_BYTES: usize = 16 << 10;
+
 /// Decodes a file as editors save it: UTF-8 or UTF-16, with or without a BOM or CRLF.
 pub fn decode(bytes: &[u8], name: &str) -> Result<String> {
     let (text, _, damaged) = encoding_rs::UTF_8.decode(bytes);
@@ -21,8 +24,12 @@ pub fn unix_lines(text: &str) -> String {
 }
 
 /// Replaces each `$NAME` and `${NAME}` that `lookup` knows; the others stay as written.
-/// `lookup` is also told whether the name stood in braces.
-pub fn substitute(text: &str, mut lookup: impl FnMut(&str, bool) -> Option<String>) -> String {
+/// `lookup` is also told whether the name stood in braces. `None` if the result passes `most` bytes.
+pub fn substitute(
+    text: &str,
+    most: usize,
+    mut lookup: impl FnMut(&str, bool) -> Option<String>,
+) -> Option<String> {
     let mut pieces = text.split('$');
     let mut out = pieces.next().unwrap_or_default().to_string();
     for piece in pieces {
@@ -36,8 +43,30 @@ pub fn substitute(text: &str, mut lookup: impl FnMut(&str, bool) -> Option<Strin
             Some(value) => out.extend([&value, rest]),
             None => out.extend(["$", piece]),
         }
+        if out.len() > most {
+            return None;
+        }
+    }
+    (out.len() <= most).then_some(out)
+}
+
+/// Text from elsewhere, with its control characters spelled out so that no terminal obeys them.
+/// Line breaks and tabs stay.
+pub fn printable(text: &str) -> String {
+    let mut out = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            '\n' | '\t' => out.push(c),
+            _ if c.is_control() => out.extend(c.escape_default()),
+            _ => out.push(c),
+        }
     }
     out
+}
+
+/// The same for a cell or a label, which must also stay on its line.
+pub fn printable_line(text: &str) -> String {
+    printable(text).replace(['\n', '\t'], " ")
 }
 
 /// The known word that `word` is most likely a slip for.
@@ -92,6 +121,7 @@ pub fn duration(seconds: i64) -> String {
 }
 
 pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let rows = rows.into_iter().map(|row| row.into_iter().map(|cell| printable_line(&cell)));
     let mut table = comfy_table::Table::new();
     table.load_style(comfy_table::presets::NOTHING).set_header(header).add_rows(rows);
     table.column_iter_mut().for_each(|column| {
@@ -122,10 +152,17 @@ mod tests {
     fn substitutes_whole_names_once() {
         let lookup = |name: &str, _| (name == "A").then(|| "$A".to_string());
         assert_eq!(
-            substitute("${A}x $A/ $AB ${B} $ ${A:-z} 5$", lookup),
+            substitute("${A}x $A/ $AB ${B} $ ${A:-z} 5$", 99, lookup).unwrap(),
             "$Ax $A/ $AB ${B} $ ${A:-z} 5$"
         );
-        assert_eq!(substitute("${A}x/$A", |_, _| Some("v".into())), "vx/v");
+        assert_eq!(substitute("${A}x/$A", 4, |_, _| Some("v".into())).unwrap(), "vx/v");
+        assert_eq!(substitute("${A}x/$A", 3, |_, _| Some("v".into())), None);
+    }
+
+    #[test]
+    fn control_characters_are_spelled_out() {
+        assert_eq!(printable("é\x1b[2J\r\u{9b}\n\t"), "é\\u{1b}[2J\\r\\u{9b}\n\t");
+        assert_eq!(table(&["A"], [vec!["x\ny\x07".into()]]), "A\nx y\\u{7}\n");
     }
 
     #[test]

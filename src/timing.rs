@@ -8,6 +8,8 @@ const fn seconds(n: u64) -> Duration {
 
 /// To reach a login node and exchange keys, unless its entry sets ConnectTimeout.
 pub const CONNECT: Duration = seconds(10);
+/// For a `Match exec` command of the sites file.
+pub const MATCH_EXEC: Duration = seconds(10);
 /// For a server to judge one login attempt. A push to a phone counts as one.
 pub const LOGIN_STEP: Duration = seconds(90);
 pub const KEEPALIVE: Duration = seconds(5);
@@ -38,6 +40,11 @@ pub const OTHER_SITE_GRACE: Duration = Duration::from_millis(150);
 pub const JOBS_FRESH: Duration = seconds(4);
 /// How long a site that takes no more jobs is left alone, unless one of ours ends.
 pub const FULL_SITE: Duration = seconds(60);
+/// How long a directory that has vanished is waited for. A file system that is not mounted looks
+/// the same as a purge.
+pub const VANISHED: Duration = seconds(120);
+/// How long a watcher rests after a bug.
+pub const AFTER_BUG: Duration = seconds(5);
 /// How long a job that cannot start is left where it is.
 pub const STUCK: Duration = seconds(10);
 /// Slurm ends a job for good if it starts again within the second in which it was stopped.
@@ -103,6 +110,11 @@ pub fn jobs_rest(cost: Duration) -> Duration {
 /// The pause before another round of `--retry-until-up`.
 pub fn retry_pause(trying: Duration) -> Duration {
     (trying / 2).clamp(seconds(2), seconds(60))
+}
+
+/// Whether a number from a cluster can be epoch seconds, and so is safe to reckon with.
+pub fn is_time(at: i64) -> bool {
+    (0..=jiff::Timestamp::MAX.as_second()).contains(&at)
 }
 
 pub fn now() -> i64 {

@@ -7,12 +7,13 @@ use super::submit::NewJob;
 use super::{Allocation, Allocations, State, watch};
 use crate::caller::Caller;
 use crate::error::Result;
+use crate::paths::random_hex;
 use crate::shell::quote;
 use crate::site::{Site, Submission};
 use crate::store::{AllocationRecord, Phase};
 use crate::sync::Target;
 use crate::task::Login;
-use crate::{locked, render, timing};
+use crate::{render, timing};
 
 impl Allocations {
     /// Stores the intent, then submits, with the first job already in place.
@@ -24,10 +25,9 @@ impl Allocations {
         mut job: Option<NewJob>,
         caller: &Caller,
     ) -> Result<(Arc<Allocation>, Option<u32>)> {
-        let store = &self.services.store;
         record.launched_at = timing::now();
-        let allocation = Allocation::load(&self.services, record.clone(), caller.origin.clone())?;
-        store.save_allocation(&record)?;
+        let before = self.with_id(&record.id).map(|stopped| stopped.record());
+        let allocation = self.install(record.clone(), caller)?;
         let id = job.as_mut().map(|job| {
             job.record.id = allocation.state().next_job_id();
             allocation.note(|state| {
@@ -38,26 +38,27 @@ impl Allocations {
             });
             job.record.id
         });
-        {
-            let mut current = locked(&self.current);
-            current.retain(|other| other.state().record.id != record.id);
-            current.push(allocation.clone());
-        }
 
         let hold = record.hold_dir(record.hold);
         let about = serde_json::json!({"format": render::FORMAT, "allocation": record});
+        let draft = format!("{}/.new-{}", record.dir, random_hex(8));
         // The journal starts with a line because another host's cache hides the growth of an empty file.
+        // The rename shows other computers a whole hold, and fails if one of them was first.
         let prepare = format!(
-            "{} && umask 077 && mkdir {hold} {hold}/jobs && cd {hold} && echo '{} format {}' >events && echo {} >autostop &&\n\
-             printf '%s\\n' {} >record.json && printf %s {} >batch.sh || exit\n{}{}",
+            "{} && umask 077 && draft={} && mkdir \"$draft\" \"$draft/jobs\" && cd \"$draft\" || exit\n\
+             trap '[[ ! -e $draft ]] || remove_tree \"$draft\"' EXIT\n\
+             echo '{} format {}' >events && echo {} >autostop &&\n\
+             printf '%s\\n' {} >record.json && printf %s {} >batch.sh || exit\n{}{}\n\
+             mv -T \"$draft\" {hold} 2>/dev/null || {{ [[ ! -e {hold} ]] || echo 'another computer has just started it; try again' >&2; exit 1; }}",
             Target::make_directory(&record.dir),
+            quote(&draft),
             record.launched_at,
             render::FORMAT,
             record.autostop.line(),
             quote(&about.to_string()),
             quote(&record.blueprint.allocation(&record.tag(), &record.dir, &hold)),
             login.map(render::write_login).unwrap_or_default(),
-            job.map(|job| job.script(&hold)).unwrap_or_default(),
+            job.map(|job| job.script(&draft)).unwrap_or_default(),
             hold = quote(&hold),
         );
 
@@ -72,30 +73,61 @@ impl Allocations {
                 });
                 watch::start(&allocation);
             }
-            Submission::Refused(error) => {
+            Submission::Unprepared(error) => {
                 allocation.note(|state| {
+                    state.never_ran = true;
+                    state.jobs.retain(|own, _| Some(*own) != id);
+                    state.end(
+                        "its files could not be written".into(),
+                        error.details.clone(),
+                        timing::now(),
+                    );
+                    id
+                });
+                // The hold's number may be another computer's, and so must not stay on record here.
+                before.map(|stopped| self.install(stopped, caller)).transpose()?;
+                return Err(error);
+            }
+            Submission::TooMany(error) => {
+                allocation.note(|state| {
+                    state.never_ran = true;
                     state.end("Slurm refused it".into(), error.details.clone(), timing::now())
                 });
                 let _ = site
-                    .run(caller, &format!("cd {} && {}", quote(&hold), render::FORGET_SECRETS))
+                    .run(
+                        caller,
+                        &format!(
+                            "cd {} && {} && echo stop >released",
+                            quote(&hold),
+                            render::FORGET_SECRETS
+                        ),
+                    )
                     .await;
                 return Err(error);
+            }
+            Submission::Refused(refusal) => {
+                if !allocation.was_submitted(caller).await? {
+                    allocation.set(|state| {
+                        state.record.phase = Phase::Ended {
+                            why: "Slurm refused it".into(),
+                            details: refusal.details.clone(),
+                        }
+                    });
+                    return Err(refusal);
+                }
+                caller.warn(format!(
+                    "sbatch queued the job, though it said: {}",
+                    refusal.details.join("; ")
+                ));
             }
             Submission::Unknown(error) => {
                 caller.warn(format!(
                     "{}; looking for the job before anything else is done",
                     error.summary()
                 ));
-                watch::start(&allocation);
-                let known = |state: &State| {
-                    state.gone().map(Err).or(state.record.slurm_id.is_some().then_some(Ok(())))
-                };
-                allocation.until(caller, Outage::GiveUp, known).await.map_err(|error| {
-                    error.hint(format!(
-                        "the job may exist; `tow status` will tell, and `tow down {}` releases it",
-                        record.name
-                    ))
-                })??;
+                if !allocation.was_submitted(caller).await? {
+                    return Err(allocation.state().gone().unwrap_or(error));
+                }
             }
         }
         id.into_iter().for_each(|id| allocation.mark_sent(id));
@@ -104,5 +136,22 @@ impl Allocations {
         tracing::info!(allocation = record.name, site = site.name, slurm_id, "submitted");
         caller.note(format!("Submitted {} as Slurm job {slurm_id}.", record.name));
         Ok((allocation, id))
+    }
+}
+
+impl Allocation {
+    /// Has the watcher find the job, or rule it out for good.
+    async fn was_submitted(self: &Arc<Self>, caller: &Caller) -> Result<bool> {
+        watch::start(self);
+        let known = |state: &State| {
+            (state.record.slurm_id.is_some() || state.record.has_ended())
+                .then_some(state.record.slurm_id.is_some())
+        };
+        self.until(caller, Outage::GiveUp, known).await.map_err(|error| {
+            error.hint(format!(
+                "the job may exist; `tow status` will tell, and `tow down {}` releases it",
+                self.name
+            ))
+        })
     }
 }

@@ -12,7 +12,7 @@ use crate::paths::random_hex;
 use crate::relay::{Place, Stream};
 use crate::render::{self, Program, Session};
 use crate::shell::{self, export};
-use crate::task::{Purpose, Selection, WaitFor};
+use crate::task::{MAX_VARIABLE_BYTES, Purpose, Selection, WaitFor};
 use crate::{locked, timing};
 
 /// Prepares a terminal for `tow shell` or `tow exec --tty`.
@@ -23,6 +23,8 @@ pub struct Attach {
     pub task: TaskRequest,
     pub selection: Selection,
     pub cwd: Option<String>,
+    /// First send what `tow sync` would.
+    pub sync: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -62,9 +64,16 @@ impl Allocations {
             return Err(Error::usage("a terminal belongs to one process")
                 .hint("choose it with --point, as in --point host=1"));
         };
-        let sources = self.scan(&task, caller).await?;
+        // It becomes an argument, quoted twice over.
+        if task.run.as_ref().is_some_and(|script| {
+            shell::quote(&shell::quote(script)).len() > MAX_VARIABLE_BYTES - 1024
+        }) {
+            return Err(Error::usage("with a terminal, a command has a limit of 127 KiB")
+                .hint("send it as a file in the workdir, and run that"));
+        }
+        let sources = self.scan_for(&allocation, &task, request.sync, caller).await?;
         allocation.wait_until_ready(caller).await?;
-        allocation.send_files(&task, sources, caller).await?;
+        self.send_files(&allocation, &task, sources, caller).await?;
         let own = task.variables.plain().chain(task.variables.secrets());
         let mut environment: String = own.map(|(name, value)| export(name, value)).collect();
         environment += "cd \"$TOW_WORKDIR\"\n";

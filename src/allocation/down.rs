@@ -1,5 +1,7 @@
 //! `down` and `stop`: give the nodes back, and keep the files.
 
+use std::sync::Arc;
+
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
@@ -7,6 +9,7 @@ use super::handle::Outage;
 use super::{Allocation, Allocations};
 use crate::caller::Caller;
 use crate::error::{Error, Result};
+use crate::store::AllocationRecord;
 use crate::{text, timing};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -33,10 +36,19 @@ impl Allocations {
         for allocation in chosen.extract_if(.., |allocation| allocation.record().is_done()) {
             caller.note(format!("{} is already released.", allocation.name));
         }
-        for allocation in
-            chosen.extract_if(.., |allocation| request.stop && allocation.record().has_ended())
-        {
-            caller.note(format!("{} is already stopped.", allocation.name));
+        if request.stop {
+            let mut running = Vec::new();
+            for allocation in chosen {
+                let _turn = self.lock_name(&allocation.name).await;
+                let is_stopped = allocation.record().has_ended() && !allocation.state().is_retrying;
+                let allocation =
+                    if is_stopped { self.settle(allocation, caller).await? } else { allocation };
+                match is_stopped && allocation.record().has_ended() {
+                    true => caller.note(format!("{} is already stopped.", allocation.name)),
+                    false => running.push(allocation),
+                }
+            }
+            chosen = running;
         }
         if chosen.is_empty() {
             return Ok(());
@@ -58,7 +70,7 @@ impl Allocations {
             let _turn = self.lock_name(name).await;
             // A launch may have given the name new nodes while we waited.
             let Some(allocation) = self.current(name) else { return Ok(()) };
-            allocation.release(&request, caller).await
+            self.release(allocation, &request, caller).await
         };
         let outcomes = join_all(chosen.iter().map(|allocation| release(&allocation.name))).await;
         let mut failures: Vec<Error> = outcomes.into_iter().filter_map(Result::err).collect();
@@ -67,55 +79,76 @@ impl Allocations {
         caller.warn_all(failures.iter().map(Error::summary));
         last.map_or(Ok(()), Err)
     }
-}
 
-impl Allocation {
-    async fn release(&self, request: &Down, caller: &Caller) -> Result<()> {
+    /// Needs the name's lock.
+    async fn release(
+        &self,
+        mut allocation: Arc<Allocation>,
+        request: &Down,
+        caller: &Caller,
+    ) -> Result<()> {
         let Down { purge, stop, .. } = *request;
-        let stored = self.update(|state| {
-            state.record.stopped |= stop;
-            state.record.released |= !stop;
-            None
-        });
-        // A full disk here is no reason to keep GPUs there.
-        caller.warn_all(stored.err().map(|error| error.message));
-        self.ask_again();
         let confirmed = async {
-            let record = self.record();
-            if !record.has_ended() {
-                self.reach(caller).await?;
-            } else if let Ok((site, quiet)) = self.background() {
-                // Only so that other computers do not find it again.
-                let mark = format!(
-                    "echo down >{}/released",
-                    crate::shell::quote(&record.hold_dir(record.hold))
-                );
-                let _ = tokio::time::timeout(timing::LISTING, site.run(&quiet, &mark)).await;
+            loop {
+                // While its link is open, no other computer can have started it again.
+                let was_live = allocation.state().link.is_some();
+                if !allocation.record().has_ended() {
+                    allocation.ask_to_leave(stop, caller);
+                    allocation.reach(caller).await?;
+                    allocation
+                        .until(caller, Outage::GiveUp, |state| {
+                            state.record.has_ended().then_some(())
+                        })
+                        .await?;
+                }
+                allocation.set(|state| state.is_retrying = false);
+                let later = if was_live {
+                    None
+                } else {
+                    self.started_elsewhere(&allocation, !stop, caller).await?
+                };
+                let Some(later) = later else { return Ok(()) };
+                allocation = later;
             }
-            self.until(caller, Outage::GiveUp, |state| state.record.has_ended().then_some(())).await
         };
         let limit = if purge { timing::LISTING } else { timing::RELEASE };
         let outcome = tokio::time::timeout(limit, confirmed)
             .await
             .unwrap_or_else(|_| Err(Error::no_answer("Slurm has not let go yet")));
-        let record = self.record();
-        let (name, site) = (&self.name, &record.placement.site);
+        let record = allocation.record();
+        let (name, site) = (&record.name, &record.placement.site);
         match outcome {
-            Ok(()) if stop => caller.note(format!(
-                "Stopped {name}. `tow start {name}` gets new nodes with the same files."
-            )),
-            Ok(()) => caller
-                .note(format!("Released {name}. Its files stay in {site}:{}", record.workdir())),
+            Ok(()) => {
+                allocation.ask_to_leave(stop, caller);
+                caller.note(match stop {
+                    true => format!(
+                        "Stopped {name}. `tow start {name}` gets new nodes with the same files."
+                    ),
+                    false => {
+                        format!("Released {name}. Its files stay in {site}:{}", record.workdir())
+                    }
+                });
+            }
             Err(error) if purge => {
-                self.update(|state| {
+                allocation.ask_to_leave(stop, caller);
+                allocation.update(|state| {
                     state.end("it was forgotten with --purge".into(), Vec::new(), timing::now())
                 })?;
-                self.wake.notify_one();
+                allocation.wake.notify_one();
                 caller.warn(format!(
                     "{name} is forgotten, but may still hold nodes ({}); on {site}, run: scancel --name={}",
                     error.summary(),
                     record.tag()
                 ));
+            }
+            Err(error) if record.has_ended() => {
+                // It must stay listed, so that it can be tried again.
+                self.install(AllocationRecord { released: false, ..record.clone() }, caller)?;
+                return Err(Error::no_answer(format!(
+                    "cannot tell whether another computer has started {name} again"
+                ))
+                .details([error.summary()])
+                .hint(format!("try again; `tow down --purge {name}` forgets it instead")));
             }
             Err(error) => {
                 return Err(Error::no_answer(format!("{name} may still hold its nodes")).details([error.summary()]).hint(format!(
@@ -124,5 +157,20 @@ impl Allocation {
             }
         }
         Ok(())
+    }
+}
+
+impl Allocation {
+    /// Stores the intent, which the watcher carries out.
+    fn ask_to_leave(&self, stop: bool, caller: &Caller) {
+        let stored = self.update(|state| {
+            state.record.stopped |= stop;
+            state.record.released |= !stop;
+            state.is_retrying = false;
+            None
+        });
+        // A full disk here is no reason to keep GPUs there.
+        caller.warn_all(stored.err().map(|error| error.message));
+        self.ask_again();
     }
 }

@@ -1,4 +1,7 @@
 //! Tries a launch's placements in turn, until one has started. Never two at once.
+//!
+//! A try that failed stays on record, with its files, until the next takes its place. So `status`
+//! and `down` see a launch for as long as it goes on, and after a crash it is a stopped allocation.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -30,7 +33,13 @@ pub struct Order {
     pub wish: Wish,
     /// Those that are left to try, best first.
     pub choices: VecDeque<Choice>,
+    /// What has the name, as far as this launch knows: a stopped allocation, or its own last try.
+    pub latest: Option<Arc<Allocation>>,
+    /// Whether the name had files before this launch. Each try then gets the same directory.
+    pub keeps_files: bool,
 }
+
+type Turn = tokio::sync::OwnedMutexGuard<()>;
 
 type Submitted = (Arc<Allocation>, Option<u32>);
 
@@ -48,7 +57,8 @@ impl Allocations {
     fn draft(&self, order: &Order, choice: &Choice) -> Result<AllocationRecord> {
         let Order { name, task, .. } = order;
         let (batch, Candidate { scope, wanted, .. }) = (choice.batch(task)?, &choice.candidate);
-        let previous = self.current(name).map(|allocation| allocation.record());
+        let stopped = order.latest.as_ref().filter(|_| order.keeps_files);
+        let previous = stopped.map(|allocation| allocation.record());
         let id = previous
             .as_ref()
             .map_or_else(|| format!("{name}-{}", random_hex(8)), |own| own.id.clone());
@@ -56,7 +66,7 @@ impl Allocations {
             dir: previous
                 .as_ref()
                 .map_or(format!("{}/allocations/{id}", choice.root()?), |own| own.dir.clone()),
-            hold: previous.as_ref().map_or(1, |own| own.hold + 1),
+            hold: stopped.map_or(1, |own| own.state().next_hold()),
             id,
             name: name.clone(),
             sites_file: choice.site.pool.access.file.clone(),
@@ -78,32 +88,80 @@ impl Allocations {
         Ok(record)
     }
 
-    /// Needs the name's lock. A site whose answer is unknown ends the search, since it may have the job.
-    pub(super) async fn submit_somewhere(
+    /// A launch that gets nowhere leaves nothing, since its command tells why.
+    pub(super) async fn submit_first(
         &self,
         order: &mut Order,
+        turn: Turn,
+        caller: &Caller,
+    ) -> Result<Submitted> {
+        let outcome = self.submit_somewhere(order, turn, caller).await;
+        if outcome.is_err() {
+            let _turn = self.lock_name(&order.name).await;
+            if self.is_still_ours(order) {
+                self.discard_latest(order, caller).await?;
+            }
+            order.latest.iter().for_each(|latest| latest.set(|state| state.is_retrying = false));
+        }
+        outcome
+    }
+
+    /// Whether no other command has released, stopped or started the name.
+    fn is_still_ours(&self, order: &Order) -> bool {
+        match (self.current(&order.name), &order.latest) {
+            (Some(now), Some(latest)) => Arc::ptr_eq(&now, latest) && now.state().is_retrying,
+            (now, latest) => now.is_none() && latest.is_none(),
+        }
+    }
+
+    /// A site whose answer is unknown ends the search, since it may have the job.
+    async fn submit_somewhere(
+        &self,
+        order: &mut Order,
+        mut turn: Turn,
         caller: &Caller,
     ) -> Result<Submitted> {
         let began = Instant::now();
         loop {
             let Some(choice) = order.choices.pop_front() else {
-                caller.pause(timing::retry_pause(began.elapsed())).await?;
-                order.choices = self
-                    .services
-                    .place(&order.task, &order.settings, order.wish, caller)
-                    .await?
-                    .into();
+                // Other commands get their turn meanwhile, and `down` ends the wait.
+                drop(turn);
+                let placing = async {
+                    caller.pause(timing::retry_pause(began.elapsed())).await?;
+                    self.services.place(&order.task, &order.settings, order.wish, caller).await
+                };
+                let choices = tokio::select! {
+                    choices = placing => choices?,
+                    () = called_off(order.latest.as_deref()) => Vec::new(),
+                };
+                turn = self.lock_name(&order.name).await;
+                if !self.is_still_ours(order) {
+                    return Err(Error::new(format!(
+                        "another command has released, stopped or started {}, so this launch has ended",
+                        order.name
+                    )));
+                }
+                order.choices = choices.into();
                 continue;
             };
             let record = self.draft(order, &choice)?;
+            let _claim = self.services.claims.for_use(&record.id).await;
             let error = match self.submit_to(order, &choice, record.clone(), caller).await {
                 Ok(submitted) => return Ok(submitted),
                 Err(error) => error,
             };
-            if self.current(&order.name).is_some_and(|own| !own.record().has_ended()) {
-                return Err(error);
+            match self.with_id(&record.id) {
+                Some(tried)
+                    if !tried.record().has_ended()
+                        || !(order.keeps_files || tried.state().never_ran) =>
+                {
+                    return Err(error);
+                }
+                Some(tried) => order.latest = Some(tried),
+                None if order.keeps_files => {}
+                None => self.discard(&record, &choice.site, caller).await?,
             }
-            self.discard(&record, &choice.site, caller).await?;
+            order.latest.iter().for_each(|latest| latest.set(|state| state.is_retrying = true));
             if caller.is_gone() || (order.choices.is_empty() && !order.wish.retry) {
                 return Err(error);
             }
@@ -118,7 +176,7 @@ impl Allocations {
 
     async fn submit_to(
         &self,
-        order: &Order,
+        order: &mut Order,
         choice: &Choice,
         mut record: AllocationRecord,
         caller: &Caller,
@@ -127,12 +185,7 @@ impl Allocations {
         choice.prepare_image(&batch, caller).await?;
         let target = Target::of(&choice.site, &record);
         let synced = caller
-            .unless_gone(target.sync(
-                &order.task,
-                order.sources.clone(),
-                &self.services.store,
-                caller,
-            ))
+            .unless_gone(target.sync(&order.task, order.sources.clone(), &self.services, caller))
             .await?;
         let together = scope.setup_together.unwrap_or(false);
         record.recipe.learn(&order.task, together, &synced.placed);
@@ -147,23 +200,33 @@ impl Allocations {
             &record,
         )?;
         let login = batch.container.as_ref().and_then(|container| container.login.as_ref());
+        self.discard_latest(order, caller).await?;
         let (allocation, job) = self.acquire(record, &choice.site, login, job, caller).await?;
         self.open_doors(&allocation, &choice.candidate.wanted.ports, &order.settings, caller);
         Ok((allocation, job))
     }
 
-    /// Removes every trace of a fresh allocation that never ran anything.
+    /// Discards this launch's own last try, if it has one.
+    async fn discard_latest(&self, order: &mut Order, caller: &Caller) -> Result<()> {
+        let keeps_files = order.keeps_files;
+        let Some(tried) = order.latest.take_if(|_| !keeps_files) else { return Ok(()) };
+        self.discard(&tried.record(), &tried.background()?.0, caller).await
+    }
+
+    /// Removes every trace of a fresh allocation that never ran anything. That is checked once more
+    /// as it is deleted; a directory that stays is left to `clean`.
     async fn discard(&self, record: &AllocationRecord, site: &Site, caller: &Caller) -> Result<()> {
-        if record.hold == 1 {
-            // A slow sbatch that still brings the job about finds no script's directory, and fails.
-            let _ = site
-                .pool
-                .run(caller, &format!("rm -rf {}", quote(&record.dir)), timing::SURVEY)
-                .await;
-            crate::locked(&self.current).retain(|other| other.state().record.id != record.id);
-            self.services.store.remove_allocation(&record.id)?;
-        }
-        Ok(())
+        // A slow sbatch that still brings the job about finds no script's directory, and fails.
+        let script = format!(
+            "cd {0} || exit\nevents=$(read_optional hold-1/events) && [[ $events != *' up '* && ! -e hold-2 ]] || exit\n\
+             ! compgen -G 'hold-1/jobs/*/ranks' && remove_tree {0}",
+            quote(&record.dir)
+        );
+        let _ = site.pool.run(caller, &script, timing::SURVEY).await;
+        crate::locked(&self.current)
+            .extract_if(.., |other| other.state().record.id == record.id)
+            .for_each(|gone| gone.retire());
+        self.services.store.remove_allocation(&record.id)
     }
 
     /// Stays with a launch that has somewhere else to go until it has started, even if its command leaves.
@@ -182,11 +245,7 @@ impl Allocations {
         if detached {
             return Ok(first);
         }
-        caller
-            .unless_gone(async {
-                following.await.unwrap_or_else(|_| Err(Error::new("the daemon hit a bug")))
-            })
-            .await
+        caller.unless_gone(async { following.await.unwrap_or_else(|_| Err(Error::bug())) }).await
     }
 
     async fn fall_back(
@@ -200,7 +259,7 @@ impl Allocations {
             let decided =
                 |state: &State| (state.is_ready() || state.record.has_ended()).then_some(());
             allocation.until(caller, Outage::SitOut, decided).await?;
-            let _turn = self.lock_name(&order.name).await;
+            let turn = self.lock_name(&order.name).await;
             let record = allocation.record();
             let Phase::Ended { why, details } = &record.phase else { return Ok(submitted) };
             let is_latest =
@@ -210,7 +269,7 @@ impl Allocations {
             // Someone who cancels it in Slurm means it, and a job that was added meanwhile would be lost.
             if !is_latest
                 || record.is_leaving()
-                || !record.nodes.is_empty()
+                || !allocation.state().never_ran
                 || why.contains("cancelled")
                 || own_jobs > submitted.1.iter().len()
             {
@@ -226,9 +285,23 @@ impl Allocations {
                 .into_iter()
                 .chain(details.clone());
             caller.warn(lines.collect::<Vec<_>>().join("\n  "));
-            self.discard(&record, &allocation.background()?.0, caller).await?;
+            allocation.set(|state| state.is_retrying = true);
+            order.latest = Some(allocation);
             order.choices.front().inspect(|next| caller.note(next.describe(&order.name)));
-            submitted = self.submit_somewhere(&mut order, caller).await?;
+            let outcome = self.submit_somewhere(&mut order, turn, caller).await;
+            // If it gets nowhere, the last try stays, and `status` says why it has no nodes.
+            order.latest.iter().for_each(|latest| latest.set(|state| state.is_retrying = false));
+            submitted = outcome?;
         }
+    }
+}
+
+/// Ends when a command calls the retrying off.
+async fn called_off(latest: Option<&Allocation>) {
+    match latest {
+        Some(latest) => {
+            drop(latest.changes().wait_for(|state| !state.is_retrying || state.retired).await)
+        }
+        None => std::future::pending().await,
     }
 }

@@ -23,6 +23,24 @@ impl Allocations {
         Sources::scan(task, caller, &self.services.paths.home).await
     }
 
+    /// The task's own files. With `sync`, also those that were sent before, as `tow sync` sends them.
+    pub(super) async fn scan_for(
+        &self,
+        allocation: &Allocation,
+        task: &Task,
+        sync: bool,
+        caller: &Caller,
+    ) -> Result<Sources> {
+        let own = self.scan(task, caller).await?;
+        if !sync {
+            return Ok(own);
+        }
+        let mut trees = allocation.record().recipe.trees;
+        trees.retain(|(destination, _)| !own.goes_to(destination));
+        let all = own.under(Sources::again(trees, caller, &self.services.paths.home).await?);
+        if all.is_empty() { Err(nothing_to_sync(&allocation.name)) } else { Ok(all) }
+    }
+
     pub async fn push(&self, request: Push, caller: &Caller) -> Result<()> {
         let allocation = self.named(&request.name)?;
         if allocation.record().released {
@@ -35,8 +53,7 @@ impl Allocations {
             trees.insert(0, (top, caller.origin.resolve(path)));
         }
         if trees.is_empty() {
-            return Err(Error::new(format!("no local files were ever sent to {}", request.name))
-                .hint("name a directory with --workdir"));
+            return Err(nothing_to_sync(&request.name));
         }
         let (mut sent, mut speaker) = (None, caller.clone());
         loop {
@@ -47,7 +64,8 @@ impl Allocations {
                 let (pause, fingerprint) =
                     (timing::watch_poll(began.elapsed()), Some(sources.fingerprint()));
                 if fingerprint != sent {
-                    let synced = allocation.send_files(&Task::default(), sources, caller).await?;
+                    let synced =
+                        self.send_files(&allocation, &Task::default(), sources, caller).await?;
                     locked(&allocation.unnoticed).extend(synced.new_paths);
                 }
                 Ok((pause, fingerprint))
@@ -77,6 +95,11 @@ impl Allocations {
     }
 }
 
+fn nothing_to_sync(name: &str) -> Error {
+    Error::new(format!("no local files were ever sent to {name}"))
+        .hint("name a directory with --workdir")
+}
+
 /// A watch goes on through an outage, or a file that an editor has just moved.
 pub(super) fn bear(error: Error, watching: bool, caller: &Caller) -> Result<std::time::Duration> {
     if !watching || error.kind == Kind::Login || caller.is_gone() {
@@ -86,30 +109,32 @@ pub(super) fn bear(error: Error, watching: bool, caller: &Caller) -> Result<std:
     Ok(timing::PATIENCE / 4)
 }
 
-impl Allocation {
+impl Allocations {
     pub(super) async fn send_files(
         &self,
+        to: &Allocation,
         task: &Task,
         sources: Sources,
         caller: &Caller,
     ) -> Result<Synced> {
+        let record = to.record();
         if sources.is_empty() {
-            let id = self.state().record.id.clone();
-            if self.services.store.is_sending(&id)? {
+            if self.services.store.is_sending(&record.id)? {
                 caller.warn(format!(
-                    "an upload to {} has not finished, so a file may be old or cut off; sending the files again mends that",
-                    self.name
+                    "an upload to {} has not finished, so some files may be old; `tow sync` sends them",
+                    to.name
                 ));
             }
             return Ok(Synced::default());
         }
-        let (site, record, roots) = (self.reach(caller).await?, self.record(), sources.roots());
+        let (site, roots) = (to.reach(caller).await?, sources.roots());
         let target = Target::of(&site, &record);
         target.check(&sources, caller).await?;
-        let _turn = self.syncing.lock().await;
-        let synced =
-            caller.unless_gone(target.sync(task, sources, &self.services.store, caller)).await?;
-        self.set(|state| state.record.recipe.remember(roots));
+        let _turn = to.syncing.lock().await;
+        let synced = caller.unless_gone(target.sync(task, sources, &self.services, caller)).await?;
+        // `start` may have given the allocation another handle meanwhile.
+        self.with_id(&record.id)
+            .inspect(|now| now.set(|state| state.record.recipe.remember(roots)));
         Ok(synced)
     }
 }

@@ -12,6 +12,7 @@ use super::{Allocation, Allocations};
 use crate::caller::Caller;
 use crate::error::{Error, Result};
 use crate::shell::{self, assign, quote};
+use crate::store::found;
 use crate::sync::{self, Fetched};
 use crate::timing;
 
@@ -76,12 +77,14 @@ impl Allocations {
         allocation.catch_up(caller).await?;
         allocation.reach(caller).await?;
         let (record, job) = (allocation.record(), allocation.state().job(request.job)?.clone());
-        let local = caller.origin.home.join(format!("sky_logs/{}/{}", record.id, job.id));
+        // An older tow may have stored an id that it had not checked.
+        let folder = if found::is_name(&record.id) { &record.id } else { "found" };
+        let local = caller.origin.home.join(format!("sky_logs/{folder}/{}", job.id));
         let path = assign("path", &format!("{}/jobs/{}", record.hold_dir(job.hold), job.id));
         // The head writes them, so only it is sure to have the last lines.
         let node = (allocation.state().is_ready() && !record.is_leaving()).then_some(0);
         let open = |script| allocation.open(node, false, script);
-        match sync::download(open, &path, "*.log", &local, caller).await? {
+        match sync::download(open, &path, "*.log", &local, &self.services.store, caller).await? {
             Some(_) if local.exists() => Ok(local),
             _ => Err(Error::new(format!("job {} has no log yet", job.id))
                 .hint(format!("`tow queue {}` shows its state", record.name))),
@@ -127,7 +130,15 @@ impl Allocation {
     ) -> Result<Option<Fetched>> {
         self.reach(caller).await?;
         let from_login = async |find: &str| {
-            sync::download(|script| self.open(None, false, script), find, "*", local, caller).await
+            sync::download(
+                |script| self.open(None, false, script),
+                find,
+                "*",
+                local,
+                &self.services.store,
+                caller,
+            )
+            .await
         };
         let path = match self.source(path) {
             Source::Shared(find) => return from_login(&find).await,
@@ -159,10 +170,18 @@ impl Allocation {
         );
         let on = |node| move |script| self.open(Some(node), boxed, script);
         if on(0)(shell::join(["open_script", &shared])).collect().await?.status == 0 {
-            return sync::download(on(0), &find, "*", local, caller).await;
+            return sync::download(on(0), &find, "*", local, &self.services.store, caller).await;
         }
         let each = (0..record.placement.nodes).map(async |node| {
-            sync::download(on(node), &find, "*", &local.join(format!("hosts_{node}")), caller).await
+            sync::download(
+                on(node),
+                &find,
+                "*",
+                &local.join(format!("hosts_{node}")),
+                &self.services.store,
+                caller,
+            )
+            .await
         });
         let all: Vec<_> = join_all(each).await.into_iter().collect::<Result<_>>()?;
         Ok(all.into_iter().flatten().reduce(Fetched::and))

@@ -91,7 +91,11 @@ impl Allocation {
         self.state.send_modify(|state| {
             let before = state.record.clone();
             let store = &self.services.store;
-            stored = change(state).into_iter().try_for_each(|id| match state.jobs.get(&id) {
+            let touched = change(state);
+            if state.retired {
+                return;
+            }
+            stored = touched.into_iter().try_for_each(|id| match state.jobs.get(&id) {
                 Some(job) => store.save_job(&before.id, job),
                 None => store.remove_job(&before.id, id),
             });
@@ -114,6 +118,13 @@ impl Allocation {
             change(state);
             None
         });
+    }
+
+    /// Keeps a command or watcher that still holds this handle from storing it over its successor.
+    pub(super) fn retire(&self) {
+        self.set(|state| state.retired = true);
+        locked(&self.listeners).clear();
+        self.wake.notify_one();
     }
 
     /// The site, and a caller for work that no command is waiting on.

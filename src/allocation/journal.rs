@@ -1,6 +1,8 @@
 //! The lines of a hold's `events` file, which the runner writes.
 
 use crate::store::JobState;
+use crate::store::found::MAX_COUNT;
+use crate::timing::is_time;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Line {
@@ -33,19 +35,27 @@ pub enum Line {
     Other,
 }
 
+/// Whether a word can be a node's name or address, which other programs are given.
+fn is_host(word: &str) -> bool {
+    word.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+        && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c))
+}
+
 /// `None` is no journal line at all.
 pub fn parse(line: &str) -> Option<Line> {
     let words: Vec<&str> = line.split_whitespace().collect();
     let (at, words) = words.split_first()?;
-    let at = at.parse().ok()?;
+    let at = at.parse().ok().filter(|at| is_time(*at))?;
     Some(match words {
-        ["up", rest @ ..] => {
+        ["up", rest @ ..] if rest.iter().all(|word| *word == "/" || is_host(word)) => {
             let mut lists = rest
                 .split(|word| *word == "/")
                 .map(|list| list.iter().map(|w| w.to_string()).collect());
             Line::Up { nodes: lists.next()?, addresses: lists.next()? }
         }
-        ["runner", ..] => Line::Runner(line.splitn(4, ' ').nth(3)?.into()),
+        ["runner", ..] => {
+            Line::Runner(line.splitn(4, ' ').nth(3).filter(|dir| dir.starts_with('/'))?.into())
+        }
         ["busy"] => Line::Busy(at),
         ["ending", how, minutes] => {
             Line::Ending { down: *how == "down", minutes: minutes.parse().ok()? }
@@ -55,7 +65,7 @@ pub fn parse(line: &str) -> Option<Line> {
         ["job", id, state, rest @ ..] => match JobState::parse(state) {
             Some(state) => Line::Job {
                 at,
-                id: id.parse().ok()?,
+                id: id.parse().ok().filter(|id| (1..MAX_COUNT).contains(id))?,
                 state,
                 exit_code: rest.first().and_then(|code| code.parse().ok()),
                 rank: rest.get(1).and_then(|rank| rank.parse().ok()),

@@ -12,11 +12,10 @@ use crate::config::settings::Settings;
 use crate::error::{Error, Result};
 use crate::paths::{random_hex, user_name};
 use crate::place::Wish;
+use crate::store::found::{MAX_NAME_LENGTH, is_name};
 use crate::store::{AllocationRecord, Phase};
 use crate::task::{AutostopFlags, Purpose, Task};
 use crate::timing;
-
-const MAX_NAME_LENGTH: usize = 63;
 
 #[derive(Serialize, Deserialize)]
 pub struct Launch {
@@ -54,7 +53,7 @@ impl Allocations {
 
         let turn = caller.unless_gone(async { Ok(self.lock_name(&name).await) }).await?;
         if let Some(allocation) = self.current(&name) {
-            allocation.settle(caller).await?;
+            caller.unless_gone(self.settle(allocation, caller)).await?;
         }
         let (allocation, job) = match self.current(&name) {
             Some(live) if !live.record().has_ended() => {
@@ -68,8 +67,9 @@ impl Allocations {
                 if request.dry_run {
                     return Ok(None);
                 }
+                let synced = self.send_files(&live, &task, sources, caller).await?;
                 let job =
-                    live.run(task, &wanted, Purpose::Launch, &settings, sources, caller).await?;
+                    live.run(task, &wanted, Purpose::Launch, &settings, synced, caller).await?;
                 if let Some(autostop) = request.autostop.over(wanted.autostop) {
                     live.set_autostop(autostop, caller).await?;
                 }
@@ -79,7 +79,7 @@ impl Allocations {
                 (live, job)
             }
             stopped => {
-                if let Some(previous) = stopped {
+                if let Some(previous) = &stopped {
                     stay_with_files(&mut task, &previous.record(), caller)?;
                 }
                 let wish = Wish { all: request.dry_run, retry: request.retry, managed: false };
@@ -93,14 +93,15 @@ impl Allocations {
                     autostop: request.autostop,
                     wish,
                     choices: choices.into(),
+                    keeps_files: stopped.is_some(),
+                    latest: stopped,
                 };
                 self.preview(&order, caller).await?;
                 if request.dry_run {
                     return Ok(None);
                 }
                 caller.confirm(request.yes, format!("Launch {name}?")).await?;
-                let first = self.submit_somewhere(&mut order, caller).await?;
-                drop(turn);
+                let first = self.submit_first(&mut order, turn, caller).await?;
                 caller.part(&Launched { name: name.clone(), job: first.1 });
                 self.shepherd(order, first, request.detached, caller).await?
             }
@@ -155,11 +156,7 @@ fn default_name() -> String {
 }
 
 pub fn check_name(name: String) -> Result<String> {
-    let valid = name.starts_with(|c: char| c.is_ascii_alphabetic())
-        && name.ends_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-        && name.len() <= MAX_NAME_LENGTH;
-    if valid {
+    if is_name(&name) && name.len() <= MAX_NAME_LENGTH {
         return Ok(name);
     }
     Err(Error::usage(format!("`{name}` cannot be an allocation's name")).hint(format!(

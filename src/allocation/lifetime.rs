@@ -40,8 +40,7 @@ impl Allocations {
     /// Asks for the same resources again. Returns the job that repeats the setup, if there is one.
     pub async fn start(&self, request: Start, caller: &Caller) -> Result<Option<u32>> {
         let _turn = caller.unless_gone(async { Ok(self.lock_name(&request.name).await) }).await?;
-        let allocation = self.named(&request.name)?;
-        allocation.settle(caller).await?;
+        let allocation = self.settle(self.named(&request.name)?, caller).await?;
         let previous = allocation.record();
         let autostop = request.autostop.over(Some(previous.autostop));
         if previous.released {
@@ -86,7 +85,8 @@ impl Allocations {
                 ),
             )
             .await?;
-        let mut record = previous.clone().next_hold();
+        // A sync may have changed it while the question was open.
+        let mut record = allocation.record().for_hold(allocation.state().next_hold());
         record.autostop = autostop.unwrap_or_default();
         let synced = Synced { placed: recipe.placed.clone(), ..Synced::default() };
         let job = NewJob::new(task, 0, recipe.setup_together, synced, &record)?;

@@ -52,6 +52,7 @@ pub async fn keep(
     let arguments = [
         record.hold_dir(record.hold),
         random_hex(8),
+        record.scratch.clone(),
         format!("--jobid={slurm_id}"),
         format!("--nodelist={head}"),
     ];

@@ -1,24 +1,27 @@
 # shellcheck shell=bash
-# become_link HOLD NAME SRUN_OPTION...: on the login node, turns this shell into one on the head.
+# become_link HOLD NAME LAST_RUN SRUN_OPTION...: on the login node, turns this shell into one on the
+# head. LAST_RUN is the runner's directory as last known, for when HOLD cannot be read.
 #
 # Input and output each get a step. srun leaves Nagle's algorithm on, so a stream that carries
 # both waits 40 ms for an acknowledgement at every turn.
 become_link() {
-  local code srun=(srun --overlap --nodes=1 --ntasks=1 --ntasks-per-node=1 --unbuffered --quiet --chdir=/ "${@:3}")
+  local code srun=(srun --overlap --nodes=1 --ntasks=1 --ntasks-per-node=1 --unbuffered --quiet --chdir=/ "${@:4}")
   code=$(declare -f meet pass_input run_shell)
-  { "${srun[@]}" --job-name=tow-link-in bash -c "$code"'; pass_input "$@"' - "$1" "$2" || kill $$; } <&0 &>/dev/null &
-  exec "${srun[@]}" --job-name=tow-link bash -c "$code"'; run_shell "$@"' - "$1" "$2" </dev/null
+  { "${srun[@]}" --job-name=tow-link-in bash -c "$code"'; pass_input "$@"' - "$1" "$2" "$3" || kill $$; } <&0 &>/dev/null &
+  exec "${srun[@]}" --job-name=tow-link bash -c "$code"'; run_shell "$@"' - "$1" "$2" "$3" </dev/null
 }
 
 # Finds the runner's directory, and makes the FIFO that joins the two steps. The batch script is
 # on this same host, so no cache stands between its writes and these reads.
 meet() {
-  local kind pid value
+  local file kind pid value
   while :; do
     # After a requeue, the earlier runners' lines are still there.
-    while read -r _ kind pid value; do
-      [[ $kind == runner && -p $value/requests ]] && kill -0 "$pid" 2>/dev/null && export run=$value && break 2
-    done <"$1/events"
+    for file in "$1/events" ${3:+"$3/events"}; do
+      while read -r _ kind pid value; do
+        [[ $kind == runner && -p $value/requests && -O $value ]] && kill -0 "$pid" && export run=$value && break 3
+      done <"$file"
+    done 2>/dev/null
     [[ -e $1/events ]] || exit
     sleep 0.02
   done

@@ -8,6 +8,7 @@ mod adopt;
 mod attach;
 mod cancel;
 mod down;
+mod ending;
 mod fallback;
 mod files;
 mod forward;
@@ -26,7 +27,7 @@ mod watch;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-pub use adopt::FoundAllocation;
+pub use adopt::FIND_ALLOCATIONS;
 pub use attach::{Attach, Attached};
 pub use cancel::Cancel;
 pub use down::Down;
@@ -45,6 +46,7 @@ use crate::caller::{Caller, Origin};
 use crate::error::{Error, Kind, Result};
 use crate::place::TaskRequest;
 use crate::services::Services;
+use crate::store::AllocationRecord;
 use crate::{locked, text};
 
 pub struct Allocations {
@@ -77,6 +79,32 @@ impl Allocations {
 
     fn current(&self, name: &str) -> Option<Arc<Allocation>> {
         self.all().into_iter().find(|allocation| allocation.name == name)
+    }
+
+    fn with_id(&self, id: &str) -> Option<Arc<Allocation>> {
+        self.all().into_iter().find(|allocation| allocation.state().record.id == id)
+    }
+
+    /// Stores the record, and makes a handle for it in place of any with the same id. Needs the name's lock.
+    fn install(&self, record: AllocationRecord, caller: &Caller) -> Result<Arc<Allocation>> {
+        let mut current = locked(&self.current);
+        let old = current.iter().position(|other| other.state().record.id == record.id);
+        old.into_iter().for_each(|index| current[index].retire());
+        let installed = self
+            .services
+            .store
+            .save_allocation(&record)
+            .and_then(|()| Allocation::load(&self.services, record, caller.origin.clone()));
+        match &installed {
+            Ok(allocation) => {
+                old.map(|index| current.remove(index));
+                current.push(allocation.clone());
+            }
+            Err(_) => {
+                old.into_iter().for_each(|index| current[index].set(|state| state.retired = false))
+            }
+        }
+        installed
     }
 
     /// The allocation of that name; after `down`, the last one that had it.

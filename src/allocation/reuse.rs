@@ -9,7 +9,7 @@ use crate::catalog::GpuName;
 use crate::config::settings::Settings;
 use crate::error::{Error, Result};
 use crate::plan::Placement;
-use crate::sync::Sources;
+use crate::sync::Synced;
 use crate::task::{GpuChoice, Purpose, Resources, Selection, Task};
 use crate::text;
 
@@ -20,6 +20,8 @@ pub struct Exec {
     pub selection: Selection,
     pub cwd: Option<String>,
     pub keep_going: bool,
+    /// First send what `tow sync` would.
+    pub sync: bool,
 }
 
 impl Allocations {
@@ -39,10 +41,13 @@ impl Allocations {
             task.num_nodes =
                 Some(task.processes.chunk_by(|one, next| one.node == next.node).count() as u32);
         }
-        let sources = self.scan(&task, caller).await?;
+        let sources = self.scan_for(&allocation, &task, request.sync, caller).await?;
         allocation.link_unless_queued(caller).await?;
         let wanted = allocation.admit(&task, caller)?;
-        allocation.run(task, &wanted, Purpose::Exec, &settings, sources, caller).await
+        let synced = self.send_files(&allocation, &task, sources, caller).await?;
+        // The launch has put its mounts in place, and exec has no setup in which to do so.
+        let synced = Synced { placed: Vec::new(), ..synced };
+        allocation.run(task, &wanted, Purpose::Exec, &settings, synced, caller).await
     }
 }
 
@@ -120,10 +125,9 @@ impl Allocation {
         wanted: &Resources,
         purpose: Purpose,
         settings: &Settings,
-        sources: Sources,
+        mut synced: Synced,
         caller: &Caller,
     ) -> Result<Option<u32>> {
-        let mut synced = self.send_files(&task, sources, caller).await?;
         synced.new_paths.append(&mut crate::locked(&self.unnoticed));
         let record = self.record();
         let scope = settings.resolve(&record.placement.site, Some(&record.placement.partition));

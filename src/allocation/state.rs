@@ -33,6 +33,14 @@ pub struct State {
     /// Counts the requests for a fresh look at Slurm, and how many of them have had one.
     pub(super) asked: u64,
     pub(super) answered: u64,
+    /// The highest number among its holds on the cluster, when that was last looked at.
+    pub(super) last_hold: u32,
+    /// It has ended, and its whole journal shows that it never took a job.
+    pub(super) never_ran: bool,
+    /// It has ended without starting, and its launch is still looking for a place.
+    pub is_retrying: bool,
+    /// Another handle has taken its place, or it was discarded. Nothing of it is stored any more.
+    pub(super) retired: bool,
 }
 
 impl State {
@@ -51,6 +59,10 @@ impl State {
             sessions: 0,
             asked: 1,
             answered: 0,
+            last_hold: 0,
+            never_ran: false,
+            is_retrying: false,
+            retired: false,
         }
     }
 
@@ -63,6 +75,10 @@ impl State {
         matches!(self.record.phase, Phase::Queued { .. })
             && self.answered > 0
             && self.trouble.is_none()
+    }
+
+    pub(super) fn next_hold(&self) -> u32 {
+        self.record.hold.max(self.last_hold) + 1
     }
 
     pub fn is_ready(&self) -> bool {
@@ -190,6 +206,9 @@ impl State {
     /// What the allocation is doing, unless it is simply up.
     pub fn activity(&self, now: i64) -> Option<String> {
         Some(match &self.record.phase {
+            Phase::Ended { why, .. } if self.is_retrying => {
+                format!("{why}; the daemon goes on trying to start it")
+            }
             Phase::Ended { why, .. } => why.clone(),
             _ if self.record.is_leaving() && self.trouble.is_some() => {
                 "its nodes are released as soon as Slurm can be told".into()

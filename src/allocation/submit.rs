@@ -10,7 +10,7 @@ use crate::error::{Error, Kind, Result};
 use crate::paths::{random_hex, user_name};
 use crate::render::{self, JobSpec};
 use crate::shell::quote;
-use crate::store::{AllocationRecord, JobRecord, JobState};
+use crate::store::{AllocationRecord, JobRecord, JobState, found};
 use crate::sync::Synced;
 use crate::task::Task;
 use crate::timing;
@@ -76,9 +76,9 @@ impl NewJob {
         let record =
             serde_json::json!({"format": render::FORMAT, "token": token, "job": self.record});
         format!(
-            "cd {}/jobs && umask 077 && job=.new-{token} && mkdir -p \"$job\" || exit\n{}\
-             printf '%s\\n' {} >\"$job/job.json\" || exit\n\
-             mv -T \"$job\" {id} 2>/dev/null || {{ rm -r \"$job\"; [[ $(<{id}/job.json) == *{token}* ]] || exit {NUMBER_TAKEN}; }}\n",
+            "umask 077 && job=.new-{token} && mkdir -p {0}/jobs/\"$job\" && cd {0}/jobs || exit\n{1}\
+             printf '%s\\n' {2} >\"$job/job.json\" || exit\n\
+             mv -T \"$job\" {id} 2>/dev/null || {{ rm -r --one-file-system \"$job\"; [[ $(<{id}/job.json) == *{token}* ]] || exit {NUMBER_TAKEN}; }}\n",
             quote(hold_dir),
             self.files,
             quote(&record.to_string()),
@@ -197,9 +197,7 @@ pub async fn remind(allocation: Arc<Allocation>, link: Link) {
 pub async fn describe(allocation: Arc<Allocation>, link: Link, id: u32) -> Option<()> {
     let record = allocation.record();
     let script = format!("cat {}/jobs/{id}/job.json", quote(&record.hold_dir(record.hold)));
-    let text = link.call(script).await.ok()?.text("");
-    let mut about: serde_json::Value = serde_json::from_str(&text).ok()?;
-    let own: JobRecord = serde_json::from_value(about.get_mut("job")?.take()).ok()?;
+    let own = found::job(link.call(script).await.ok()?.bytes(""), &record).ok()?;
     allocation.note(|state| {
         let job = state.jobs.get_mut(&id)?;
         (job.name, job.user, job.git_commit) = (own.name, own.user, own.git_commit);

@@ -7,26 +7,25 @@ use std::time::Instant;
 
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Allocation, link};
+use super::{Allocation, ending, link};
 use crate::caller::Caller;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, Kind, Result, catching_bugs};
 use crate::shell::quote;
-use crate::site::Site;
-use crate::slurm::job::{self, End, SlurmJob, SlurmState};
-use crate::slurm::{container, reason};
+use crate::site::{Lookup, Site};
+use crate::slurm::job::{self, SlurmJob, SlurmState};
+use crate::slurm::reason;
 use crate::store::Phase;
 use crate::timing;
 
+/// A watcher that hits a bug is started again: without one, `down` could not release the nodes.
 pub fn start(allocation: &Arc<Allocation>) {
-    let watcher = Watcher {
-        allocation: allocation.clone(),
-        link: None,
-        changed_at: Instant::now(),
-        cancelled: false,
-        releases: 0,
-        seen: None,
-    };
-    tokio::spawn(watcher.run());
+    let allocation = allocation.clone();
+    tokio::spawn(async move {
+        while let Err(bug) = catching_bugs(Watcher::new(&allocation).run()).await {
+            allocation.set(|state| (state.link, state.trouble) = (None, Some(bug)));
+            let _ = tokio::time::timeout(timing::AFTER_BUG, allocation.wake.notified()).await;
+        }
+    });
 }
 
 struct Watcher {
@@ -38,13 +37,35 @@ struct Watcher {
     releases: u32,
     /// What squeue said a moment ago, which saves the next look a round trip.
     seen: Option<SlurmJob>,
+    /// Whether it was cancelled for waiting past `provision_timeout`.
+    timed_out: bool,
+    /// When its journal was first found missing.
+    vanished_at: Option<Instant>,
 }
 
 impl Watcher {
-    async fn run(mut self) {
+    fn new(allocation: &Arc<Allocation>) -> Self {
+        Self {
+            allocation: allocation.clone(),
+            link: None,
+            changed_at: Instant::now(),
+            cancelled: false,
+            releases: 0,
+            seen: None,
+            timed_out: false,
+            vanished_at: None,
+        }
+    }
+
+    fn is_over(&self) -> bool {
+        let state = self.allocation.state();
+        state.record.has_ended() || state.retired
+    }
+
+    async fn run(mut self) -> Result<()> {
         self.await_start().await;
         let mut since = Instant::now();
-        while !self.allocation.state().record.has_ended() {
+        while !self.is_over() {
             let asked = self.allocation.state().asked;
             if asked > self.allocation.state().answered {
                 since = Instant::now();
@@ -61,7 +82,7 @@ impl Watcher {
                     state.trouble = outcome.err();
                 }
             });
-            if self.allocation.state().record.has_ended() {
+            if self.is_over() {
                 break;
             }
             // A poll made for another allocation during the pause will do for this one.
@@ -72,11 +93,13 @@ impl Watcher {
                 () = tokio::time::sleep(pause), if (self.link.is_none() || failed) && !refused => {}
                 Some(closed) = async { Some(self.link.as_mut()?.await) } => {
                     (self.link, since) = (None, Instant::now());
-                    self.link_closed(closed.unwrap_or(Ok(())), pause).await;
+                    self.allocation.set(|state| state.link = None);
+                    self.link_closed(closed.unwrap_or_else(|_| Err(Error::bug())), pause).await;
                     self.allocation.rest_if_parked().await;
                 }
             }
         }
+        Ok(())
     }
 
     /// A job that fits starts at Slurm's next round. Its journal tells of that sooner than a poll
@@ -125,9 +148,24 @@ impl Watcher {
             None => site.job(&caller, &record.tag(), since).await?,
             seen => seen,
         };
-        let Some(job) = job else {
-            return self.not_listed(&site, &caller).await;
+        let is_renamed = job.is_none();
+        let job = match job {
+            Some(job) => job,
+            None => match self.not_listed(&site, &caller).await? {
+                Some(job) => job,
+                None => return Ok(()),
+            },
         };
+        if record.slurm_id.is_none() {
+            // sbatch's answer was lost, and other computers go by this receipt.
+            let receipt = format!("{}/slurm-job-id", record.hold_dir(record.hold));
+            site.run(&caller, &format!("umask 077; echo {} >{}", quote(&job.id), quote(&receipt)))
+                .await?;
+        }
+        let is_live = matches!(job.state, SlurmState::Pending { .. } | SlurmState::Running { .. });
+        if (record.is_leaving() && is_renamed) || (self.timed_out && is_live) {
+            site.cancel_ids(&caller, std::slice::from_ref(&job.id)).await?;
+        }
         if matches!(job.state, SlurmState::Pending { .. }) && !begun.is_empty() {
             self.close_requeued(&begun, &site, &caller).await?;
         }
@@ -139,8 +177,10 @@ impl Watcher {
                 if record.nodes.is_empty()
                     && record.give_up_at.is_some_and(|at| at <= timing::now()) =>
             {
+                // It may start this very moment, so it has ended only once Slurm says so.
                 self.cancel(&site, &caller).await?;
-                self.end(&site, &caller, "no nodes came within provision_timeout".into()).await
+                (self.timed_out, self.changed_at) = (true, Instant::now());
+                Ok(())
             }
             // Slurm holds a requeued job for two minutes, unless its owner says otherwise.
             SlurmState::Pending { reason, .. }
@@ -174,7 +214,7 @@ impl Watcher {
         let record = self.allocation.record();
         let events = quote(&format!("{}/events", record.hold_dir(record.hold))).into_owned();
         let script = format!("stat --cached=never {events} &>/dev/null; cat {events}");
-        let events = site.run(caller, &script).await?.text("");
+        let events = site.run(caller, &script).await?.or(|| site.unreadable(&events))?.text("");
         self.allocation.update(|state| {
             state.link = None;
             let mut touched = state.hear_all(&events);
@@ -183,74 +223,63 @@ impl Watcher {
         })
     }
 
-    /// The mark makes a job end itself, should a slow sbatch still bring it about later.
+    /// The mark makes a job end itself, should a slow sbatch still bring it about later. Without it,
+    /// nodes are still given back, but nothing is given up to be tried again.
     async fn cancel(&self, site: &Site, caller: &Caller) -> Result<()> {
         let record = self.allocation.record();
         let hold = quote(&record.hold_dir(record.hold)).into_owned();
         let how = if record.released { "down" } else { "stop" };
+        let failure = if record.is_leaving() || record.slurm_id.is_some() {
+            "2>/dev/null"
+        } else {
+            "|| exit"
+        };
         site.cancel(
             caller,
             &record.tag(),
-            &format!("(umask 077; mkdir -p {hold} && echo {how} >{hold}/released) 2>/dev/null"),
+            &format!("(umask 077; mkdir -p {hold} && echo {how} >{hold}/released) {failure}"),
         )
         .await
     }
 
-    /// One empty answer ends nothing: the controller must say itself that the job is gone.
-    async fn not_listed(&mut self, site: &Site, caller: &Caller) -> Result<()> {
+    /// Returns the job if it has only been renamed, and otherwise ends the allocation. One empty
+    /// answer ends nothing: the controller must say itself that the job is gone.
+    async fn not_listed(&mut self, site: &Site, caller: &Caller) -> Result<Option<SlurmJob>> {
         let record = self.allocation.record();
-        let mut id = record.slurm_id.clone();
+        let (mut id, hold) = (record.slurm_id.clone(), record.hold_dir(record.hold));
         if id.is_none() {
-            let script = format!("cat {}/slurm-job-id", quote(&record.hold_dir(record.hold)));
-            id = job::submitted_id(&site.run(caller, &script).await?.text(""));
+            let output =
+                site.run(caller, &format!("read_optional {}/slurm-job-id", quote(&hold))).await?;
+            id = job::submitted_id(&output.or(|| site.unreadable(&hold))?.text(""));
         }
         let Some(id) = id else {
             self.cancel(site, caller).await?;
-            return self.end(site, caller, "its submission did not reach Slurm".into()).await;
+            return self
+                .end(site, caller, "its submission did not reach Slurm".into())
+                .await
+                .map(|()| None);
         };
-        if !site.has_forgotten(caller, &id, &record.tag()).await? {
-            return Err(Error::no_answer(format!(
+        match site.look_up(caller, &id, &hold).await? {
+            Lookup::Found(mut jobs) => Ok(jobs.pop()),
+            Lookup::Silent => Err(Error::no_answer(format!(
                 "squeue on {} does not list job {id}, yet does not say that it ended",
                 site.name
             ))
-            .hint(format!("try again; `tow down --purge {}` forgets it", record.name)));
+            .hint(format!("try again; `tow down --purge {}` forgets it", record.name))),
+            Lookup::Forgotten => {
+                self.allocation.set(|state| state.record.slurm_id = Some(id));
+                self.end(site, caller, "it ended, and Slurm no longer knows why".into())
+                    .await
+                    .map(|()| None)
+            }
         }
-        self.allocation.set(|state| state.record.slurm_id = Some(id));
-        self.end(site, caller, "it ended, and Slurm no longer knows why".into()).await
     }
 
-    /// Reads what the jobs came to, and removes any secret that a killed script left behind.
     async fn end(&mut self, site: &Site, caller: &Caller, why: String) -> Result<()> {
         self.link = None;
-        let record = self.allocation.record();
-        let script = format!(
-            "cd {} || exit; {}; section released; cat released; section events; cat events; section log; tail -c 3000 slurm.log",
-            quote(&record.hold_dir(record.hold)),
-            crate::render::FORGET_SECRETS
-        );
-        let output = site.run(caller, &script).await?;
-        let log = output.text("log");
-        let why = if let Some(cause) = End::in_log(&log).filter(|end| *end != End::Cancelled) {
-            cause.to_string()
-        } else if container::did_not_start(&log) {
-            "its container did not start".into()
-        } else {
-            why
-        };
-        crate::locked(&self.allocation.listeners).clear();
-        tracing::info!(allocation = record.name, "ended: {why}");
-        self.allocation.update(|state| {
-            // Another computer may have released it.
-            state.record.released |= output.text("released").trim() == "down";
-            let mut touched = state.hear_all(&output.text("events"));
-            // What the script printed explains a failed start; after a good one it is only noise.
-            let details = match state.record.nodes.is_empty() {
-                true if container::did_not_start(&log) => container::explain(&log),
-                true => log.lines().map(String::from).collect(),
-                false => Vec::new(),
-            };
-            touched.extend(state.end(why, details, timing::now()));
-            touched
-        })
+        self.allocation.set(|state| state.link = None);
+        let why =
+            if self.timed_out { "no nodes came within provision_timeout".into() } else { why };
+        ending::end(&self.allocation, site, why, &mut self.vanished_at, caller).await
     }
 }

@@ -84,7 +84,7 @@ impl Client {
             {
                 match event.context("cannot read the daemon's answer")? {
                     Event::Done(result) => {
-                        return serde_json::from_value(result?)
+                        return serde_json::from_str(result?.get())
                             .context("cannot read the daemon's answer");
                     }
                     Event::Question { id, text, kind } => {

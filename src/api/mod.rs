@@ -23,7 +23,7 @@ pub use crate::check::{Check, Level, Report};
 pub use crate::clean::Clean;
 use crate::error::Result;
 pub use crate::managed::{
-    CancelJobs, GatherJobs, JobLogs, JobsLaunch, JobsLaunched, Member, RetryJobs, WaitJobs, summary,
+    CancelJobs, GatherJobs, JobLogs, JobsLaunch, JobsLaunched, RetryJobs, WaitJobs, summary,
 };
 pub use crate::place::{Entry, Render, TaskRequest};
 pub use crate::store::RunFilter;
@@ -117,8 +117,8 @@ pub struct JobsQueue {
 
 #[derive(Serialize, Deserialize)]
 pub struct JobsListing {
-    /// A sweep that is not opened has its first job, and the sums.
-    pub rows: Vec<(views::ManagedView, Option<views::SweepView>)>,
+    /// An array of `ManagedRow`. It is written row by row, since there may be 100,000.
+    pub jobs: Box<serde_json::value::RawValue>,
     /// Jobs that only the daemon has so far.
     pub held_back: u32,
 }
@@ -170,8 +170,8 @@ requests! {
     "/start": Start => Option<u32>,
     "/jobs/launch": JobsLaunch => Option<JobsLaunched>,
     "/jobs/queue": JobsQueue => JobsListing,
-    "/jobs/logs": JobLogs => Vec<views::ManagedView>,
-    "/jobs/wait": WaitJobs => Vec<views::ManagedView>,
+    "/jobs/logs": JobLogs => outcome::Conclusion,
+    "/jobs/wait": WaitJobs => outcome::Conclusion,
     "/jobs/cancel": CancelJobs => (),
     "/jobs/retry": RetryJobs => (),
     "/jobs/gather": GatherJobs => std::path::PathBuf,

@@ -1,10 +1,16 @@
 //! SkyPilot's exit codes for how jobs stand.
 
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
 use super::views::{JobState, JobView, ManagedState, ManagedView};
 
 pub const FAILED: u8 = 100;
 const UNFINISHED: u8 = 101;
 const CANCELLED: u8 = 103;
+/// Failures that a conclusion lists one by one.
+const FAILURES_SHOWN: usize = 10;
 
 /// With `own`, a failed job gives the code of its first rank to fail.
 pub fn of_job(job: &JobView, own: bool) -> u8 {
@@ -19,24 +25,64 @@ pub fn of_job(job: &JobView, own: bool) -> u8 {
     }
 }
 
-/// The task that speaks for a job: one that is still going, or else the first that went wrong.
-pub fn deciding(tasks: &[ManagedView]) -> &ManagedView {
-    let counted = || {
-        tasks.iter().filter(|task| task.is_primary || tasks.iter().all(|other| !other.is_primary))
-    };
-    let going = tasks.iter().find(|task| !task.status.is_final());
-    let wrong = counted()
-        .find(|task| task.status.is_failed())
-        .or(counted().find(|task| task.status == ManagedState::Cancelled));
-    going.or(wrong).or(counted().next_back()).unwrap_or(&tasks[0])
+/// How some managed jobs stand.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Conclusion {
+    pub counts: BTreeMap<ManagedState, u32>,
+    /// The deciding task of the first job, and of the first few others that failed.
+    examples: Vec<ManagedView>,
 }
 
-/// The code of the worst.
-pub fn of_managed(states: &[ManagedState]) -> u8 {
-    match () {
-        () if states.iter().any(|state| !state.is_final()) => UNFINISHED,
-        () if states.iter().any(|state| state.is_failed()) => FAILED,
-        () if states.contains(&ManagedState::Cancelled) => CANCELLED,
-        () => 0,
+impl Conclusion {
+    /// Counts one job by its tasks.
+    pub fn add(&mut self, mut tasks: Vec<ManagedView>) {
+        let Some(job) = deciding(&tasks).map(|index| tasks.swap_remove(index)) else { return };
+        *self.counts.entry(job.status).or_default() += 1;
+        if self.examples.is_empty()
+            || (job.status.is_failed() && self.examples.len() <= FAILURES_SHOWN)
+        {
+            self.examples.push(job);
+        }
     }
+
+    pub fn jobs(&self) -> u32 {
+        self.counts.values().sum()
+    }
+
+    /// A lone job, or the first failures of several.
+    pub fn worth_telling(&self) -> impl Iterator<Item = &ManagedView> {
+        self.examples
+            .iter()
+            .filter(|job| self.jobs() == 1 || job.status.is_failed())
+            .take(FAILURES_SHOWN)
+    }
+
+    /// A state that is not final, or else the worst.
+    pub fn state(&self) -> ManagedState {
+        let states = || self.counts.keys().copied();
+        states()
+            .find(|state| !state.is_final())
+            .or(states().max())
+            .unwrap_or(ManagedState::Succeeded)
+    }
+
+    pub fn code(&self) -> u8 {
+        match self.state() {
+            ManagedState::Succeeded => 0,
+            ManagedState::Cancelled => CANCELLED,
+            state if state.is_failed() => FAILED,
+            _ => UNFINISHED,
+        }
+    }
+}
+
+/// Which task speaks for a job: one that is still going, or else the first that went wrong.
+fn deciding(tasks: &[ManagedView]) -> Option<usize> {
+    let counts =
+        |task: &ManagedView| task.is_primary || tasks.iter().all(|other| !other.is_primary);
+    let first = |is: &dyn Fn(&ManagedView) -> bool| tasks.iter().position(is);
+    first(&|task| !task.status.is_final())
+        .or(first(&|task| counts(task) && task.status.is_failed()))
+        .or(first(&|task| counts(task) && task.status == ManagedState::Cancelled))
+        .or(tasks.iter().rposition(counts))
 }

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::views::{ManagedState, ManagedView, SiteGpus, SweepView};
+use super::views::{ManagedState, SiteGpus};
 use super::{Entry, RunFilter, TaskRequest};
 use crate::caller::{self, Event};
 use crate::error::Error;
@@ -136,13 +137,6 @@ pub struct Site {
     pub error: Option<Error>,
 }
 
-#[derive(Serialize)]
-pub struct ManagedRow {
-    #[serde(flatten)]
-    pub job: ManagedView,
-    pub summary: Option<SweepView>,
-}
-
 /// How a job stood when its log ended.
 #[derive(Serialize)]
 pub struct Outcome {
@@ -180,18 +174,30 @@ pub fn filter(jobs: impl IntoIterator<Item = Which>) -> RunFilter {
     filter
 }
 
-/// One line of an answer. No question is ever asked of a program.
-pub fn line(event: Event) -> Value {
+/// One line of an answer.
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Line {
+    Note(String),
+    Warning(String),
+    Waiting(String),
+    Progress { label: String, done: u64, total: u64 },
+    Log(String),
+    Submitted(Value),
+    Result(Box<RawValue>),
+    Error(Error),
+}
+
+/// No question is ever asked of a program.
+pub fn line(event: Event) -> Line {
     match event {
-        Event::Note(text) | Event::Question { text, .. } => json!({"note": text}),
-        Event::Warning(text) => json!({"warning": text}),
-        Event::Waiting(text) => json!({"waiting": text}),
-        Event::Progress { label, done, total } => {
-            json!({"progress": {"label": label, "done": done, "total": total}})
-        }
-        Event::Log(base64) => json!({"log": base64}),
-        Event::Part(part) => json!({"submitted": {"name": part["name"], "job_id": part["job"]}}),
-        Event::Done(Ok(result)) => json!({"result": result}),
-        Event::Done(Err(error)) => json!({"error": error}),
+        Event::Note(text) | Event::Question { text, .. } => Line::Note(text),
+        Event::Warning(text) => Line::Warning(text),
+        Event::Waiting(text) => Line::Waiting(text),
+        Event::Progress { label, done, total } => Line::Progress { label, done, total },
+        Event::Log(base64) => Line::Log(base64),
+        Event::Part(part) => Line::Submitted(json!({"name": part["name"], "job_id": part["job"]})),
+        Event::Done(Ok(result)) => Line::Result(result),
+        Event::Done(Err(error)) => Line::Error(error),
     }
 }

@@ -123,6 +123,14 @@ pub struct ManagedView {
     pub git_commit: Option<String>,
 }
 
+/// A task, or for a sweep that is not opened, its first job and the sums.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ManagedRow {
+    #[serde(flatten)]
+    pub job: ManagedView,
+    pub summary: Option<SweepView>,
+}
+
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct SweepView {
     pub counts: BTreeMap<ManagedState, u32>,

@@ -103,7 +103,9 @@ fn logs(paths: &Paths, mut tail: Option<usize>, follow: bool) -> Result<()> {
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes).context("cannot read the daemon's log")?;
         let lines: Vec<_> = bytes.split_inclusive(|byte| *byte == b'\n').collect();
-        print(lines[lines.len().saturating_sub(tail.take().unwrap_or(usize::MAX))..].concat());
+        print(String::from_utf8_lossy(
+            &lines[lines.len().saturating_sub(tail.take().unwrap_or(usize::MAX))..].concat(),
+        ));
         if !follow {
             return Ok(());
         }

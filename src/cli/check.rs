@@ -2,9 +2,10 @@ use console::style;
 
 use super::Context;
 use super::output::{self, Output};
-use super::terminal::print;
+use super::terminal::print_raw;
 use crate::api::{self, Level, Report};
 use crate::error::{Error, Result};
+use crate::text::printable;
 
 #[derive(clap::Args, Default)]
 pub struct Args {
@@ -43,7 +44,7 @@ pub fn run(mut args: Args, context: &mut Context) -> Result<u8> {
         let show = move |part| {
             serde_json::from_value(part)
                 .into_iter()
-                .for_each(|report| print(describe(&report, args.verbose || args.deep)))
+                .for_each(|report| print_raw(describe(&report, args.verbose || args.deep)))
         };
         context.terminal.on_part = Some(Box::new(show));
     }
@@ -65,8 +66,9 @@ pub fn run(mut args: Args, context: &mut Context) -> Result<u8> {
 }
 
 fn describe(report: &Report, verbose: bool) -> String {
+    let summary = printable(&report.summary);
     let state = if report.enabled { style("enabled").green() } else { style("disabled").red() };
-    let mut text = format!("{}: {state}: {}\n", style(&report.site).bold(), report.summary);
+    let mut text = format!("{}: {state}: {}\n", style(printable(&report.site)).bold(), summary);
     for finding in &report.findings {
         let label = match finding.level {
             Level::Ok if !verbose => continue,
@@ -75,18 +77,19 @@ fn describe(report: &Report, verbose: bool) -> String {
             Level::Error => style("error").red(),
         };
         // The first error's first line is the summary.
-        match finding.message.strip_prefix(&report.summary).filter(|_| !report.enabled) {
+        let message = printable(&finding.message);
+        match message.strip_prefix(&summary).filter(|_| !report.enabled) {
             Some(rest) => text.extend(rest.lines().skip(1).map(|line| format!("  {line}\n"))),
             None => {
-                text += &format!(
-                    "  {label}: {}: {}\n",
-                    finding.check,
-                    finding.message.replace('\n', "\n    ")
-                )
+                text +=
+                    &format!("  {label}: {}: {}\n", finding.check, message.replace('\n', "\n    "))
             }
         }
         text.extend(
-            finding.fix.iter().map(|fix| format!("  fix: {}\n", fix.replace('\n', "\n    "))),
+            finding
+                .fix
+                .iter()
+                .map(|fix| format!("  fix: {}\n", printable(fix).replace('\n', "\n    "))),
         );
     }
     text

@@ -33,7 +33,7 @@ pub fn run(args: Args) -> Result<u8> {
         let written = shell.write_registration(VARIABLE, "tow", "tow", "tow", &mut script);
         written.context("cannot write the script")?;
     }
-    terminal::print(script);
+    terminal::print_raw(script);
     Ok(0)
 }
 

@@ -18,6 +18,9 @@ pub struct Args {
     /// Return once the job is submitted, without its output
     #[arg(short, long, alias = "async", conflicts_with_all = ["kill", "tty", "exit_code"])]
     detach_run: bool,
+    /// First send local changes, as `tow sync` does
+    #[arg(long)]
+    sync: bool,
     /// Run this local script, or with - the one on standard input
     #[arg(long, value_name = "FILE|-")]
     script: Option<PathBuf>,
@@ -58,17 +61,26 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
     if let Some(path) = &args.script {
         task.entry = Entry::Command(script(path)?);
     }
-    let (selection, cwd) = (args.ranks.into(), args.cwd);
+    let (selection, cwd, sync) = (args.ranks.into(), args.cwd, args.sync);
     let code = if args.tty {
-        let code =
-            shell::attach(api::Attach { name: name.clone(), task, selection, cwd }, true, context)?;
+        let code = shell::attach(
+            api::Attach { name: name.clone(), task, selection, cwd, sync },
+            true,
+            context,
+        )?;
         if code == 0 || args.exit_code { code } else { outcome::FAILED }
     } else {
         on_interrupt(format!(
             "Interrupted. `tow queue {name}` shows whether the job was submitted."
         ));
-        let request =
-            api::Exec { name: name.clone(), task, selection, cwd, keep_going: args.keep_going };
+        let request = api::Exec {
+            name: name.clone(),
+            task,
+            selection,
+            cwd,
+            keep_going: args.keep_going,
+            sync,
+        };
         let more = if args.kill { format!("{name} is not released.") } else { String::new() };
         match context.call(request)? {
             Some(job) => logs::after_submission(&name, job, args.detach_run, &more, context)?

@@ -157,7 +157,7 @@ fn run() -> Result<u8> {
     if let Some(socket) = std::env::var_os(askpass::VARIABLE) {
         let prompt = std::env::args_os().nth(1).unwrap_or_default();
         return Ok(askpass::ask(socket.as_ref(), &prompt.to_string_lossy())
-            .map(terminal::print)
+            .map(terminal::print_raw)
             .map_or(1, |()| 0));
     }
     completions::answer_shell();

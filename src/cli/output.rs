@@ -33,7 +33,16 @@ impl Output {
 }
 
 pub fn json(value: &impl Serialize) {
-    terminal::print(serde_json::to_string_pretty(value).unwrap_or_default() + "\n");
+    let json = serde_json::to_string_pretty(value).unwrap_or_default() + "\n";
+    // JSON lets these control characters stand bare, and some terminals obey them.
+    let mut safe = String::with_capacity(json.len());
+    for c in json.chars() {
+        match c {
+            '\u{7f}'..='\u{9f}' => safe += &format!("\\u{:04x}", c as u32),
+            _ => safe.push(c),
+        }
+    }
+    terminal::print_raw(safe);
 }
 
 pub fn or_dash(value: Option<impl ToString>) -> String {

@@ -1,6 +1,6 @@
 use super::Context;
 use super::task_args::TaskArgs;
-use super::terminal::print;
+use super::terminal::print_raw;
 use crate::api;
 use crate::error::{Error, Result};
 
@@ -18,6 +18,6 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         return Err(Error::usage("render needs a task file or a command")
             .hint("for example: tow render task.yaml > task.sbatch"));
     }
-    print(context.call(api::Render { task: args.task.request()?, hold: args.hold })?);
+    print_raw(context.call(api::Render { task: args.task.request()?, hold: args.hold })?);
     Ok(0)
 }

@@ -43,7 +43,13 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
     let overrides = Overrides { fields: Vec::new(), variables: args.variables.read()? };
     let task = TaskRequest { entry: Entry::Command(String::new()), overrides, config: Vec::new() };
     let code = attach(
-        api::Attach { name: name.clone(), task, selection: args.place.into(), cwd: args.cwd },
+        api::Attach {
+            name: name.clone(),
+            task,
+            selection: args.place.into(),
+            cwd: args.cwd,
+            sync: false,
+        },
         false,
         context,
     )?;

@@ -66,6 +66,7 @@ impl VariableArgs {
                 variables.push(assignment(flag, secret)?);
             }
         }
+        variables.iter().try_for_each(Assignment::check)?;
         Ok(variables)
     }
 }

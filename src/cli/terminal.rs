@@ -1,5 +1,6 @@
 //! The user's terminal. Data goes to stdout, and everything else to stderr.
 
+use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 use std::sync::{Mutex, Once};
 use std::time::Duration;
@@ -14,6 +15,7 @@ use crate::api::Listener;
 use crate::caller::{Event, Question};
 use crate::error::{Error, Result};
 use crate::locked;
+use crate::text::printable;
 
 const INTERRUPTED: i32 = 130;
 const BROKEN_PIPE: i32 = 141;
@@ -29,7 +31,13 @@ pub struct Terminal {
     pub on_part: Option<Box<dyn FnMut(serde_json::Value)>>,
 }
 
-pub fn print(bytes: impl AsRef<[u8]>) {
+/// Prints text that may hold a cluster's words.
+pub fn print(text: impl AsRef<str>) {
+    print_raw(printable(text.as_ref()));
+}
+
+/// For a job's own output, a script, and text that has been made printable piece by piece.
+pub fn print_raw(bytes: impl AsRef<[u8]>) {
     let mut stdout = std::io::stdout().lock();
     match stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()) {
         Ok(()) => {}
@@ -43,16 +51,20 @@ pub fn print(bytes: impl AsRef<[u8]>) {
     }
 }
 
-pub fn say(text: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stderr(), "{text}");
+pub fn say(text: impl Display) {
+    say_after("", text);
 }
 
-pub fn warn(text: impl std::fmt::Display) {
-    say(format_args!("{} {text}", style("notice:").for_stderr().yellow().bold()));
+pub fn warn(text: impl Display) {
+    say_after(style("notice: ").for_stderr().yellow().bold(), text);
 }
 
 pub fn error(error: &Error) {
-    say(format_args!("{} {error}", style("error:").for_stderr().red().bold()));
+    say_after(style("error: ").for_stderr().red().bold(), error);
+}
+
+fn say_after(label: impl Display, text: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{label}{}", printable(&text.to_string()));
 }
 
 /// Ctrl-C only ever ends this command; the daemon and the jobs go on.
@@ -103,7 +115,7 @@ impl Terminal {
             self.stop_waiting();
         } else if std::io::stderr().is_terminal() {
             let bar = self.bar("{spinner} {msg} ({elapsed})");
-            bar.set_message(text);
+            bar.set_message(printable(&text));
             bar.enable_steady_tick(Duration::from_millis(120));
         } else if text != self.last_wait {
             say(&text);
@@ -125,7 +137,7 @@ impl Listener for Terminal {
                 bar.set_position(done);
             }
             Event::Log(encoded) => self.aside(|| {
-                print(base64::prelude::BASE64_STANDARD.decode(encoded).unwrap_or_default())
+                print_raw(base64::prelude::BASE64_STANDARD.decode(encoded).unwrap_or_default())
             }),
             Event::Part(part) => self.on_part.iter_mut().for_each(|show| show(part.clone())),
             Event::Question { .. } | Event::Done(_) => {}
@@ -150,7 +162,7 @@ impl Listener for Terminal {
             hidden.local_flags.remove(termios::LocalFlags::ECHO);
             let _ = set(&hidden);
         }
-        let _ = write!(std::io::stderr(), "{text}{choices}");
+        let _ = write!(std::io::stderr(), "{}{choices}", printable(text));
         let mut line = String::new();
         let answered = std::io::stdin().read_line(&mut line).is_ok_and(|length| length > 0);
         if modes.as_ref().map(set).is_some() || !answered || !std::io::stdin().is_terminal() {

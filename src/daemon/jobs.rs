@@ -1,13 +1,16 @@
-//! Answers `jobs queue`, from the database.
+//! Tells how managed jobs stand, from the database.
 
 use std::collections::BTreeMap;
 
+use serde_json::value::RawValue;
+
 use super::Daemon;
-use crate::api::views::{ManagedView, SweepView};
-use crate::api::{JobsListing, JobsQueue};
+use crate::api::outcome::Conclusion;
+use crate::api::views::{ManagedRow, ManagedView, SweepView};
+use crate::api::{JobLogs, JobsListing, JobsQueue};
 use crate::caller::Caller;
-use crate::error::Result;
-use crate::store::{ManagedState, RunRecord};
+use crate::error::{Context, Result};
+use crate::store::{ManagedState, RunFilter, RunRecord};
 use crate::timing;
 
 impl Daemon {
@@ -19,7 +22,7 @@ impl Daemon {
         } else {
             (timing::JOBS_FRESH, &quiet)
         };
-        let unfiltered = crate::store::RunFilter {
+        let unfiltered = RunFilter {
             states: Vec::new(),
             launches: None,
             jobs: None,
@@ -29,32 +32,67 @@ impl Daemon {
         for (site, error) in self.managed.freshen(&unfiltered, age, asker).await? {
             caller.warn(format!("{site}: showing what was last known: {}", error.summary()));
         }
-        let mut runs =
-            if request.open_sweeps { store.runs(filter)? } else { store.runs_in_brief(filter)? };
-        runs.sort_by_key(|run| std::cmp::Reverse(run.launch));
-        let mut sweeps: BTreeMap<u32, SweepView> = BTreeMap::new();
-        if !request.open_sweeps && runs.iter().any(|run| run.jobs > 1) {
-            for tally in store.tally(filter)? {
-                let sweep = sweeps.entry(tally.launch).or_default();
-                *sweep.counts.entry(tally.state).or_default() += tally.count;
-                sweep.sites.insert(tally.site);
-                sweep.recoveries += tally.recoveries;
-                sweep.end_at = sweep.end_at.max(tally.ended_at);
-            }
+        if request.refresh {
+            self.managed.look_again_at_unknown(&unfiltered, &quiet).await?;
         }
-        let cancelling = store.to_cancel()?;
-        let held_back = store.held_back()?;
-        let row = |mut run: RunRecord| {
+        caller.warn_all(
+            self.managed
+                .doubts()
+                .into_iter()
+                .map(|doubt| format!("showing what was last known: {doubt}")),
+        );
+        let mut sweeps: BTreeMap<u32, SweepView> = BTreeMap::new();
+        let runs: Box<dyn Iterator<Item = Result<RunRecord>>> = if request.open_sweeps {
+            Box::new(store.each_run_by_launch(filter)?)
+        } else {
+            let mut runs = store.runs_in_brief(filter)?;
+            runs.sort_by_key(|run| std::cmp::Reverse(run.launch));
+            if runs.iter().any(|run| run.jobs > 1) {
+                for tally in store.tally(filter)? {
+                    let sweep = sweeps.entry(tally.launch).or_default();
+                    *sweep.counts.entry(tally.state).or_default() += tally.count;
+                    sweep.sites.insert(tally.site);
+                    sweep.recoveries = sweep.recoveries.saturating_add(tally.recoveries);
+                    sweep.end_at = sweep.end_at.max(tally.ended_at);
+                }
+            }
+            Box::new(runs.into_iter().map(Ok))
+        };
+        let (cancelling, mut rows) = (store.to_cancel()?, String::from("["));
+        for run in runs {
+            let mut run = run?;
             if cancelling.contains(&(run.job, run.task)) {
                 run.state = ManagedState::Cancelling;
             }
-            (view(&run), sweeps.remove(&run.launch).filter(|_| run.jobs > 1))
-        };
-        Ok(JobsListing { rows: runs.into_iter().map(row).collect(), held_back })
+            let row = ManagedRow {
+                job: view(&run),
+                summary: sweeps.remove(&run.launch).filter(|_| run.jobs > 1),
+            };
+            rows += if rows.len() > 1 { "," } else { "" };
+            rows += &serde_json::to_string(&row).context("cannot encode a job")?;
+        }
+        let jobs = RawValue::from_string(rows + "]").context("cannot encode the jobs")?;
+        Ok(JobsListing { jobs, held_back: store.held_back()? })
+    }
+
+    pub async fn jobs_logs(&self, request: JobLogs, caller: &Caller) -> Result<Conclusion> {
+        let shown = self.managed.logs(&request, caller).await?;
+        self.conclude(&shown, request.task.as_deref())
+    }
+
+    /// With `task`, only that one counts for each job.
+    pub fn conclude(&self, filter: &RunFilter, task: Option<&str>) -> Result<Conclusion> {
+        let (store, mut conclusion) = (&self.services().store, Conclusion::default());
+        for page in store.pages(filter)? {
+            for job in store.runs(&page)?.chunk_by(|one, next| one.job == next.job) {
+                conclusion.add(job.iter().filter(|run| run.is_task(task)).map(view).collect());
+            }
+        }
+        Ok(conclusion)
     }
 }
 
-pub fn view(run: &RunRecord) -> ManagedView {
+fn view(run: &RunRecord) -> ManagedView {
     ManagedView {
         job_id: run.job,
         task_id: run.task,
@@ -82,8 +120,4 @@ pub fn view(run: &RunRecord) -> ManagedView {
         log_path: run.logs(),
         git_commit: run.git_commit.clone(),
     }
-}
-
-pub fn views(runs: Vec<RunRecord>) -> Vec<ManagedView> {
-    runs.iter().map(view).collect()
 }

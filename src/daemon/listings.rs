@@ -41,7 +41,9 @@ impl Daemon {
         caller: &Caller,
     ) -> Result<Vec<AllocationView>> {
         if request.refresh {
-            crate::discover::discover(&self.allocations, &self.managed, caller).await?;
+            caller
+                .unless_gone(crate::discover::discover(&self.allocations, &self.managed, caller))
+                .await?;
         }
         let mut chosen = self.allocations.all();
         let matches = |pattern: &str, allocation: &Allocation| {
@@ -178,7 +180,7 @@ fn allocation_view(
     AllocationView {
         name: record.name.clone(),
         status: match record.phase {
-            Phase::Ended { .. } => AllocationStatus::Stopped,
+            Phase::Ended { .. } if !state.is_retrying => AllocationStatus::Stopped,
             _ if state.is_ready() && !record.is_leaving() => AllocationStatus::Up,
             _ => AllocationStatus::Init,
         },

@@ -99,6 +99,7 @@ async fn serve(paths: Paths, ready: impl FnOnce()) -> Result<()> {
     let services = Services {
         store: Store::open(&paths.state("state.db")?)?,
         sites: Sites::new(paths.clone()),
+        claims: Default::default(),
         paths,
     };
     let key = gateway::host_key(&services.paths.state("gateway_key")?)?;

@@ -9,7 +9,6 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
 
-use super::jobs::views;
 use super::{Daemon, stream, v1};
 use crate::api::{self, Answer, Build, Envelope, Request};
 use crate::caller::Caller;
@@ -52,12 +51,12 @@ pub fn router(daemon: Shared) -> Router {
         Start: |d, r, c| d.allocations.start(r, &c).await,
         JobsLaunch: |d, r, c| d.managed.launch(r, &c).await,
         JobsQueue: |d, r, c| d.jobs_queue(r, &c).await,
-        JobLogs: |d, r, c| d.managed.logs(r, &c).await.map(views),
-        WaitJobs: |d, r, c| d.managed.wait(r, &c).await.map(views),
+        JobLogs: |d, r, c| d.jobs_logs(r, &c).await,
+        WaitJobs: |d, r, c| d.conclude(&d.managed.wait(r, &c).await?, None),
         CancelJobs: |d, r, c| d.managed.cancel(r, &c).await,
         RetryJobs: |d, r, c| d.managed.retry(r, &c).await,
         GatherJobs: |d, r, c| d.managed.gather(r, &c).await,
-        Clean: |d, r, c| crate::clean::clean(r, &d.allocations, &c).await,
+        Clean: |d, r, c| crate::clean::clean(r, d.services(), &c).await,
         OpenDashboard: |d, r, c| d.dashboard.open(r.port, v1::for_page(d.clone(), c.origin)),
         CloseDashboard: |d, _, _| {
             d.dashboard.close();

@@ -16,14 +16,10 @@ pub fn answer<T: Serialize + Send + 'static, L: Serialize + 'static>(
 ) -> Body {
     let working = tokio::spawn(work);
     tokio::spawn(async move {
-        let crashed = |_| {
-            Err(Error::new("the daemon hit a bug")
-                .hint("`tow api logs` shows where; please report it"))
-        };
-        let reply = working.await.unwrap_or_else(crashed);
-        caller.send(Event::Done(
-            reply.and_then(|reply| serde_json::to_value(reply).context("cannot encode the reply")),
-        ));
+        let reply = working.await.unwrap_or_else(|_| Err(Error::bug()));
+        caller.send(Event::Done(reply.and_then(|reply| {
+            serde_json::value::to_raw_value(&reply).context("cannot encode the reply")
+        })));
     });
     Body::from_stream(futures_util::stream::unfold(Some(events), move |events| async move {
         let mut events = events?;

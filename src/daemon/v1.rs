@@ -118,7 +118,9 @@ fn parse(request: v1::Parse, caller: &Caller) -> Result<Vec<Value>> {
         (Some(path), None) => {
             task::documents(&path, &paths::require_text(&caller.origin.resolve(&path))?)
         }
-        (None, Some(text)) => task::documents("the task", &text),
+        (None, Some(text)) => {
+            task::check_size(text.len()).and_then(|()| task::documents("the task", &text))
+        }
         _ => Err(Error::usage("no one task is given").hint("give either `path` or `text`")),
     }
 }
@@ -172,6 +174,7 @@ async fn exec(
         selection: Default::default(),
         cwd: None,
         keep_going: false,
+        sync: false,
     };
     Ok(v1::Submitted { name, job_id: daemon.allocations.exec(request, &caller).await? })
 }
@@ -223,7 +226,7 @@ async fn jobs_launch(
     caller: Caller,
 ) -> Result<Value> {
     let request = api::JobsLaunch {
-        members: vec![Default::default(); request.num_jobs.map_or(1, |count| count.get().into())],
+        sweep: task::Sweep::of(request.num_jobs.map_or(1, |count| count.get().into())),
         retry: request.retry_until_up,
         task: v1::task_request(request.task, request.name),
         at_once: None,
@@ -234,7 +237,11 @@ async fn jobs_launch(
     Ok(json!({"job_ids": launched.iter().flat_map(|ids| ids.first..=ids.last).collect::<Vec<_>>()}))
 }
 
-async fn jobs_queue(daemon: Arc<Daemon>, request: v1::JobsQueue, caller: Caller) -> Result<Value> {
+async fn jobs_queue(
+    daemon: Arc<Daemon>,
+    request: v1::JobsQueue,
+    caller: Caller,
+) -> Result<api::JobsListing> {
     let filter = RunFilter {
         search: request.search,
         states: request.states,
@@ -245,9 +252,7 @@ async fn jobs_queue(daemon: Arc<Daemon>, request: v1::JobsQueue, caller: Caller)
     };
     let request =
         api::JobsQueue { filter, open_sweeps: !request.summarize, refresh: request.refresh };
-    let listing = daemon.jobs_queue(request, &caller).await?;
-    let rows = listing.rows.into_iter().map(|(job, summary)| v1::ManagedRow { job, summary });
-    Ok(json!({"jobs": rows.collect::<Vec<_>>(), "held_back": listing.held_back}))
+    daemon.jobs_queue(request, &caller).await
 }
 
 async fn jobs_logs(
@@ -255,12 +260,12 @@ async fn jobs_logs(
     v1::JobsLogs { job, task, follow, tail }: v1::JobsLogs,
     caller: Caller,
 ) -> Result<v1::Outcome> {
-    let filter = RunFilter { launches: Some(1), ..v1::filter(job) };
+    let is_range = matches!(job, Some(v1::Which::Range(..)));
+    let filter = RunFilter { launches: (!is_range).then_some(1), ..v1::filter(job) };
     let tail = (tail > 0).then_some(tail);
     let request = api::JobLogs { filter, task, follow, tail, color: false };
-    let tasks = super::jobs::views(daemon.managed.logs(request, &caller).await?);
-    let status = outcome::deciding(&tasks).status;
-    Ok(v1::Outcome { status: status.to_string(), code: outcome::of_managed(&[status]) })
+    let conclusion = daemon.jobs_logs(request, &caller).await?;
+    Ok(v1::Outcome { status: conclusion.state().to_string(), code: conclusion.code() })
 }
 
 async fn jobs_cancel(

@@ -92,8 +92,10 @@ async function sweep(first, filter) {
   const counts = Object.entries(first.summary.counts);
   const ids = first.sweep;
   const words = counts.map(([state, count]) => `${count} ${inWords(state)}`).join(", ");
-  const going = counts.map(([state]) => state).filter((state) => !hasEnded(state));
-  const state = going.includes("RUNNING") ? "RUNNING" : (going.at(-1) ?? counts[counts.length - 1][0]);
+  // A sweep is ending only when all its jobs are.
+  const order = ["RUNNING", "STARTING", "RECOVERING", "PENDING", "CANCELLING", "WINDING_DOWN"];
+  const going = order.filter((own) => own in first.summary.counts);
+  const state = going[0] ?? counts[counts.length - 1][0];
   const parts = counts.map(([own, count]) => /** @type {[string, number]} */ ([tone(own), count]));
   parts.sort(([one], [other]) => TONES.indexOf(one) - TONES.indexOf(other));
   const pages = opened.get(ids);

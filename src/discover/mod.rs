@@ -5,16 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use serde::de::DeserializeOwned;
 
-use crate::allocation::{Allocations, FoundAllocation};
+use crate::allocation::{Allocations, FIND_ALLOCATIONS};
 use crate::caller::Caller;
 use crate::config::settings::Settings;
-use crate::error::{Kind, Result};
-use crate::managed::{FoundLaunch, Managed};
-use crate::render::FORMAT;
-use crate::shell;
+use crate::error::{Error, Kind, Result};
+use crate::managed::{FIND_LAUNCHES, Managed};
 use crate::site::{Site, read_settings};
+use crate::transport::Output;
+use crate::{shell, text};
 
 pub async fn discover(
     allocations: &Allocations,
@@ -33,7 +32,7 @@ pub async fn discover(
         search(listed.site.as_ref().map_err(Clone::clone)?, &settings, &known, caller).await
     });
     for (listed, found) in sites.iter().zip(join_all(searches).await) {
-        let (Ok(site), Ok(sections)) = (&listed.site, &found) else {
+        let (Ok(site), Ok(output)) = (&listed.site, &found) else {
             caller.warn_all(
                 found
                     .err()
@@ -41,30 +40,29 @@ pub async fn discover(
             );
             continue;
         };
-        let mut rest = &sections[..];
-        while let [(kind, text), after @ ..] = rest {
-            match (kind.as_str(), after) {
-                ("allocation", [(_, autostop), (_, jobs), (_, events), ..]) => {
-                    if let Some(record) = read(text, "allocation", site, caller) {
-                        let jobs = jobs
-                            .lines()
-                            .filter_map(|line| read(line, "job", site, caller))
-                            .collect();
-                        allocations
-                            .adopt(FoundAllocation { record, jobs, autostop, events }, site, caller)
-                            .await?;
-                    }
-                }
-                ("launch", [(_, slots), ..]) => {
-                    if let Some((launch, runs)) =
-                        read(text, "launch", site, caller).zip(read(text, "runs", site, caller))
-                    {
-                        managed.adopt(FoundLaunch { launch, runs, slots }, site, caller).await?;
-                    }
-                }
-                _ => {}
-            }
-            rest = after;
+        let pass_over = |path: &[u8], error: Error| {
+            let path = text::printable_line(&String::from_utf8_lossy(path));
+            caller.warn(format!(
+                "{}:{path} is passed over, since {}; `squeue` there lists all your jobs",
+                site.name,
+                error.summary()
+            ));
+        };
+        for (_, path) in output.sections().filter(|(name, _)| *name == "unreadable") {
+            pass_over(path, Error::new("it cannot be read"));
+        }
+        for shown in output.parts(&["allocation", "launch"]) {
+            let adopted = match shown.has("launch") {
+                true => managed
+                    .adopt(&shown, site, caller)
+                    .await
+                    .map_err(|error| (shown.bytes("launch"), error)),
+                false => allocations
+                    .adopt(&shown, site, caller)
+                    .await
+                    .map_err(|error| (shown.bytes("allocation"), error)),
+            };
+            adopted.unwrap_or_else(|(path, error)| pass_over(path, error));
         }
     }
     // A record is as it was at launch, until its site has been asked.
@@ -76,33 +74,12 @@ async fn search(
     settings: &Settings,
     known: &[String],
     caller: &Caller,
-) -> Result<Vec<(String, String)>> {
+) -> Result<Output> {
     let root = site.facts(caller).await?.root(&settings.resolve(&site.name, None))?;
     let script = format!(
-        "{}find_all {}",
+        "{FIND_ALLOCATIONS}{FIND_LAUNCHES}{}find_all {}",
         include_str!("find.sh"),
         shell::join([&root].into_iter().chain(known))
     );
-    let output = site.run(caller, &script).await?;
-    Ok(output
-        .sections()
-        .map(|(name, bytes)| (name.into(), String::from_utf8_lossy(bytes).into()))
-        .collect())
-}
-
-/// One field of a record that carries its format.
-fn read<T: DeserializeOwned>(text: &str, field: &str, site: &Site, caller: &Caller) -> Option<T> {
-    let mut whole: serde_json::Value = serde_json::from_str(text).unwrap_or_default();
-    if whole["format"].as_u64() > Some(FORMAT.into()) {
-        caller.warn(format!("{} has a record that only a newer tow can read", site.name));
-        return None;
-    }
-    let found = whole.get_mut(field).and_then(|value| serde_json::from_value(value.take()).ok());
-    if found.is_none() {
-        caller.warn(format!(
-            "a damaged record on {} is passed over; `squeue` there lists all your jobs",
-            site.name
-        ));
-    }
-    found
+    site.answered(site.run(caller, &script).await?)
 }

@@ -7,6 +7,8 @@ use crate::config::ssh::Config;
 use crate::error::{Context, Result};
 use crate::paths::{self, Paths};
 use crate::shell::{directive_value, quote};
+use crate::store::found::is_name;
+use crate::task::MAX_NODES;
 
 const KEY_ALIAS: &str = "towline-gateway";
 
@@ -85,6 +87,11 @@ impl Hosts<'_> {
         );
         let (own, mut text) =
             (self.own(), String::from("# Written by Towline, which overwrites any change.\n"));
+        // An older tow may have stored a name that it had not checked.
+        let allocations: Vec<_> = allocations
+            .iter()
+            .filter(|(name, nodes)| is_name(name) && *nodes <= MAX_NODES)
+            .collect();
         // A head comes before another allocation's worker of the same name.
         let heads = allocations.iter().map(|(name, _)| (name, 0));
         let workers =

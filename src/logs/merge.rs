@@ -126,6 +126,7 @@ impl Style {
             (false, 0) => format!("(head, rank=0, pid={pid})"),
             (false, _) => format!("(worker{rank}, rank={rank}, pid={pid}, ip={address})"),
         };
+        let label = crate::text::printable_line(&label);
         if self.color { format!("\x1b[36m{label}\x1b[0m ") } else { label + " " }
     }
 }

@@ -4,44 +4,20 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Managed;
+use super::submissions::slots;
 use crate::caller::Caller;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::site::Site;
-use crate::store::{LaunchRecord, ManagedState, Reason, RunFilter, RunRecord, Slot};
+use crate::store::{LaunchRecord, ManagedState, Reason, RunFilter, RunRecord, found};
+use crate::transport::Output;
 use crate::{text, timing};
+
+/// Defines `show_launch`, whose sections `adopt` takes.
+pub const FIND_LAUNCHES: &str = concat!(include_str!("submissions.sh"), include_str!("find.sh"));
 
 const NEVER_SUBMITTED: &str =
     "the computer that launched it had not submitted it; `tow jobs retry` does";
-
-pub struct FoundLaunch<'a> {
-    pub launch: LaunchRecord,
-    /// The site's own, as they were before they were submitted.
-    pub runs: Vec<RunRecord>,
-    /// A line for each submission, oldest first: `TAG.id SLURM_ID TASK array|single MEMBER.ATTEMPT...`
-    pub slots: &'a str,
-}
-
-fn slots(listing: &str) -> HashMap<(u32, u32, u32), Slot> {
-    let submission = |line: &str| {
-        let [receipt, id, task, kind, ref members @ ..] = line.split(' ').collect::<Vec<_>>()[..]
-        else {
-            return None;
-        };
-        let (tag, id) = (receipt.strip_suffix(".id")?, crate::slurm::job::submitted_id(id)?);
-        let slot = |(word, index): (&&str, u32)| {
-            let (member, attempt) = word.split_once('.')?;
-            let slot = Slot {
-                tag: tag.into(),
-                index: (kind == "array").then_some(index),
-                id: Some(id.clone()),
-                at: timing::now(),
-            };
-            Some(((member.parse().ok()?, task.parse().ok()?, attempt.parse().ok()?), slot))
-        };
-        members.iter().zip(0..).map(slot).collect::<Option<Vec<_>>>()
-    };
-    listing.lines().filter_map(submission).flatten().collect()
-}
+const RUNS_AT_ONCE: usize = 2000;
 
 impl Managed {
     /// The launches of which a search could tell nothing new.
@@ -51,50 +27,84 @@ impl Managed {
 
     pub async fn adopt(
         self: &Arc<Self>,
-        found: FoundLaunch<'_>,
+        shown: &Output,
         site: &Site,
         caller: &Caller,
     ) -> Result<()> {
-        let FoundLaunch { mut launch, mut runs, .. } = found;
-        let (store, post) = (&self.services.store, self.post(&site.name));
-        let _turn = post.turn.lock().await;
-        let Some(their_name) = runs.first().map(|run| run.site.clone()) else { return Ok(()) };
-        let own = store.launch_with_token(&launch.token)?;
-        let is_new = own.is_none();
-        launch = own.map_or_else(
-            || store.reserve_ids(launch.jobs).map(|id| LaunchRecord { id, ..launch }),
-            Ok,
-        )?;
-        for target in launch.targets.iter_mut().filter(|target| target.site == their_name) {
-            (target.site, target.sites_file) = (site.name.clone(), site.pool.access.file.clone());
+        if !shown.has("whole") {
+            return Err(Error::no_answer("not all its files could be read"));
         }
-        let (slots, stored) = (slots(found.slots), store.runs(&RunFilter::launch(&launch))?);
-        let stored: HashMap<_, _> = stored.iter().map(|run| ((run.job, run.task), run)).collect();
-        runs.retain_mut(|run| {
-            (run.job, run.launch, run.site) =
-                (launch.id + run.member(), launch.id, site.name.clone());
-            if !run.state.is_final() {
-                run.slot = slots.get(&run.key()).cloned();
+        let found = found::launch(shown.bytes("record"), &shown.text("launch"))?;
+        let mut target = found.launch.targets[0].clone();
+        (target.site, target.sites_file) = (site.name.clone(), site.pool.access.file.clone());
+        let (store, post) = (&self.services.store, self.post(&target.key()));
+        let _turn = post.turn.lock().await;
+        let own = store.launch_with_token(&found.launch.token)?;
+        let is_new = own.is_none();
+        let mut launch = match own {
+            Some(own)
+                if (own.first, own.jobs, own.stages.len())
+                    == (found.launch.first, found.launch.jobs, found.launch.stages.len()) =>
+            {
+                own
             }
-            // Its own computer may still submit it, so this one must not.
-            if run.slot.is_none() && !run.state.is_final() {
-                run.close(ManagedState::FailedNoResource, Reason::Refused, timing::now());
-                run.details = Some(NEVER_SUBMITTED.into());
+            Some(_) => {
+                return Err(Error::new("its record differs from that of the same launch here"));
+            }
+            None => LaunchRecord {
+                id: store.reserve_ids(found.launch.jobs)?,
+                targets: Vec::new(),
+                ..found.launch.clone()
+            },
+        };
+        if launch.targets.iter().all(|own| own.site != target.site) {
+            launch.targets.push(target);
+        }
+        let (target, slots) = (launch.target(&site.name), slots(&shown.text("submissions")));
+        let mut runs = found.runs().peekable();
+        while runs.peek().is_some() {
+            let mut page: Vec<RunRecord> =
+                runs.by_ref().take(RUNS_AT_ONCE).collect::<Result<_>>()?;
+            for run in &mut page {
+                (run.job, run.launch, run.leaving) = (launch.id + run.member(), launch.id, false);
+                run.assign(&launch, target);
+                let submitted = slots
+                    .get(&(run.member(), run.task))
+                    .filter(|(attempt, _)| *attempt == run.attempt);
+                run.slot = submitted.map(|(_, slot)| slot.clone());
+                // Its own computer may still submit it, so this one must not.
+                if run.slot.is_none() && !run.state.is_final() {
+                    run.close(ManagedState::FailedNoResource, Reason::Refused, timing::now());
+                    run.details = Some(NEVER_SUBMITTED.into());
+                }
+            }
+            page.sort_by_key(|run| (run.job, run.task));
+            let span = (page[0].job, page[page.len() - 1].job);
+            let mut stored = HashMap::new();
+            for own in store.each_run(&RunFilter { span: Some(span), ..RunFilter::default() })? {
+                let own = own?;
+                stored.insert(
+                    (own.job, own.task),
+                    (own.tried.len(), own.details.as_deref() == Some(NEVER_SUBMITTED)),
+                );
             }
             // A job that moved is on record at both sites.
-            stored.get(&(run.job, run.task)).is_none_or(|own| {
-                own.tried.len() < run.tried.len()
-                    || (own.details.as_deref() == Some(NEVER_SUBMITTED) && run.slot.is_some())
-            })
-        });
-        store.save_launch(&launch)?;
-        self.save(&runs, false)?;
+            page.retain(|run| {
+                stored.get(&(run.job, run.task)).is_none_or(|(tried, unsubmitted)| {
+                    *tried < run.tried.len() || (*unsubmitted && run.slot.is_some())
+                })
+            });
+            if !page.is_empty() {
+                store.save_launch(&launch)?;
+                self.save(page, false)?;
+            }
+        }
         post.stir();
         if is_new {
             caller.note(format!(
                 "Found {} named {} on {}, from id {}.",
                 text::count(launch.jobs, "managed job"),
-                launch.name,
+                text::printable_line(&launch.name),
                 site.name,
                 launch.id
             ));

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use crate::slurm::job::{End, SlurmState};
 use crate::slurm::reason;
+use crate::store::found::MAX_COUNT;
 use crate::store::{ManagedState, Reason, RunRecord};
+use crate::timing::is_time;
 
 /// What the batch script last said of a run, in the name of a file.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -17,6 +19,12 @@ pub struct Mark {
     at: i64,
     code: Option<i32>,
     reason: Option<Reason>,
+}
+
+impl Mark {
+    pub fn is_final(&self) -> bool {
+        self.state.is_some_and(ManagedState::is_final)
+    }
 }
 
 /// By member, task and attempt.
@@ -32,9 +40,9 @@ pub fn marks(listing: &str) -> Marks {
         let mark = Mark {
             serial: serial.parse().ok()?,
             state: state.parse().ok(),
-            recoveries: recoveries.parse().ok()?,
-            started_at: started.parse().ok().filter(|at| *at > 0),
-            at: at.parse().ok()?,
+            recoveries: recoveries.parse().ok().filter(|count| *count < MAX_COUNT)?,
+            started_at: started.parse().ok().filter(|at| *at > 0 && is_time(*at)),
+            at: at.parse().ok().filter(|at| is_time(*at))?,
             code: code.parse().ok(),
             reason: serde_json::from_value(reason.into()).ok(),
         };
@@ -82,7 +90,7 @@ impl RunRecord {
             matches!(slurm, Sighting::Listed(SlurmState::Running { .. } | SlurmState::Leaving));
         if let Some((mark, state)) = mark.zip(said.filter(|state| state.is_final())) {
             if has_nodes {
-                self.state = WindingDown;
+                (self.state, self.details) = (WindingDown, None);
             } else {
                 self.exit_code = mark.code;
                 self.close(state, mark.reason.unwrap_or(Reason::Unknown), mark.at);
@@ -116,7 +124,7 @@ impl RunRecord {
         };
         match end {
             // The script exits with 0 only once the task has succeeded.
-            Some(End::Completed) if !cancel && said.is_some() => {
+            Some(End::Completed) if said.is_some() || mark.is_none() => {
                 self.exit_code = Some(0);
                 self.close(Succeeded, Reason::Exit, now);
             }
@@ -146,7 +154,9 @@ impl RunRecord {
             (Some(Reason::EarlierTask), _) => "an earlier task did not succeed",
             (Some(Reason::PrimaryEnded), _) => "its group's primary tasks ended",
             (Some(Reason::NoContainer), _) => "its container did not start",
-            (Some(Reason::NoFiles), _) => "its files could not be copied",
+            (Some(Reason::NoFiles), _) => {
+                "its files could not be copied, or were no longer as launched"
+            }
             (Some(Reason::NoRequeue), _) => "Slurm would not requeue it",
             (Some(Reason::Unknown), _) => "it ended with no word of how",
         };
@@ -176,6 +186,7 @@ mod tests {
             (listed(&timeout), "INTERRUPTED.0.-.-", "FAILED Some(Timeout) 0"),
             (listed(&completed), "INTERRUPTED.0.-.-", "FAILED_CONTROLLER Some(Unknown) 0"),
             (Sighting::Gone(Some(End::Preempted)), "RUNNING.0.-.-", "FAILED Some(Preempted) 0"),
+            (listed(&completed), "", "SUCCEEDED Some(Exit) 0"),
             (Sighting::Gone(None), "", "FAILED_CONTROLLER Some(Unknown) 0"),
         ] {
             let parts: Vec<_> = said.split('.').chain([""; 3]).collect();
@@ -183,8 +194,8 @@ mod tests {
                 "0.0.0.2.{}.{}.0.0.0.5.9.{}.{}\nvoid-a",
                 parts[0], parts[1], parts[2], parts[3]
             );
-            let mut run = RunRecord::default();
-            run.advance(slurm, marks(&name).get(&run.key()), false, 10);
+            let (mut run, marks) = (RunRecord::default(), marks(&name));
+            run.advance(slurm, marks.get(&run.key()), false, 10);
             assert_eq!(
                 format!("{} {:?} {}", run.state, run.reason, run.recoveries),
                 expected,

@@ -1,6 +1,5 @@
 //! `jobs cancel`.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,45 +20,54 @@ pub struct CancelJobs {
 }
 
 impl RunRecord {
-    pub(super) fn is_task(&self, word: &str) -> bool {
-        self.task.to_string() == word || self.task_name.as_deref() == Some(word)
+    /// Whether `word` is its number or name. No word means every task.
+    pub fn is_task(&self, word: Option<&str>) -> bool {
+        word.is_none_or(|word| {
+            self.task.to_string() == word || self.task_name.as_deref() == Some(word)
+        })
     }
 }
 
-/// "job 7" or "12 jobs".
-pub fn named(runs: &[RunRecord]) -> String {
-    match runs.iter().map(|run| run.job).collect::<BTreeSet<_>>() {
-        jobs if jobs.len() == 1 => format!("job {}", runs[0].job),
-        jobs => text::count(jobs.len(), "job"),
+/// "job 7" or "12 jobs", given the job of each run.
+pub fn named(jobs: impl Iterator<Item = u32>) -> String {
+    match Vec::from_iter(jobs.collect::<std::collections::BTreeSet<_>>())[..] {
+        [job] => format!("job {job}"),
+        ref jobs => text::count(jobs.len(), "job"),
     }
 }
 
 impl Managed {
     pub async fn cancel(self: &Arc<Self>, request: CancelJobs, caller: &Caller) -> Result<()> {
         let (store, filter) = (&self.services.store, &request.filter);
-        let mut runs = if filter.unfinished { store.runs(filter)? } else { self.chosen(filter)? };
-        if let Some(task) =
-            request.task.as_ref().filter(|task| !runs.iter().any(|run| run.is_task(task)))
-        {
+        if !filter.unfinished {
+            self.chosen(filter)?;
+        }
+        let (mut runs, mut has_task) = (Vec::new(), false);
+        for run in store.each_run(filter)? {
+            let run = run?;
+            if run.is_task(request.task.as_deref()) {
+                has_task = true;
+                runs.extend((!run.state.is_final()).then_some((run.job, run.task)));
+            }
+        }
+        if let Some(task) = request.task.as_ref().filter(|_| !has_task) {
             return Err(Error::new(format!("there is no task {task}"))
                 .kind(crate::error::Kind::NoSuchJob)
                 .hint("`tow jobs queue` lists each job's tasks"));
         }
-        let part = request.task.as_ref().map(|task| format!("task {task} of ")).unwrap_or_default();
-        runs.retain(|run| {
-            !run.state.is_final() && request.task.as_ref().is_none_or(|task| run.is_task(task))
-        });
         if runs.is_empty() {
             caller.note("There is nothing to cancel: no such job is still going.");
             return Ok(());
         }
-        caller.confirm(request.yes, format!("Cancel {part}{}?", named(&runs))).await?;
+        let part = request.task.as_ref().map(|task| format!("task {task} of ")).unwrap_or_default();
+        let what = part + &named(runs.iter().map(|(job, _)| *job));
+        caller.confirm(request.yes, format!("Cancel {what}?")).await?;
         store.ask_to_cancel(&runs)?;
         let mut changes = self.changes.subscribe();
         let ended = async {
             while runs.iter().any({
                 let asked = store.to_cancel()?;
-                move |run| asked.contains(&(run.job, run.task))
+                move |run| asked.contains(run)
             }) {
                 if let Some((site, error)) =
                     self.freshen(filter, Duration::ZERO, caller).await?.pop()
@@ -79,7 +87,7 @@ impl Managed {
         outcome.map_err(|error| {
             error.hint("the daemon cancels them as soon as it can; `tow jobs queue` shows when")
         })?;
-        caller.note(format!("Cancelled {part}{}.", named(&runs)));
+        caller.note(format!("Cancelled {what}."));
         Ok(())
     }
 }

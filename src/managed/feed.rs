@@ -1,91 +1,77 @@
 //! Submits the runs that have no place in Slurm yet, in arrays, as far as the site takes them.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::Managed;
 use super::files::put;
+use super::listing::Listing;
+use super::submissions::resolve_doubts;
 use super::watch::Memory;
 use crate::caller::Caller;
 use crate::error::Result;
 use crate::paths::random_hex;
 use crate::site::{Site, Submission};
-use crate::slurm::reason;
-use crate::store::{LaunchRecord, ManagedState, Reason, RunRecord, Slot};
+use crate::store::{LaunchRecord, ManagedState, Reason, RunFilter, RunRecord, Slot};
 use crate::timing;
 
 pub const HELD_BACK: &str =
     "the site takes no more of your jobs for now; the daemon submits it when others end";
+/// Each member is an argument of the batch script, and Slurm takes 1 MiB of those.
+const MOST_IN_ARRAY: usize = 10_000;
 
 impl Managed {
-    /// `runs` are all the site's unfinished ones of their launches, in order.
+    /// Submits what is due among `chosen`, which are all on this site. Returns whether it tried any.
     pub(super) async fn feed(
-        &self,
+        self: &Arc<Self>,
         site: &Site,
-        runs: &mut [RunRecord],
-        memory: &mut Memory,
-        caller: &Caller,
-    ) -> Result<()> {
-        let cancel = self.services.store.to_cancel()?;
-        let is_due = |run: &RunRecord| {
-            run.slot.is_none()
-                && !run.state.is_final()
-                && run.site == site.name
-                && !cancel.contains(&(run.job, run.task))
-        };
-        for own in runs
-            .chunk_by_mut(|one, next| one.launch == next.launch)
-            .filter(|own| own.iter().any(is_due))
-        {
-            let launch = self.services.store.launch(own[0].launch)?;
-            while memory.full_at.is_none_or(|at| at.elapsed() > timing::FULL_SITE) {
-                let due: Vec<usize> = (0..own.len()).filter(|index| is_due(&own[*index])).collect();
-                let Some(first) = due.first() else { break };
-                let most = launch.target(&site.name).longest_array.max(1) as usize;
-                let alike = due.iter().take_while(|index| own[**index].task == own[*first].task);
-                let batch: Vec<_> =
-                    alike.take(most.min(memory.batch.unwrap_or(most))).copied().collect();
-                if !self.submit(site, &launch, own, &batch, memory, caller).await? {
-                    break;
-                }
-            }
-            if memory.full_at.is_some() {
-                let mut held: Vec<_> =
-                    own.iter_mut().filter(|run| is_due(run) && run.details.is_none()).collect();
-                held.iter_mut().for_each(|run| run.details = Some(HELD_BACK.into()));
-                self.save(held.into_iter().map(|run| &*run), false)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// One sbatch, for the runs at `batch`. Returns whether it is worth going on.
-    async fn submit(
-        &self,
-        site: &Site,
-        launch: &LaunchRecord,
-        runs: &mut [RunRecord],
-        batch: &[usize],
+        chosen: &RunFilter,
         memory: &mut Memory,
         caller: &Caller,
     ) -> Result<bool> {
-        let (target, task) = (launch.target(&site.name), runs[batch[0]].task);
-        let in_slurm =
-            |run: &&RunRecord| run.slot.is_some() && !run.state.is_final() && run.site == site.name;
+        let (store, due, mut tried) =
+            (&self.services.store, RunFilter { due: true, ..chosen.clone() }, false);
+        for id in store.launch_ids(&due)? {
+            let launch = store.launch(id)?;
+            let most = (launch.target(&site.name).longest_array as usize).clamp(1, MOST_IN_ARRAY);
+            while memory.full_at.is_none_or(|at| at.elapsed() > timing::FULL_SITE) {
+                let own = RunFilter { span: Some((id, id + launch.jobs - 1)), ..due.clone() };
+                let size = most.min(memory.batch.unwrap_or(most));
+                let mut batch = store.runs(&RunFilter { jobs: Some(size as u32), ..own })?;
+                let Some(task) = batch.first().map(|run| run.task) else { break };
+                batch.retain(|run| run.task == task);
+                if !self.submit(site, &launch, &mut batch, memory, caller).await? {
+                    break;
+                }
+                tried = true;
+            }
+        }
+        if memory.full_at.is_some() && store.explain(&due, HELD_BACK)? {
+            self.changes.send_replace(());
+        }
+        Ok(tried)
+    }
+
+    /// One sbatch. Returns whether it is worth going on.
+    async fn submit(
+        self: &Arc<Self>,
+        site: &Site,
+        launch: &LaunchRecord,
+        batch: &mut [RunRecord],
+        memory: &mut Memory,
+        caller: &Caller,
+    ) -> Result<bool> {
+        let (store, target, task) =
+            (&self.services.store, launch.target(&site.name), batch[0].task);
+        let going = RunFilter::launch(launch).on(&batch[0].site_key()).unfinished();
         let before = match target.at_once {
-            _ if launch.in_series && task > 0 => runs
-                .iter()
-                .find(|run| run.task == task - 1 && !run.state.is_final())
+            _ if launch.in_series && task > 0 => store
+                .runs(&going)?
+                .into_iter()
+                .find(|run| run.task == task - 1)
                 .map(|run| (run, "afterok")),
             // Each array has its own throttle, so they go one after another.
-            Some(_) => runs
-                .iter()
-                .filter(in_slurm)
-                .max_by_key(|run| {
-                    run.slot
-                        .as_ref()
-                        .map(|slot| slot.id.as_ref().map_or(u64::MAX, |id| id.parse().unwrap_or(0)))
-                })
-                .map(|run| (run, "afterany")),
+            Some(_) => store.last_submitted(&going)?.map(|run| (run, "afterany")),
             None => None,
         };
         let name: String = launch
@@ -117,20 +103,14 @@ impl Managed {
                 .extend([format!("--dependency={kind}:{id}"), "--kill-on-invalid-dep=yes".into()]);
         }
         options.push(format!("batch-{task}.sh"));
-        let members: Vec<_> = batch
-            .iter()
-            .map(|index| format!("{}.{}", runs[*index].member(), runs[*index].attempt))
-            .collect();
+        let members: Vec<_> =
+            batch.iter().map(|run| format!("{}.{}", run.member(), run.attempt)).collect();
         // So that another computer can tell which job is which.
         let list =
             format!("{task} {} {}", if is_array { "array" } else { "single" }, members.join(" "));
         let prepare = put(&format!("{}/slurm/{tag}.members", launch.dir(target)), &list);
         options.extend(members);
 
-        let change = |runs: &mut [RunRecord], intent, change: &dyn Fn(u32, &mut RunRecord)| {
-            batch.iter().zip(0..).for_each(|(index, position)| change(position, &mut runs[*index]));
-            self.save(batch.iter().map(|index| &runs[*index]), intent)
-        };
         let slot = |position, id| {
             Some(Slot {
                 tag: tag.clone(),
@@ -139,7 +119,11 @@ impl Managed {
                 at: timing::now(),
             })
         };
-        change(runs, true, &|position, run| {
+        let change = |batch: &mut [RunRecord], intent, change: &dyn Fn(u32, &mut RunRecord)| {
+            batch.iter_mut().zip(0..).for_each(|(run, position)| change(position, run));
+            self.save(&*batch, intent)
+        };
+        change(batch, true, &|position, run| {
             (run.slot, run.details) = (slot(position, None), None)
         })?;
         match site
@@ -147,31 +131,37 @@ impl Managed {
             .await
         {
             Submission::Accepted(id) => {
-                change(runs, false, &|position, run| run.slot = slot(position, Some(id.clone())))?;
+                change(batch, false, &|position, run| run.slot = slot(position, Some(id.clone())))?;
                 memory.full_at = None;
                 memory.batch = memory.batch.map(|size| size.saturating_mul(2));
             }
             Submission::Unknown(error) => return Err(error),
+            // A full quota or an outage of the file system may pass.
+            Submission::Unprepared(error) => {
+                change(batch, false, &|_, run| {
+                    (run.slot, run.details) = (None, Some(error.summary()))
+                })?;
+                return Ok(false);
+            }
+            Submission::TooMany(_) => {
+                change(batch, false, &|_, run| run.slot = None)?;
+                memory.batch = Some((batch.len() / 2).max(1));
+                memory.full_at = (batch.len() == 1).then(Instant::now);
+            }
             Submission::Refused(error) => {
-                let words = error.summary();
-                change(runs, false, &|_, run| run.slot = None)?;
-                if reason::is_about_their_number(&words) {
-                    memory.batch = Some((batch.len() / 2).max(1));
-                    memory.full_at = (batch.len() == 1).then(Instant::now);
-                } else if words.contains("dependency") {
-                    // The job before has just ended, which the next poll will show.
-                    return Ok(false);
-                } else {
-                    for index in batch {
-                        runs[*index].close(
-                            ManagedState::FailedNoResource,
-                            Reason::Refused,
-                            timing::now(),
-                        );
-                        runs[*index].details = Some(words.clone());
-                    }
-                    self.send_on(site, launch, runs, batch, caller).await?;
+                let listing = Listing::of_runs(site, batch, caller).await?;
+                resolve_doubts(site, batch, &listing, caller).await?;
+                let (words, was_queued) =
+                    (error.summary(), batch.iter().any(|run| run.slot.is_some()));
+                // After a complaint about a dependency, the next poll shows that the job before has ended.
+                if was_queued || words.contains("dependency") {
+                    return self.save(&*batch, false).map(|()| was_queued);
                 }
+                for run in batch.iter_mut() {
+                    run.close(ManagedState::FailedNoResource, Reason::Refused, timing::now());
+                    run.details = Some(words.clone());
+                }
+                self.send_on(site, launch, batch, &Vec::from_iter(0..batch.len()), caller).await?;
             }
         }
         Ok(true)

@@ -1,17 +1,22 @@
-//! What a launch keeps on a site: snapshots of the user's files, scripts, and secrets.
+//! What a launch keeps on a site: its record, its scripts, and its secrets.
 
 use std::collections::BTreeSet;
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use tokio::sync::mpsc;
 
 use super::Managed;
 use crate::caller::Caller;
-use crate::error::{Error, Result};
-use crate::paths::random_hex;
+use crate::error::{Context, Error, Result};
 use crate::render::{self, FORGET_SECRETS};
 use crate::shell::{self, quote};
 use crate::site::Site;
-use crate::store::{LaunchRecord, RunFilter, RunRecord, TargetRecord};
-use crate::sync::{Sources, Synced, Target};
-use crate::task::Task;
+use crate::store::{LaunchRecord, RunFilter, RunRecord, SiteKey, TargetRecord};
+
+/// A longer file is streamed, since a script is copied several times on its way.
+const INLINE_BYTES: usize = 1 << 20;
 
 /// A command that writes a file with builtins alone, so that no secret shows in a process list.
 pub fn put(path: &str, text: &str) -> String {
@@ -29,51 +34,45 @@ pub fn cannot_write(site: &Site, dir: &str) -> Error {
         .hint("free some space there, or choose another directory with the setting `workdir`")
 }
 
-impl Managed {
-    /// Sends the files, unless the site has this very snapshot. It appears whole or not at all.
-    pub(super) async fn snapshot(
-        &self,
-        place: Target<'_>,
-        root: &str,
-        name: &str,
-        task: &Task,
-        sources: Sources,
-        caller: &Caller,
-    ) -> Result<Synced> {
-        let _turn = self.uploading.lock().await;
-        let (site, done) = (place.site, format!("{root}/snapshots/{name}"));
-        if site.run(caller, &format!("touch -c {0} && [[ -d {0} ]]", quote(&done))).await?.status
-            == 0
-        {
-            return Ok(place.foresee(&sources));
+/// Returns a command for the directory `dir` that gives the file `name` these contents in one step.
+pub async fn stage_file(
+    site: &Site,
+    (dir, name): (&str, &str),
+    mut pieces: impl Iterator<Item = Result<String>>,
+    caller: &Caller,
+) -> Result<String> {
+    let (fresh, mut text) = (format!("{name}.{}", crate::paths::random_hex(8)), String::new());
+    let rename = format!("mv -f {fresh} {name} || exit\n");
+    while text.len() < INLINE_BYTES {
+        match pieces.next() {
+            Some(piece) => text += &piece?,
+            None => return Ok(put(&fresh, &text) + &rename),
         }
-        let fresh = format!("{done}.{}", random_hex(8));
-        let place = Target { id: &fresh, dir: &fresh, ..place };
-        place.check(&sources, caller).await?;
-        let store = &self.services.store;
-        let synced = place.sync(task, sources, store, caller).await;
-        store.remove_allocation(&fresh)?;
-        let finish = format!(
-            "{} && {{ [[ ! -e {1}/mounts ]] || find {1}/mounts -type f -exec chmod a-w {{}} +; mv -T {1} {2} || [[ -d {2} ]]; }}",
-            Target::make_directory(&fresh),
-            quote(&fresh),
-            quote(&done)
-        );
-        let script = format!(
-            "{}; status=$?; rm -rf {}; exit $status",
-            if synced.is_ok() { &finish } else { ":" },
-            quote(&fresh)
-        );
-        site.run(caller, &script).await?.or(|| cannot_write(site, &done))?;
-        synced
     }
+    let (chunks, input) = mpsc::channel(2);
+    let compress = async move {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        for piece in [Ok(text)].into_iter().chain(pieces) {
+            encoder.write_all(piece?.as_bytes()).context("cannot compress")?;
+            if encoder.get_ref().len() > 32 << 10 {
+                let _ = chunks.send(std::mem::take(encoder.get_mut()).into()).await;
+            }
+        }
+        let _ = chunks.send(encoder.finish().context("cannot compress")?.into()).await;
+        Ok::<_, Error>(())
+    };
+    let script = format!("umask 077 && mkdir -p {0} && cd {0} && gzip -d >{fresh}", quote(dir));
+    let (output, ()) = tokio::try_join!(site.pool.feed(caller, &script, input), compress)?;
+    output.or(|| cannot_write(site, dir)).map(|_| rename)
+}
 
+impl Managed {
     /// Makes the launch's directory, and runs `more` in it. `runs` are all that the site has of it.
     pub(super) async fn furnish(
         &self,
         site: &Site,
         launch: &LaunchRecord,
-        runs: &[RunRecord],
+        runs: impl Iterator<Item = Result<RunRecord>>,
         more: &str,
         caller: &Caller,
     ) -> Result<()> {
@@ -92,33 +91,36 @@ impl Managed {
         }
         let snapshots: String =
             target.stages.iter().map(|stage| format!("{}\n", stage.snapshot)).collect();
-        let about = serde_json::json!({"format": render::FORMAT, "site": site.name, "launch": launch, "runs": runs});
-        script += &[
-            put("snapshots", &snapshots),
-            put("expected", &format!("{}\n", runs.len())),
-            put("launch.json", &about.to_string()),
-        ]
-        .concat();
+        let head =
+            serde_json::json!({"format": render::FORMAT, "site": site.name, "launch": launch})
+                .to_string();
+        let mut count = 0;
+        let runs = runs.map(|run| {
+            count += 1;
+            let json = serde_json::to_string(&run?).context("cannot encode a job")?;
+            Ok(if count == 1 { json } else { format!(",{json}") })
+        });
+        let opening = format!("{},\"runs\":[", &head[..head.len() - 1]);
+        let record = [Ok(opening)].into_iter().chain(runs).chain([Ok("]}".into())]);
+        script += &stage_file(site, (&dir, "launch.json"), record, caller).await?;
+        script += &(put("snapshots", &snapshots) + &put("expected", &format!("{count}\n")));
         site.run(caller, &(script + more)).await?.or(|| cannot_write(site, &dir)).map(drop)
     }
 
-    /// The jobs do this themselves, unless Slurm ends the last one.
+    /// For those of these launches that have ended on the site. The jobs do this themselves, unless
+    /// Slurm ends the last one.
     pub(super) async fn forget_secrets(
         &self,
         site: &Site,
-        runs: &[RunRecord],
+        key: &SiteKey,
+        launches: BTreeSet<u32>,
         caller: &Caller,
     ) -> Result<()> {
-        let mut dirs = BTreeSet::new();
-        for own in runs.chunk_by(|one, next| one.launch == next.launch) {
-            if own.iter().all(|run| run.state.is_final() || run.site != site.name) {
-                let launch = self.services.store.launch(own[0].launch)?;
-                let busy = self.services.store.busy_sites(&RunFilter::launch(&launch))?;
-                dirs.extend(
-                    (!launch.secrets.is_empty() && !busy.contains(&site.name))
-                        .then(|| launch.dir(launch.target(&site.name))),
-                );
-            }
+        let (store, mut dirs) = (&self.services.store, Vec::new());
+        let busy = store.launch_ids(&RunFilter::default().on(key).unfinished())?;
+        // One that has been cleaned meanwhile has no directory.
+        for launch in launches.difference(&busy).filter_map(|id| store.launch(*id).ok()) {
+            dirs.extend((!launch.secrets.is_empty()).then(|| launch.dir(launch.target(&key.name))));
         }
         if !dirs.is_empty() {
             site.run(
@@ -140,7 +142,7 @@ impl RunRecord {
         let placement = &target.stages[self.task as usize].placement;
         let options = target.stages[self.task as usize].blueprint.arguments("");
         self.begins_later = options.iter().any(|option| option.starts_with("--begin"));
-        self.launch_dir = launch.dir(target);
+        (self.launch_dir, self.sites_file) = (launch.dir(target), target.sites_file.clone());
         let job = format!("{}/{}", self.launch_dir, launch.first + self.member());
         self.dir = format!("{job}/task-{}", self.task);
         self.workdir =

@@ -5,35 +5,26 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
+use super::feed::HELD_BACK;
 use super::{Managed, spread};
 use crate::caller::Caller;
 use crate::error::{Error, Result};
 use crate::paths::random_hex;
 use crate::place::{Choice, TaskRequest, Wish};
 use crate::plan::Candidate;
-use crate::store::{LaunchRecord, Reason, RunFilter};
+use crate::store::{LaunchRecord, ManagedState, RunFilter};
 use crate::sync::Sources;
-use crate::task::{Assignment, Header, Purpose, Task};
+use crate::task::{Header, Purpose, Sweep, Task, check_environment};
 use crate::text;
 
 #[derive(Serialize, Deserialize)]
 pub struct JobsLaunch {
     pub task: TaskRequest,
-    /// One for each job. A lone job has one with no variables.
-    pub members: Vec<Member>,
+    pub sweep: Sweep,
     pub at_once: Option<u32>,
     pub yes: bool,
     pub dry_run: bool,
     pub retry: bool,
-}
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Member {
-    /// The env file that it came from, if any.
-    pub file: Option<String>,
-    /// The first `swept` of these are shown in listings.
-    pub variables: Vec<Assignment>,
-    pub swept: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -47,7 +38,7 @@ pub(super) struct Plan {
     pub header: Header,
     pub tasks: Vec<Task>,
     pub sources: Vec<Sources>,
-    pub members: Vec<Member>,
+    pub sweep: Sweep,
     /// For each site that could take it, best first: a choice for each task.
     pub sites: Vec<Vec<Choice>>,
 }
@@ -63,7 +54,7 @@ impl Managed {
         let mut plan = caller
             .unless_gone(self.plan(request, Wish { all: dry_run, retry, managed: true }, caller))
             .await?;
-        let jobs = plan.members.len() as u32;
+        let jobs = plan.sweep.jobs();
         let name = plan.header.name.clone().or(plan.tasks[0].name.clone()).unwrap_or("task".into());
         let shares = |plan: &Plan| {
             let rooms: Vec<_> =
@@ -96,7 +87,7 @@ impl Managed {
             .await?;
 
         let id = self.services.store.reserve_ids(jobs)?;
-        let (launch, runs) = loop {
+        let prepared = loop {
             let shares = shares(&plan);
             match caller
                 .unless_gone(async { Ok(self.prepare(&plan, id, &name, &shares, caller).await) })
@@ -110,32 +101,22 @@ impl Managed {
                 Ok(Err((_, error))) | Err(error) => return Err(error),
             }
         };
-        self.services.store.save_launch(&launch)?;
-        self.save(&runs, true)?;
-        self.submit_now(&launch, caller).await?;
+        self.services.store.save_launch(&prepared.launch)?;
+        self.save(prepared.runs(&plan), true)?;
+        self.submit_now(&prepared.launch, caller).await?;
         Ok(Some(JobsLaunched { first: id, last: id + jobs - 1 }))
     }
 
     async fn plan(&self, mut request: JobsLaunch, wish: Wish, caller: &Caller) -> Result<Plan> {
-        let members = &mut request.members;
-        if members.is_empty() {
-            return Err(Error::usage("the sweep has no jobs"));
-        }
+        let sweep = &mut request.sweep;
+        sweep.check()?;
         // A value that every job has satisfies the task. The mark shows where one would be substituted.
         let mark = format!("tow-swept-{}", random_hex(8));
-        let shared = members[0].variables.iter().filter(|own| {
-            members.iter().all(|member| member.variables.iter().any(|other| other.name == own.name))
-        });
-        let common =
-            shared.map(|own| match members.iter().all(|member| member.variables.contains(own)) {
-                true => own.clone(),
-                false => Assignment { value: mark.clone(), ..own.clone() },
-            });
-        request.task.overrides.variables.extend(common.collect::<Vec<_>>());
+        request.task.overrides.variables.extend(sweep.shared(&mark));
         let (header, loaded) =
             request.task.load_all(Purpose::Managed, &self.services.paths, caller)?;
         let (mut tasks, settings): (Vec<_>, Vec<_>) = loaded.into_iter().unzip();
-        if members.len() > 1 && tasks.len() > 1 {
+        if sweep.jobs() > 1 && tasks.len() > 1 {
             return Err(Error::usage("a sweep takes one task, not a pipeline or a group")
                 .hint("launch one for each set of values, in a loop"));
         }
@@ -145,10 +126,13 @@ impl Managed {
                     .hint("mount the directory above it and choose in `run`, or launch the jobs in a loop"));
             }
             task.variables.forget_value(&mark);
-            for own in members.iter_mut().flat_map(|member| &mut member.variables) {
-                crate::task::check_variable(&own.name).map_err(Error::usage)?;
-                own.secret |= task.variables.is_secret(&own.name);
-            }
+            sweep.keep_secrets_of(&task.variables);
+            let common = task.variables.size();
+            sweep.members().try_for_each(|member| {
+                let own =
+                    member.variables.iter().filter(|own| task.variables.get(&own.name).is_none());
+                check_environment(common + own.map(|own| own.size()).sum::<usize>())
+            })?;
             if task.setup.is_none() && task.run.is_none() {
                 return Err(Error::usage("a managed job needs something to run")
                     .hint("give a command, or a task with `run`"));
@@ -158,7 +142,7 @@ impl Managed {
             tasks.iter().map(|task| Sources::scan(task, caller, &self.services.paths.home)),
         )
         .await?;
-        let wish = Wish { all: wish.all || members.len() > 1 || tasks.len() > 1, ..wish };
+        let wish = Wish { all: wish.all || sweep.jobs() > 1 || tasks.len() > 1, ..wish };
         let mut each = try_join_all(
             tasks
                 .iter()
@@ -198,7 +182,7 @@ impl Managed {
                 .hint("shorten job_recovery's timeout_grace"));
             }
         }
-        Ok(Plan { header, tasks, sources, members: request.members, sites })
+        Ok(Plan { header, tasks, sources, sweep: request.sweep, sites })
     }
 
     /// Submits what the sites take now, and says what is left to the daemon.
@@ -210,56 +194,58 @@ impl Managed {
         let (store, all) = (&self.services.store, RunFilter::launch(launch));
         let mut fed = Vec::new();
         // A refusal sends jobs on to a site that had none.
-        while let Some(name) = store.busy_sites(&all)?.into_iter().find(|name| !fed.contains(name))
-        {
-            let post = self.post(&name);
+        while let Some(key) = store.busy_sites(&all)?.into_iter().find(|key| !fed.contains(key)) {
+            let post = self.post(&key);
             let feeding = async {
-                let site = self.reach(launch.target(&name), caller).await?;
+                let site = self.reach(&key, caller).await?;
                 let mut memory = post.turn.lock().await;
-                let mut runs = store.runs(&RunFilter {
-                    site: Some(name.clone()),
-                    unfinished: true,
-                    ..all.clone()
-                })?;
-                self.feed(&site, &mut runs, &mut memory, caller).await?;
-                self.forget_secrets(&site, &runs, caller).await
+                self.feed(&site, &all.clone().on(&key), &mut memory, caller).await?;
+                self.forget_secrets(&site, &key, [launch.id].into(), caller).await
             };
             let trouble = feeding.await.err();
             post.stir();
             caller.warn_all(trouble.map(|error| {
                 format!(
-                    "{}; the daemon finds out what {name} has taken, and submits the rest",
-                    error.summary()
+                    "{}; the daemon finds out what {} has taken, and submits the rest",
+                    error.summary(),
+                    key.name
                 )
             }));
-            fed.push(name);
+            fed.push(key);
         }
-        let runs = store.runs(&all)?;
-        if let Some(refused) = runs.iter().find(|run| run.reason == Some(Reason::Refused)) {
-            let words = refused.details.clone().unwrap_or_default();
-            let count = runs.iter().filter(|run| run.reason == Some(Reason::Refused)).count();
+        let count = |filter: &RunFilter| {
+            store.tally(filter).map(|all| all.iter().map(|own| own.count).sum::<u32>())
+        };
+        let first = |filter: RunFilter| {
+            store.runs(&RunFilter { jobs: Some(1), ..filter }).map(|runs| runs.into_iter().next())
+        };
+        let refused = RunFilter { states: vec![ManagedState::FailedNoResource], ..all.clone() };
+        if let Some(run) = first(refused.clone())? {
+            let words = run.details.unwrap_or_default();
             let error = Error::new(format!(
                 "{} of {} could not be submitted",
-                count,
-                text::count(runs.len(), "task")
+                count(&refused)?,
+                text::count(count(&all)?, "task")
             ));
             return Err(error.hint(crate::slurm::reason::refusal_hint(&words)).details([words]));
         }
-        let held = runs.iter().filter(|run| run.slot.is_none() && !run.state.is_final()).count();
-        if held > 0 {
+        let held = RunFilter { due: true, ..all.clone() };
+        if let Some(run) = first(held.clone())? {
+            let why = run.details.filter(|why| why != HELD_BACK).map(|why| format!(" ({why})"));
             caller.warn(format!(
-                "held back on this computer: {} of {}, as the site takes no more for now. The daemon submits them as others end, so it must be running.",
-                held,
-                text::count(runs.len(), if launch.stages.len() > 1 { "task" } else { "job" })
+                "held back on this computer: {} of {}, as the site takes no more for now{}. The daemon submits them as others end, so it must be running.",
+                count(&held)?,
+                text::count(count(&all)?, if launch.stages.len() > 1 { "task" } else { "job" }),
+                why.unwrap_or_default()
             ));
         }
-        for own in runs.chunk_by(|one, next| one.site == next.site) {
-            let first = &own[0];
+        for key in store.sites(&all)? {
+            let Some(run) = first(all.clone().on(&key))? else { continue };
             caller.note(match launch.jobs {
-                1 => format!("Outputs are kept in {}:{}", first.site, first.workdir),
+                1 => format!("Outputs are kept in {}:{}", run.site, run.workdir),
                 _ => format!(
                     "Outputs are kept in {}:{}/ID/home/sky_workdir",
-                    first.site, first.launch_dir
+                    run.site, run.launch_dir
                 ),
             });
         }

@@ -6,26 +6,34 @@
 mod adopt;
 mod advance;
 mod cancel;
+mod ends;
 mod feed;
 mod files;
 mod launch;
+mod listing;
+mod new_values;
 mod outputs;
 mod poll;
 mod prepare;
 mod relocate;
 mod retry;
+mod snapshot;
 mod spread;
+mod states;
+mod submissions;
 mod wait;
 mod watch;
 
+use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-pub use adopt::FoundLaunch;
+pub use adopt::FIND_LAUNCHES;
 pub use cancel::CancelJobs;
-pub use launch::{JobsLaunch, JobsLaunched, Member};
+pub use launch::{JobsLaunch, JobsLaunched};
 pub use outputs::{GatherJobs, JobLogs};
 pub use retry::RetryJobs;
+pub use snapshot::family as snapshot_family;
 pub use wait::{WaitJobs, summary};
 
 use self::watch::Post;
@@ -34,12 +42,11 @@ use crate::error::{Error, Kind, Result};
 use crate::locked;
 use crate::services::Services;
 use crate::site::Site;
-use crate::store::{RunFilter, RunRecord, TargetRecord};
+use crate::store::{RunFilter, RunRecord, SiteKey};
 
 pub struct Managed {
     services: Arc<Services>,
-    /// By site.
-    posts: Mutex<HashMap<String, Arc<Post>>>,
+    posts: Mutex<HashMap<SiteKey, Arc<Post>>>,
     /// The latest command's surroundings, so that the watchers can use its agent.
     origin: Mutex<Arc<Origin>>,
     /// Held while a snapshot is sent, so that it is sent once.
@@ -74,34 +81,40 @@ impl Managed {
     }
 
     /// Logs in on the caller's behalf if need be, which a watcher may not do by itself.
-    async fn reach(&self, target: &TargetRecord, caller: &Caller) -> Result<Arc<Site>> {
+    async fn reach(&self, site: &SiteKey, caller: &Caller) -> Result<Arc<Site>> {
         *locked(&self.origin) = caller.origin.clone();
-        let site = self.services.sites.get(caller, &target.sites_file, &target.site)?;
+        let site = self.services.sites.get(caller, &site.file, &site.name)?;
         site.pool.connect(caller).await?;
         Ok(site)
     }
 
-    async fn site_of(&self, run: &RunRecord, caller: &Caller) -> Result<Arc<Site>> {
-        self.reach(self.services.store.launch(run.launch)?.target(&run.site), caller).await
-    }
-
-    fn save<'a>(&self, runs: impl IntoIterator<Item = &'a RunRecord>, intent: bool) -> Result<()> {
+    fn save(
+        &self,
+        runs: impl IntoIterator<Item = impl Borrow<RunRecord>>,
+        intent: bool,
+    ) -> Result<()> {
         self.services.store.save_runs(runs, intent).inspect(|()| self.changes.send_replace(()))
     }
 
-    /// The runs that a command names, which must be some.
-    fn chosen(&self, filter: &RunFilter) -> Result<Vec<RunRecord>> {
-        let runs = self.services.store.runs(filter)?;
+    /// The ids of the jobs that a command names, which must be some.
+    fn chosen(&self, filter: &RunFilter) -> Result<Vec<u32>> {
+        let jobs = self.services.store.job_ids(filter)?;
         let missing = filter
             .ids
             .iter()
-            .find(|(first, last)| !runs.iter().any(|run| (*first..=*last).contains(&run.job)));
+            .find(|(first, last)| !jobs.iter().any(|job| (first..=last).contains(&job)));
         let what = match (missing, filter.names.first()) {
             (Some((id, _)), _) => format!("there is no managed job {id}"),
-            _ if !runs.is_empty() => return Ok(runs),
+            _ if !jobs.is_empty() => return Ok(jobs),
             (_, Some(name)) => format!("there is no managed job named `{name}`"),
             _ => "there are no managed jobs".into(),
         };
         Err(Error::new(what).kind(Kind::NoSuchJob).hint("`tow jobs queue` lists them"))
+    }
+
+    /// The same jobs as a filter that takes in none that are launched later.
+    fn pinned(&self, filter: &RunFilter) -> Result<RunFilter> {
+        let jobs = self.chosen(filter)?;
+        Ok(filter.narrowed_to(&jobs))
     }
 }

@@ -22,7 +22,6 @@ const DOWNLOADS_AT_ONCE: usize = 3;
 
 #[derive(Serialize, Deserialize)]
 pub struct JobLogs {
-    /// Its newest job is meant.
     pub filter: RunFilter,
     pub task: Option<String>,
     pub follow: bool,
@@ -39,44 +38,57 @@ pub struct GatherJobs {
 }
 
 impl Managed {
-    /// Shows the job's tasks in turn, and returns them as they stood at the end.
-    pub async fn logs(
-        self: &Arc<Self>,
-        request: JobLogs,
-        caller: &Caller,
-    ) -> Result<Vec<RunRecord>> {
-        let job = self.chosen(&request.filter)?.last().map_or(0, |run| run.job);
-        let filter = RunFilter { ids: vec![(job, job)], ..RunFilter::default() };
-        let meant = |run: &RunRecord| request.task.as_ref().is_none_or(|task| run.is_task(task));
-        let mut runs = self.chosen(&filter)?;
-        runs.retain(meant);
-        if runs.is_empty() {
-            let error =
-                Error::new(format!("job {job} has no task {}", request.task.unwrap_or_default()));
-            return Err(error
+    /// Shows each job's tasks in turn, and returns which jobs those were.
+    pub async fn logs(self: &Arc<Self>, request: &JobLogs, caller: &Caller) -> Result<RunFilter> {
+        let (mut filter, mut jobs) = (request.filter.clone(), self.chosen(&request.filter)?);
+        if filter.ids.is_empty() && filter.names.is_empty() && jobs.len() > 1 {
+            let (first, last) = (jobs[0], jobs.split_off(jobs.len() - 1)[0]);
+            caller.note(format!("Showing job {last}, the last of its sweep; `tow jobs logs {first}-{last}` shows all."));
+            jobs = vec![last];
+        }
+        filter = filter.narrowed_to(&jobs);
+        let mut shown = false;
+        for job in &jobs {
+            let mut runs = self.services.store.runs(&RunFilter::job(*job))?;
+            runs.retain(|run| run.is_task(request.task.as_deref()));
+            runs.sort_by_key(|run| run.auxiliary);
+            if let Some(run) = runs.first().filter(|_| jobs.len() > 1) {
+                caller.note(format!("Job {job}: {} {}", run.name, run.label).trim_end());
+            }
+            for run in &runs {
+                self.show((*job, run.task as usize), jobs.len() > 1, request, caller).await?;
+                shown = true;
+            }
+        }
+        if !shown {
+            let (which, task) = (
+                super::cancel::named(jobs.iter().copied()),
+                request.task.as_deref().unwrap_or_default(),
+            );
+            return Err(Error::new(format!("there is no task {task} in {which}"))
                 .kind(Kind::NoSuchJob)
-                .hint(format!("`tow jobs queue {job}` lists its tasks")));
+                .hint(format!("`tow jobs queue {}` lists its tasks", jobs[0])));
         }
-        runs.sort_by_key(|run| run.auxiliary);
-        for run in &runs {
-            self.show(&filter, run.task as usize, &request, caller).await?;
-        }
-        Ok(self.chosen(&filter)?.into_iter().filter(meant).collect())
+        Ok(filter)
     }
 
+    /// With `numbered`, each line's label has the job's id.
     async fn show(
         self: &Arc<Self>,
-        filter: &RunFilter,
-        task: usize,
+        (job, task): (u32, usize),
+        numbered: bool,
         request: &JobLogs,
         caller: &Caller,
     ) -> Result<()> {
+        let filter = &RunFilter::job(job);
         let mut changes = self.changes.subscribe();
         let (mut reader, mut grew_at, began) =
             (None::<(String, Reader)>, Instant::now(), Instant::now());
         loop {
             let trouble = self.news(filter, caller).await?;
-            let run = self.chosen(filter)?.swap_remove(task);
+            let run = self.services.store.runs(filter)?.into_iter().nth(task);
+            let run =
+                run.ok_or_else(|| Error::new(format!("job {job} was removed with `tow clean`")))?;
             let last = run.state.is_final() || !request.follow;
             let waits = matches!(run.state, ManagedState::Pending | ManagedState::Recovering)
                 && began.elapsed() > timing::NOTICEABLE;
@@ -89,7 +101,8 @@ impl Managed {
             if run.has_begun {
                 let launch = self.services.store.launch(run.launch)?;
                 let nodes = launch.target(&run.site).stages[task].placement.nodes;
-                let name = run.task_name.clone().unwrap_or(run.name.clone());
+                let name = run.task_name.as_ref().unwrap_or(&run.name);
+                let name = if numbered { format!("{name} #{job}") } else { name.clone() };
                 let style =
                     Style { name, alone: nodes == 1, color: request.color, ..Style::default() };
                 reader.take_if(|(dir, _)| *dir != run.dir);
@@ -97,10 +110,7 @@ impl Managed {
                     (run.dir.clone(), Reader::new(&run.logs(), 0..nodes, style, request.tail))
                 });
                 let output = async {
-                    self.reach(launch.target(&run.site), caller)
-                        .await?
-                        .run(caller, &reader.script())
-                        .await
+                    self.reach(&run.site_key(), caller).await?.run(caller, &reader.script()).await
                 }
                 .await;
                 match output {
@@ -124,7 +134,7 @@ impl Managed {
     async fn advise(&self, run: &RunRecord, caller: &Caller) -> Result<()> {
         if run.reason == Some(Reason::NoContainer) {
             let log = self
-                .site_of(run, caller)
+                .reach(&run.site_key(), caller)
                 .await?
                 .run(caller, &format!("tail -c 3000 {}/setup-0.log", quote(&run.logs())))
                 .await?;
@@ -136,13 +146,20 @@ impl Managed {
     /// Several jobs get a folder each, named by id. Returns the local directory.
     pub async fn gather(self: &Arc<Self>, request: GatherJobs, caller: &Caller) -> Result<PathBuf> {
         self.freshen(&request.filter, timing::JOBS_FRESH, caller).await?;
-        let mut runs = self.chosen(&request.filter)?;
-        let several = runs[0].job != runs[runs.len() - 1].job || request.remote.is_none();
-        runs.retain(|run| run.has_begun);
-        runs.dedup_by(|next, one| request.remote.is_some() && next.workdir == one.workdir);
+        let several = self.chosen(&request.filter)?.len() > 1 || request.remote.is_none();
+        // A pipeline's tasks share a workdir.
+        let mut last_workdir = String::new();
+        let runs = self.services.store.each_run(&request.filter)?.filter(|run| {
+            run.as_ref().map_or(true, |run| {
+                run.has_begun
+                    && (std::mem::replace(&mut last_workdir, run.workdir.clone()) != run.workdir
+                        || request.remote.is_none())
+            })
+        });
         let (local, relays) = (caller.origin.resolve(&request.local), Arc::new(Relays::default()));
-        let fetch = async |run: RunRecord| {
-            let site = self.site_of(&run, caller).await?;
+        let fetch = async |run: Result<RunRecord>| {
+            let run = run?;
+            let site = self.reach(&run.site_key(), caller).await?;
             let mut into = if several { local.join(run.job.to_string()) } else { local.clone() };
             if run.tasks > 1 && (request.remote.is_none() || run.workdir.starts_with(&run.dir)) {
                 into.push(format!("task-{}", run.task));
@@ -157,7 +174,15 @@ impl Managed {
                 let place = (site.clone(), caller.clone(), Place::default());
                 relays.open(async { Ok(place) }, script)
             };
-            sync::download(open, &assign("path", &path), pattern, &into, caller).await
+            sync::download(
+                open,
+                &assign("path", &path),
+                pattern,
+                &into,
+                &self.services.store,
+                caller,
+            )
+            .await
         };
         let fetching = stream::iter(runs)
             .map(fetch)

@@ -2,10 +2,11 @@
 
 use futures_util::future::try_join_all;
 
-use super::Managed;
-use super::files::{put, put_secrets};
+use super::files::{put_secrets, stage_file};
 use super::launch::Plan;
+use super::{Managed, snapshot};
 use crate::caller::Caller;
+use crate::claims::Claim;
 use crate::error::{Error, Result};
 use crate::paths::{random_hex, user_name};
 use crate::place::Choice;
@@ -16,6 +17,60 @@ use crate::sync::{Synced, Target};
 use crate::task::MASK;
 use crate::timing;
 
+/// A launch whose files are on its sites, and that is not stored yet.
+pub struct Prepared {
+    pub launch: LaunchRecord,
+    /// How many jobs each of its targets gets.
+    counts: Vec<u32>,
+    /// Of each task's workdir.
+    commits: Vec<Option<String>>,
+    at: i64,
+    _claims: Vec<Claim>,
+}
+
+impl Prepared {
+    /// They are made as they are asked for, since there may be 100,000.
+    pub fn runs<'a>(&'a self, plan: &'a Plan) -> impl Iterator<Item = RunRecord> + Send + 'a {
+        let launch = &self.launch;
+        let targets = launch.targets.iter().zip(&self.counts);
+        let places =
+            targets.flat_map(|(target, count)| std::iter::repeat_n(target, *count as usize));
+        plan.sweep.members().zip(places).zip(launch.id..).flat_map(
+            move |((member, target), job)| {
+                let shown = member
+                    .variables
+                    .into_iter()
+                    .map(|own| (own.name, if own.secret { MASK.into() } else { own.value }));
+                let parameters: Vec<(String, String)> = shown.collect();
+                let swept = parameters
+                    .iter()
+                    .take(member.swept)
+                    .map(|(name, value)| format!("{name}={value}"));
+                let label = member.file.into_iter().chain(swept).collect::<Vec<_>>().join(" ");
+                (0..).zip(&plan.tasks).map(move |(index, task)| {
+                    let mut run = RunRecord {
+                        job,
+                        task: index,
+                        launch: launch.id,
+                        jobs: launch.jobs,
+                        tasks: plan.tasks.len() as u32,
+                        name: launch.name.clone(),
+                        task_name: task.name.clone(),
+                        label: label.clone(),
+                        parameters: parameters.clone(),
+                        auxiliary: plan.header.outlasts_by(task).is_some(),
+                        git_commit: self.commits[index as usize].clone(),
+                        submitted_at: self.at,
+                        ..RunRecord::default()
+                    };
+                    run.assign(launch, target);
+                    run
+                })
+            },
+        )
+    }
+}
+
 impl Managed {
     /// Sends each site what its jobs need. An error comes with the site that failed.
     pub(super) async fn prepare(
@@ -25,10 +80,15 @@ impl Managed {
         name: &str,
         shares: &[(u32, Option<u32>)],
         caller: &Caller,
-    ) -> Result<(LaunchRecord, Vec<RunRecord>), (String, Error)> {
-        let Plan { header, tasks, members, .. } = plan;
-        let member_secrets =
-            render::member_variables(members.iter().map(|member| &member.variables[..]), true);
+    ) -> Result<Prepared, (String, Error)> {
+        let Plan { header, tasks, sweep, .. } = plan;
+        let variables = |secret| {
+            render::member_variables(
+                (0..).zip(sweep.members().map(|member| member.variables)),
+                secret,
+            )
+        };
+        let member_secrets = variables(true);
         let secrets: Vec<String> = tasks
             .iter()
             .map(|task| {
@@ -39,11 +99,7 @@ impl Managed {
                     + &member_secrets
             })
             .collect();
-        let own_names = members
-            .iter()
-            .flat_map(|member| &member.variables)
-            .filter(|own| own.secret)
-            .map(|own| own.name.as_str());
+        let own_names = sweep.values().filter(|own| own.secret).map(|own| own.name.as_str());
         let names: indexmap::IndexSet<&str> = tasks
             .iter()
             .flat_map(|task| task.variables.secrets())
@@ -55,7 +111,7 @@ impl Managed {
             first: id,
             token: random_hex(8),
             name: name.into(),
-            jobs: members.len() as u32,
+            jobs: sweep.jobs(),
             in_series: !header.parallel,
             stages: plan.sites[0]
                 .iter()
@@ -70,23 +126,49 @@ impl Managed {
             let site = site.to_string();
             move |error: Error| (site, error)
         };
-        let used = plan.sites.iter().zip(shares).filter(|(_, (count, _))| *count > 0);
-        let sending = used.map(async |(choices, _)| {
-            self.send_snapshots(plan, choices, caller).await.map_err(at(&choices[0].site.name))
-        });
-        let synced = try_join_all(sending).await?.swap_remove(0);
+        let family = |choice: &Choice, index: usize| {
+            plan.sources[index].snapshot_name(snapshot_place(choice).in_container)
+        };
+        let mut claims = vec![self.services.claims.for_use(&launch.dir_name()).await];
+        let families: indexmap::IndexSet<_> = plan
+            .sites
+            .iter()
+            .flat_map(|choices| {
+                choices.iter().zip(0..).map(|(choice, index)| family(choice, index))
+            })
+            .collect();
+        for family in families {
+            claims.push(self.services.claims.for_use(&family).await);
+        }
+        let sending =
+            plan.sites.iter().zip(shares).map(async |(choices, (count, _))| match count {
+                0 => Ok(None),
+                _ => self
+                    .send_snapshots(plan, choices, caller)
+                    .await
+                    .map(Some)
+                    .map_err(at(&choices[0].site.name)),
+            });
+        let sent = try_join_all(sending).await?;
+        let synced: Vec<_> =
+            sent.iter().flatten().take(1).flatten().map(|(_, synced)| synced).collect();
         let stem = format!(
             "sky-managed-{}_{name}",
             jiff::ZonedDateTime::now().strftime("%Y-%m-%d-%H-%M-%S-%6f")
         );
-        for (choices, (_, at_once)) in plan.sites.iter().zip(shares) {
+        for ((choices, (_, at_once)), sent) in plan.sites.iter().zip(shares).zip(&sent) {
             let stages = (0..tasks.len()).map(|index| {
+                // A site that has no jobs yet gets the snapshot from another, should one move there.
+                let snapshot = sent.as_ref().map_or_else(
+                    || snapshot::fresh_name(&family(&choices[index], index)),
+                    |sent| sent[index].0.clone(),
+                );
                 placed(
                     plan,
                     &launch,
                     index,
                     &choices[index],
-                    &synced[index],
+                    (snapshot, synced[index]),
                     &stem,
                     !secrets[index].is_empty(),
                 )
@@ -103,75 +185,47 @@ impl Managed {
             });
         }
 
-        let places = launch
-            .targets
-            .iter()
-            .zip(shares)
-            .flat_map(|(target, (count, _))| std::iter::repeat_n(target, *count as usize));
-        let mut runs = Vec::new();
-        for ((member, target), job) in members.iter().zip(places).zip(id..) {
-            let shown = member.variables.iter().map(|own| {
-                (own.name.clone(), if own.secret { MASK.into() } else { own.value.clone() })
-            });
-            let parameters: Vec<(String, String)> = shown.collect();
-            let swept =
-                parameters.iter().take(member.swept).map(|(name, value)| format!("{name}={value}"));
-            let label = member.file.iter().cloned().chain(swept).collect::<Vec<_>>().join(" ");
-            for (index, task) in (0..).zip(tasks) {
-                let mut run = RunRecord {
-                    job,
-                    task: index,
-                    launch: id,
-                    jobs: launch.jobs,
-                    tasks: tasks.len() as u32,
-                    name: name.into(),
-                    task_name: task.name.clone(),
-                    label: label.clone(),
-                    parameters: parameters.clone(),
-                    auxiliary: header.outlasts_by(task).is_some(),
-                    git_commit: synced[index as usize].git_commit.clone(),
-                    submitted_at: timing::now(),
-                    ..RunRecord::default()
-                };
-                run.assign(&launch, target);
-                runs.push(run);
-            }
-        }
-        let mut more = put(
-            "members.sh",
-            &render::member_variables(members.iter().map(|member| &member.variables[..]), false),
-        );
-        more.extend(
-            (0..)
-                .zip(&secrets)
-                .filter(|(_, text)| !text.is_empty())
-                .map(|(index, text)| put_secrets(index, text)),
-        );
-        let furnishing = runs.chunk_by(|one, next| one.site == next.site).map(async |own| {
-            let site =
-                self.reach(launch.target(&own[0].site), caller).await.map_err(at(&own[0].site))?;
-            self.furnish(&site, &launch, own, &more, caller).await.map_err(at(&site.name))
+        let prepared = Prepared {
+            launch,
+            counts: shares.iter().map(|(count, _)| *count).collect(),
+            commits: synced.iter().map(|own| own.git_commit.clone()).collect(),
+            at: timing::now(),
+            _claims: claims,
+        };
+        let launch = &prepared.launch;
+        let secrets = (0..).zip(&secrets).filter(|(_, text)| !text.is_empty());
+        let secrets: String = secrets.map(|(index, text)| put_secrets(index, text)).collect();
+        let used = launch.targets.iter().zip(&prepared.counts).filter(|(_, count)| **count > 0);
+        let furnishing = used.map(async |(target, _)| {
+            let own = async {
+                let site = self.reach(&target.key(), caller).await?;
+                let members = [Ok(variables(false))].into_iter();
+                let more = stage_file(&site, (&launch.dir(target), "members.sh"), members, caller)
+                    .await?
+                    + &secrets;
+                let runs = prepared.runs(plan).filter(|run| run.site == target.site).map(Ok);
+                self.furnish(&site, launch, runs, &more, caller).await
+            };
+            own.await.map_err(at(&target.site))
         });
         try_join_all(furnishing).await?;
-        Ok((launch, runs))
+        Ok(prepared)
     }
 
+    /// For each task, the name of its snapshot and what is known of its files.
     async fn send_snapshots(
         &self,
         plan: &Plan,
         choices: &[Choice],
         caller: &Caller,
-    ) -> Result<Vec<Synced>> {
+    ) -> Result<Vec<(String, Synced)>> {
         let mut all = Vec::new();
         for ((choice, task), sources) in choices.iter().zip(&plan.tasks).zip(&plan.sources) {
-            let batch = choice.batch(task)?;
-            choice.prepare_image(&batch, caller).await?;
-            let name = sources.snapshot_name(batch.container.is_some());
+            choice.prepare_image(&choice.batch(task)?, caller).await?;
             all.push(
                 self.snapshot(
                     snapshot_place(choice),
                     &choices[0].root()?,
-                    &name,
                     task,
                     sources.clone(),
                     caller,
@@ -199,7 +253,7 @@ fn placed(
     launch: &LaunchRecord,
     index: usize,
     choice: &Choice,
-    synced: &Synced,
+    (snapshot, synced): (String, &Synced),
     stem: &str,
     has_secrets: bool,
 ) -> Result<PlacedStage> {
@@ -209,7 +263,6 @@ fn placed(
     let primaries: Vec<_> = (0..plan.tasks.len())
         .filter(|other| plan.header.outlasts_by(&plan.tasks[*other]).is_none())
         .collect();
-    let snapshot = plan.sources[index].snapshot_name(batch.container.is_some());
     let stage = Stage {
         job: JobSpec {
             task: &task,

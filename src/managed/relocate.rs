@@ -1,13 +1,14 @@
 //! Moves a job that has never started to another site. It leaves one before it joins the next.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::Managed;
 use super::files::{cannot_write, put, put_secrets};
-use super::poll::{Listing, Waiting, read_marks, slurm_ids};
-use super::watch::Memory;
+use super::listing::{Listing, slurm_ids};
+use super::poll::Waiting;
+use super::states::AllStates;
+use super::{Managed, snapshot};
 use crate::caller::Caller;
 use crate::error::{Error, Result};
 use crate::relay::{self, Place};
@@ -32,7 +33,7 @@ impl Managed {
         site: &Site,
         runs: &mut [RunRecord],
         waiting: &Waiting,
-        memory: &mut Memory,
+        stuck_since: &mut HashMap<String, Instant>,
         caller: &Caller,
     ) -> Result<()> {
         for own in runs.chunk_by_mut(|one, next| one.launch == next.launch) {
@@ -58,7 +59,8 @@ impl Managed {
                 .find(|run| stuck(run))
                 .filter(|_| launch.stages.len() == 1 && launch.targets.len() > 1)
             {
-                let since = memory.stuck.entry(launch.token.clone()).or_insert_with(Instant::now);
+                let tag = first.slot.as_ref().map(|slot| slot.tag.clone()).unwrap_or_default();
+                let since = stuck_since.entry(tag).or_insert_with(Instant::now);
                 if Instant::now().saturating_duration_since(*since) > timing::STUCK {
                     *since = Instant::now() + timing::FULL_SITE;
                     if is_hopeless(site, target, &waiting[&(first.job, first.task)], caller).await?
@@ -72,14 +74,11 @@ impl Managed {
                             .collect();
                     }
                 }
-            } else {
-                memory.stuck.remove(&launch.token);
             }
             leave.retain(|index| !own[*index].state.is_final());
             let mut free = self.withdraw(site, own, &leave, caller).await?;
             free.extend((0..own.len()).filter(|index| own[*index].failed_to_start()));
             self.send_on(site, &launch, own, &free, caller).await?;
-            free.iter().for_each(|index| self.post(&own[*index].site).stir());
         }
         Ok(())
     }
@@ -100,18 +99,17 @@ impl Managed {
         let some: Vec<_> = chosen.iter().map(|index| runs[*index].clone()).collect();
         self.save(&some, true)?;
         site.hold(caller, &slurm_ids(&some)).await?;
-        let listing = Listing::of(site, &some, caller).await?;
-        let marks = read_marks(site, [some[0].launch_dir.as_str()].into_iter(), caller)
-            .await?
-            .into_values()
-            .next()
-            .unwrap_or_default();
+        let listing = Listing::of_runs(site, &some, caller).await?;
+        let marks = AllStates::required(site, &some[0].launch_dir, caller).await.ok();
         let (mut free, mut stay) = (Vec::new(), Vec::new());
         for index in chosen {
             let run = &runs[*index];
-            match listing.find(run).map(|job| &job.state) {
+            match listing.find(run) {
                 _ if run.slot.is_none() => free.push(*index),
-                _ if marks.contains_key(&run.key()) => stay.push(*index),
+                // Without its states, it cannot be known that it never started.
+                _ if marks.as_ref().is_none_or(|marks| marks.contains_key(&run.key())) => {
+                    stay.push(*index)
+                }
                 Some(SlurmState::Pending { reason, .. }) if reason.starts_with("JobHeld") => {
                     free.push(*index)
                 }
@@ -144,7 +142,7 @@ impl Managed {
             .iter()
             .filter(|target| target.site != run.site && !run.tried.contains(&target.site));
         for target in others.filter(|_| launch.stages.len() == 1) {
-            let Ok(site) = self.reach(target, caller).await else { continue };
+            let Ok(site) = self.reach(&target.key(), caller).await else { continue };
             let arguments = target.stages[0].blueprint.arguments("tow-trial");
             if site
                 .would_accept(caller, &target.root, &arguments)
@@ -159,7 +157,7 @@ impl Managed {
 
     /// Gives runs that have ended without starting to another site, if there is one, and stores them.
     pub(super) async fn send_on(
-        &self,
+        self: &Arc<Self>,
         from: &Site,
         launch: &LaunchRecord,
         runs: &mut [RunRecord],
@@ -192,6 +190,7 @@ impl Managed {
                 }
             }
             self.save(indexes.iter().map(|index| &runs[*index]), true)?;
+            self.post(&runs[indexes[0]].site_key()).stir();
         }
         Ok(())
     }
@@ -206,10 +205,13 @@ impl Managed {
         caller: &Caller,
     ) -> Result<()> {
         let (source, target) = (launch.target(&old.site), launch.target(&to.name));
-        let from = self.reach(source, caller).await?;
+        let from = self.reach(&old.site_key(), caller).await?;
         let [there, here] = [source, target].map(|own| {
             quote(&format!("{}/snapshots/{}", own.root, own.stages[0].snapshot)).into_owned()
         });
+        let _claim =
+            self.services.claims.for_use(snapshot::family(&target.stages[0].snapshot)).await;
+        let _own = self.services.claims.for_use(&launch.dir_name()).await;
         if to.run(caller, &format!("touch -c {here} && [[ -d {here} ]]")).await?.status != 0 {
             let open = |site: &Arc<Site>, script: String| {
                 let place = (site.clone(), caller.clone(), Place::default());
@@ -217,7 +219,7 @@ impl Managed {
                     .open(async { Ok(place) }, shell::join(["open_script", &script]))
             };
             let unpack = format!(
-                "umask 077; fresh={here}.$$; mkdir -p \"$fresh\" && tar -xzpf - -C \"$fresh\" && {{ mv -T \"$fresh\" {here} || [[ -d {here} ]]; }}; status=$?; rm -rf \"$fresh\"; exit $status"
+                "umask 077; fresh={here}.$BASHPID; mkdir -p \"$fresh\" && tar -xzpf - -C \"$fresh\" && {{ mv -T \"$fresh\" {here} || [[ -d {here} ]]; }}; status=$?; rm -rf --one-file-system \"$fresh\"; exit $status"
             );
             let copied = open(&from, format!("tar -cz --exclude=./home/.cache -C {there} ."))
                 .pour_into(open(to, unpack))
@@ -235,12 +237,8 @@ impl Managed {
         let secrets = Some(output.text("secrets")).filter(|text| !text.is_empty());
         let more = put("members.sh", &output.text(""))
             + &secrets.map(|text| put_secrets(0, &text)).unwrap_or_default();
-        let mut all = self
-            .services
-            .store
-            .runs(&RunFilter { site: Some(to.name.clone()), ..RunFilter::launch(launch) })?;
-        all.extend_from_slice(moved);
-        self.furnish(to, launch, &all, &more, caller).await
+        let stored = self.services.store.each_run(&RunFilter::launch(launch).on(&target.key()))?;
+        self.furnish(to, launch, stored.chain(moved.iter().cloned().map(Ok)), &more, caller).await
     }
 }
 

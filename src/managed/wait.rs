@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Managed;
 use crate::caller::Caller;
 use crate::error::{Error, Kind, Result};
-use crate::store::{ManagedState, RunFilter, RunRecord};
+use crate::store::{ManagedState, RunFilter};
 use crate::{text, timing};
 
 #[derive(Serialize, Deserialize)]
@@ -22,23 +22,13 @@ pub fn summary(counts: &BTreeMap<ManagedState, u32>) -> String {
 }
 
 impl Managed {
-    /// Returns the runs once all have ended.
+    /// Returns which jobs it waited for, once all have ended.
     pub async fn wait(
         self: &Arc<Self>,
         WaitJobs(filter): WaitJobs,
         caller: &Caller,
-    ) -> Result<Vec<RunRecord>> {
-        let runs = self.chosen(&filter)?;
-        let ids = runs
-            .chunk_by(|one, next| next.job <= one.job + 1)
-            .map(|span| (span[0].job, span[span.len() - 1].job));
-        // Jobs that are launched under the same name meanwhile are not waited for.
-        let filter = RunFilter { before: Some(timing::now() + 1), ..filter };
-        let filter = if ids.clone().count() < 100 {
-            RunFilter { ids: ids.collect(), ..RunFilter::default() }
-        } else {
-            filter
-        };
+    ) -> Result<RunFilter> {
+        let filter = self.pinned(&filter)?;
         let mut changes = self.changes.subscribe();
         loop {
             let trouble = self.news(&filter, caller).await?;
@@ -50,9 +40,10 @@ impl Managed {
                 .for_each(|tally| *counts.entry(tally.state).or_default() += tally.count);
             if counts.keys().all(|state| state.is_final()) {
                 caller.waiting("");
-                return self.services.store.runs(&filter);
+                return Ok(filter);
             }
-            caller.waiting(trouble.unwrap_or(summary(&counts)));
+            let doubt = self.doubts().pop().map(|doubt| format!(" ({doubt})")).unwrap_or_default();
+            caller.waiting(trouble.unwrap_or(summary(&counts) + &doubt));
             let change = tokio::time::timeout(timing::PATIENCE, changes.changed());
             caller.unless_gone(async { Ok(change.await.is_ok()) }).await?;
         }

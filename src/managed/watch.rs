@@ -8,19 +8,24 @@ use futures_util::future::join_all;
 use tokio::sync::{Notify, watch};
 
 use super::Managed;
+use super::listing::Listing;
+use super::poll::Look;
 use crate::caller::Caller;
-use crate::error::{Error, Kind, Result};
-use crate::store::RunFilter;
+use crate::error::{Error, Kind, Result, catching_bugs};
+use crate::slurm::reason;
+use crate::store::{RunFilter, SiteKey};
 use crate::{locked, timing};
 
 pub struct Post {
-    pub site: String,
+    pub site: SiteKey,
     /// Held by whoever changes the site's runs.
     pub turn: tokio::sync::Mutex<Memory>,
     wake: Notify,
     /// When the last round began, and what went wrong in it.
     last: watch::Sender<Option<(Instant, Option<Error>)>>,
     changed_at: Mutex<Instant>,
+    /// Why the last round could not follow some launches.
+    doubts: Mutex<Vec<String>>,
 }
 
 /// What a watcher has learned, and may forget.
@@ -32,6 +37,8 @@ pub struct Memory {
     pub batch: Option<usize>,
     /// By tag: when a job was first seen unable to start, or last found to have nowhere to go.
     pub stuck: HashMap<String, Instant>,
+    /// By launch directory: when it was first found missing.
+    vanished: HashMap<String, Instant>,
 }
 
 impl Post {
@@ -43,10 +50,11 @@ impl Post {
 }
 
 impl Managed {
-    pub(super) fn post(self: &Arc<Self>, site: &str) -> Arc<Post> {
+    pub(super) fn post(self: &Arc<Self>, site: &SiteKey) -> Arc<Post> {
         let start = || {
             let post = Arc::new(Post {
-                site: site.into(),
+                site: site.clone(),
+                doubts: Default::default(),
                 turn: Default::default(),
                 wake: Notify::new(),
                 last: Default::default(),
@@ -55,13 +63,13 @@ impl Managed {
             tokio::spawn(self.clone().watch(post.clone()));
             post
         };
-        locked(&self.posts).entry(site.into()).or_insert_with(start).clone()
+        locked(&self.posts).entry(site.clone()).or_insert_with(start).clone()
     }
 
     async fn watch(self: Arc<Self>, post: Arc<Post>) {
         loop {
             let began = Instant::now();
-            let outcome = self.round(&post).await;
+            let outcome = catching_bugs(self.round(&post)).await;
             let rest = match &outcome {
                 Ok(busy) => !busy,
                 Err(error) => error.kind == Kind::Login,
@@ -81,30 +89,53 @@ impl Managed {
 
     /// Returns whether anything is in flight.
     async fn round(self: &Arc<Self>, post: &Post) -> Result<bool> {
-        let mut memory = post.turn.lock().await;
-        let filter =
-            RunFilter { unfinished: true, site: Some(post.site.clone()), ..RunFilter::default() };
-        let mut runs = self.services.store.runs(&filter)?;
-        let Some(newest) = runs.last() else { return Ok(false) };
+        let memory = &mut *post.turn.lock().await;
+        let (store, unfinished) =
+            (&self.services.store, RunFilter::default().on(&post.site).unfinished());
+        let launches = store.launch_ids(&unfinished)?;
+        if launches.is_empty() {
+            locked(&post.doubts).clear();
+            return Ok(false);
+        }
         let caller = self.background();
-        let site = self.site_of(newest, &caller).await?;
-        let before = runs.clone();
-        let waiting = self.poll(&site, &mut runs, &caller).await?;
-        let ended = runs.iter().filter(|run| run.state.is_final()).count();
+        let site = self.reach(&post.site, &caller).await?;
+        let mut look = Look {
+            site: &site,
+            cancel: store.to_cancel()?,
+            listing: Listing::of(&site, &store.tags(&unfinished)?, &caller).await?,
+            states: Default::default(),
+            vanished: &mut memory.vanished,
+        };
+        let (mut ended, mut changed) = (0, false);
+        for page in store.pages(&unfinished)? {
+            let mut runs = store.runs(&page)?;
+            let before: Vec<_> = runs.iter().map(|run| (run.state, run.slot.clone())).collect();
+            let waiting = self.poll(&mut look, &mut runs, &caller).await?;
+            ended += runs.iter().filter(|run| run.state.is_final()).count();
+            self.relocate(&site, &mut runs, &waiting, &mut memory.stuck, &caller).await?;
+            changed |= runs
+                .iter()
+                .zip(&before)
+                .any(|(run, (state, slot))| run.state != *state || run.slot != *slot);
+            tokio::task::yield_now().await;
+        }
+        *locked(&post.doubts) = look.states.0.keys().filter_map(|dir| look.doubt(dir)).collect();
+        memory.stuck.retain(|tag, _| look.listing.reasons(tag).any(reason::may_be_for_good));
+        drop(look);
         if ended > 0 && memory.full_at.take().is_some() {
             memory.batch = Some(ended);
         }
-        self.relocate(&site, &mut runs, &waiting, &mut memory, &caller).await?;
-        self.feed(&site, &mut runs, &mut memory, &caller).await?;
-        self.forget_secrets(&site, &runs, &caller).await?;
-        if runs
-            .iter()
-            .zip(&before)
-            .any(|(new, old)| (new.state, &new.slot) != (old.state, &old.slot))
-        {
+        changed |= self.feed(&site, &unfinished, memory, &caller).await?;
+        self.forget_secrets(&site, &post.site, launches, &caller).await?;
+        if changed {
             *locked(&post.changed_at) = Instant::now();
         }
         Ok(true)
+    }
+
+    /// Why some launches' states are only the last known, though their sites answer.
+    pub fn doubts(&self) -> Vec<String> {
+        locked(&self.posts).values().flat_map(|post| locked(&post.doubts).clone()).collect()
     }
 
     /// Waits for news of these runs that is younger than `age`. Returns why some is missing.
@@ -117,7 +148,7 @@ impl Managed {
         let asked_at = Instant::now();
         let limit = if caller.is_background() { timing::LISTING } else { timing::CALL };
         let sites = self.services.store.busy_sites(filter)?;
-        let news = async |site: &String| {
+        let news = async |site: &SiteKey| {
             let post = self.post(site);
             let mut rounds = post.last.subscribe();
             let last = rounds.borrow().clone();
@@ -125,15 +156,7 @@ impl Managed {
                 post.wake.notify_one();
             }
             if last.is_some_and(|(_, trouble)| trouble.is_some()) {
-                let own = RunFilter {
-                    site: Some(site.clone()),
-                    unfinished: true,
-                    launches: Some(1),
-                    ..RunFilter::default()
-                };
-                for run in self.services.store.runs_in_brief(&own)?.iter().take(1) {
-                    self.site_of(run, caller).await?;
-                }
+                self.reach(site, caller).await?;
                 post.wake.notify_one();
             }
             let fresh = |last: &Option<(Instant, Option<Error>)>| {
@@ -152,7 +175,7 @@ impl Managed {
         Ok(sites
             .into_iter()
             .zip(outcomes)
-            .filter_map(|(site, outcome)| Some((site, outcome.err()?)))
+            .filter_map(|(site, outcome)| Some((site.name, outcome.err()?)))
             .collect())
     }
 }

@@ -32,6 +32,19 @@ pub enum Entry {
 const ONE_TASKS_OWN: [&str; 7] =
     ["gpus", "cpus", "memory", "num_nodes", "instance_type", "image_id", "ports"];
 
+/// Each task of a file gets its own copy of the command line's variables.
+const MAX_VARIABLES_OF_ALL_TASKS: usize = 8 << 20;
+
+impl Entry {
+    /// A task from a program has the same limit as one from a file.
+    fn check_size(&self) -> Result<()> {
+        match self {
+            Self::File { text, .. } | Self::Command(text) => task::check_size(text.len()),
+            Self::Fields(fields) => task::check_size(fields.to_string().len()),
+        }
+    }
+}
+
 impl TaskRequest {
     pub fn load(
         &self,
@@ -49,6 +62,7 @@ impl TaskRequest {
         paths: &Paths,
         caller: &Caller,
     ) -> Result<(Header, Vec<(Task, Settings)>)> {
+        self.entry.check_size()?;
         let (mut header, tasks) = match &self.entry {
             Entry::Command(text) => (Header::default(), vec![Task::command(text)]),
             Entry::Fields(fields) => {
@@ -88,12 +102,17 @@ impl TaskRequest {
                 format!("--{} is ignored for a file of several tasks", key.replace('_', "-"))
             }));
         }
-        let mut loaded = Vec::new();
+        let (mut loaded, mut variables) = (Vec::new(), 0);
         for mut task in tasks {
             task.settings.extend(layers.clone());
             notices.extend(overrides.apply(&mut task)?);
             caller.warn_all(notices.drain(..));
             caller.warn_all(task.prepare(purpose)?);
+            variables += task.variables.size();
+            if variables > MAX_VARIABLES_OF_ALL_TASKS {
+                return Err(Error::usage("the tasks' variables pass the limit of 8 MiB in all")
+                    .hint("send the long ones as files in the workdir"));
+            }
             let settings = Settings { files: files.files.clone(), task: task.settings.clone() };
             loaded.push((task, settings));
         }

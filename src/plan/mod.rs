@@ -38,10 +38,12 @@ impl SiteFacts {
     /// Fills `$VAR` in a configured path from the site's login environment.
     pub fn expand(&self, path: &str) -> Result<String> {
         let mut unset = false;
-        let expanded = text::substitute(path, |name, _| {
+        let expanded = text::substitute(path, text::MAX_PATH_BYTES, |name, _| {
             unset |= !self.environment.contains_key(name);
             self.environment.get(name).cloned()
         });
+        let expanded = expanded
+            .ok_or_else(|| Error::new("a path in the settings passes the limit of 16 KiB"))?;
         if unset || !expanded.starts_with('/') {
             return Err(Error::new(format!("{path} is not an absolute path on {}", self.name))
                 .hint("each $VARIABLE in it must be set in a login shell there"));

@@ -8,7 +8,7 @@ relay() {
   local door=${1:-$(mktemp -d)} silence=$2 kind size mark script
   (umask 077 && mkdir -p "$door") && [[ -O $door ]] || exit
   trap 'rmdir "$door" "${door%/*}" "${door%/*/*}" 2>/dev/null' EXIT
-  [[ -n $1 ]] || trap 'rm -rf "$door"' EXIT
+  [[ -n $1 ]] || trap 'rm -rf --one-file-system "$door"' EXIT
   while read -r -t "$silence" kind size mark; do
     [[ $kind == open ]] || continue
     LC_ALL=C IFS= read -r -N "$size" script || return
@@ -26,7 +26,7 @@ carry() {
   printf %s "$mark"
   if eval "$script" 2>complaint </dev/null; then
     say opened
-    { feed; cd / && rm -rf "$box"; } <queue >&5 5>&- 6<&- &
+    { feed; cd / && rm -rf --one-file-system "$box"; } <queue >&5 5>&- 6<&- &
     exec 4>queue 5>&-
     pass_output <&6 4>&- &
     pump=$!
@@ -52,7 +52,7 @@ carry() {
   for one in $(jobs -pr); do
     [[ " $pump ${helpers[*]} " != *" $one "* ]] || kill -KILL -- "-$one"
   done 2>/dev/null
-  [[ -n $pump ]] || rm -rf "$box"
+  [[ -n $pump ]] || rm -rf --one-file-system "$box"
   # No late byte may follow the next stream's mark.
   [[ -z $pump ]] || wait "$pump" 2>/dev/null
   while [[ -n $pump ]] && ((tries++ < 20)) && kill -0 -- "-$pump" 2>/dev/null; do sleep 0.005; done

@@ -7,7 +7,7 @@ use crate::shell::{self, assign, export};
 use crate::task::{LOGIN_VARIABLES, Login, Reference, Task, is_image_file};
 
 const TRY_APPTAINER: &str = r#"tool=$(command -v apptainer || echo singularity) box=$(mktemp -d)
-$tool -s build --disable-cache --fix-perms --sandbox "$box/root" "$0" && $tool -s exec "$box/root" "$@"; rm -rf "$box""#;
+$tool -s build --disable-cache --fix-perms --sandbox "$box/root" "$0" && $tool -s exec "$box/root" "$@"; rm -rf --one-file-system "$box""#;
 
 pub struct Container {
     pub(super) runtime: Runtime,
@@ -141,7 +141,7 @@ impl Container {
         let [own, image, _] = scripts(self.runtime);
         Some(format!(
             "{}{}{own}{image}report() {{ echo \"$*\" >&8; }}\n\
-             run=$(mktemp -d) || exit\ntrap 'drop_claim; rm -rf \"$run\"' EXIT\nfetch_image && [[ $image == /* ]]",
+             run=$(mktemp -d) || exit\ntrap 'drop_claim; rm -rf --one-file-system \"$run\"' EXIT\nfetch_image && [[ $image == /* ]]",
             self.variables(),
             self.login.as_ref().map(login_lines).unwrap_or_default(),
         ))

@@ -25,13 +25,14 @@ pub enum Order<'a> {
 }
 
 /// Shell text that sets each member's own variables, or with `secret` its secrets.
-pub fn member_variables<'a>(
-    members: impl Iterator<Item = &'a [Assignment]>,
+pub fn member_variables(
+    members: impl Iterator<Item = (u32, impl AsRef<[Assignment]>)>,
     secret: bool,
 ) -> String {
     let mut cases = String::new();
-    for (index, variables) in members.enumerate() {
+    for (index, variables) in members {
         let own: String = variables
+            .as_ref()
             .iter()
             .filter(|own| own.secret == secret)
             .map(|own| export(&own.name, &own.value))
@@ -41,6 +42,13 @@ pub fn member_variables<'a>(
         }
     }
     if cases.is_empty() { cases } else { format!("case ${{TOW_MEMBER:-}} in\n{cases}esac\n") }
+}
+
+/// Shell text with which a job takes the newest file of a task's secrets.
+pub fn read_secrets(task: usize) -> String {
+    format!(
+        "for tow_file in \"$TOW_LAUNCH\"/jobs/{task}/secrets-*; do :; done; . \"$tow_file\" || exit\n"
+    )
 }
 
 /// SkyPilot's variables. `stem` is what the ids of all tasks start with.
@@ -76,11 +84,9 @@ impl Stage<'_> {
                 )
             }
         };
-        let mut closing = String::from(". \"$TOW_LAUNCH/members.sh\"\n");
+        let mut closing = String::from(". \"$TOW_LAUNCH/members.sh\" || exit\n");
         if self.has_secrets {
-            closing += &format!(
-                "for tow_file in \"$TOW_LAUNCH\"/jobs/{index}/secrets-*; do :; done; . \"$tow_file\" || exit\n"
-            );
+            closing += &read_secrets(*index);
         }
         [
             format!("task={index} max_errors={} max_slots={} grace={} outlast={outlast}\n", recovery.on_errors, recovery.on_timeout, recovery.grace),
@@ -94,7 +100,7 @@ impl Stage<'_> {
             format!("dir=$launch/$TOW_MANAGED{own}\nhold=$launch/$TOW_MANAGED/task-$task\njob=$hold/jobs/1\n"),
             "TOW_WORKDIR=$dir/home/sky_workdir\n".into(),
             "[[ -z $TOW_PRIVATE_HOME ]] || TOW_PRIVATE_HOME=$dir/home\n".into(),
-            "mounts+=(\"${launch%/jobs/*}:${launch%/jobs/*}\")\npython_on_nodes=1\ntrap '' USR2\n".into(),
+            "mounts+=(\"${launch%/jobs/*}:${launch%/jobs/*}\")\npython_on_nodes=1 has_manifest=1\ntrap '' USR2\n".into(),
             "(umask 077 && mkdir -p \"$job\" \"$dir/home\") || exit\n".into(),
             self.job.files(false).and(&closing).heredocs(),
         ]

@@ -13,7 +13,7 @@ mod standalone;
 pub use container::{Container, container, one_off, write_login};
 pub use directives::sbatch_arguments;
 pub use job::{JobSpec, Placed, cluster_variables, job_identity};
-pub use managed::{Order, Stage, managed_identity, member_variables};
+pub use managed::{Order, Stage, managed_identity, member_variables, read_secrets};
 use serde::{Deserialize, Serialize};
 pub use session::{Program, Session, Terminal, change_directory};
 pub use standalone::standalone;
@@ -26,7 +26,7 @@ use crate::shell::{self, assign, heredoc};
 pub const FORMAT: u32 = 1;
 
 /// A command that removes every secret below a hold's directory, when run in it.
-pub const FORGET_SECRETS: &str = "rm -rf registry jobs/*/secrets*";
+pub const FORGET_SECRETS: &str = "rm -rf --one-file-system registry jobs/*/secrets*";
 
 pub struct Batch<'a> {
     pub placement: &'a Placement,
@@ -77,7 +77,12 @@ impl Batch<'_> {
 struct Driver(&'static [&'static str], &'static str);
 
 const HOLD: Driver = Driver(
-    &[include_str!("sh/runner.sh"), include_str!("sh/attach.sh"), include_str!("sh/lifetime.sh")],
+    &[
+        include_str!("sh/runner.sh"),
+        include_str!("sh/attach.sh"),
+        include_str!("sh/lifetime.sh"),
+        include_str!("sh/restore.sh"),
+    ],
     "hold_nodes",
 );
 const ONCE: Driver = Driver(&[include_str!("sh/once.sh")], "run_once");
@@ -111,17 +116,28 @@ impl Blueprint {
             }
             None => (vec![include_str!("sh/host.sh")], ("python", include_str!("sh/python.sh"))),
         };
-        let (first, last) = ([include_str!("sh/nodes.sh")], [include_str!("sh/begin.sh")]);
-        for part in [&first, &runtime[..], &[include_str!("sh/job.sh")], driver.0, &last].concat() {
+        let (first, last) = (
+            [include_str!("sh/files.sh"), include_str!("sh/nodes.sh")],
+            [include_str!("sh/begin.sh")],
+        );
+        for part in
+            [&first[..], &runtime[..], &[include_str!("sh/job.sh")], driver.0, &last].concat()
+        {
             out += part.strip_prefix("# shellcheck shell=bash").unwrap_or(part);
         }
         out += "\n";
         let steps =
             [("step", include_str!("sh/step.sh")), ("enter", include_str!("sh/enter.sh")), helper];
         let sessions = (driver.1 == HOLD.1).then_some(("sessions", include_str!("sh/sessions.sh")));
-        for (name, text) in steps.into_iter().chain(sessions) {
-            out += &heredoc(&format!("\"$hold/{name}.sh\""), text);
+        let mounts = self.runtime.is_none().then_some(("mounts", include_str!("sh/mounts.sh")));
+        out += "# write_scripts [missing]: all of them, or only those that are not there.\n# shellcheck disable=SC2120\nwrite_scripts() {\n";
+        for (name, text) in steps.into_iter().chain(sessions).chain(mounts) {
+            let file = format!("\"$hold/{name}.sh\"");
+            out += &format!(
+                "{{ [[ -n ${{1:-}} ]] && read -r _ <{file}; }} 2>/dev/null || {}",
+                heredoc(&file, text)
+            );
         }
-        out + "\n" + driver.1 + "\n"
+        out + "}\nwrite_scripts\n\n" + driver.1 + "\n"
     }
 }

@@ -1,4 +1,5 @@
-//! Submits, watches and cancels batch jobs. A job is known by its name, which is unique.
+//! Submits, watches and cancels batch jobs. A job is known by its name, which is unique, and by its
+//! id and directory once someone has renamed it.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Mutex;
@@ -34,10 +35,23 @@ struct Poll {
 
 pub enum Submission {
     Accepted(String),
-    /// Certainly not queued.
+    /// Its files could not be written, so sbatch was not run.
+    Unprepared(Error),
+    /// Not queued, because the user has as many jobs as the site takes.
+    TooMany(Error),
+    /// sbatch complained. A wrapper may do that after queueing, so the job must be looked for.
     Refused(Error),
     /// The answer was lost, so the job may exist.
     Unknown(Error),
+}
+
+/// What the controller says when it is asked for a job by id.
+pub enum Lookup {
+    /// The job, or those of an array's members that it still has. They have no name.
+    Found(Vec<SlurmJob>),
+    Forgotten,
+    /// An empty answer, which proves nothing.
+    Silent,
 }
 
 impl Site {
@@ -92,17 +106,19 @@ impl Site {
         if let Some(id) = job::submitted_id(&output.text("sbatch")) {
             return Submission::Accepted(id);
         }
-        if output.sections().all(|(name, _)| name != "sbatch") {
+        if !output.has("sbatch") {
             let error = Error::new(format!("cannot write to {directory} on {}", self.name))
                 .quoting(&output.stderr);
-            return Submission::Refused(error.hint(
+            return Submission::Unprepared(error.hint(
                 "free some space there, or choose another directory with the setting `workdir`",
             ));
         }
-        let said_no = output.status == 1 && !output.stderr.is_empty();
-        if (said_no || reason::is_about_their_number(&output.stderr)) && !is_silence(&output.stderr)
-        {
-            return Submission::Refused(self.refusal(&output.stderr));
+        if output.status != 0 && !output.stderr.is_empty() && !is_silence(&output.stderr) {
+            let refusal = self.refusal(&output.stderr);
+            return match reason::is_about_their_number(&output.stderr) {
+                true => Submission::TooMany(refusal),
+                false => Submission::Refused(refusal),
+            };
         }
         Submission::Unknown(
             Error::no_answer(format!("sbatch on {} gave no clear answer", self.name))
@@ -151,25 +167,32 @@ impl Site {
         Poll { began, names, jobs: output.map(|output| job::parse(&output.text(""))) }
     }
 
-    /// Whether the controller itself says that it no longer has this job.
-    pub async fn has_forgotten(&self, caller: &Caller, id: &str, name: &str) -> Result<bool> {
-        let output = self.run(caller, &squeue(&format!("--jobs={}", quote(id)))).await?;
+    /// Finds a job whose name may have been changed. Ids are used again after a controller loses
+    /// its state, so the job must also have been submitted in `dir`.
+    pub async fn look_up(&self, caller: &Caller, id: &str, dir: &str) -> Result<Lookup> {
+        let format = format!("{}\t%Z", job::FORMAT.trim_start_matches("%j"));
+        let script = squeue_as(&format!("--array --jobs={}", quote(id)), &format);
+        let output = self.run(caller, &script).await?;
         if output.stderr.contains("Invalid job id") {
-            return Ok(true);
+            return Ok(Lookup::Forgotten);
         }
-        // Ids are used again after a controller loses its state.
-        Ok(job::parse(&self.answered(output)?.text(""))
-            .iter()
-            .any(|job| job.id == id && job.name != name))
+        let text = self.answered(output)?.text("");
+        let rows: Vec<_> = text.lines().filter_map(|line| line.split_once('\t')).collect();
+        let ours = rows.iter().filter(|(_, workdir)| job::is_same_dir(workdir, dir));
+        Ok(match ours.flat_map(|(line, _)| job::parse(line)).collect::<Vec<_>>() {
+            _ if rows.is_empty() => Lookup::Silent,
+            jobs if jobs.is_empty() => Lookup::Forgotten,
+            jobs => Lookup::Found(jobs),
+        })
     }
 
     /// Every member of the jobs that have these names, and perhaps other jobs.
     pub async fn jobs_named(
         &self,
         caller: &Caller,
-        names: &BTreeSet<&str>,
+        names: &BTreeSet<String>,
     ) -> Result<Vec<SlurmJob>> {
-        let list = Vec::from_iter(names.iter().copied()).join(",");
+        let list = Vec::from_iter(names.iter().cloned()).join(",");
         let by_name = if names.len() <= MOST_NAMES {
             format!("--name={}", quote(&list))
         } else {
@@ -227,8 +250,11 @@ fn squeue_named(names: &str) -> String {
 }
 
 fn squeue(selection: &str) -> String {
+    squeue_as(selection, job::FORMAT)
+}
+
+fn squeue_as(selection: &str, format: &str) -> String {
     format!(
-        "SLURM_TIME_FORMAT=%s squeue --noheader --all --states=all {selection} --format='{}'",
-        job::FORMAT
+        "SLURM_TIME_FORMAT=%s squeue --noheader --all --states=all {selection} --format='{format}'"
     )
 }

@@ -10,7 +10,7 @@ mod survey;
 use std::sync::Mutex;
 
 pub use add::{NewSite, is_ssh_alias};
-pub use jobs::Submission;
+pub use jobs::{Lookup, Submission};
 pub use registry::{Listed, Sites};
 pub use settings::read_settings;
 pub use survey::{Answer, ask_all, is_late, none_answered};
@@ -23,6 +23,13 @@ use crate::transport::{Access, Output, Pool};
 
 /// bash's status for a command that it cannot find.
 const NOT_FOUND: i32 = 127;
+
+/// What every script on a login node can count on.
+const PRELUDE: &str = concat!(
+    include_str!("login.sh"),
+    include_str!("../render/sh/files.sh"),
+    include_str!("remove.sh")
+);
 
 pub struct Site {
     pub name: String,
@@ -37,7 +44,7 @@ impl Site {
         Self {
             name: access.entry.alias.clone(),
             is_sandbox,
-            pool: Pool::new(access, include_str!("login.sh")),
+            pool: Pool::new(access, PRELUDE),
             setup: Mutex::default(),
             polls: jobs::Polls::default(),
         }
@@ -46,6 +53,12 @@ impl Site {
     /// Runs a script that is safe to repeat on the login node.
     pub async fn run(&self, caller: &Caller, script: &str) -> Result<Output> {
         self.pool.run(caller, script, timing::CALL).await
+    }
+
+    /// The error for shared storage that gave no answer, which may pass.
+    pub fn unreadable(&self, path: &str) -> Error {
+        Error::no_answer(format!("cannot read {path} on {}", self.name))
+            .hint("check the directory's permissions and its file system there; nothing is concluded meanwhile")
     }
 
     /// Runs a long script once. Each line that it writes to descriptor 8 is shown as progress.

@@ -208,7 +208,7 @@ impl Local for Origin {
             .collect()
     }
 
-    fn succeeds(&self, command: &str) -> bool {
+    fn succeeds(&self, command: &str) -> Result<bool> {
         transport::succeeds(command, self)
     }
 }

@@ -32,6 +32,12 @@ pub enum SlurmState {
     Ended(End),
 }
 
+impl SlurmState {
+    pub fn queued_for(&self) -> Option<&str> {
+        if let Self::Pending { reason, .. } = self { Some(reason) } else { None }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum End {
     Completed,
@@ -116,10 +122,11 @@ pub fn parse(squeue: &str) -> Vec<SlurmJob> {
 fn parse_line(line: &str) -> Option<SlurmJob> {
     let row: Vec<&str> = line.trim().splitn(8, '|').collect();
     let [name, id, state, head, start, end, limit, reason] = row[..] else { return None };
+    let time = |text: &str| text.parse().ok().filter(|at| crate::timing::is_time(*at));
     let state = match state {
         "PENDING" | "CONFIGURING" | "REQUEUED" | "REQUEUE_HOLD" | "RESV_DEL_HOLD" => {
             let reason = if state == "CONFIGURING" { state } else { reason };
-            SlurmState::Pending { reason: reason.into(), expected_start: start.parse().ok() }
+            SlurmState::Pending { reason: reason.into(), expected_start: time(start) }
         }
 
         "RUNNING" => SlurmState::Running {
@@ -128,12 +135,18 @@ fn parse_line(line: &str) -> Option<SlurmJob> {
                 .parse::<TimeLimit>()
                 .ok()
                 .filter(|limit| *limit < NO_LIMIT)
-                .and(end.parse().ok()),
+                .and(time(end)),
         },
         // A state that we do not know is not an end.
         other => End::named(other).map_or(SlurmState::Leaving, SlurmState::Ended),
     };
     Some(SlurmJob { name: name.into(), id: id.into(), state })
+}
+
+/// Whether a job's working directory is this one of Towline's. Slurm has it with its links
+/// resolved, so only the last two parts are compared; they hold a random name.
+pub fn is_same_dir(workdir: &str, dir: &str) -> bool {
+    workdir.rsplit('/').take(2).eq(dir.rsplit('/').take(2))
 }
 
 /// The id in `sbatch --parsable`'s answer, which a site's wrapper may surround with chatter.

@@ -1,10 +1,17 @@
 //! Managed jobs in the database.
 
+use std::borrow::Borrow;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
 use rusqlite::{params, params_from_iter};
 use serde::{Deserialize, Serialize};
 
-use super::{LaunchRecord, ManagedState, RunRecord, Store};
+use super::{LaunchRecord, ManagedState, RunRecord, SiteKey, Store};
 use crate::error::{Context, Result};
+
+/// How many jobs are read at once. A sweep may have 100,000, at over 1 kB each.
+const PAGE: usize = 2000;
 
 /// Which runs are meant. Each part that is set narrows the choice.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -24,6 +31,11 @@ pub struct RunFilter {
     pub launches: Option<u32>,
     /// Only the first so many jobs.
     pub jobs: Option<u32>,
+    pub sites_file: Option<PathBuf>,
+    /// Only ids from the first to the last.
+    pub span: Option<(u32, u32)>,
+    /// Only those that wait to be submitted, and are not to be cancelled.
+    pub due: bool,
 }
 
 impl RunFilter {
@@ -31,25 +43,58 @@ impl RunFilter {
         Self { ids: vec![(record.id, record.id + record.jobs - 1)], ..Self::default() }
     }
 
+    pub fn job(id: u32) -> Self {
+        Self { ids: vec![(id, id)], ..Self::default() }
+    }
+
+    pub fn on(self, site: &SiteKey) -> Self {
+        Self { site: Some(site.name.clone()), sites_file: Some(site.file.clone()), ..self }
+    }
+
+    pub fn unfinished(self) -> Self {
+        Self { unfinished: true, ..self }
+    }
+
+    /// The same choice among `ids`, which are in order and already within its limits.
+    pub fn narrowed_to(&self, ids: &[u32]) -> Self {
+        Self {
+            span: Some((ids[0], ids[ids.len() - 1])),
+            launches: None,
+            jobs: None,
+            ..self.clone()
+        }
+    }
+
     fn sql(&self) -> (String, Vec<String>) {
+        let mut values = Vec::new();
+        let mut bind = |value: String| {
+            values.push(value);
+            format!("?{}", values.len())
+        };
         let any =
             |parts: Vec<String>| (!parts.is_empty()).then(|| format!("({})", parts.join(" OR ")));
-        let ids = self.ids.iter().map(|(first, last)| format!("job BETWEEN {first} AND {last}"));
-        let names = (1..=self.names.len()).map(|n| format!("name GLOB ?{n}"));
+        let between = |(first, last): &(u32, u32)| format!("job BETWEEN {first} AND {last}");
+        let names =
+            self.names.iter().map(|name| format!("name GLOB {}", bind(name.replace('[', "[[]"))));
+        let named = any(self.ids.iter().map(between).chain(names).collect());
         let search = self.search.as_ref().map(|words| {
             let (first, last) = words.split_once('-').unwrap_or((words, words));
-            let (first, last) =
-                first.parse::<u32>().ok().zip(last.parse::<u32>().ok()).unwrap_or((0, 0));
+            let ids = first.parse().ok().zip(last.parse().ok()).unwrap_or((0, 0));
             let shown = "concat_ws(' ', name, record ->> 'label', record ->> 'task_name')";
-            let number = self.names.len() + self.site.iter().len() + 1;
-            format!("(job BETWEEN {first} AND {last} OR instr(lower({shown}), lower(?{number})))")
+            format!("({} OR instr(lower({shown}), lower({})))", between(&ids), bind(words.clone()))
         });
         let parts = [
+            // First, since SQLite searches by the first range that it meets.
+            self.span.as_ref().map(between),
             search,
-            any(ids.chain(names).collect()),
+            named,
             any(self.states.iter().map(|state| format!("state = '{state}'")).collect()),
             self.unfinished.then(|| "done = 0".into()),
-            self.site.as_ref().map(|_| format!("site = ?{}", self.names.len() + 1)),
+            self.due.then(|| "done = 0 AND held AND NOT cancel".into()),
+            self.site.clone().map(|name| format!("site = {}", bind(name))),
+            self.sites_file
+                .as_ref()
+                .map(|file| format!("sites_file = {}", bind(file.display().to_string()))),
             self.after.map(|at| format!("submitted >= {at}")),
             self.before.map(|at| format!("submitted < {at}")),
         ];
@@ -60,11 +105,7 @@ impl RunFilter {
                 " AND job IN (SELECT DISTINCT job FROM runs WHERE {all} ORDER BY job LIMIT {limit})"
             )
         });
-        let globs = self.names.iter().map(|name| name.replace('[', "[[]"));
-        (
-            all + &newest.unwrap_or_default() + &first.unwrap_or_default(),
-            globs.chain(self.site.clone()).chain(self.search.clone()).collect(),
-        )
+        (all + &newest.unwrap_or_default() + &first.unwrap_or_default(), values)
     }
 }
 
@@ -110,6 +151,10 @@ impl Store {
         Ok(self.records("SELECT record FROM launches WHERE token = ?", [token])?.pop())
     }
 
+    pub fn all_launches(&self) -> Result<Vec<LaunchRecord>> {
+        self.records("SELECT record FROM launches", [])
+    }
+
     /// The tokens of the launches that have all their runs, none of them with these details.
     pub fn whole_launches(&self, details: &str) -> Result<Vec<String>> {
         let query = "SELECT token FROM launches JOIN runs ON launch = id GROUP BY id \
@@ -126,16 +171,18 @@ impl Store {
     }
 
     /// With `intent`, the change survives a power cut. A request to cancel is never overwritten.
-    pub fn save_runs<'a>(
+    pub fn save_runs(
         &self,
-        runs: impl IntoIterator<Item = &'a RunRecord>,
+        runs: impl IntoIterator<Item = impl Borrow<RunRecord>>,
         intent: bool,
     ) -> Result<()> {
-        let upsert = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, 0, ?11) ON CONFLICT (job, task) \
-            DO UPDATE SET site = ?5, state = ?6, done = ?7, ended = ?9, recoveries = ?10, cancel = cancel AND NOT ?7, record = ?11";
+        let upsert = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, 0, ?11, ?12, ?13) ON CONFLICT (job, task) \
+            DO UPDATE SET site = ?5, state = ?6, done = ?7, ended = ?9, recoveries = ?10, cancel = cancel AND NOT ?7, record = ?11, \
+            sites_file = ?12, held = ?13";
         self.durably(intent, |db| {
             let transaction = db.transaction()?;
             for run in runs {
+                let run = run.borrow();
                 let json = serde_json::to_string(run).unwrap_or_default();
                 transaction.prepare_cached(upsert)?.execute(params![
                     run.job,
@@ -148,7 +195,9 @@ impl Store {
                     run.submitted_at,
                     run.ended_at,
                     run.recoveries,
-                    json
+                    json,
+                    run.sites_file.display().to_string(),
+                    run.slot.is_none(),
                 ])?;
             }
             transaction.commit()
@@ -164,7 +213,91 @@ impl Store {
         )
     }
 
-    /// The same, with only the first run of each sweep.
+    /// One column of the chosen runs, each value once.
+    fn distinct<T: rusqlite::types::FromSql, C: FromIterator<T>>(
+        &self,
+        column: &str,
+        filter: &RunFilter,
+    ) -> Result<C> {
+        let (condition, values) = filter.sql();
+        let query = format!("SELECT DISTINCT {column} FROM runs WHERE {condition} ORDER BY 1");
+        self.with(|db| {
+            db.prepare(&query)?.query_map(params_from_iter(values), |row| row.get(0))?.collect()
+        })
+    }
+
+    pub fn job_ids(&self, filter: &RunFilter) -> Result<Vec<u32>> {
+        self.distinct("job", filter)
+    }
+
+    pub fn launch_ids(&self, filter: &RunFilter) -> Result<BTreeSet<u32>> {
+        self.distinct("launch", filter)
+    }
+
+    /// The Slurm job names under which these runs were submitted.
+    pub fn tags(&self, filter: &RunFilter) -> Result<BTreeSet<String>> {
+        let tags: Vec<Option<String>> =
+            self.distinct("iif(held, NULL, record ->> '$.slot.tag')", filter)?;
+        Ok(tags.into_iter().flatten().collect())
+    }
+
+    /// The same runs as `filter`, oldest first, in parts that are small enough to hold.
+    pub fn pages(&self, filter: &RunFilter) -> Result<Vec<RunFilter>> {
+        Ok(self.job_ids(filter)?.chunks(PAGE).map(|ids| filter.narrowed_to(ids)).collect())
+    }
+
+    /// Like `runs`, with one page in memory at a time.
+    pub fn each_run(
+        &self,
+        filter: &RunFilter,
+    ) -> Result<impl Iterator<Item = Result<RunRecord>> + use<>> {
+        Ok(self.read_pages(self.pages(filter)?))
+    }
+
+    /// The same with the newest launch first, as listings have them.
+    pub fn each_run_by_launch(
+        &self,
+        filter: &RunFilter,
+    ) -> Result<impl Iterator<Item = Result<RunRecord>> + use<>> {
+        let (jobs, mut pages) = (self.job_ids(filter)?, Vec::new());
+        let mut earlier = &jobs[..];
+        for launch in self.launch_ids(filter)?.into_iter().rev() {
+            let own;
+            (earlier, own) = earlier.split_at(earlier.partition_point(|job| *job < launch));
+            pages.extend(own.chunks(PAGE).map(|ids| filter.narrowed_to(ids)));
+        }
+        Ok(self.read_pages(pages))
+    }
+
+    fn read_pages(&self, pages: Vec<RunFilter>) -> impl Iterator<Item = Result<RunRecord>> + use<> {
+        let store = self.clone();
+        pages.into_iter().flat_map(move |page| match store.runs(&page) {
+            Ok(runs) => runs.into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error)],
+        })
+    }
+
+    /// The run among these that was submitted last. One whose id is in doubt counts as that.
+    pub fn last_submitted(&self, filter: &RunFilter) -> Result<Option<RunRecord>> {
+        let (condition, values) = filter.sql();
+        let query = format!(
+            "SELECT record FROM runs WHERE NOT held AND {condition} ORDER BY CAST(record ->> '$.slot.id' AS INTEGER) DESC NULLS FIRST LIMIT 1"
+        );
+        Ok(self.records(&query, params_from_iter(values))?.pop())
+    }
+
+    /// Gives these runs their details, and returns whether any had others.
+    pub fn explain(&self, filter: &RunFilter, details: &str) -> Result<bool> {
+        let (condition, mut values) = filter.sql();
+        values.push(details.into());
+        let details = format!("?{}", values.len());
+        let change = format!(
+            "UPDATE runs SET record = json_set(record, '$.details', {details}) WHERE {condition} AND record ->> 'details' IS NOT {details}"
+        );
+        self.with(|db| db.execute(&change, params_from_iter(values)).map(|count| count > 0))
+    }
+
+    /// Like `runs`, with only the first run of each sweep.
     pub fn runs_in_brief(&self, filter: &RunFilter) -> Result<Vec<RunRecord>> {
         let (condition, values) = filter.sql();
         let firsts = format!("SELECT min(job) FROM runs WHERE {condition} GROUP BY launch");
@@ -177,7 +310,7 @@ impl Store {
     pub fn tally(&self, filter: &RunFilter) -> Result<Vec<Tally>> {
         let (condition, values) = filter.sql();
         let query = format!(
-            "SELECT launch, state, count(*), sum(recoveries), max(ended), site FROM runs WHERE {condition} GROUP BY launch, state, site"
+            "SELECT launch, state, count(*), min(sum(recoveries), 1000000000), max(ended), site FROM runs WHERE {condition} GROUP BY launch, state, site"
         );
         let tally = |row: &rusqlite::Row<'_>| {
             let state = row.get::<_, String>(1)?.parse().unwrap_or_default();
@@ -194,34 +327,41 @@ impl Store {
     }
 
     /// The sites that have unfinished runs among these.
-    pub fn busy_sites(&self, filter: &RunFilter) -> Result<Vec<String>> {
+    pub fn busy_sites(&self, filter: &RunFilter) -> Result<Vec<SiteKey>> {
+        self.sites_where("done = 0", filter)
+    }
+
+    pub fn sites(&self, filter: &RunFilter) -> Result<Vec<SiteKey>> {
+        self.sites_where("1", filter)
+    }
+
+    fn sites_where(&self, also: &str, filter: &RunFilter) -> Result<Vec<SiteKey>> {
         let (condition, values) = filter.sql();
-        let query = format!("SELECT DISTINCT site FROM runs WHERE done = 0 AND {condition}");
-        self.with(|db| {
-            db.prepare(&query)?.query_map(params_from_iter(values), |row| row.get(0))?.collect()
-        })
+        let query =
+            format!("SELECT DISTINCT site, sites_file FROM runs WHERE {also} AND {condition}");
+        let key = |row: &rusqlite::Row<'_>| {
+            Ok(SiteKey { name: row.get(0)?, file: row.get::<_, String>(1)?.into() })
+        };
+        self.with(|db| db.prepare(&query)?.query_map(params_from_iter(values), key)?.collect())
     }
 
     /// How many runs have no place in Slurm yet.
     pub fn held_back(&self) -> Result<u32> {
         self.with(|db| {
-            db.query_row(
-                "SELECT count(*) FROM runs WHERE done = 0 AND record ->> 'slot' IS NULL",
-                [],
-                |row| row.get(0),
-            )
+            db.query_row("SELECT count(*) FROM runs WHERE done = 0 AND held", [], |row| row.get(0))
         })
     }
 
-    pub fn ask_to_cancel(&self, runs: &[RunRecord]) -> Result<()> {
+    /// Takes each run's job and task.
+    pub fn ask_to_cancel(&self, runs: &[(u32, u32)]) -> Result<()> {
         self.durably(true, |db| {
             let transaction = db.transaction()?;
-            for run in runs {
+            for (job, task) in runs {
                 transaction
                     .prepare_cached(
                         "UPDATE runs SET cancel = 1 WHERE job = ? AND task = ? AND done = 0",
                     )?
-                    .execute([run.job, run.task])?;
+                    .execute([job, task])?;
             }
             transaction.commit()
         })

@@ -1,18 +1,21 @@
 //! The daemon's SQLite database: what the user asked for, and the last news from each cluster.
 
 pub mod contexts;
+mod files;
+pub mod found;
 mod managed;
 mod records;
 mod runs;
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+pub use files::{Manifest, Receipt};
 pub use managed::RunFilter;
 pub use records::{AllocationRecord, JobRecord, JobState, Phase, PortForward};
 pub use runs::{
-    LaunchRecord, ManagedState, PlacedStage, Reason, RunRecord, Slot, StageRecord, TargetRecord,
+    LaunchRecord, ManagedState, PlacedStage, Reason, RunRecord, SiteKey, Slot, StageRecord,
+    TargetRecord,
 };
 use rusqlite::{Connection, params};
 use serde::de::DeserializeOwned;
@@ -36,18 +39,20 @@ const MIGRATIONS: &[&str] = &["
         cancel INTEGER NOT NULL, record TEXT NOT NULL, PRIMARY KEY (job, task));
     CREATE INDEX runs_by_launch ON runs (launch);
     CREATE INDEX unfinished_runs ON runs (site) WHERE done = 0;
+", "
+    ALTER TABLE runs ADD COLUMN sites_file TEXT NOT NULL DEFAULT '';
+    ALTER TABLE runs ADD COLUMN held INTEGER NOT NULL DEFAULT 0;
+    UPDATE runs SET held = record ->> 'slot' IS NULL, sites_file = coalesce((
+        SELECT value ->> 'sites_file' FROM launches, json_each(launches.record, '$.targets')
+        WHERE launches.id = runs.launch AND value ->> 'site' = runs.site), '');
+    UPDATE runs SET record = json_set(record, '$.sites_file', sites_file);
+    DROP INDEX unfinished_runs;
+    CREATE INDEX unfinished_runs ON runs (site, sites_file, job) WHERE done = 0;
+    CREATE INDEX held_runs ON runs (site, sites_file, job) WHERE done = 0 AND held;
+    CREATE TABLE gathered_files (path BLOB PRIMARY KEY, here TEXT NOT NULL, there TEXT NOT NULL) WITHOUT ROWID;
 "];
 
 pub const SCHEMA_VERSION: usize = MIGRATIONS.len();
-
-/// The files that were sent, by their paths on the cluster.
-pub type Manifest = HashMap<Vec<u8>, Sent>;
-
-/// How a file looked on each side just after it was sent.
-pub struct Sent {
-    pub here: String,
-    pub there: String,
-}
 
 #[derive(Clone)]
 pub struct Store {
@@ -129,6 +134,10 @@ impl Store {
         self.records("SELECT record FROM allocations ORDER BY rowid", [])
     }
 
+    pub fn allocation(&self, id: &str) -> Result<Option<AllocationRecord>> {
+        Ok(self.records("SELECT record FROM allocations WHERE id = ?", [id])?.pop())
+    }
+
     pub fn latest_allocation(&self, name: &str) -> Result<Option<AllocationRecord>> {
         Ok(self
             .records(
@@ -140,7 +149,7 @@ impl Store {
 
     pub fn save_allocation(&self, record: &AllocationRecord) -> Result<()> {
         let json = serde_json::to_string(record).context("cannot encode an allocation")?;
-        let upsert = "INSERT INTO allocations VALUES (?1, ?2, ?3, ?4) ON CONFLICT (id) DO UPDATE SET done = ?3, record = ?4";
+        let upsert = "INSERT INTO allocations VALUES (?1, ?2, ?3, ?4) ON CONFLICT (id) DO UPDATE SET name = ?2, done = ?3, record = ?4";
         let intent = record.phase == Phase::Submitting || record.is_leaving();
         self.durably(intent, |db| {
             db.execute(upsert, params![record.id, record.name, record.is_done(), json]).map(drop)
@@ -174,44 +183,6 @@ impl Store {
         self.with(|db| {
             db.execute("DELETE FROM jobs WHERE allocation = ? AND id = ?", params![allocation, id])
                 .map(drop)
-        })
-    }
-
-    pub fn manifest(&self, allocation: &str) -> Result<Manifest> {
-        self.with(|db| {
-            let mut query =
-                db.prepare_cached("SELECT path, here, there FROM sent_files WHERE allocation = ?")?;
-            query
-                .query_map([allocation], |row| {
-                    Ok((row.get(0)?, Sent { here: row.get(1)?, there: row.get(2)? }))
-                })?
-                .collect()
-        })
-    }
-
-    /// A row with no path stands for an upload that has begun and not ended.
-    pub fn set_sending(&self, allocation: &str, sending: bool) -> Result<()> {
-        let change = match sending {
-            true => "REPLACE INTO sent_files VALUES (?, x'', '', '')",
-            false => "DELETE FROM sent_files WHERE allocation = ? AND path = x''",
-        };
-        self.with(|db| db.prepare_cached(change)?.execute([allocation]).map(drop))
-    }
-
-    pub fn is_sending(&self, allocation: &str) -> Result<bool> {
-        let query = "SELECT 1 FROM sent_files WHERE allocation = ? AND path = x''";
-        self.with(|db| db.prepare_cached(query)?.exists([allocation]))
-    }
-
-    pub fn record_sent(&self, allocation: &str, sent: &Manifest) -> Result<()> {
-        self.with(|db| {
-            let transaction = db.transaction()?;
-            for (path, file) in sent {
-                transaction
-                    .prepare_cached("REPLACE INTO sent_files VALUES (?, ?, ?, ?)")?
-                    .execute(params![allocation, path, file.here, file.there])?;
-            }
-            transaction.commit()
         })
     }
 }

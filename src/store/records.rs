@@ -142,9 +142,9 @@ impl AllocationRecord {
     }
 
     /// The same allocation, about to be submitted again.
-    pub fn next_hold(self) -> Self {
+    pub fn for_hold(self, hold: u32) -> Self {
         Self {
-            hold: self.hold + 1,
+            hold,
             give_up_at: None,
             slurm_id: None,
             phase: Phase::Submitting,

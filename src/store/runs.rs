@@ -56,11 +56,28 @@ pub struct PlacedStage {
 
 impl LaunchRecord {
     pub fn dir(&self, target: &TargetRecord) -> String {
-        format!("{}/jobs/{}-{}", target.root, self.first, self.token)
+        format!("{}/jobs/{}", target.root, self.dir_name())
+    }
+
+    pub fn dir_name(&self) -> String {
+        format!("{}-{}", self.first, self.token)
     }
 
     pub fn target(&self, site: &str) -> &TargetRecord {
         self.targets.iter().find(|target| target.site == site).unwrap_or(&self.targets[0])
+    }
+}
+
+/// A site by its entry. Two sites files may give one name to different clusters.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SiteKey {
+    pub name: String,
+    pub file: PathBuf,
+}
+
+impl TargetRecord {
+    pub fn key(&self) -> SiteKey {
+        SiteKey { name: self.site.clone(), file: self.sites_file.clone() }
     }
 }
 
@@ -82,6 +99,8 @@ pub struct RunRecord {
     pub auxiliary: bool,
     pub git_commit: Option<String>,
     pub site: String,
+    #[serde(default)]
+    pub sites_file: PathBuf,
     pub partition: String,
     pub resources: String,
     /// Its launch's directory on that site, its own below that, and its workdir.
@@ -136,6 +155,10 @@ impl RunRecord {
     /// Its position in its sweep.
     pub fn member(&self) -> u32 {
         self.job - self.launch
+    }
+
+    pub fn site_key(&self) -> SiteKey {
+        SiteKey { name: self.site.clone(), file: self.sites_file.clone() }
     }
 
     pub fn logs(&self) -> String {

@@ -1,20 +1,18 @@
 //! Brings a directory home: one listing, and one tar stream of what differs.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
 use std::fs;
-use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::path::{Path, PathBuf};
 
-use bytes::{Buf, Bytes};
-use tokio::sync::mpsc::Receiver;
-
-use crate::caller::{Caller, Event};
+use super::archive::{Reader, unpack};
+use super::listing::{self, FileKind, Listed};
+use super::tree::stamp;
+use crate::caller::Caller;
 use crate::error::{Context, Error, Result};
-use crate::relay::{Input, Piece, Stream};
+use crate::relay::{Input, Stream};
 use crate::shell::{self, quote};
+use crate::store::{Manifest, Receipt, Store};
 use crate::text;
 
 const NO_SUCH_PATH: u8 = 44;
@@ -22,30 +20,39 @@ const NO_SUCH_PATH: u8 = 44;
 const NOTICE: &str = r#"at=; IFS=/ read -ra parts <<<"${path#/}"
 [[ -e $path ]] || for part in "${parts[@]}"; do true <"$at/"; at+=/$part; link / "$at"; done 2>/dev/null
 "#;
-/// Below this, a download shows no progress.
-const QUICK_BYTES: u64 = 8 << 20;
 
 #[derive(Default)]
 pub struct Fetched {
     pub files: usize,
     bytes: u64,
     newer_here: Vec<PathBuf>,
+    outward_links: Vec<PathBuf>,
 }
 
 impl Fetched {
     pub fn tell(&self, local: &str, caller: &Caller) {
         caller.note(format!("Fetched {self} into {local}."));
-        if let Some(path) = self.newer_here.first() {
-            caller.warn(format!(
-                "newer here, so left alone: {}",
-                text::and_more(path.display(), self.newer_here.len())
-            ));
+        let left = [
+            ("newer here, so left alone", &self.newer_here),
+            ("links that lead out of the directory are not fetched", &self.outward_links),
+        ];
+        for (why, paths) in left {
+            caller.warn_all(
+                paths
+                    .first()
+                    .map(|path| format!("{why}: {}", text::and_more(path.display(), paths.len()))),
+            );
         }
     }
 
     pub fn and(mut self, other: Self) -> Self {
         self.newer_here.extend(other.newer_here);
-        Self { files: self.files + other.files, bytes: self.bytes + other.bytes, ..self }
+        self.outward_links.extend(other.outward_links);
+        Self {
+            files: self.files + other.files,
+            bytes: self.bytes.saturating_add(other.bytes),
+            ..self
+        }
     }
 }
 
@@ -55,11 +62,32 @@ impl std::fmt::Display for Fetched {
     }
 }
 
-struct Listed {
-    path: PathBuf,
-    kind: u8,
-    size: u64,
-    modified: SystemTime,
+enum Verdict {
+    Fetch,
+    Same,
+    NewerHere,
+}
+
+/// A copy that `gather` wrote, and that nobody has touched since, follows the cluster's file even
+/// back in time. Any other file is replaced only by a newer one.
+fn judge(file: &Listed, path: &Path, receipt: Option<&Receipt>) -> Verdict {
+    let Ok(here) = fs::symlink_metadata(path) else { return Verdict::Fetch };
+    let (own, at) = (receipt.filter(|receipt| receipt.here == stamp(&here)), here.modified().ok());
+    let is_same = match &file.kind {
+        FileKind::Directory => here.is_dir(),
+        FileKind::Link(to) => fs::read_link(path).is_ok_and(|own| own == *to),
+        FileKind::File => own.map_or(
+            here.is_file() && at == Some(file.modified) && here.len() == file.size,
+            |own| own.there == file.stamp,
+        ),
+    };
+    match () {
+        () if is_same => Verdict::Same,
+        () if here.is_dir() || (own.is_none() && here.is_file() && at > Some(file.modified)) => {
+            Verdict::NewerHere
+        }
+        () => Verdict::Fetch,
+    }
 }
 
 /// Copies the files named like `pattern` into the directory `local`. `find` is shell text that
@@ -69,64 +97,81 @@ pub async fn download(
     find: &str,
     pattern: &str,
     local: &Path,
+    store: &Store,
     caller: &Caller,
 ) -> Result<Option<Fetched>> {
     let enter = format!(
-        "{find}{NOTICE}[[ -e $path ]] || exit {NO_SUCH_PATH}\n\
+        "{find}{NOTICE}[[ -e $path ]] || {{ words=$(LC_ALL=C stat -L -- \"$path\" 2>&1); [[ $words == *@('No such file or'|'Not a')' directory' ]] && exit {NO_SUCH_PATH}; echo \"$words\" >&2; exit 1; }}\n\
          if [[ -d $path ]]; then top=. follow=; else top=./${{path##*/}} path=${{path%/*}}/ follow=-h; fi\ncd \"$path\" || exit\n"
     );
     let run = |script: String| open(shell::join(["open_script", &(enter.clone() + &script)]));
     let list = format!(
-        "find -H \"$top\" -print0 2>/dev/null | xargs -0r stat --cached=never &>/dev/null\n\
-find -H \"$top\" -ignore_readdir_race -name {} \\( -type f -o -type l -o -type d \\) -printf '%y %s %T@ %p\\0'",
-        quote(pattern)
+        "find -H \"$top\" -print0 2>/dev/null | xargs -0r stat --cached=never &>/dev/null\nprintf '%s\\0' \"$PWD\" \"$(pwd -P)\"\n\
+         find -H \"$top\" -ignore_readdir_race -name {} \\( -type f -o -type l -o -type d \\) -printf '{}'",
+        quote(pattern),
+        listing::FORMAT
     );
-    let listing = run(list).collect().await?;
-    if listing.status == NO_SUCH_PATH {
+    let output = run(list).collect().await?;
+    if output.status == NO_SUCH_PATH {
         return Ok(None);
     }
-    let mut fetched = Fetched::default();
-    let mut wanted = HashMap::new();
-    for file in listing.stdout.split(|byte| *byte == 0).filter_map(parse) {
-        let here = fs::symlink_metadata(local.join(&file.path)).ok();
-        match here.and_then(|here| Some((here.modified().ok()?, here))) {
-            Some((_, here)) if file.kind == b'd' && here.is_dir() => {}
-            Some((_, here))
-                if file.kind == b'l' && here.is_symlink() && here.len() == file.size => {}
-            Some((at, here)) if at == file.modified && here.len() == file.size => {}
-            Some((at, here)) if (at > file.modified && !here.is_symlink()) || here.is_dir() => {
-                fetched.newer_here.push(local.join(file.path))
-            }
-            _ => {
-                fetched.files += usize::from(file.kind != b'd');
-                fetched.bytes += if file.kind == b'f' { file.size } else { 0 };
-                wanted.insert(file.path.clone(), file);
+    let (listing, mut complaints) = (listing::parse(&output.stdout), output.stderr);
+    complaints.extend(
+        listing
+            .refused
+            .iter()
+            .map(|name| format!("{}: not a file's name or kind\n", name.display())),
+    );
+    let mut fetched = Fetched { outward_links: listing.outward_links, ..Fetched::default() };
+    if !listing.files.is_empty() {
+        let failed = format!("cannot fetch into {}", local.display());
+        let local =
+            fs::create_dir_all(local).and_then(|()| local.canonicalize()).context(&failed)?;
+        let (receipts, mut wanted, mut done) =
+            (store.gathered(&local)?, HashMap::new(), Vec::new());
+        for file in listing.files {
+            let path = local.join(&file.path);
+            match judge(&file, &path, receipts.get(path.as_os_str().as_bytes())) {
+                Verdict::Same => done.push(file),
+                Verdict::NewerHere => fetched.newer_here.push(path),
+                Verdict::Fetch => {
+                    fetched.files += usize::from(file.kind != FileKind::Directory);
+                    fetched.bytes = fetched.bytes.saturating_add(if file.kind == FileKind::File {
+                        file.size
+                    } else {
+                        0
+                    });
+                    wanted.insert(file.path.clone(), file);
+                }
             }
         }
-    }
-    let mut complaints = listing.stderr;
-    if !wanted.is_empty() {
-        let Stream { input, output } = run("tar -c $follow --null --no-recursion --hard-dereference --warning=no-file-changed --warning=no-file-removed -T - || [[ $? == 1 ]]".into());
-        let names =
-            wanted.keys().flat_map(|path| [b"./", path.as_os_str().as_bytes(), b"\0"].concat());
-        let _ = input.send(Input::Data(names.collect()));
-        let _ = input.send(Input::Eof);
-        let mut reader = Reader {
-            output,
-            chunk: Bytes::new(),
-            complaints: String::new(),
-            exited: false,
-            done: 0,
-            total: fetched.bytes,
-            caller: caller.clone(),
-        };
-        let local = local.to_owned();
-        let unpacking = tokio::task::spawn_blocking(move || {
-            unpack(&mut reader, &wanted, &local)
-                .context(format_args!("cannot fetch into {}", local.display()))?;
-            Ok::<_, Error>(reader.complaints)
+        let mut reader = (!wanted.is_empty()).then(|| {
+            let Stream { input, output } = run("tar -c $follow --null --no-recursion --hard-dereference --warning=no-file-changed --warning=no-file-removed -T - || [[ $? == 1 ]]".into());
+            let names = wanted.keys().flat_map(|path| [b"./", path.as_os_str().as_bytes(), b"\0"].concat());
+            let _ = input.send(Input::Data(names.collect()));
+            let _ = input.send(Input::Eof);
+            (Reader::new(output, fetched.bytes, caller), input)
         });
-        complaints += &unpacking.await.context("the download failed")??;
+        let store = store.clone();
+        let unpacking = tokio::task::spawn_blocking(move || {
+            let unpacked = reader
+                .as_mut()
+                .map_or(Ok(()), |(reader, _)| unpack(reader, &mut wanted, &mut done, &local));
+            keep_receipts(&done, &receipts, &local, &store)?;
+            unpacked.context(failed)?;
+            Ok::<_, Error>((
+                reader.map(|(reader, _)| reader.complaints).unwrap_or_default(),
+                wanted,
+            ))
+        });
+        let (more, missed) = unpacking.await.context("the download failed")??;
+        complaints += &more;
+        if complaints.is_empty() {
+            let missed = missed
+                .keys()
+                .map(|path| format!("{}: it changed while it was fetched\n", path.display()));
+            complaints.extend(missed.take(10));
+        }
         caller.waiting("");
     }
     match complaints.is_empty() {
@@ -137,91 +182,17 @@ find -H \"$top\" -ignore_readdir_race -name {} \\( -type f -o -type l -o -type d
     }
 }
 
-fn parse(line: &[u8]) -> Option<Listed> {
-    let mut words = line.splitn(4, |byte| *byte == b' ');
-    let mut word = || str::from_utf8(words.next()?).ok();
-    let (kind, size, (seconds, fraction)) =
-        (word()?.bytes().next()?, word()?.parse().ok()?, word()?.split_once('.')?);
-    let modified =
-        UNIX_EPOCH + Duration::new(seconds.parse().unwrap_or(0), fraction.get(..9)?.parse().ok()?);
-    let path = inside(Path::new(OsStr::from_bytes(words.next()?)))?;
-    Some(Listed { path, kind, size, modified })
-}
-
-fn inside(path: &Path) -> Option<PathBuf> {
-    let parts = path.components().filter(|part| *part != Component::CurDir);
-    parts.map(|part| matches!(part, Component::Normal(_)).then_some(part)).collect()
-}
-
-/// Each file appears whole, with the time that it had when it was listed.
-fn unpack(reader: &mut Reader, wanted: &HashMap<PathBuf, Listed>, local: &Path) -> io::Result<()> {
-    fs::create_dir_all(local)?;
-    let (local, staging) =
-        (local.canonicalize()?, tempfile::Builder::new().prefix(".tow-gather-").tempdir_in(local)?);
-    let fresh = staging.path().join("file");
-    for entry in tar::Archive::new(&mut *reader).entries()? {
-        let mut entry = entry?;
-        let Some(file) = inside(&entry.path()?).and_then(|path| wanted.get(&path)) else {
-            continue;
-        };
-        let target = local.join(&file.path);
-        let parent = if file.kind == b'd' { &target } else { target.parent().unwrap_or(&local) };
-        // A link that an earlier gather brought must not lead this one elsewhere.
-        if let Some(link) =
-            parent.ancestors().take_while(|path| *path != local).find(|path| path.is_symlink())
-        {
-            return Err(io::Error::other(format!(
-                "{} is a link here and a directory there; remove it",
-                link.display()
-            )));
-        }
-        fs::create_dir_all(parent)?;
-        if file.kind != b'd' {
-            entry.unpack(&fresh)?;
-            if entry.header().entry_type().is_file() {
-                fs::File::open(&fresh)?.set_modified(file.modified)?;
-            }
-            fs::rename(&fresh, target)?;
-        }
-    }
-    io::copy(reader, &mut io::sink()).map(drop)
-}
-
-struct Reader {
-    output: Receiver<Piece>,
-    chunk: Bytes,
-    complaints: String,
-    exited: bool,
-    done: u64,
-    total: u64,
-    caller: Caller,
-}
-
-impl Read for Reader {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.chunk.is_empty() && !self.exited {
-            match self.output.blocking_recv().filter(|_| !self.caller.is_gone()) {
-                Some(Piece::Out(bytes)) => {
-                    let before = self.done >> 20;
-                    self.done += bytes.len() as u64;
-                    self.chunk = bytes;
-                    if self.total > QUICK_BYTES && self.done >> 20 > before {
-                        self.caller.send(Event::Progress {
-                            label: "Fetching".into(),
-                            done: self.done,
-                            total: self.total,
-                        });
-                    }
-                }
-                Some(Piece::Err(bytes)) => self.complaints += &String::from_utf8_lossy(&bytes),
-                Some(Piece::Exit(_)) => self.exited = true,
-                Some(Piece::Lost(error)) => return Err(io::Error::other(error.summary())),
-                None => return Err(io::Error::other("the stream ended early")),
-                Some(Piece::Opened | Piece::Eof) => {}
-            }
-        }
-        let length = buffer.len().min(self.chunk.len());
-        self.chunk.copy_to_slice(&mut buffer[..length]);
-        Ok(length)
-    }
+/// Notes the copies that are now as on the cluster, and forgets those that are no longer here.
+fn keep_receipts(done: &[Listed], old: &Manifest, local: &Path, store: &Store) -> Result<()> {
+    let receipt = |file: &Listed| {
+        let path = local.join(&file.path);
+        let new =
+            Receipt { here: stamp(&fs::symlink_metadata(&path).ok()?), there: file.stamp.clone() };
+        let key = path.into_os_string().into_encoded_bytes();
+        (old.get(&key) != Some(&new)).then_some((key, new))
+    };
+    let new = done.iter().filter(|file| file.kind == FileKind::File).filter_map(receipt).collect();
+    let is_gone =
+        |path: &&Vec<u8>| fs::symlink_metadata(std::ffi::OsStr::from_bytes(path)).is_err();
+    store.record_gathered(&new, &old.keys().filter(is_gone).cloned().collect::<Vec<_>>())
 }

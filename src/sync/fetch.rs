@@ -87,6 +87,12 @@ pub async fn clone(
         shell::join([&url, git.reference.as_deref().unwrap_or_default()])
     );
     let output = target.site.pool.run_once(caller, &script, timing::TRANSFER).await?;
+    if output.has("kept") {
+        caller.warn(format!(
+            "a job had committed on no branch; that is kept as the branch {}",
+            output.text("kept").trim()
+        ));
+    }
     let in_the_way = output.stderr.contains("would be overwritten");
     let output = output.or(|| {
         if in_the_way {

@@ -24,7 +24,7 @@ clone() {
   elif [[ $ref == -* ]] || ! commit=$(git rev-parse --quiet --verify "$ref^{commit}"); then
     git fetch --quiet -- origin "$ref" && commit=$(git rev-parse FETCH_HEAD) || return
   fi
-  git checkout --quiet --detach "$commit" || return
+  keep_detached_commit "$commit" && git checkout --quiet --detach "$commit" && git config towline.commit "$commit" || return
   # A branch on which a job has committed is left as it is.
   if [[ $kind == branch ]] && git fetch --quiet . "$commit:refs/heads/$ref" 2>/dev/null; then
     git checkout --quiet "$ref" -- || return
@@ -32,4 +32,12 @@ clone() {
   [[ ! -f .gitmodules ]] || git submodule --quiet update --init --recursive || return
   section result
   echo "$kind $ref $commit"
+}
+
+# keep_detached_commit NEXT: gives a branch to what a job has committed on none, and prints its name.
+keep_detached_commit() {
+  local own
+  own=$(git rev-list --max-count=1 HEAD --not "$1" --branches --tags --remotes 2>/dev/null)
+  [[ -n $own && $own != "$(git config towline.commit)" ]] || return 0
+  git branch "cluster-HEAD-${own:0:7}" "$own" && section kept && echo "cluster-HEAD-${own:0:7}"
 }

@@ -1,8 +1,14 @@
 //! Brings a task's files to the cluster: once, through the login node, and only what changed.
 
+mod archive;
 mod download;
 mod fetch;
+mod git_refs;
+mod listing;
+mod pack;
+mod resume;
 mod scan;
+mod staging;
 mod survey;
 mod tree;
 mod upload;
@@ -15,9 +21,10 @@ pub use scan::Sources;
 use crate::caller::Caller;
 use crate::error::{Error, Result};
 use crate::render::Placed;
+use crate::services::Services;
 use crate::shell::{self, quote};
 use crate::site::Site;
-use crate::store::{AllocationRecord, Store};
+use crate::store::AllocationRecord;
 use crate::task::{Assignment, Destination, Task};
 
 /// The allocation or snapshot that files go to.
@@ -64,6 +71,17 @@ impl<'a> Target<'a> {
             Destination::Home(path) => (join("home", path), None),
             Destination::Root(path) => (join("mounts", path), Some(format!("/{path}"))),
         }
+    }
+
+    /// The destinations that lead out of `dir`, through its link to the user's real cache.
+    pub fn cached_paths(&self, sources: &Sources) -> Vec<String> {
+        let kept = sources.destinations().map(|destination| self.locate(destination).0);
+        kept.filter(|path| Path::new(path).starts_with("home/.cache")).collect()
+    }
+
+    /// Towline's directory on the site, of which `dir` is two levels down.
+    fn root(&self) -> &str {
+        self.dir.rsplitn(3, '/').last().unwrap_or_default()
     }
 
     /// A command that makes the allocation's directory, for the user alone.
@@ -121,7 +139,7 @@ impl<'a> Target<'a> {
         &self,
         task: &Task,
         sources: Sources,
-        store: &Store,
+        services: &Services,
         caller: &Caller,
     ) -> Result<Synced> {
         let mut synced = self.foresee(&sources);
@@ -131,7 +149,7 @@ impl<'a> Target<'a> {
         for (destination, url) in &sources.buckets {
             fetch::copy(url, destination, task, self, caller).await?;
         }
-        synced.new_paths = upload::upload(sources.trees, self, store, caller).await?;
+        synced.new_paths = upload::upload(sources.trees, self, services, caller).await?;
         Ok(synced)
     }
 }

@@ -102,6 +102,17 @@ impl Sources {
         scanning.await.context("the scan of local files failed")?
     }
 
+    /// These, under the local files of `mounts`, which win where they meet.
+    pub fn under(mut self, mounts: Self) -> Self {
+        self.trees.extend(mounts.trees);
+        self
+    }
+
+    pub fn goes_to(&self, destination: &Destination) -> bool {
+        let is_workdir = *destination == Destination::Workdir(String::new());
+        (is_workdir && self.git.is_some()) || self.destinations().any(|own| own == destination)
+    }
+
     pub fn roots(&self) -> Vec<(Destination, PathBuf)> {
         let storable = self.trees.iter().filter(|tree| tree.root.to_str().is_some());
         storable.map(|tree| (tree.destination.clone(), tree.root.clone())).collect()

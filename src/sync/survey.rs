@@ -16,7 +16,7 @@ use super::tree::{Item, Tree};
 use crate::caller::Caller;
 use crate::error::{Context, Error, Result};
 use crate::shell::quote;
-use crate::store::{Manifest, Sent, Store};
+use crate::store::{Manifest, Receipt, Store};
 use crate::text;
 use crate::transport::Output;
 
@@ -30,9 +30,19 @@ pub struct Outgoing {
     /// Below the allocation's directory.
     pub remote: PathBuf,
     pub item: Item,
-    /// Whether something that Towline did not put there is in its place.
-    pub displaces: bool,
-    pub is_new: bool,
+    pub there: There,
+}
+
+/// What is in an outgoing file's place on the cluster.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum There {
+    Nothing,
+    /// An earlier version of the same file, or the same directory.
+    Older,
+    /// A file or link that Towline sent, where a directory is now to be.
+    OwnFile,
+    /// Something that Towline did not put there, which is set aside.
+    Foreign,
 }
 
 impl Outgoing {
@@ -59,7 +69,7 @@ pub async fn survey(
             let remote: PathBuf = below(&base);
             files.insert(
                 remote.clone().into_os_string(),
-                Outgoing { local: below(&root), remote, item, displaces: false, is_new: false },
+                Outgoing { local: below(&root), remote, item, there: There::Nothing },
             );
         }
     }
@@ -96,8 +106,8 @@ pub async fn survey(
             .get(file.key())
             .filter(|_| displaced.as_ref().is_none_or(|above| !file.remote.starts_with(above)));
         let as_sent = there.zip(sent).is_some_and(|(there, sent)| **there == *sent.there);
-        match there.and_then(|stamp| stamp.bytes().next()) {
-            None => file.is_new = true,
+        file.there = match there.and_then(|stamp| stamp.bytes().next()) {
+            None => There::Nothing,
             Some(_) if sent.is_some_and(|sent| sent.here == file.item.stamp) => {
                 // git rewrites its own files whenever a job so much as asks for the status.
                 if !file.item.is_dir && !as_sent && !file.remote.iter().any(|part| part == ".git") {
@@ -107,14 +117,18 @@ pub async fn survey(
             }
             // A link that a job put in a directory's place is followed.
             Some(b'l') if file.item.is_dir && !as_sent => continue,
-            Some(b'd') => file.displaces = !file.item.is_dir,
+            Some(b'd') if file.item.is_dir => There::Older,
+            Some(b'd') => There::Foreign,
+            Some(_) if as_sent && file.item.is_dir => There::OwnFile,
             Some(_) => {
-                // A sync that was cut short left copies, and no receipt for them.
+                // A sync whose answer was lost left copies, and no receipt for them.
                 let copy = format!(" {} {}.000000000", file.item.size, file.item.modified);
-                file.displaces = !as_sent && !there.is_some_and(|there| there.ends_with(&copy));
+                let is_copy =
+                    !file.item.is_dir && there.is_some_and(|there| there.ends_with(&copy));
+                if as_sent || is_copy { There::Older } else { There::Foreign }
             }
-        }
-        if file.displaces {
+        };
+        if matches!(file.there, There::Foreign | There::OwnFile) {
             displaced = Some(file.remote.clone());
         }
         outgoing.push(file);
@@ -133,7 +147,7 @@ pub fn receipt(files: &[Outgoing], output: &Output) -> Manifest {
     let found = stamps(std::slice::from_ref(output));
     let sent = |file: &Outgoing| {
         let there = found.get(file.key())?.to_string();
-        Some((file.key().into(), Sent { here: file.item.stamp.clone(), there }))
+        Some((file.key().into(), Receipt { here: file.item.stamp.clone(), there }))
     };
     files.iter().filter_map(sent).collect()
 }
@@ -158,7 +172,7 @@ pub fn path_list<'a>(files: impl Iterator<Item = &'a Outgoing>) -> Vec<u8> {
 }
 
 /// Runs `script` with the files' `path_list` on its input.
-pub async fn with_paths(
+async fn with_paths(
     script: &str,
     files: impl Iterator<Item = &Outgoing>,
     target: &Target<'_>,

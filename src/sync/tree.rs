@@ -26,6 +26,7 @@ pub struct Item {
     pub path: PathBuf,
     pub is_dir: bool,
     pub size: u64,
+    pub mode: u32,
     /// In whole seconds, as its copy gets it.
     pub modified: i64,
     /// Changes whenever the item does.
@@ -79,25 +80,30 @@ impl Tree {
 
 impl Item {
     fn new(path: PathBuf, m: &Metadata) -> Self {
-        let stamp = match m.is_dir() {
-            true => format!("{:o}", m.mode()),
-            false => format!(
-                "{:o} {} {}.{} {}.{}",
-                m.mode(),
-                m.len(),
-                m.mtime(),
-                m.mtime_nsec(),
-                m.ctime(),
-                m.ctime_nsec()
-            ),
-        };
         Self {
             path,
             is_dir: m.is_dir(),
             size: if m.is_file() { m.len() } else { 0 },
             modified: m.mtime(),
-            stamp,
+            mode: m.mode() & 0o777,
+            stamp: stamp(m),
         }
+    }
+}
+
+/// Changes whenever the file does.
+pub fn stamp(m: &Metadata) -> String {
+    match m.is_dir() {
+        true => format!("{:o}", m.mode()),
+        false => format!(
+            "{:o} {} {}.{} {}.{}",
+            m.mode(),
+            m.len(),
+            m.mtime(),
+            m.mtime_nsec(),
+            m.ctime(),
+            m.ctime_nsec()
+        ),
     }
 }
 
@@ -120,6 +126,7 @@ impl Walk<'_> {
         let inherited = self.rules.len();
         self.rules.extend(read_rules(&directory, self.ignore_file)?);
         for entry in fs::read_dir(&directory).map_err(unreadable)? {
+            self.caller.check_present()?;
             let entry = entry.map_err(unreadable)?;
             let (path, kind) = (entry.path(), entry.file_type().map_err(unreadable)?);
             let verdict = self
@@ -172,4 +179,27 @@ fn read_rules(directory: &Path, name: &str) -> Result<Option<Gitignore>> {
         );
     }
     builder.build().map(Some).context(format_args!("cannot use {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scan_stops_when_its_command_has_gone() {
+        let (caller, events) = Caller::attached(Default::default(), Default::default());
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
+        let scan = || {
+            Tree::scan(
+                "workdir",
+                source,
+                Destination::Workdir(String::new()),
+                &caller,
+                Path::new("/"),
+            )
+        };
+        assert!(scan().is_ok());
+        drop(events);
+        assert_eq!(scan().err().unwrap().message, "the command was interrupted");
+    }
 }

@@ -3,8 +3,12 @@
 //! `dotenvy` differs from it where it hurts: it refuses `A=two words`, and drops the `$x` of a
 //! password without a word.
 
+use std::collections::HashMap;
+
 use super::Assignment;
-use super::variables::check_name;
+use super::variables::{
+    MAX_ENVIRONMENT_BYTES, MAX_VARIABLE_BYTES, check_length, check_name, too_long,
+};
 use crate::error::Result;
 use crate::text;
 use crate::yaml::Report;
@@ -17,6 +21,8 @@ pub fn parse(
 ) -> Result<Vec<Assignment>> {
     let mut report = Report::new(name);
     let mut found: Vec<Assignment> = Vec::new();
+    // Where each name was last set, and the size of all values so far.
+    let (mut latest, mut total) = (HashMap::<&str, usize>::new(), 0);
     let mut lines = (1..).zip(text.lines());
     while let Some((number, line)) = lines.next() {
         let line = line.trim_start();
@@ -48,13 +54,13 @@ pub fn parse(
             continue;
         };
         let mut secret = false;
-        let value = text::substitute(&raw, |reference, braced| {
+        let value = text::substitute(&raw, MAX_VARIABLE_BYTES, |reference, braced| {
             if !braced || quote == Some('\'') {
                 return None;
             }
             let (wanted, default) =
                 reference.split_once(":-").map_or((reference, None), |(w, d)| (w, Some(d)));
-            let earlier = found.iter().rfind(|earlier| earlier.name == wanted);
+            let earlier = latest.get(wanted).map(|index| &found[*index]);
             let value = earlier
                 .map(|e| (e.value.clone(), e.secret))
                 .or_else(|| Some((ambient(wanted)?, true)));
@@ -67,6 +73,19 @@ pub fn parse(
                 None
             })
         });
+        let Some(value) = value.filter(|value| check_length(key, value).is_ok()) else {
+            report.problem(number, too_long(key));
+            break;
+        };
+        total += value.len();
+        if total > MAX_ENVIRONMENT_BYTES {
+            report.problem(
+                number,
+                "the values pass the limit of 1 MiB in all; send the long ones as files",
+            );
+            break;
+        }
+        latest.insert(key, found.len());
         found.push(Assignment { name: key.into(), value, secret });
     }
     report.finish().map(|_| found)

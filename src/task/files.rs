@@ -1,6 +1,6 @@
 //! A task's `workdir`, `file_mounts` and `volumes`.
 
-use super::Variables;
+use super::Task;
 use crate::config::settings::{self, HostMount};
 use crate::yaml::{Entry, Report, Value};
 
@@ -91,15 +91,10 @@ impl Workdir {
         Some(Self::Git { url: url?, reference })
     }
 
-    pub(super) fn substitute(&mut self, variables: &Variables) {
+    fn paths(&mut self) -> Vec<&mut String> {
         match self {
-            Self::Local(path) => *path = variables.substitute(path),
-            Self::Git { url, reference } => {
-                reference
-                    .iter_mut()
-                    .chain([url])
-                    .for_each(|text| *text = variables.substitute(text));
-            }
+            Self::Local(path) => vec![path],
+            Self::Git { url, reference } => reference.iter_mut().chain([url]).collect(),
         }
     }
 }
@@ -120,16 +115,13 @@ impl Mount {
         Some(Self { destination: entry.key.clone(), source })
     }
 
-    pub(super) fn substitute(&mut self, variables: &Variables) {
+    fn paths(&mut self) -> impl Iterator<Item = &mut String> {
         let sources = match &mut self.source {
             Source::Copy(source) => std::slice::from_mut(source),
             Source::Several(sources) => &mut sources[..],
             Source::Mounted(_) | Source::NewBucket => &mut [],
         };
-        sources
-            .iter_mut()
-            .chain([&mut self.destination])
-            .for_each(|t| *t = variables.substitute(t));
+        sources.iter_mut().chain([&mut self.destination])
     }
 }
 
@@ -167,8 +159,18 @@ impl Volume {
         Self { path: entry.key.clone(), host }
     }
 
-    pub(super) fn substitute(&mut self, variables: &Variables) {
-        let host = self.host.iter_mut().map(|host| &mut host.host_path);
-        host.chain([&mut self.path]).for_each(|text| *text = variables.substitute(text));
+    fn paths(&mut self) -> impl Iterator<Item = &mut String> {
+        self.host.iter_mut().map(|host| &mut host.host_path).chain([&mut self.path])
+    }
+}
+
+impl Task {
+    /// Fills the task's variables into its `workdir`, `file_mounts` and `volumes`.
+    pub(super) fn fill_in_paths(&mut self) -> crate::error::Result<()> {
+        let workdir = self.workdir.iter_mut().flat_map(Workdir::paths);
+        let mounts = self.mounts.iter_mut().flat_map(Mount::paths);
+        self.variables.substitute(
+            workdir.chain(mounts).chain(self.volumes.iter_mut().flat_map(Volume::paths)),
+        )
     }
 }

@@ -15,6 +15,7 @@ mod ranks;
 mod recovery;
 mod reference;
 mod resources;
+mod sweep;
 mod variables;
 
 pub use accelerators::{GpuChoice, GpuRequest};
@@ -24,13 +25,14 @@ pub use header::Header;
 pub use image::Image;
 pub use launchable::Purpose;
 pub use overrides::Overrides;
-pub use parse::{documents, from_fields, is_task_file, parse};
+pub use parse::{MAX_NODES, check_size, documents, from_fields, is_task_file, parse};
 pub use quantity::{Cpus, MemoryRequest};
 pub use ranks::{Meshes, Process, Selection, dimensions};
 pub use recovery::Recovery;
 pub use reference::{LOGIN_VARIABLES, Login, Reference, is_image_file};
 pub use resources::Resources;
-pub use variables::{Assignment, MASK, Variables, check_name as check_variable};
+pub use sweep::{MOST_JOBS, Member, Sweep};
+pub use variables::{Assignment, MASK, MAX_VARIABLE_BYTES, Variables, check_environment};
 
 use crate::config::settings::Layer;
 

@@ -61,9 +61,7 @@ impl Overrides {
         override_resources(task, &fields, &mut report);
         self.variables.iter().try_for_each(|assignment| task.variables.assign(assignment))?;
 
-        task.workdir.iter_mut().for_each(|workdir| workdir.substitute(&task.variables));
-        task.mounts.iter_mut().for_each(|mount| mount.substitute(&task.variables));
-        task.volumes.iter_mut().for_each(|volume| volume.substitute(&task.variables));
+        task.fill_in_paths()?;
         report.finish().map_err(|error: Error| error.kind(Kind::Usage))
     }
 }

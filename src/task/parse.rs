@@ -6,6 +6,8 @@ use crate::error::{Error, Result};
 use crate::text;
 use crate::yaml::{self, Entry, Node, Report};
 
+pub const MAX_NODES: u32 = 100_000;
+
 const FIELDS: &[&str] = &[
     "name",
     "num_nodes",
@@ -60,6 +62,15 @@ fn has_task_fields(text: &str) -> bool {
             || parsed()
                 .first()
                 .is_some_and(|node| FIELDS.iter().any(|key| node.get(key).is_some())))
+}
+
+/// The limit of a task file, for a task that came as text or fields.
+pub fn check_size(bytes: usize) -> Result<()> {
+    if bytes > 1 << 20 {
+        return Err(Error::usage("the task is larger than the limit of 1 MiB")
+            .hint("keep data and long scripts in the workdir instead"));
+    }
+    Ok(())
 }
 
 pub fn parse(name: &str, text: &str) -> Result<TaskFile> {
@@ -155,8 +166,8 @@ fn is_field(key: &str) -> bool {
 }
 
 pub fn node_count(text: &str) -> Result<u32, String> {
-    let count = text.parse().ok().filter(|count| (1..=100_000).contains(count));
-    count.ok_or(format!("`{text}` is not a whole number from 1 to 100000"))
+    let count = text.parse().ok().filter(|count| (1..=MAX_NODES).contains(count));
+    count.ok_or(format!("`{text}` is not a whole number from 1 to {MAX_NODES}"))
 }
 
 fn script(entry: &Entry, report: &mut Report) -> Option<String> {

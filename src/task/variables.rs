@@ -10,6 +10,10 @@ use crate::yaml::{Entry, Report, Value};
 use crate::{shell, text};
 
 pub const MASK: &str = "********";
+/// Linux starts no program with a longer argument or `NAME=VALUE`, counting its closing NUL.
+pub const MAX_VARIABLE_BYTES: usize = 128 << 10;
+/// Half of what Linux allows by default for all of a program's variables and arguments.
+pub const MAX_ENVIRONMENT_BYTES: usize = 1 << 20;
 
 /// A value from a flag or an env file.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +21,16 @@ pub struct Assignment {
     pub name: String,
     pub value: String,
     pub secret: bool,
+}
+
+impl Assignment {
+    pub fn check(&self) -> Result<()> {
+        check_name(&self.name).and(check_length(&self.name, &self.value)).map_err(Error::usage)
+    }
+
+    pub fn size(&self) -> usize {
+        size(&self.name, &self.value)
+    }
 }
 
 #[derive(Clone, Default)]
@@ -41,7 +55,7 @@ impl Variables {
     }
 
     pub fn assign(&mut self, assignment: &Assignment) -> Result<()> {
-        check_name(&assignment.name).map_err(Error::usage)?;
+        assignment.check()?;
         self.set(&assignment.name, Some(assignment.value.clone()), assignment.secret);
         Ok(())
     }
@@ -88,7 +102,14 @@ impl Variables {
         self.0.entry(name.into()).or_default().secret = true;
     }
 
+    /// What they take of a program's room for variables.
+    pub fn size(&self) -> usize {
+        self.plain().chain(self.secrets()).map(|(name, value)| size(name, value)).sum()
+    }
+
+    /// Whether a job can start with them: each has a value, and together they fit.
     pub fn require_all(&self) -> Result<()> {
+        check_environment(self.size())?;
         let missing: Vec<_> = self.0.iter().filter(|(_, v)| v.value.is_none()).collect();
         if missing.is_empty() {
             return Ok(());
@@ -122,8 +143,20 @@ impl Variables {
         self.0.get(name)?.value.as_deref()
     }
 
-    pub fn substitute(&self, text: &str) -> String {
-        text::substitute(text, |name, _| self.0.get(name)?.value.clone())
+    /// Fills the variables into each of these paths or URLs.
+    pub fn substitute<'a>(&self, paths: impl Iterator<Item = &'a mut String>) -> Result<()> {
+        let mut total = 0;
+        for path in paths {
+            let filled = text::substitute(path, text::MAX_PATH_BYTES, |name, _| {
+                self.get(name).map(String::from)
+            });
+            total += filled.as_ref().map_or(0, String::len);
+            *path = filled.filter(|_| total <= MAX_ENVIRONMENT_BYTES).ok_or_else(|| {
+                Error::usage("with their variables filled in, the paths of `workdir`, `file_mounts` and `volumes` pass the limit of 16 KiB each, or 1 MiB in all")
+                    .hint("check the values of the variables that they use")
+            })?;
+        }
+        Ok(())
     }
 
     /// `text` with each secret's value hidden.
@@ -177,7 +210,34 @@ fn value(entry: &Entry, report: &mut Report) -> Option<String> {
     if let Err(message) = check_name(&entry.key) {
         report.problem(entry.line, message);
     }
-    report.string(entry)
+    let value = report.string(entry)?;
+    if let Err(message) = check_length(&entry.key, &value) {
+        report.problem(entry.line, message);
+    }
+    Some(value)
+}
+
+/// With the `=`, the closing NUL and the pointer to it.
+pub(super) fn size(name: &str, value: &str) -> usize {
+    name.len() + value.len() + 10
+}
+
+pub(super) fn too_long(name: &str) -> String {
+    format!(
+        "{name} is longer than the limit of 128 KiB for a variable; send it as a file in the workdir"
+    )
+}
+
+pub(super) fn check_length(name: &str, value: &str) -> Result<(), String> {
+    if name.len() + value.len() + 2 > MAX_VARIABLE_BYTES { Err(too_long(name)) } else { Ok(()) }
+}
+
+pub fn check_environment(bytes: usize) -> Result<()> {
+    if bytes > MAX_ENVIRONMENT_BYTES {
+        return Err(Error::usage("a job's variables pass the limit of 1 MiB in all")
+            .hint("send the long ones as files in the workdir"));
+    }
+    Ok(())
 }
 
 pub fn check_name(name: &str) -> Result<(), String> {

@@ -1,9 +1,13 @@
 //! Programs that transports run on this computer.
 
+use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
 use bytes::Bytes;
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -20,10 +24,26 @@ pub(super) fn shell_command(text: &str, origin: &Origin) -> std::process::Comman
     command
 }
 
-pub fn succeeds(text: &str, origin: &Origin) -> bool {
+/// Runs a `Match exec` command. One that hangs is ended with all that it started, and is an error:
+/// to take it for false would choose another host.
+pub fn succeeds(text: &str, origin: &Origin) -> Result<bool> {
     let mut command = shell_command(text, origin);
-    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    command.status().is_ok_and(|status| status.success())
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
+    let mut child = command.spawn().context("cannot start /bin/sh")?;
+    let (group, (sender, ended)) = (Pid::from_raw(child.id() as i32), std::sync::mpsc::channel());
+    std::thread::spawn(move || sender.send(child.wait()));
+    let wait = || ended.recv_timeout(timing::MATCH_EXEC);
+    let in_daemon =
+        Handle::try_current().is_ok_and(|own| own.runtime_flavor() == RuntimeFlavor::MultiThread);
+    match if in_daemon { tokio::task::block_in_place(wait) } else { wait() } {
+        Ok(status) => Ok(status.context("cannot wait for `Match exec`")?.success()),
+        Err(_) => {
+            let _ = killpg(group, Signal::SIGKILL);
+            let limit = timing::MATCH_EXEC.as_secs();
+            Err(Error::new(format!("the `Match exec` command did not end within {limit} s"))
+                .hint("run it by hand to see what it waits for"))
+        }
+    }
 }
 
 /// A command that ends when its input closes, as it does even if the daemon is killed.

@@ -180,10 +180,26 @@ impl Output {
         self.sections.iter().map(|(name, bytes)| (name.as_str(), bytes))
     }
 
+    /// Whether the script got as far as this section.
+    pub fn has(&self, name: &str) -> bool {
+        self.sections().any(|(own, _)| own == name)
+    }
+
+    /// The sections in runs, each from one with a name in `first` to the next such.
+    pub fn parts(&self, first: &'static [&str]) -> impl Iterator<Item = Self> {
+        let runs = self.sections.chunk_by(|_, (name, _)| !first.contains(&name.as_str()));
+        let own = runs.filter(|run| first.contains(&run[0].0.as_str()));
+        own.map(|run| Self { sections: run.to_vec(), ..Self::default() })
+    }
+
+    /// A section's bytes; empty if the script did not get there.
+    pub fn bytes(&self, name: &str) -> &[u8] {
+        self.sections().find(|(own, _)| *own == name).map_or(&[], |(_, bytes)| bytes)
+    }
+
     /// A section's text; empty if the script did not get there.
     pub fn text(&self, name: &str) -> String {
-        let found = self.sections().find(|(own, _)| *own == name);
-        found.map(|(_, bytes)| String::from_utf8_lossy(bytes).into_owned()).unwrap_or_default()
+        String::from_utf8_lossy(self.bytes(name)).into_owned()
     }
 
     /// Itself if the script succeeded; otherwise `failure` with the script's own words.

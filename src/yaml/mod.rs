@@ -16,6 +16,10 @@ use crate::error::{Error, Result};
 /// The line of a value that came from a program.
 pub const NO_LINE: usize = usize::MAX;
 const MAX_DEPTH: usize = 64;
+/// Each may be a task, for which every site is asked.
+const MAX_DOCUMENTS: usize = 200;
+/// How much the anchored values may hold in all. One inside another is kept twice.
+const MAX_ANCHORED: usize = 32 << 20;
 /// How much aliases may add to a file, counted as a byte per character and 32 per value.
 const MAX_ALIAS_GROWTH: usize = 4 << 20;
 
@@ -103,7 +107,8 @@ impl Entry {
 
 /// Parses every document that is not empty. Duplicate keys go to `report`.
 pub fn parse(text: &str, report: &mut Report) -> Result<Vec<Node>> {
-    let mut builder = Builder { report, open: Vec::new(), anchors: HashMap::new(), growth: 0 };
+    let mut builder =
+        Builder { report, open: Vec::new(), anchors: HashMap::new(), growth: 0, anchored: 0 };
     let mut documents = Vec::new();
     for event in Parser::new_from_str(text) {
         let (event, span) = event.map_err(|error| {
@@ -113,6 +118,12 @@ pub fn parse(text: &str, report: &mut Report) -> Result<Vec<Node>> {
                 .hint(syntax_hint(text, line))
         })?;
         documents.extend(builder.take(event, span.start.line())?.filter(|node| !node.is_null()));
+        if documents.len() > MAX_DOCUMENTS {
+            let message = format!("this passes the limit of {MAX_DOCUMENTS} documents in a file");
+            return Err(builder
+                .fail(span.start.line(), &message)
+                .hint("run one task many times with a sweep, or split the file"));
+        }
     }
     Ok(documents)
 }
@@ -145,6 +156,7 @@ struct Builder<'a> {
     open: Vec<Open>,
     anchors: HashMap<usize, Node>,
     growth: usize,
+    anchored: usize,
 }
 
 impl Builder<'_> {
@@ -169,6 +181,11 @@ impl Builder<'_> {
             _ => return Ok(None),
         };
         if anchor != 0 {
+            self.anchored += node.extent().0;
+            if self.anchored > MAX_ANCHORED {
+                let message = format!("anchors hold more than {} MiB", MAX_ANCHORED >> 20);
+                return Err(self.fail(line, &message).hint("use fewer anchors inside anchors"));
+            }
             self.anchors.insert(anchor, node.clone());
         }
         let Some(parent) = self.open.last_mut() else { return Ok(Some(node)) };
@@ -266,6 +283,8 @@ mod tests {
         assert!(read(&bomb).unwrap_err().message.contains("aliases expand to more than 4 MiB"));
         let deep = "[".repeat(100) + &"]".repeat(100);
         assert!(read(&deep).unwrap_err().message.contains("nested more than 64 deep"));
+        let nested = "&a [".repeat(60) + &"x,".repeat(100_000) + &"]".repeat(60);
+        assert!(read(&nested).unwrap_err().message.contains("anchors hold more than 32 MiB"));
         assert!(read("a: &a [*a]").unwrap_err().message.contains("the value that holds it"));
     }
 }

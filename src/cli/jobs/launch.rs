@@ -51,11 +51,11 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
     task.overrides
         .fields
         .extend(recovery.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
-    let members = args.sweep.members(&stated)?;
+    let sweep = args.sweep.sweep(&stated)?;
     on_interrupt("Interrupted. `tow jobs queue` shows whether it was submitted.".into());
     let request = api::JobsLaunch {
         task,
-        members,
+        sweep,
         at_once: args.sweep.max_parallel,
         yes: args.yes,
         dry_run: args.dryrun,

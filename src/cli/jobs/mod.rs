@@ -4,18 +4,14 @@ mod launch;
 mod queue;
 mod sweep;
 
-use std::collections::BTreeMap;
-
 use super::Context;
 use super::logs::Following;
 use super::task_args::VariableArgs;
 use super::terminal::{on_interrupt, print, say};
-use crate::api::views::{ManagedState, ManagedView};
-use crate::api::{self, RunFilter, outcome};
+use crate::api::outcome::Conclusion;
+use crate::api::views::ManagedState;
+use crate::api::{self, RunFilter};
 use crate::error::{Error, Result};
-
-/// Failures that a summary lists one by one.
-const FAILURES_SHOWN: usize = 10;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -23,7 +19,7 @@ pub enum Command {
     Launch(Box<launch::Args>),
     /// List managed jobs, with a line for each sweep
     Queue(queue::Args),
-    /// Show a job's output
+    /// Show a job's output, or that of several in turn
     Logs(LogsArgs),
     /// Cancel jobs or sweeps
     Cancel(CancelArgs),
@@ -47,11 +43,11 @@ pub struct Which {
 
 #[derive(clap::Args)]
 pub struct LogsArgs {
-    /// An id or a name; the newest job if left out
+    /// An id, a range such as 7-56, or a name; the newest job if left out
     job: Option<String>,
     /// Only this task, by number or name
     task: Option<String>,
-    /// The newest job of this name
+    /// The newest launch of this name
     #[arg(short, long)]
     name: Option<String>,
     #[command(flatten)]
@@ -93,10 +89,10 @@ pub struct RetryArgs {
     /// Do not ask first
     #[arg(short, long)]
     yes: bool,
-    /// The sweep's env files again, if they hold secrets
-    #[arg(long, value_name = "GLOB", help_heading = "Secrets, which are not kept")]
+    /// The sweep's env files again, for their secrets or with changed values
+    #[arg(long, value_name = "GLOB", help_heading = "New values, and secrets, which are not kept")]
     env_files: Vec<String>,
-    #[command(flatten, next_help_heading = "Secrets, which are not kept")]
+    #[command(flatten, next_help_heading = "New values, and secrets, which are not kept")]
     variables: VariableArgs,
 }
 
@@ -187,7 +183,7 @@ fn logs(args: LogsArgs, context: &mut Context) -> Result<u8> {
     let (job, task) =
         if args.name.is_some() { (None, args.task.or(args.job)) } else { (args.job, args.task) };
     let which = Which { words: job.into_iter().collect(), name: args.name.into_iter().collect() };
-    let filter = RunFilter { launches: Some(1), ..which.filter() };
+    let filter = which.newest().unwrap_or(RunFilter { launches: Some(1), ..RunFilter::default() });
     if args.sync_down {
         let local = context.call(api::GatherJobs {
             filter,
@@ -214,11 +210,8 @@ fn wait(filter: RunFilter, context: &mut Context) -> Result<u8> {
 }
 
 /// Says how the jobs stand, and returns SkyPilot's code for the worst.
-fn conclude(tasks: &[ManagedView]) -> u8 {
-    let jobs: Vec<_> =
-        tasks.chunk_by(|one, next| one.job_id == next.job_id).map(outcome::deciding).collect();
-    let told = jobs.iter().filter(|job| jobs.len() == 1 || job.status.is_failed());
-    for job in told.take(FAILURES_SHOWN) {
+fn conclude(conclusion: &Conclusion) -> u8 {
+    for job in conclusion.worth_telling() {
         let task = (job.task_count > 1 && job.status != ManagedState::Succeeded)
             .then(|| format!("task {}", job.task_name.clone().unwrap_or(job.task_id.to_string())));
         let about: Vec<_> =
@@ -230,10 +223,8 @@ fn conclude(tasks: &[ManagedView]) -> u8 {
             if about.is_empty() { String::new() } else { format!(" ({})", about.join(": ")) };
         say(format_args!("Job {}: {}{about}", job.job_id, job.status));
     }
-    let mut counts = BTreeMap::new();
-    jobs.iter().for_each(|job| *counts.entry(job.status).or_default() += 1);
-    if jobs.len() > 1 {
-        say(format_args!("{} jobs: {}", jobs.len(), api::summary(&counts)));
+    if conclusion.jobs() > 1 {
+        say(format_args!("{} jobs: {}", conclusion.jobs(), api::summary(&conclusion.counts)));
     }
-    outcome::of_managed(&counts.into_keys().collect::<Vec<_>>())
+    conclusion.code()
 }

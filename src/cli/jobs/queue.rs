@@ -1,10 +1,10 @@
 use super::Which;
-use crate::api::views::{ManagedState, ManagedView, SweepView};
+use crate::api::views::{ManagedRow, ManagedState, ManagedView, SweepView};
 use crate::api::{self, RunFilter};
 use crate::cli::Context;
 use crate::cli::output::{self, Output, or_dash};
 use crate::cli::terminal::{print, say, warn};
-use crate::error::Result;
+use crate::error::{Context as _, Result};
 use crate::slurm::TimeLimit;
 use crate::{text, timing};
 
@@ -26,6 +26,11 @@ const COLUMNS: [&str; 15] = [
     "GIT_COMMIT",
 ];
 const BRIEF_COLUMNS: usize = 10;
+/// A sweep has the first of these states that any of its jobs has. It is ending only when all are.
+const SPEAKS_FOR_SWEEP: [ManagedState; 6] = {
+    use ManagedState::*;
+    [Running, Starting, Recovering, Pending, Cancelling, WindingDown]
+};
 
 #[derive(clap::Args)]
 #[command(after_help = "Naming a sweep, or a state, lists its jobs one by one.")]
@@ -99,14 +104,16 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         || !filter.names.is_empty()
         || !filter.states.is_empty();
     let listing = context.call(api::JobsQueue { filter, open_sweeps, refresh: args.refresh })?;
+    let rows: Vec<ManagedRow> =
+        serde_json::from_str(listing.jobs.get()).context("cannot read the daemon's answer")?;
     if args.output.is_json() {
-        output::json(&listing.rows.iter().map(|(view, _)| view).collect::<Vec<_>>());
-    } else if listing.rows.is_empty() {
+        output::json(&rows.iter().map(|row| &row.job).collect::<Vec<_>>());
+    } else if rows.is_empty() {
         say("There are no such managed jobs. `tow jobs launch` submits one.");
     } else {
         let shown = if args.verbose { COLUMNS.len() } else { BRIEF_COLUMNS };
-        let rows = listing.rows.iter().map(|(view, sweep)| {
-            sweep.as_ref().map_or_else(|| row(view), |sweep| sweep_row(view, sweep))
+        let rows = rows.iter().map(|ManagedRow { job: view, summary }| {
+            summary.as_ref().map_or_else(|| row(view), |sweep| sweep_row(view, sweep))
         });
         print(output::table(
             &COLUMNS[..shown],
@@ -134,7 +141,7 @@ fn row(view: &ManagedView) -> Vec<String> {
     vec![
         view.job_id.to_string(),
         or_dash((view.task_count > 1).then_some(view.task_id)),
-        name.replace(char::is_control, " "),
+        name,
         view.resources.clone(),
         output::ago(view.submitted_at),
         lasted(view.submitted_at, view.end_at),
@@ -152,9 +159,7 @@ fn row(view: &ManagedView) -> Vec<String> {
 
 fn sweep_row(first: &ManagedView, sweep: &SweepView) -> Vec<String> {
     let states = || sweep.counts.keys().copied();
-    let going = states()
-        .filter(|state| !state.is_final())
-        .max_by_key(|state| (*state == ManagedState::Running, *state));
+    let going = SPEAKS_FOR_SWEEP.into_iter().find(|state| sweep.counts.contains_key(state));
     let mut cells = vec![
         or_dash(first.sweep.as_ref()),
         "-".into(),

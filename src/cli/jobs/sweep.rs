@@ -1,11 +1,8 @@
 //! From a sweep's flags to the variables of each of its jobs.
 
-use crate::api::Member;
 use crate::cli::task_args::read_env_file;
 use crate::error::{Error, Result};
-use crate::task::Assignment;
-
-const MOST_JOBS: usize = 100_000;
+use crate::task::{Assignment, Member, Sweep};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sweep (one job for every combination)")]
@@ -41,12 +38,15 @@ pub fn files(globs: &[String]) -> Result<Vec<Member>> {
         }
         paths.extend(found);
     }
+    let mut total = 0;
     let member = |path: std::path::PathBuf| {
-        Ok(Member {
+        let member = Member {
             file: Some(path.display().to_string()),
             variables: read_env_file(&path)?,
             swept: 0,
-        })
+        };
+        total = Sweep::check_size(total + member.size())?;
+        Ok(member)
     };
     paths.into_iter().map(member).collect()
 }
@@ -63,47 +63,24 @@ fn axis(flag: &str) -> Result<(&str, Vec<String>)> {
 }
 
 impl SweepArgs {
-    /// The last axis varies fastest. `stated` are the names of `--env` and `--secret`, which beat a file's.
-    pub fn members(&self, stated: &[String]) -> Result<Vec<Member>> {
-        let mut members = if self.env_files.is_empty() {
-            vec![Member::default()]
-        } else {
-            files(&self.env_files)?
-        };
-        let axes: Vec<_> = self.sweep.iter().map(|flag| axis(flag)).collect::<Result<_>>()?;
-        let copies = self.num_jobs.unwrap_or(1) as usize;
-        let count = axes.iter().fold(members.len().saturating_mul(copies), |count, (_, values)| {
-            count.saturating_mul(values.len())
-        });
-        if count > MOST_JOBS {
-            return Err(Error::usage(format!("the sweep has more than {MOST_JOBS} jobs"))
-                .hint("launch it in parts"));
-        }
-        for member in &mut members {
-            member.variables.retain(|own| {
-                !stated.contains(&own.name) && axes.iter().all(|(name, _)| *name != own.name)
-            });
-        }
-        for (index, (name, values)) in axes.iter().enumerate() {
-            if axes[..index].iter().any(|(earlier, _)| earlier == name)
-                || stated.iter().any(|own| own == name)
-            {
+    /// `stated` are the names of `--env` and `--secret`, which beat a file's.
+    pub fn sweep(&self, stated: &[String]) -> Result<Sweep> {
+        let mut sweep =
+            Sweep { files: files(&self.env_files)?, ..Sweep::of(self.num_jobs.unwrap_or(1)) };
+        let mut taken = stated.to_vec();
+        for flag in &self.sweep {
+            let (name, values) = axis(flag)?;
+            if taken.iter().any(|own| own == name) {
                 return Err(Error::usage(format!("{name} is given twice"))
                     .hint("give it in one --sweep, and in no --env or --secret"));
             }
-            let with = |member: &Member, value: &String| {
-                let mut member = member.clone();
-                member.variables.insert(
-                    index,
-                    Assignment { name: name.to_string(), value: value.clone(), secret: false },
-                );
-                Member { swept: index + 1, ..member }
-            };
-            members = members
-                .iter()
-                .flat_map(|member| values.iter().map(move |value| with(member, value)))
-                .collect();
+            taken.push(name.into());
+            let assign = |value| Assignment { name: name.into(), value, secret: false };
+            sweep.axes.push(values.into_iter().map(assign).collect());
         }
-        Ok(members.into_iter().flat_map(|member| std::iter::repeat_n(member, copies)).collect())
+        for file in &mut sweep.files {
+            file.variables.retain(|own| !taken.contains(&own.name));
+        }
+        sweep.check().map(|()| sweep)
     }
 }

@@ -165,9 +165,11 @@ impl Resolver<'_> {
     }
 
     fn path(&self, chosen: &Selection<'_>, line: &Line, text: &str) -> Result<PathBuf> {
-        let text = text::substitute(&chosen.tokens(line, text)?, |name, braced| {
-            self.local.var(name).filter(|_| braced)
-        });
+        let text =
+            text::substitute(&chosen.tokens(line, text)?, text::MAX_PATH_BYTES, |name, braced| {
+                self.local.var(name).filter(|_| braced)
+            });
+        let text = text.ok_or_else(|| line.error("the path passes the limit of 16 KiB"))?;
         Ok(text
             .strip_prefix("~/")
             .map_or_else(|| (&text).into(), |below| self.local.home().join(below)))

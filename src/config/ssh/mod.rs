@@ -23,7 +23,7 @@ pub trait Local {
     /// The path and text of each file that a glob matches, in order.
     fn include(&self, pattern: &Path) -> Result<Vec<(PathBuf, String)>>;
     /// Whether a `Match exec` command succeeds.
-    fn succeeds(&self, command: &str) -> bool;
+    fn succeeds(&self, command: &str) -> Result<bool>;
 }
 
 #[derive(Debug, Default)]

@@ -5,7 +5,7 @@ use wildmatch::WildMatch;
 
 use super::Local;
 use super::syntax::Line;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Whether `name` matches a comma-separated list of patterns and none of its negated ones.
 pub fn matches_list(patterns: &str, name: &str) -> bool {
@@ -182,7 +182,9 @@ impl<'a> Selection<'a> {
                 "tagged" => matches_list(value()?, self.value("tag").unwrap_or_default()),
                 "exec" => {
                     let command = self.tokens(line, value()?)?;
-                    holds && self.local.succeeds(&command)
+                    let located =
+                        |error: Error| Error { hint: error.hint, ..line.error(error.message) };
+                    holds && self.local.succeeds(&command).map_err(located)?
                 }
                 _ => return Err(line.error(format!("Towline cannot evaluate `Match {criterion}`"))),
             };

@@ -112,5 +112,5 @@ remove_container() {
   if [[ -s $box/as-root && -n $(find "$box/root" ! -user "$UID" -print -quit 2>/dev/null) ]]; then
     eval "$(<"$box/as-root")" '--bind "$box/root:/tmp" "$box/root" chown -hR 0:0 /tmp'
   fi
-  rm -rf "$box" 2>/dev/null || { chmod -R u+rwx "$box" && rm -rf "$box"; }
+  rm -rf --one-file-system "$box" 2>/dev/null || { find "$box" -xdev -type d -exec chmod u+rwx {} \; ; rm -rf --one-file-system "$box"; }
 }

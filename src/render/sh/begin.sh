@@ -16,7 +16,7 @@ forget_secrets() {
 }
 
 run=$(mktemp -d "$tmp/towline-$SLURM_JOB_ID.XXXXXX") || no_scratch
-trap 'trap "" TERM; forget_secrets; wind_down; rm -rf "$run"' EXIT
+trap 'trap "" TERM; forget_secrets; wind_down; rm -rf --one-file-system "$run"' EXIT
 trap 'exit 143' TERM
 TOW_CGROUP=
 [[ ! -r /proc/self/cgroup || $(</proc/self/cgroup) != */step_* ]] || TOW_CGROUP=1

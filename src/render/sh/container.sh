@@ -41,7 +41,7 @@ start_up() {
   await_nodes ready
   echo up 1<>"$run/sweep"
   after_start
-  rm -rf "$hold/registry"
+  rm -rf --one-file-system "$hold/registry"
 }
 
 choose_mounts() {
@@ -104,14 +104,14 @@ steward() {
   remove_container
   # An unpacking that was cut short may have gone on writing.
   [[ -n $up ]] || { sleep 1; remove_container; }
-  rm -rf "$box"
+  rm -rf --one-file-system "$box"
   rmdir "$run" 2>/dev/null || true
 }
 
 # shellcheck disable=SC2317
 wind_down() {
   drop_claim
-  rm -rf "$hold/registry"
+  rm -rf --one-file-system "$hold/registry"
   [[ -n ${steward:-} ]] || return 0
   echo sweep 1<>"$run/sweep"
   wait "$steward"

@@ -73,7 +73,9 @@ fi
 # tow_place SOURCE DESTINATION: shows a file mount at a path that only this node has.
 tow_place() {
   [ "$TOW_PHASE" = setup ] || return 0
-  if [ "$(readlink -f "$2")" = "$(readlink -f "$1")" ]; then
+  if [ -z "${TOW_CONTAINER:-}" ]; then
+    bash "$TOW_HOLD/mounts.sh" "$1" "$2"
+  elif [ "$(readlink -f "$2")" = "$(readlink -f "$1")" ]; then
     return 0
   elif [ ! -e "$2" ] || case $(readlink "$2") in */.towline/*) ;; *) false ;; esac then
     mkdir -p "${2%/*}/" && ln -sfn "$1" "$2"

@@ -10,9 +10,10 @@ start_up() {
   offer_python
 }
 
+# The environment is either complete, or has the script that completes it. A purge may leave neither.
 offer_python() {
-  [[ -d $TOW_PYTHON ]] && return
-  mkdir -p "$TOW_PYTHON/bin" &&
+  [[ -e $TOW_PYTHON/pyvenv.cfg || (-f $TOW_PYTHON/bin/python3 && ! -L $TOW_PYTHON/bin/python3) ]] && return
+  mkdir -p "$TOW_PYTHON/bin" && rm -f "$TOW_PYTHON"/bin/python{,3} &&
     tee "$TOW_PYTHON"/bin/{python,python3,pip} <"$hold/python.sh" >"$TOW_PYTHON/bin/pip3" &&
     chmod +x "$TOW_PYTHON"/bin/*
 }
@@ -26,7 +27,7 @@ use_own_disks() {
   # shellcheck disable=SC2016
   srun "${step_options[@]}" --overlap --nodes="$others" --ntasks="$others" --exclude="${nodes[0]}" --cpus-per-task=1 \
     --job-name=tow-steward bash -c "$(declare -f offer_python; declare -p run hold)"'
-      trap "rm -rf \"\$run\"" EXIT; (umask 077 && mkdir -p "$run") && [[ -O $run ]] && offer_python; echo; read -r _' \
+      trap "rm -rf --one-file-system \"\$run\"" EXIT; (umask 077 && mkdir -p "$run") && [[ -O $run ]] && offer_python; echo; read -r _' \
     <>"$run/sweep" >"$run/stewards" &
   steward=$!
   head -n "$others" "$run/stewards" >/dev/null

@@ -60,7 +60,7 @@ import_claimed() {
   wait $!
   status=$?
   kill "$tender"
-  rm -rf "$run/registry"
+  rm -rf --one-file-system "$run/registry"
   if ((status == 0)) && mv "$part" "$copy"; then
     [[ -n $registry ]] || chmod +r "$copy"
     # An older copy that was chosen in the last hour may still be being unpacked.

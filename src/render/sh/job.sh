@@ -41,9 +41,10 @@ run_job() {
   for index in "${all[@]}"; do outcome+=" ${codes[index]:--}"; done
 }
 
+# Returns 2 if the job cannot be read, and 1 if it does not fit.
 # shellcheck disable=SC2034
 load_job() {
-  read -r job_nodes job_gpus job_setup job_run job_patience job_hosts <"$hold/jobs/$1/needs" || return
+  read -r job_nodes job_gpus job_setup job_run job_patience job_hosts <"$hold/jobs/$1/needs" || return 2
   [[ $job_setup != - ]] || job_setup=
   [[ $job_run != - ]] || job_run=
   ((job_nodes <= ${#nodes[@]} && job_gpus <= gpus_per_node)) || return

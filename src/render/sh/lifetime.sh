@@ -1,8 +1,16 @@
 # shellcheck shell=bash
 # Ending an idle allocation, and taking up again after Slurm has requeued it.
 
+# While it cannot be read, the last setting holds.
 read_autostop() {
-  read -r idle_minutes idle_ending idle_unless <"$hold/autostop" 2>/dev/null || idle_minutes=0
+  local line
+  autostop_unread=
+  if read -r line 2>/dev/null <"$hold/autostop"; then
+    read -r idle_minutes idle_ending idle_unless <<<"$line"
+  elif [[ -e $hold/autostop || ! -d $hold ]] || ! is_absent "$hold/autostop"; then
+    autostop_unread=1
+    return
+  fi
   note_busy
 }
 
@@ -28,15 +36,21 @@ check_idle() {
 
 # No job runs twice: those that had begun are closed. The new nodes get the last setup again.
 take_up_again() {
-  local kind id state last_setup=''
+  local kind id state last_setup='' journal tries=60
   local -a states=()
+  # Nodes on which it is not known what has run are given back.
+  until journal=$(<"$hold/events"); do
+    ((tries--)) && sleep 5 || exit
+  done
   while read -r _ kind id state _; do
     [[ $kind == job ]] || continue
     states[id]=$state
     [[ $state != SETTING_UP ]] || last_setup=$id
-  done <"$hold/events"
-  grep '^[0-9]* job ' "$hold/events" >>"$run/events"
+  done <<<"$journal"
+  grep '^[0-9]* job ' <<<"$journal" >>"$run/events"
   for id in "${!states[@]}"; do
+    # The journal may lack a line that could not be written.
+    [[ ${states[id]} != PENDING || ! -s $hold/jobs/$id/ranks ]] || states[id]=RUNNING
     [[ ${states[id]} != PENDING ]] || continue
     seen[id]=1
     [[ ${states[id]} != SETTING_UP && ${states[id]} != RUNNING ]] || close_job "$id" FAILED_DRIVER

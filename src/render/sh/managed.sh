@@ -18,7 +18,24 @@ mark() {
   printf -v now '%(%s)T' -1
   [[ $1 != RUNNING || $started != 0 ]] || started=$now
   state_file=$launch/states/$own.$((++serial)).$1.$((restarts + again)).$again.$errors.$slots.$started.$now.${2:--}.${3:--}
-  : >"$state_file" && [[ -n $old ]] && rm -f "$old"
+  # A rename needs no inode, and neither does Slurm's log, which is open already.
+  ! is_final "$1" || printf '\ntow-state %s\n' "${state_file##*/}" >&"$slurm_log"
+  { [[ -n $old ]] && mv -T "$old" "$state_file" 2>/dev/null; } || : >"$state_file" || state_file=$old
+}
+
+# A job that cannot see what it or an earlier task has done must not guess.
+await_states() {
+  local tries=60
+  until true <"$launch/states/" || { is_absent "$launch/states" && mkdir "$launch/states"; }; do
+    ((tries--)) || finish FAILED_PRECHECKS - no_files
+    sleep 5
+  done
+}
+
+# has_succeeded MEMBER.TASK: by its state, or by its log if it could not store that.
+has_succeeded() {
+  state_of "$1"
+  [[ $state == SUCCEEDED ]] || grep -qsE "^tow-state ${1/./\\.}\.[0-9]+\.[0-9]+\.SUCCEEDED\." "$launch"/slurm/*.log
 }
 
 # state_of MEMBER.TASK: sets `state` to that of its newest attempt, and `found` to the file.
@@ -36,10 +53,12 @@ is_final() { [[ $1 == SUCCEEDED || $1 == FAILED* || $1 == CANCELLED ]]; }
 note() { echo "tow: $*" >>"$hold/jobs/1/run-0.log"; }
 
 run_managed() {
-  local serial=0 again=0 errors=0 slots=0 started=0 restarts=${SLURM_RESTART_COUNT:-0} state_file='' set_up='' file
+  local serial=0 again=0 errors=0 slots=0 started=0 restarts=${SLURM_RESTART_COUNT:-0} state_file='' set_up='' file slurm_log
   local own=$member.$task.$attempt self=$SLURM_JOB_ID log_files=1
   # The last member of an array has the array's own id.
   [[ -z ${SLURM_ARRAY_TASK_ID:-} ]] || self=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+  exec {slurm_log}>&1
+  await_states
   state_of "$member.$task"
   if [[ ${found##*/} == "$own".* ]]; then
     ! is_final "$state" || { [[ $state == SUCCEEDED ]]; exit; }
@@ -54,8 +73,11 @@ run_managed() {
   for file in "$launch"/states/void-*; do
     [[ ${file##*/void-} != "$SLURM_JOB_NAME" ]] || { rm -f "$state_file" && exit 1; }
   done
+  # The answer of sbatch may never have reached the computer that waits for it.
+  file=$launch/slurm/$SLURM_JOB_NAME
+  [[ -s $file.id || ! -e $file.members ]] || echo "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}" >"$file.id"
   # An old Slurm starts a task whose forerunner it has forgotten.
-  [[ -z $after ]] || { state_of "$member.$after" && [[ $state == SUCCEEDED ]]; } || finish CANCELLED - earlier_task
+  [[ -z $after ]] || has_succeeded "$member.$after" || finish CANCELLED - earlier_task
   if [[ -n $primaries ]]; then
     ! primaries_ended || finish CANCELLED - primary_ended
     follow_primaries &
@@ -76,8 +98,19 @@ run_managed() {
 copy_files() {
   local file
   for file in "$dir"/.copied-*; do [[ $file != */.copied-${TOW_SNAPSHOT##*/} ]] || return 0; done
-  cp -a --reflink=auto "$TOW_SNAPSHOT/home/." "$dir/home" && : >"$dir/.copied-${TOW_SNAPSHOT##*/}"
+  cp -a --reflink=auto "$TOW_SNAPSHOT/home/." "$dir/home" && is_as_launched && : >"$dir/.copied-${TOW_SNAPSHOT##*/}"
 }
+
+# A purge or another job may have changed the snapshot while this one waited.
+is_as_launched() (
+  [[ -n ${has_manifest:-} ]] || exit 0
+  set -o pipefail
+  export LC_ALL=C
+  cd "$TOW_SNAPSHOT" && [[ -e manifest ]] || exit
+  # What is found is given twice, so only a line of the manifest that is not found stands alone.
+  changed=$(find . -type f -printf '%s %Ts %p\0' | sed -z p | sort -z - manifest | uniq -zu | tr '\0' '\n') || exit
+  [[ -z $changed ]] || { echo "tow: a file has been removed from or changed in $TOW_SNAPSHOT, so launch again: $(head -n 1 <<<"${changed#* ./}")" >&2 && exit 1; }
+)
 
 # shellcheck disable=SC2317
 prepare_nodes() {
@@ -146,7 +179,7 @@ finish() {
   local files expected
   mark "$@"
   files=("$launch"/states/*.{SUCCEEDED,FAILED*,CANCELLED}.*)
-  read -r expected <"$launch/expected"
+  read -r expected <"$launch/expected" || expected=1000000
   [[ $1 == SUCCEEDED || -z $in_series ]] || expected=0
   (($(printf '%s\n' "${files[@]}" | grep -vc '\*') < expected)) || rm -f "$launch"/jobs/*/secrets-*
   [[ $1 == SUCCEEDED ]] && exit 0
@@ -164,13 +197,16 @@ primaries_ended() {
 
 # A primary task that Slurm killed leaves no final state, so Slurm is asked too, but seldom.
 follow_primaries() {
-  local round=0 names
+  local round=0 names ids file
   until primaries_ended; do
     sleep 2
     [[ -d $run ]] || return
     ((++round % 30 == 0)) || continue
-    names=$(squeue --noheader --user="$UID" --format=%j) || continue
-    grep -qE -- "-${launch##*-}-(${primaries// /|})-" <<<"$names" || break
+    # By id too, since a job can be renamed.
+    names=$(squeue --noheader --user="$UID" --format='%j %A ') || continue
+    can_list "$launch/slurm" || continue
+    ids=$(for file in $primaries; do cat "$launch"/slurm/*-"${launch##*-}-$file"-????.id; done 2>/dev/null | grep -oE '^[0-9]+' | paste -sd'|')
+    grep -qE -- "-${launch##*-}-(${primaries// /|})-| (${ids:-none}) $" <<<"$names" || break
   done
   sleep "$outlast"
   until [[ -p $run/inbox-1 ]]; do

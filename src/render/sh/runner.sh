@@ -5,7 +5,7 @@
 journal() {
   local line
   printf -v line '%(%s)T %s' -1 "$*"
-  echo "$line" >>"$hold/events"
+  echo "$line" >>"$hold/events" || : >"$run/journal-behind"
   echo "$line" >>"$run/events"
 }
 
@@ -28,6 +28,16 @@ accept() {
   [[ ! -e $hold/jobs/$1/cancelled ]] || cancel "$1"
 }
 
+# Takes the jobs that were written while the allocation was queued. It is tried until it works.
+accept_written() {
+  local path paths=("$hold"/jobs/[0-9]*)
+  [[ -d ${paths[0]} ]] || can_list "$hold/jobs" 2>/dev/null || return 0
+  has_listed=1
+  for path in "${paths[@]}"; do
+    [[ ${path##*/} == *[!0-9]* ]] || accept "${path##*/}"
+  done
+}
+
 cancel() {
   if [[ -n ${waiting[$1]} ]]; then
     unset 'waiting[$1]'
@@ -45,12 +55,16 @@ close_job() {
 # Jobs that name GPUs start strictly in order, because Slurm's own queue of steps starves small
 # ones. Other jobs share the nodes and start at once. All wait for a setup in progress.
 schedule() {
-  local id index blocked='' chosen
+  local id index blocked='' chosen loaded
   for id in "${!waiting[@]}"; do
     [[ -z $setting_up$ending ]] || return 0
-    if ! load_job "$id"; then
+    load_job "$id" 2>/dev/null
+    loaded=$?
+    # A job that cannot be read just now keeps its turn, and is tried again at the next tick.
+    ((loaded != 2)) || { [[ -d $hold/jobs ]] && is_absent "$hold/jobs/$id/needs"; } || return 0
+    if ((loaded)) || [[ -e $hold/jobs/$id/cancelled ]]; then
       unset 'waiting[id]'
-      close_job "$id" FAILED_DRIVER
+      if ((loaded)); then close_job "$id" FAILED_DRIVER; else close_job "$id" CANCELLED; fi
       continue
     fi
     chosen=()
@@ -65,6 +79,7 @@ schedule() {
       continue
     fi
     unset 'waiting[id]'
+    restore_files
     held[id]="$job_gpus $job_cpus ${chosen[*]}"
     reserve "$id" -1
     [[ -z $job_setup ]] || setting_up=$id
@@ -99,16 +114,14 @@ reserve() {
 }
 
 serve() {
-  local request id outcome index path setting_up='' ending=''
+  local request id outcome index setting_up='' ending='' has_listed='' autostop_unread='' idle_minutes=0 idle_ending='' idle_unless=''
   local -a seen=() waiting=() held=() free_gpus=() free_cpus=() session_hosts=()
   for index in "${!nodes[@]}"; do
     free_gpus[index]=$gpus_per_node
     free_cpus[index]=$cpus
   done
   ((${SLURM_RESTART_COUNT:-0} == 0)) || take_up_again
-  for path in "$hold"/jobs/[0-9]*; do
-    [[ ! -d $path ]] || accept "${path##*/}"
-  done
+  accept_written
   journal up "${nodes[*]}" / "${addresses[*]}"
   read_autostop
   tick &
@@ -120,10 +133,15 @@ serve() {
       cancel) accept "$id" && cancel "$id" ;;
       set-up) setting_up= ;;
       stop) return ;;
-      sessions) serve_sessions $((id - 1)) ;;
+      sessions) restore_files; serve_sessions $((id - 1)) ;;
       autostop) read_autostop ;;
       active) [[ $idle_unless != jobs_and_ssh ]] || note_busy ;;
-      tick) check_idle ;;
+      tick)
+        [[ -n $has_listed ]] || accept_written
+        [[ -z $autostop_unread ]] || read_autostop
+        restore_files
+        check_idle
+        ;;
       ended)
         reserve "$id" 1
         unset 'held[id]'
@@ -151,6 +169,7 @@ hold_nodes() {
   mkfifo "$run/requests" || exit
   exec 3<>"$run/requests"
   : >"$run/events"
+  remember_files
   journal runner $$ "$run"
   start_up
   sleep infinity &

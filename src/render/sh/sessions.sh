@@ -18,7 +18,7 @@ leave() {
       [[ $variable != "TOW_DOOR=$door" ]] || kill -KILL "${process#/proc/}"
     done <"$process/environ"
   done 2>/dev/null
-  [[ -n ${TOW_CONTAINER:-} ]] || { rm -rf "$door" && rmdir "${door%/*}" "${door%/*/*}"; } 2>/dev/null
+  [[ -n ${TOW_CONTAINER:-} ]] || { rm -rf --one-file-system "$door" && rmdir "${door%/*}" "${door%/*/*}"; } 2>/dev/null
 }
 trap leave EXIT
 

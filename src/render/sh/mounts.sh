@@ -1,0 +1,85 @@
+#!/bin/bash
+# mounts.sh SOURCE DESTINATION: shows a file mount at an absolute path of the host: by a link, or by
+# a copy if something of the user's is there. SOURCE is OWNER/mounts/DESTINATION, where OWNER is an
+# allocation's directory or a snapshot. It fails if other running work has its own files there.
+source=$1 destination=$2
+owner=${source%"/mounts$destination"}
+
+# The size and time of each file, which a mount keeps from the computer that sent it.
+describe() { find -H "$1" ! -type d -printf '%s %Ts %P\n' 2>/dev/null | LC_ALL=C sort; }
+
+# Prints `OWNER|SLURM_JOB` for the user's other work that can see the destination.
+neighbours() {
+  local where=(--nodelist="$SLURMD_NODENAME") jobs id dir name
+  case $(stat -f -c %T "$parent") in nfs* | lustre | gpfs | beegfs | fhgfs | ceph | panfs | wekafs | smb* | cifs | fuse*) where=() ;; esac
+  [[ $(stat -c %d "$parent") != "$(stat -c %d "$owner")" ]] || where=()
+  unset "${!SQUEUE_@}"
+  jobs=$(squeue --noheader --all --user="$UID" --states=RUNNING,SUSPENDED "${where[@]}" --format='%A %Z') || return
+  while read -r id dir; do
+    case $id:$dir in
+      "$SLURM_JOB_ID":*) ;;
+      */allocations/*/hold-*) echo "${dir%/*}|$id" ;;
+      */.towline/jobs/*) while read -r name; do echo "${dir%/*/*}/snapshots/$name|$id"; done 2>/dev/null <"$dir/snapshots" ;;
+    esac
+  done <<<"$jobs"
+  true
+}
+
+# is_in_the_way OWNER: whether showing our files would change what that one sees.
+is_in_the_way() {
+  local theirs=$1/mounts$destination size time name
+  [[ ! $1 -ef $owner ]] || return
+  if [[ -n $link ]]; then
+    [[ $(readlink -m "$link") != "$(readlink -m "$1")"/mounts/* ]] || return 0
+    # It may be sharing another snapshot's link.
+    [[ $1 == */snapshots/* && -e $1/mounts$link && $(describe "$1/mounts$link") == "$(describe "$link")" ]]
+    return
+  fi
+  [[ -e $theirs ]] || return
+  # A copy would write over each file of theirs that has the same name, or through its link.
+  while read -r size time name; do
+    name=${name:+/$name}
+    [[ ! -e $theirs$name ]] && continue
+    [[ $(stat -c '%s %Y' "$theirs$name") == "$size $time" && ! $destination$name -ef $theirs$name ]] || return 0
+  done < <(describe "$source")
+  false
+}
+
+parent=${destination%/*}/
+until [[ -d $parent ]]; do parent=${parent%/*/}/; done
+# Two jobs may get here at once.
+if command -v flock >/dev/null && exec 9<"$parent"; then flock --wait 20 9; fi 2>/dev/null
+[[ ! $destination -ef $source ]] || exit 0
+
+# The outermost link on the way that Towline made for someone else.
+link='' at='' same=''
+IFS=/ read -r -d '' -a parts < <(printf %s "${destination#/}")
+for part in "${parts[@]}"; do
+  at+=/$part
+  [[ -L $at ]] && target=$(readlink "$at") && [[ $target == */.towline/* && $target != "$owner"/* ]] && link=$at && break
+done
+
+# Snapshots are not changed, so one can use the link of another that has the same files.
+if [[ -n $link && $owner == */snapshots/* && $target == */snapshots/* && -e $destination ]]; then
+  [[ $(describe "$destination") == "$(describe "$source")" ]] && same=1
+fi
+
+if [[ -n $link || -e $destination ]]; then
+  others=$(neighbours) || { echo "tow: Slurm does not say who else uses $destination; try again" >&2 && exit 1; }
+  while IFS= read -r other; do
+    [[ -n $other ]] || continue
+    is_in_the_way "${other%|*}" || continue
+    [[ -z $same ]] || exit 0
+    echo "tow: file_mounts $destination is in use on $SLURMD_NODENAME, with other files, by your Slurm job ${other##*|} (${other%|*})." >&2
+    echo "tow: end that job, or use a destination below ~/ or in the workdir, which is this one's own." >&2
+    exit 1
+  done <<<"$others"
+fi
+[[ -z $link ]] || rm "$link" || exit
+if [[ ! -e $destination ]]; then
+  mkdir -p "${destination%/*}/" && ln -sfnT "$source" "$destination"
+elif [[ -d $source ]]; then
+  cp -R "$source/." "$destination"
+else
+  cp "$source" "$destination"
+fi

@@ -1,0 +1,30 @@
+# shellcheck shell=bash
+# Puts back what a purge has taken from $hold, and what could not be written there at the time.
+
+# Other computers find the allocation by these.
+remember_files() {
+  record=$(cat "$hold/record.json" 2>/dev/null)
+  # The answer of sbatch may never have reached the computer that waits for it.
+  echo "$SLURM_JOB_ID" >"$hold/slurm-job-id"
+}
+
+# Nothing is made in a directory that is not there: its file system may only be away.
+restore_files() {
+  local first
+  [[ -d $hold ]] || return 0
+  write_scripts missing
+  [[ -z ${TOW_PYTHON:-} ]] || offer_python
+  [[ -s $hold/slurm-job-id ]] || echo "$SLURM_JOB_ID" >"$hold/slurm-job-id"
+  [[ -s $hold/record.json || -z $record ]] || echo "$record" >"$hold/record.json"
+  [[ -s $hold/autostop || -z $idle_ending ]] || echo "$idle_minutes $idle_ending $idle_unless" >"$hold/autostop"
+  read -r _ first _ <"$hold/events"
+  [[ $first != format || -e $run/journal-behind ]] || return 0
+  rm -f "$run/journal-behind"
+  rewrite_journal || : >"$run/journal-behind"
+} 2>/dev/null
+
+# From the copy on this node's own disk.
+rewrite_journal() {
+  { printf '%(%s)T format 1\n' -1 && grep -vE '^[0-9]+ (busy|progress)' "$run/events"; } >"$hold/events.new" &&
+    mv "$hold/events.new" "$hold/events"
+}
