@@ -19,8 +19,6 @@ pub struct NewValues {
     /// The same for the jobs of each env file, by its path.
     files: HashMap<String, Vec<Assignment>>,
     secret_names: Vec<String>,
-    /// Whether the launch's scripts may not read a file of secrets, having had none.
-    has_new_secrets: bool,
     /// The launch's file of secrets.
     pub secrets: String,
 }
@@ -55,7 +53,7 @@ impl NewValues {
             .map(|(name, _)| name.to_string())
             .filter(|name| !launch.secrets.contains(name));
         let new: Vec<_> = new.collect();
-        launch.secrets.extend_from_slice(&new);
+        launch.secrets.extend(new);
         let split = |all: &[Assignment]| -> (Vec<_>, Vec<_>) {
             let marked = all.iter().map(|own| Assignment {
                 secret: launch.secrets.contains(&own.name),
@@ -113,7 +111,6 @@ impl NewValues {
             common,
             files: files.into_iter().map(|(path, (_, plain))| (path, plain)).collect(),
             secret_names: launch.secrets.clone(),
-            has_new_secrets: !new.is_empty(),
             secrets: shared + &render::member_variables(members.into_iter(), true),
         })
     }
@@ -156,7 +153,8 @@ impl NewValues {
     /// The lines to add to `members.sh`, given the `changes` of each member.
     pub fn additions(&self, changes: BTreeMap<u32, Vec<Assignment>>) -> String {
         let members = Vec::from_iter(changes.keys().map(u32::to_string)).join("|");
-        let secrets = self.has_new_secrets.then(|| {
+        // A launch that began with no secrets does not read them by itself.
+        let secrets = (!self.secrets.is_empty()).then(|| {
             format!("case $TOW_MEMBER in {members})\n{};;\nesac\n", render::read_secrets(0))
         });
         render::member_variables(changes.into_iter(), false) + &secrets.unwrap_or_default()

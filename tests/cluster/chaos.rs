@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use crate::managed::jobs;
 use crate::mishap::{Bench, FAULTS, Fault};
-use crate::world::{Ran, eventually};
+use crate::world::{Ran, eventually, put};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Work {
@@ -24,6 +24,8 @@ enum Work {
 const WORK: [Work; 6] =
     [Work::Launch, Work::Exec, Work::Sync, Work::Sweep, Work::Cancel, Work::Down];
 const LINES: usize = 3000;
+/// These may keep a job from starting, but change nothing for one that runs to its end.
+const STORAGE_FAULTS: [Fault; 3] = [Fault::Unreadable, Fault::NoInodes, Fault::Purge];
 
 struct Round<'a> {
     bench: &'a Arc<Bench>,
@@ -53,7 +55,11 @@ impl Round<'_> {
 
     /// Whether the fault may rightly end a job.
     fn is_deadly(&self) -> bool {
-        self.struck && matches!(self.fault, Some((Fault::LoseNode | Fault::FullDiskThere, _)))
+        self.is(&[Fault::LoseNode, Fault::FullDiskThere]) || self.is(&STORAGE_FAULTS)
+    }
+
+    fn is(&self, faults: &[Fault]) -> bool {
+        self.struck && self.fault.is_some_and(|(fault, _)| faults.contains(&fault))
     }
 
     /// Leaves a line in a ledger outside Towline's directories as it begins, and one as it ends.
@@ -70,7 +76,7 @@ impl Round<'_> {
     }
 
     fn is_whole(&self, log: &Ran, complete: bool) {
-        if self.fault.is_some_and(|(fault, _)| fault == Fault::FullDiskThere)
+        if self.is(&[Fault::FullDiskThere, Fault::Unreadable, Fault::NoInodes])
             && log.stdout.contains("output was lost here")
         {
             return;
@@ -100,6 +106,12 @@ impl Round<'_> {
         eventually(|| own().is_none_or(|job| job["end_at"].is_i64()));
         let (began, ended) = (self.count("began"), self.count("ended"));
         assert!(began <= 1, "it ran twice");
+        let succeeded = own().is_some_and(|job| job["status"] == "SUCCEEDED");
+        assert!(
+            succeeded || ended == 0 || !self.is(&STORAGE_FAULTS),
+            "it was misreported: {:?}",
+            own()
+        );
         match own().filter(|job| job["status"] == "SUCCEEDED") {
             Some(job) => {
                 assert_eq!(ended, 1);
@@ -149,11 +161,16 @@ impl Round<'_> {
             Work::Sweep => {
                 let ran = self.suffer(
                     &format!("jobs launch -y -d -n {name} --num-jobs 3 --workdir ."),
-                    &[&self.script()],
+                    &[&format!(
+                        "[ -e data ] || echo no data >>{}; {}",
+                        site.home.join(&name).display(),
+                        self.script()
+                    )],
                 );
                 eventually(|| jobs(w, &name).iter().all(|job| job["end_at"].is_i64()));
                 let all = jobs(w, &name);
                 assert!(all.len() == 3 || (all.is_empty() && ran.code != 0));
+                assert_eq!(self.count("no data"), 0, "it ran on the wrong files");
                 for rank in 0..3 {
                     let (began, job) = (self.count(&format!("began{rank}")), all.get(rank));
                     let recoveries =
@@ -168,6 +185,11 @@ impl Round<'_> {
                             true,
                         ),
                         Some(_) => assert!(self.count(&format!("ended{rank}")) > 0),
+                        None if self.is(&STORAGE_FAULTS) => assert_eq!(
+                            self.count(&format!("ended{rank}")),
+                            0,
+                            "it was misreported: {job:?}"
+                        ),
                         None => assert!(
                             self.is_deadly() || (ran.code != 0 && began == 0),
                             "a job was lost: {job:?}"
@@ -221,7 +243,7 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[test]
 fn nothing_is_lost_leaked_or_run_twice() {
-    let (wanted, mut seed) = (setting("TOW_TEST_FAULTS", 24), setting("TOW_TEST_SEED", 1));
+    let (wanted, mut seed) = (setting("TOW_TEST_FAULTS", 30), setting("TOW_TEST_SEED", 1));
     let mut random = |below: usize| {
         seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
         (seed >> 33) as usize % below
@@ -233,6 +255,7 @@ fn nothing_is_lost_leaked_or_run_twice() {
     let mut play = |work: Work, fault, parity| {
         number += 1;
         println!("round {number}: {work:?} under {fault:?}");
+        put(&bench.site.local("home/round"), "");
         let mut round = Round {
             bench: &bench,
             name: format!("r{number}x"),

@@ -3,14 +3,15 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
+use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::proxy::Proxy;
-use crate::world::{World, eventually, finish, put};
+use crate::world::{Mounted, World, eventually, put};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fault {
@@ -27,9 +28,14 @@ pub enum Fault {
     CommandsLie,
     FullDiskHere,
     FullDiskThere,
+    /// The shared directory can be neither read nor written for a while.
+    Unreadable,
+    NoInodes,
+    /// Every file that is older than the round is deleted, as on a scratch file system.
+    Purge,
 }
 
-pub const FAULTS: [Fault; 12] = {
+pub const FAULTS: [Fault; 15] = {
     use Fault::*;
     [
         KillDaemon,
@@ -44,6 +50,9 @@ pub const FAULTS: [Fault; 12] = {
         CommandsLie,
         FullDiskHere,
         FullDiskThere,
+        Unreadable,
+        NoInodes,
+        Purge,
     ]
 };
 
@@ -69,12 +78,49 @@ if [[ -e ~/fault && $* != *test-only* ]] && mkdir ~/spent/"$name" 2>/dev/null; t
 fi
 exec $real "$@""#;
 
+/// A directory that gives an error for every use, until this is dropped. Permissions would not
+/// stop root, so a link that leads to itself takes its place.
+pub struct Hidden(PathBuf);
+
+impl Hidden {
+    pub fn new(dir: &Path) -> Self {
+        let hidden = Self(dir.into());
+        std::os::unix::fs::symlink(dir.file_name().unwrap(), hidden.stand_in()).unwrap();
+        hidden.swap();
+        hidden
+    }
+
+    fn stand_in(&self) -> PathBuf {
+        self.0.with_file_name(format!(".hidden-{}", self.0.file_name().unwrap().display()))
+    }
+
+    fn swap(&self) {
+        renameat2(AT_FDCWD, &self.0, AT_FDCWD, &self.stand_in(), RenameFlags::RENAME_EXCHANGE)
+            .unwrap();
+    }
+}
+
+impl Drop for Hidden {
+    fn drop(&mut self) {
+        self.swap();
+        fs::remove_file(self.stand_in()).unwrap();
+    }
+}
+
+/// Fills a new directory with empty files until no more can be made.
+pub fn use_up_inodes(dir: &Path) {
+    let _ = fs::create_dir(dir);
+    (0..).find(|n| fs::File::create(dir.join(n.to_string())).is_err());
+}
+
 pub struct Bench {
+    /// Small file systems for each side's state, where we may mount them.
+    disks: Vec<Mounted>,
+    /// Whether a fault that mends itself has yet to.
+    is_out: Arc<AtomicBool>,
     pub w: World,
     pub site: World,
     pub proxy: Arc<Proxy>,
-    /// Small file systems for each side's state, where we may mount them.
-    disks: Vec<PathBuf>,
 }
 
 fn children(pid: i32) -> Vec<i32> {
@@ -115,23 +161,16 @@ impl Bench {
         ["sbatch", "squeue", "scancel", "srun"]
             .iter()
             .for_each(|program| site.wrap(program, WRAPPER));
-        let mut disks = vec![w.home.join(".towline/state"), site.local("home/.towline")];
-        disks.retain(|path| {
-            fs::create_dir_all(path).unwrap();
-            finish(
-                w.command("mount")
-                    .args(["-t", "tmpfs", "-o", "size=64m,mode=700", "test"])
-                    .arg(path),
-                "",
-            )
-            .code
-                == 0
+        let disks = [w.home.join(".towline/state"), site.local("home/.towline")];
+        let disks = disks.iter().filter_map(|path| {
+            w.mount(&["-t", "tmpfs", "-o", "size=64m,nr_inodes=40000,mode=700", "test"], path)
         });
-        Self { w, site, proxy, disks }
+        Self { disks: disks.collect(), is_out: Arc::default(), w, site, proxy }
     }
 
     pub fn can_inflict(&self, fault: Fault) -> bool {
-        self.disks.len() == 2 || !matches!(fault, Fault::FullDiskHere | Fault::FullDiskThere)
+        self.disks.len() == 2
+            || !matches!(fault, Fault::FullDiskHere | Fault::FullDiskThere | Fault::NoInodes)
     }
 
     /// The sandbox's own processes whose command line has these words.
@@ -154,11 +193,23 @@ impl Bench {
 
     fn strike(self: Arc<Self>, fault: Fault, daemon: i32) {
         let later = |mend: Box<dyn FnOnce() + Send>| {
+            let is_out = self.is_out.clone();
             std::thread::spawn(move || {
                 std::thread::sleep(OUTAGE);
-                mend()
+                mend();
+                is_out.store(false, SeqCst);
             });
         };
+        self.is_out.store(true, SeqCst);
+        let mends_itself = matches!(
+            fault,
+            Fault::RestartLogin
+                | Fault::StopController
+                | Fault::FullDiskHere
+                | Fault::FullDiskThere
+                | Fault::Unreadable
+                | Fault::NoInodes
+        );
         match fault {
             Fault::KillDaemon => signal([daemon], Signal::SIGKILL),
             Fault::Cut => self.proxy.cut(),
@@ -182,14 +233,30 @@ impl Bench {
                 drop(self.site.ssh("scontrol update node=node1 state=down reason=lost"))
             }
             Fault::FullDiskHere | Fault::FullDiskThere => {
-                let filler = self.disks[usize::from(fault == Fault::FullDiskThere)].join("filler");
+                let filler =
+                    self.disks[usize::from(fault == Fault::FullDiskThere)].0.join("filler");
                 let _ = fs::write(&filler, vec![0; 64 << 20]);
                 later(Box::new(move || drop(fs::remove_file(filler))));
             }
+            Fault::Unreadable => {
+                let dirs = ["allocations", "jobs", "snapshots"]
+                    .map(|name| self.site.local("home/.towline").join(name));
+                let hidden = dirs.map(|dir| Hidden::new(&dir));
+                later(Box::new(move || drop(hidden)));
+            }
+            Fault::NoInodes => {
+                let filler = self.disks[1].0.join("filler");
+                use_up_inodes(&filler);
+                later(Box::new(move || drop(fs::remove_dir_all(filler))));
+            }
+            Fault::Purge => drop(self.site.ssh("find ~/.towline -type f ! -newer ~/round -delete")),
             Fault::CutAfterSbatch
             | Fault::CommandsFail
             | Fault::CommandsHang
             | Fault::CommandsLie => put(&self.site.local("home/fault"), format!("{fault:?}")),
+        }
+        if !mends_itself {
+            self.is_out.store(false, SeqCst);
         }
     }
 
@@ -201,10 +268,7 @@ impl Bench {
         }
         // A wrapper may be leaving its mark this very moment.
         eventually(|| fs::remove_dir_all(self.site.local("home/spent")).is_ok());
-        eventually(|| {
-            !self.proxy.refusing.load(SeqCst)
-                && self.disks.iter().all(|disk| !disk.join("filler").exists())
-        });
+        eventually(|| !self.is_out.load(SeqCst));
         eventually(|| self.site.ssh("sinfo").code == 0);
         if struck && fault == Fault::LoseNode {
             eventually(|| {
@@ -224,8 +288,5 @@ impl Drop for Bench {
             println!("{slurm}{}{}{}", ours[0].stdout, ours[0].stderr, ours[1].stdout);
         }
         self.w.tow("api stop", &[]);
-        self.disks
-            .iter()
-            .for_each(|disk| drop(finish(self.w.command("umount").arg("--lazy").arg(disk), "")));
     }
 }

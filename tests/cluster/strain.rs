@@ -114,9 +114,7 @@ fn a_huge_binary_log_reaches_a_slow_reader_whole_in_flat_memory() {
         assert!(got[..length] == expected[..length]);
     }
     assert!(logs.wait().unwrap().success() && copy.read(&mut expected).unwrap() == 0);
-    let status = fs::read_to_string(format!("/proc/{}/status", w.json("api info")["pid"])).unwrap();
-    let peak: usize =
-        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
+    let peak = w.daemon_peak_kib();
     assert!(peak < 80 << 10, "{peak} KiB");
 }
 

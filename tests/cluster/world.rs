@@ -13,6 +13,9 @@ use serde_json::{Value, json};
 
 pub const TOW: &str = env!("CARGO_BIN_EXE_tow");
 
+/// A flag with which a job stays in the queue until `World::release_all`.
+pub const HELD: &str = "--config slurm.sbatch_options.hold=true";
+
 pub struct World {
     pub home: PathBuf,
     _scratch: tempfile::TempDir,
@@ -204,6 +207,10 @@ impl World {
         self.ssh(&format!("squeue --noheader --format='{format}'")).exits(0).stdout.trim().into()
     }
 
+    pub fn release_all(&self) {
+        self.ssh("scontrol release $(squeue -ho %A)").exits(0);
+    }
+
     /// Puts a script before the real program on the login node, to inject a fault or to stand in
     /// for a tool that would need the internet.
     pub fn wrap(&self, program: &str, script: &str) {
@@ -212,10 +219,39 @@ impl World {
         chmod(&path, 0o755);
     }
 
+    /// Mounts something for as long as the result is held. `None`, with a word, if we may not.
+    pub fn mount(&self, arguments: &[&str], at: &Path) -> Option<Mounted> {
+        fs::create_dir_all(at).unwrap();
+        let ran = finish(self.command("mount").args(arguments).arg(at), "");
+        if ran.code != 0 {
+            let _ =
+                writeln!(std::io::stderr(), "skipping what needs a mount: {}", ran.stderr.trim());
+        }
+        (ran.code == 0).then(|| Mounted(at.into()))
+    }
+
+    pub fn database(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.home.join(".towline/state/state.db")).unwrap()
+    }
+
+    pub fn daemon_peak_kib(&self) -> usize {
+        let status =
+            fs::read_to_string(format!("/proc/{}/status", self.json("api info")["pid"])).unwrap();
+        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
+    }
+
     pub fn kill_daemon(&self) {
         let pid = self.json("api info")["pid"].as_i64().unwrap();
         kill(Pid::from_raw(pid as i32), Signal::SIGKILL).unwrap();
         eventually(|| self.tow("api info", &[]).code == 1);
+    }
+}
+
+pub struct Mounted(pub PathBuf);
+
+impl Drop for Mounted {
+    fn drop(&mut self) {
+        finish(Command::new("umount").arg("--lazy").arg(&self.0), "");
     }
 }
 

@@ -166,6 +166,8 @@ let_jobs_end() {
 hold_nodes() {
   local holder
   log_files=1
+  # srun fails in a directory that a purge has removed.
+  cd / || exit
   mkfifo "$run/requests" || exit
   exec 3<>"$run/requests"
   : >"$run/events"
