@@ -38,6 +38,8 @@ pub const LINK_SILENCE: Duration = seconds(120);
 pub const OTHER_SITE_GRACE: Duration = Duration::from_millis(150);
 /// News of managed jobs that is younger than this will do for a listing.
 pub const JOBS_FRESH: Duration = seconds(4);
+/// How long a listing waits for newer news than that, while jobs are starting.
+pub const STARTING_JOBS: Duration = Duration::from_millis(500);
 /// How long a site that takes no more jobs is left alone, unless one of ours ends.
 pub const FULL_SITE: Duration = seconds(60);
 /// How long a directory that has vanished is waited for. A file system that is not mounted looks

@@ -29,6 +29,9 @@ impl Daemon {
             search: None,
             ..filter.clone()
         };
+        if !request.refresh {
+            self.managed.catch_starts(&unfiltered, asker).await?;
+        }
         for (site, error) in self.managed.freshen(&unfiltered, age, asker).await? {
             caller.warn(format!("{site}: showing what was last known: {}", error.summary()));
         }

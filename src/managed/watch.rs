@@ -1,8 +1,9 @@
 //! A site's watcher, which runs for as long as the site has unfinished jobs.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use tokio::sync::{Notify, watch};
@@ -13,7 +14,7 @@ use super::poll::Look;
 use crate::caller::Caller;
 use crate::error::{Error, Kind, Result, catching_bugs};
 use crate::slurm::reason;
-use crate::store::{RunFilter, SiteKey};
+use crate::store::{ManagedState, RunFilter, SiteKey};
 use crate::{locked, timing};
 
 pub struct Post {
@@ -26,6 +27,8 @@ pub struct Post {
     changed_at: Mutex<Instant>,
     /// Why the last round could not follow some launches.
     doubts: Mutex<Vec<String>>,
+    /// Whether a job was about to start when last seen, so that the news is soon out of date.
+    is_starting: AtomicBool,
 }
 
 /// What a watcher has learned, and may forget.
@@ -44,6 +47,7 @@ pub struct Memory {
 impl Post {
     /// Has the watcher look again soon.
     pub fn stir(&self) {
+        self.is_starting.store(true, Relaxed);
         *locked(&self.changed_at) = Instant::now();
         self.wake.notify_one();
     }
@@ -55,6 +59,7 @@ impl Managed {
             let post = Arc::new(Post {
                 site: site.clone(),
                 doubts: Default::default(),
+                is_starting: Default::default(),
                 turn: Default::default(),
                 wake: Notify::new(),
                 last: Default::default(),
@@ -106,7 +111,7 @@ impl Managed {
             states: Default::default(),
             vanished: &mut memory.vanished,
         };
-        let (mut ended, mut changed) = (0, false);
+        let (mut ended, mut changed, mut is_starting) = (0, false, false);
         for page in store.pages(&unfinished)? {
             let mut runs = store.runs(&page)?;
             let before: Vec<_> = runs.iter().map(|run| (run.state, run.slot.clone())).collect();
@@ -117,11 +122,15 @@ impl Managed {
                 .iter()
                 .zip(&before)
                 .any(|(run, (state, slot))| run.state != *state || run.slot != *slot);
+            is_starting |= runs.iter().any(|run| {
+                run.state == ManagedState::Starting || look.listing.queued_for(run) == Some("None")
+            });
             tokio::task::yield_now().await;
         }
         *locked(&post.doubts) = look.states.0.keys().filter_map(|dir| look.doubt(dir)).collect();
         memory.stuck.retain(|tag, _| look.listing.reasons(tag).any(reason::may_be_for_good));
         drop(look);
+        post.is_starting.store(is_starting, Relaxed);
         if ended > 0 && memory.full_at.take().is_some() {
             memory.batch = Some(ended);
         }
@@ -133,6 +142,23 @@ impl Managed {
         Ok(true)
     }
 
+    /// Gives the sites on which jobs are just starting a moment for one more round.
+    pub async fn catch_starts(self: &Arc<Self>, filter: &RunFilter, caller: &Caller) -> Result<()> {
+        let just_changed = |key: &&SiteKey| {
+            let post = self.post(key);
+            post.is_starting.load(Relaxed)
+                && locked(&post.changed_at).elapsed() < timing::JOBS_FRESH
+        };
+        let sites = self.services.store.busy_sites(filter)?;
+        let each = sites.iter().filter(just_changed).map(async |key| {
+            let own = filter.clone().on(key);
+            tokio::time::timeout(timing::STARTING_JOBS, self.freshen(&own, Duration::ZERO, caller))
+                .await
+        });
+        join_all(each).await;
+        Ok(())
+    }
+
     /// Why some launches' states are only the last known, though their sites answer.
     pub fn doubts(&self) -> Vec<String> {
         locked(&self.posts).values().flat_map(|post| locked(&post.doubts).clone()).collect()
@@ -142,7 +168,7 @@ impl Managed {
     pub async fn freshen(
         self: &Arc<Self>,
         filter: &RunFilter,
-        age: std::time::Duration,
+        age: Duration,
         caller: &Caller,
     ) -> Result<Vec<(String, Error)>> {
         let asked_at = Instant::now();

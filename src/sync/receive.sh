@@ -26,7 +26,9 @@ keep_only_large() {
 join_large() {
   local file=$stage/large/$1
   if (($2)); then
-    dd if="$file.rest" of="$file" bs=4M oflag=seek_bytes seek="$2" status=none &&
+    # Without its start, the file would get a hole.
+    (($(stat -c %s "$file") >= $2)) && truncate --size="$2" "$file" &&
+      dd if="$file.rest" of="$file" bs=4M oflag=seek_bytes seek="$2" conv=notrunc status=none &&
       touch -r "$file.rest" "$file" && chmod --reference="$file.rest" "$file" && rm -f "$file.rest" || return
   fi
   mkdir -p "$stage/${3%/*}" && mv -T "$file" "$stage/$3"
