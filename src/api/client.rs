@@ -10,7 +10,9 @@ use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use tokio::net::UnixStream;
 
-use super::{ANSWER_ROUTE, Answer, BUILD_HEADER, Build, Envelope, Info, Request, Stop};
+use super::{
+    ANSWER_ROUTE, Answer, BUILD_HEADER, Build, Envelope, Info, MAX_REQUEST_BYTES, Request, Stop,
+};
 use crate::caller::{Event, Origin, Question};
 use crate::error::{Context, Error, Result};
 use crate::paths::{self, Paths};
@@ -100,6 +102,13 @@ impl Client {
     }
 
     async fn post(&self, route: &str, body: &impl Serialize) -> Result<Response<Incoming>> {
+        let body = serde_json::to_vec(body).context("cannot encode the request")?;
+        if body.len() > MAX_REQUEST_BYTES {
+            return Err(Error::usage(
+                "the task and its variables pass the limit of 32 MiB for one request",
+            )
+            .hint("give what all jobs share with --env-file, or launch the sweep in parts"));
+        }
         let socket = self.paths.socket()?;
         let stream = match UnixStream::connect(&socket).await {
             Ok(stream) => stream,
@@ -120,9 +129,7 @@ impl Client {
             .header("host", "towline")
             .header("content-type", "application/json")
             .header(BUILD_HEADER, serde_json::to_string(&Build::own()).unwrap_or_default())
-            .body(Full::new(Bytes::from(
-                serde_json::to_vec(body).context("cannot encode the request")?,
-            )));
+            .body(Full::new(Bytes::from(body)));
         sender.send_request(request.context("cannot build the request")?).await.map_err(|_| lost())
     }
 }

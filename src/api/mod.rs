@@ -30,6 +30,7 @@ pub use crate::store::RunFilter;
 
 /// Carries the client's `Build`. A daemon that is older makes way.
 pub const BUILD_HEADER: &str = "tow-build";
+pub const MAX_REQUEST_BYTES: usize = 32 << 20;
 pub const ANSWER_ROUTE: &str = "/answer";
 
 pub trait Request: Serialize + DeserializeOwned + Send + 'static {

@@ -12,6 +12,7 @@ use super::{Entry, RunFilter, TaskRequest};
 use crate::caller::{self, Event};
 use crate::error::Error;
 use crate::task::{Overrides, WaitFor};
+use crate::text::printable;
 
 /// Declares requests, in which a misspelt field is an error.
 macro_rules! requests {
@@ -188,16 +189,21 @@ pub enum Line {
     Error(Error),
 }
 
-/// No question is ever asked of a program.
+/// No question is ever asked of a program. It may print the messages, which can hold a cluster's words.
 pub fn line(event: Event) -> Line {
     match event {
-        Event::Note(text) | Event::Question { text, .. } => Line::Note(text),
-        Event::Warning(text) => Line::Warning(text),
-        Event::Waiting(text) => Line::Waiting(text),
+        Event::Note(text) | Event::Question { text, .. } => Line::Note(printable(&text)),
+        Event::Warning(text) => Line::Warning(printable(&text)),
+        Event::Waiting(text) => Line::Waiting(printable(&text)),
         Event::Progress { label, done, total } => Line::Progress { label, done, total },
         Event::Log(base64) => Line::Log(base64),
         Event::Part(part) => Line::Submitted(json!({"name": part["name"], "job_id": part["job"]})),
         Event::Done(Ok(result)) => Line::Result(result),
-        Event::Done(Err(error)) => Line::Error(error),
+        Event::Done(Err(error)) => Line::Error(Error {
+            message: printable(&error.message),
+            details: error.details.iter().map(|line| printable(line)).collect(),
+            hint: error.hint.as_deref().map(printable),
+            ..error
+        }),
     }
 }

@@ -10,12 +10,10 @@ use axum::routing::post;
 use axum::{Json, Router};
 
 use super::{Daemon, stream, v1};
-use crate::api::{self, Answer, Build, Envelope, Request};
+use crate::api::{self, Answer, Build, Envelope, MAX_REQUEST_BYTES, Request};
 use crate::caller::Caller;
 use crate::error::Result;
 use crate::locked;
-
-const MAX_REQUEST_BYTES: usize = 32 << 20;
 
 type Shared = Arc<Daemon>;
 

@@ -33,7 +33,11 @@ pub enum Read {
 
 impl Reader {
     pub fn new(dir: &str, ranks: Range<u32>, style: Style, tail: Option<u32>) -> Self {
-        let enter = format!("{}cd {} 2>/dev/null || exit 0\n", include_str!("logs.sh"), quote(dir));
+        let functions = concat!(include_str!("../render/sh/files.sh"), include_str!("logs.sh"));
+        let enter = format!(
+            "{functions}cd {0} || {{ is_absent {0} && section absent; exit; }}\n",
+            quote(dir)
+        );
         Self { enter, ranks: ranks.end, merger: Merger::new(ranks, style), tail }
     }
 
@@ -47,6 +51,13 @@ impl Reader {
 
     /// Shows what the script printed. With `last`, the logs have stopped growing.
     pub async fn take(&mut self, output: Output, last: bool, caller: &Caller) -> Result<Read> {
+        if !last && (output.status != 0 || output.has("absent")) {
+            // The job goes on, and its storage may come back.
+            return Ok(Read::Nothing);
+        } else if output.has("absent") {
+            caller.warn("the job's log is not on the cluster; it may have been purged or cleaned");
+            return Ok(Read::Complete);
+        }
         let output = output.or(|| {
             Error::new("cannot read the job's log")
                 .hint("the queue's `-o json` gives its path on the cluster")

@@ -20,10 +20,12 @@ use crate::store::{Manifest, Receipt, Store};
 use crate::text;
 use crate::transport::Output;
 
-/// The login node's cache may not know yet what a job did a moment ago. xargs exits with 123
-/// when some files are missing, which is an answer; any other failure is none.
+/// The login node's cache may not know yet what a job did a moment ago. That a file is missing is
+/// an answer, and makes xargs exit with 123; any other complaint or failure is none.
 pub const STAT: &str = r#"fresh=--cached=never; stat $fresh / &>/dev/null || fresh=
-LC_ALL=C xargs -0r stat $fresh --printf '%A %s %.9Y|%n\0' -- || (($? == 123))"#;
+exec 3>&1
+LC_ALL=C xargs -0r stat $fresh --printf '%A %s %.9Y|%n\0' -- 2>&1 >&3 | LC_ALL=C grep -avE ': (No such file or|Not a) directory$' >&2
+[[ ${PIPESTATUS[*]} == @(0|123)' 1' ]]"#;
 
 pub struct Outgoing {
     pub local: PathBuf,

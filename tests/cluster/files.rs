@@ -113,6 +113,8 @@ fn a_failed_look_at_the_cluster_is_not_taken_for_missing_files() {
     w.run("launch -y -c dev --workdir .", "echo job >results");
     w.wrap("xargs", "exit 1");
     w.tow("exec dev --workdir . true", &[]).exits(1).says("cannot look at the files");
+    w.wrap("xargs", "echo 'stat: cannot statx: Input/output error' >&2; exit 123");
+    w.tow("exec dev --workdir . true", &[]).exits(1).says("Input/output error");
     assert_eq!(fs::read_to_string(w.workdir("dev").join("results")).unwrap(), "job\n");
 }
 

@@ -166,3 +166,43 @@ fn each_of_200_jobs_runs_once_in_arrays_of_51() {
         .collect();
     assert_eq!(arrays.len(), 2);
 }
+
+#[test]
+fn a_launch_whose_journal_cannot_be_read_does_not_run_again_elsewhere() {
+    let Pair { w, one, two } = pair("");
+    // With no link, only the journal can tell that the task ran.
+    one.wrap("srun", "[[ $* != *tow-link* ]] || exit 1; exec $real \"$@\"");
+    one.wrap("cat", "[[ -e ~/unreadable && $* == *events ]] || exec $real \"$@\"; echo >>~/tries; echo 'cat: Input/output error' >&2; exit 1");
+    put(&one.local("home/unreadable"), "");
+    w.run("launch -y --async -c dev", "echo precious >result");
+    eventually(|| one.ssh("grep -q SUCCEEDED ~/.towline/allocations/*/hold-1/events").code == 0);
+    one.ssh("scancel --batch --signal=TERM $(squeue -ho %i)").exits(0);
+    eventually(|| {
+        fs::read(one.local("home/tries")).unwrap_or_default().len() >= 2 || !untouched(&two)
+    });
+    fs::remove_file(one.local("home/unreadable")).unwrap();
+    eventually(|| w.json("status")[0]["status"] == "STOPPED" || !untouched(&two));
+    assert!(untouched(&two) && w.workdir("dev").join("result").exists());
+    assert_eq!(w.states("dev"), ["SUCCEEDED"]);
+}
+
+#[test]
+fn a_job_that_is_refused_in_the_background_runs_on_the_next_site_unprompted() {
+    let Pair { w, one, two: _two } = pair("");
+    let answer = "[[ -e ~/closed ]] && echo 'sbatch: error: filtered' || echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit'";
+    one.wrap("sbatch", &format!("[[ $* == *test-only* ]] || {{ [[ $* == *--array=0-0* ]] && mkdir ~/first 2>/dev/null; }} && exec $real \"$@\"; {{ {answer}; }} >&2; exit 1"));
+    let (go, ran) = (w.home.join("go"), w.home.join("ran"));
+    let script = format!(
+        "until [ -e {} ]; do sleep 0.1; done; [ $SKYPILOT_JOB_RANK = 0 ] || touch {}",
+        go.display(),
+        ran.display()
+    );
+    w.run("jobs launch -y -d --num-jobs 2", &script)
+        .says("2 jobs of sky-cmd on one")
+        .says("held back");
+    put(&one.local("home/closed"), "");
+    put(&go, "");
+    // Any command would wake the other site's watcher.
+    eventually(|| ran.exists());
+    assert_eq!(column(&w, "2", "region"), ["two"]);
+}

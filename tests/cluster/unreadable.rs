@@ -122,6 +122,7 @@ fn waiting_jobs_outlast_an_outage_and_an_end_waits_for_the_journal() {
     w.ok("api stop");
     eventually(|| w.states("dev")[0] == "SUCCEEDED");
     assert_eq!(w.states("dev")[1..], ["PENDING"; 2]);
+    w.tow("logs dev 1", &[]).exits(1).says("cannot read the job's log");
     drop(hidden);
     assert_eq!(w.ok("logs dev 3").lines(), ["third"]);
     eventually(|| fs::read_to_string(hold.join("events")).unwrap().contains("job 1 SUCCEEDED"));
