@@ -5,11 +5,13 @@
 show_log() {
   local text
   section run
-  if text=$(tail -c 1000 "$1" 2>/dev/null); then
+  if [[ ! -e $1 && -e $2 ]]; then
+    section absent
+    section unstarted
+  elif text=$(tail -c 1000 "$1" 2>/dev/null); then
     section log
     echo "$text"
   elif is_absent "$1"; then
     section absent
-    [[ ! -e $2 ]] || section unstarted
   fi
 }

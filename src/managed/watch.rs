@@ -112,7 +112,7 @@ impl Managed {
             vanished: &mut memory.vanished,
         };
         let (mut ended, mut changed, mut is_starting) = (0, false, false);
-        for page in store.pages(&unfinished)? {
+        for page in store.lively_pages(&unfinished)? {
             let mut runs = store.runs(&page)?;
             let before: Vec<_> = runs.iter().map(|run| (run.state, run.slot.clone())).collect();
             let waiting = self.poll(&mut look, &mut runs, &caller).await?;

@@ -246,6 +246,19 @@ impl Store {
         Ok(self.job_ids(filter)?.chunks(PAGE).map(|ids| filter.narrowed_to(ids)).collect())
     }
 
+    /// Those `pages` in which something can happen: all but the ones of a sweep that is only held back.
+    pub fn lively_pages(&self, filter: &RunFilter) -> Result<Vec<RunFilter>> {
+        let lively: BTreeSet<Option<u32>> =
+            self.distinct("iif(held AND NOT cancel AND job > launch, NULL, job)", filter)?;
+        let mut pages = self.pages(filter)?;
+        pages.retain(|page| {
+            page.span.is_some_and(|(first, last)| {
+                lively.range(Some(first)..=Some(last)).next().is_some()
+            })
+        });
+        Ok(pages)
+    }
+
     /// Like `runs`, with one page in memory at a time.
     pub fn each_run(
         &self,
