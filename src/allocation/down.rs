@@ -37,18 +37,12 @@ impl Allocations {
             caller.note(format!("{} is already released.", allocation.name));
         }
         if request.stop {
-            let mut running = Vec::new();
-            for allocation in chosen {
-                let _turn = self.lock_name(&allocation.name).await;
-                let is_stopped = allocation.record().has_ended() && !allocation.state().is_retrying;
-                let allocation =
-                    if is_stopped { self.settle(allocation, caller).await? } else { allocation };
-                match is_stopped && allocation.record().has_ended() {
-                    true => caller.note(format!("{} is already stopped.", allocation.name)),
-                    false => running.push(allocation),
-                }
+            let stopped =
+                join_all(chosen.iter().map(|own| self.is_surely_stopped(own, caller))).await;
+            let mut stopped = stopped.into_iter();
+            for allocation in chosen.extract_if(.., |_| stopped.next() == Some(true)) {
+                caller.note(format!("{} is already stopped.", allocation.name));
             }
-            chosen = running;
         }
         if chosen.is_empty() {
             return Ok(());
@@ -78,6 +72,16 @@ impl Allocations {
         let last = failures.pop();
         caller.warn_all(failures.iter().map(Error::summary));
         last.map_or(Ok(()), Err)
+    }
+
+    /// False also if its site cannot tell, which `release` then reports.
+    async fn is_surely_stopped(&self, allocation: &Arc<Allocation>, caller: &Caller) -> bool {
+        if !allocation.record().has_ended() || allocation.state().is_retrying {
+            return false;
+        }
+        let _turn = self.lock_name(&allocation.name).await;
+        let Some(current) = self.current(&allocation.name) else { return true };
+        self.settle(current, caller).await.is_ok_and(|now| now.record().has_ended())
     }
 
     /// Needs the name's lock.

@@ -2,6 +2,7 @@
 
 pub mod contexts;
 mod files;
+mod filter;
 pub mod found;
 mod managed;
 mod records;
@@ -11,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 pub use files::{Manifest, Receipt};
-pub use managed::RunFilter;
+pub use filter::RunFilter;
 pub use records::{AllocationRecord, JobRecord, JobState, Phase, PortForward};
 pub use runs::{
     LaunchRecord, ManagedState, PlacedStage, Reason, RunRecord, SiteKey, Slot, StageRecord,

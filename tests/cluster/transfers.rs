@@ -132,6 +132,9 @@ fn an_absolute_mount_is_not_taken_from_running_work() {
     w.ok("jobs launch -y -d task.yaml --env WAIT=600");
     crate::world::eventually(|| crate::managed::column(&w, "2", "status") == ["RUNNING"]);
     assert_eq!(w.ok("jobs launch -y task.yaml --env WAIT=0 --workdir two").lines(), ["one"]);
+    task("two", &at);
+    finish(w.command("touch").args(["-r", "one/file", "two/file"]), "").exits(0);
+    w.tow("jobs launch -y task.yaml", &[]).exits(100).says("is in use on node");
 }
 
 #[test]

@@ -5,8 +5,11 @@
 source=$1 destination=$2
 owner=${source%"/mounts$destination"}
 
-# The size and time of each file, which a mount keeps from the computer that sent it.
-describe() { find -H "$1" ! -type d -printf '%s %Ts %P\n' 2>/dev/null | LC_ALL=C sort; }
+describe() { find -H "$1" ! -type d -printf '%s %P %l\n' 2>/dev/null | LC_ALL=C sort; }
+
+contents() { find -H "$1" -type f -print0 | LC_ALL=C sort -z | xargs -0r cat | sha1sum; }
+
+is_same() { [[ $(describe "$1") == "$(describe "$2")" && $(contents "$1") == "$(contents "$2")" ]]; }
 
 # Prints `OWNER|SLURM_JOB` for the user's other work that can see the destination.
 neighbours() {
@@ -27,21 +30,22 @@ neighbours() {
 
 # is_in_the_way OWNER: whether showing our files would change what that one sees.
 is_in_the_way() {
-  local theirs=$1/mounts$destination size time name
+  local theirs=$1/mounts$destination name
   [[ ! $1 -ef $owner ]] || return
   if [[ -n $link ]]; then
     [[ $(readlink -m "$link") != "$(readlink -m "$1")"/mounts/* ]] || return 0
     # It may be sharing another snapshot's link.
-    [[ $1 == */snapshots/* && -e $1/mounts$link && $(describe "$1/mounts$link") == "$(describe "$link")" ]]
+    [[ $1 == */snapshots/* && -e $1/mounts$link ]] && is_same "$1/mounts$link" "$link"
     return
   fi
   [[ -e $theirs ]] || return
   # A copy would write over each file of theirs that has the same name, or through its link.
-  while read -r size time name; do
+  while IFS= read -r -d '' name; do
     name=${name:+/$name}
-    [[ ! -e $theirs$name ]] && continue
-    [[ $(stat -c '%s %Y' "$theirs$name") == "$size $time" && ! $destination$name -ef $theirs$name ]] || return 0
-  done < <(describe "$source")
+    [[ -e $theirs$name ]] || continue
+    [[ ! $destination$name -ef $theirs$name ]] || return 0
+    is_same "$theirs$name" "$source$name" || return 0
+  done < <(find "$source" ! -type d -printf '%P\0')
   false
 }
 
@@ -52,31 +56,27 @@ if command -v flock >/dev/null && exec 9<"$parent"; then flock --wait 20 9; fi 2
 [[ ! $destination -ef $source ]] || exit 0
 
 # The outermost link on the way that Towline made for someone else.
-link='' at='' same=''
+link='' at=''
 IFS=/ read -r -d '' -a parts < <(printf %s "${destination#/}")
 for part in "${parts[@]}"; do
   at+=/$part
   [[ -L $at ]] && target=$(readlink "$at") && [[ $target == */.towline/* && $target != "$owner"/* ]] && link=$at && break
 done
 
-# Snapshots are not changed, so one can use the link of another that has the same files.
-if [[ -n $link && $owner == */snapshots/* && $target == */snapshots/* && -e $destination ]]; then
-  [[ $(describe "$destination") == "$(describe "$source")" ]] && same=1
-fi
-
 if [[ -n $link || -e $destination ]]; then
   others=$(neighbours) || { echo "tow: Slurm does not say who else uses $destination; try again" >&2 && exit 1; }
   while IFS= read -r other; do
     [[ -n $other ]] || continue
     is_in_the_way "${other%|*}" || continue
-    [[ -z $same ]] || exit 0
+    # Snapshots are not changed, so one can use the link of another that has the same files.
+    [[ -n $link && $owner == */snapshots/* && $target == */snapshots/* ]] && is_same "$destination" "$source" && exit 0
     echo "tow: file_mounts $destination is in use on $SLURMD_NODENAME, with other files, by your Slurm job ${other##*|} (${other%|*})." >&2
     echo "tow: end that job, or use a destination below ~/ or in the workdir, which is this one's own." >&2
     exit 1
   done <<<"$others"
 fi
-[[ -z $link ]] || rm "$link" || exit
-if [[ ! -e $destination ]]; then
+[[ -z $link || $link == "$destination" ]] || rm "$link" || exit
+if [[ -n $link || ! -e $destination ]]; then
   mkdir -p "${destination%/*}/" && ln -sfnT "$source" "$destination"
 elif [[ -d $source ]]; then
   cp -R "$source/." "$destination"

@@ -1,0 +1,103 @@
+//! Choosing managed jobs, as SQL.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{LaunchRecord, ManagedState, SiteKey};
+
+/// Which runs are meant. Each part that is set narrows the choice.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct RunFilter {
+    /// Ranges of ids.
+    pub ids: Vec<(u32, u32)>,
+    /// Globs.
+    pub names: Vec<String>,
+    /// Part of a name or label in any letter case, or an id, or a range of ids.
+    pub search: Option<String>,
+    pub states: Vec<ManagedState>,
+    pub unfinished: bool,
+    pub site: Option<String>,
+    pub after: Option<i64>,
+    pub before: Option<i64>,
+    /// Only the newest so many launches.
+    pub launches: Option<u32>,
+    /// Only the first so many jobs.
+    pub jobs: Option<u32>,
+    pub sites_file: Option<PathBuf>,
+    /// Only ids from the first to the last.
+    pub span: Option<(u32, u32)>,
+    /// Only those that wait to be submitted, and are not to be cancelled.
+    pub due: bool,
+}
+
+impl RunFilter {
+    pub fn launch(record: &LaunchRecord) -> Self {
+        Self { ids: vec![(record.id, record.id + record.jobs - 1)], ..Self::default() }
+    }
+
+    pub fn job(id: u32) -> Self {
+        Self { ids: vec![(id, id)], ..Self::default() }
+    }
+
+    pub fn on(self, site: &SiteKey) -> Self {
+        Self { site: Some(site.name.clone()), sites_file: Some(site.file.clone()), ..self }
+    }
+
+    pub fn unfinished(self) -> Self {
+        Self { unfinished: true, ..self }
+    }
+
+    /// The same choice among `ids`, which are in order and already within its limits.
+    pub fn narrowed_to(&self, ids: &[u32]) -> Self {
+        Self {
+            span: Some((ids[0], ids[ids.len() - 1])),
+            launches: None,
+            jobs: None,
+            ..self.clone()
+        }
+    }
+
+    pub(super) fn sql(&self) -> (String, Vec<String>) {
+        let mut values = Vec::new();
+        let mut bind = |value: String| {
+            values.push(value);
+            format!("?{}", values.len())
+        };
+        let any =
+            |parts: Vec<String>| (!parts.is_empty()).then(|| format!("({})", parts.join(" OR ")));
+        let between = |(first, last): &(u32, u32)| format!("job BETWEEN {first} AND {last}");
+        let names =
+            self.names.iter().map(|name| format!("name GLOB {}", bind(name.replace('[', "[[]"))));
+        let named = any(self.ids.iter().map(between).chain(names).collect());
+        let search = self.search.as_ref().map(|words| {
+            let (first, last) = words.split_once('-').unwrap_or((words, words));
+            let ids = first.parse().ok().zip(last.parse().ok()).unwrap_or((0, 0));
+            let shown = "concat_ws(' ', name, record ->> 'label', record ->> 'task_name')";
+            format!("({} OR instr(lower({shown}), lower({})))", between(&ids), bind(words.clone()))
+        });
+        let parts = [
+            // First, since SQLite searches by the first range that it meets.
+            self.span.as_ref().map(between),
+            search,
+            named,
+            any(self.states.iter().map(|state| format!("state = '{state}'")).collect()),
+            self.unfinished.then(|| "done = 0".into()),
+            self.due.then(|| "done = 0 AND held AND NOT cancel".into()),
+            self.site.clone().map(|name| format!("site = {}", bind(name))),
+            self.sites_file
+                .as_ref()
+                .map(|file| format!("sites_file = {}", bind(file.display().to_string()))),
+            self.after.map(|at| format!("submitted >= {at}")),
+            self.before.map(|at| format!("submitted < {at}")),
+        ];
+        let all = parts.into_iter().flatten().chain(["1".into()]).collect::<Vec<_>>().join(" AND ");
+        let newest = self.launches.map(|limit| format!(" AND launch IN (SELECT DISTINCT launch FROM runs WHERE {all} ORDER BY launch DESC LIMIT {limit})"));
+        let first = self.jobs.map(|limit| {
+            format!(
+                " AND job IN (SELECT DISTINCT job FROM runs WHERE {all} ORDER BY job LIMIT {limit})"
+            )
+        });
+        (all + &newest.unwrap_or_default() + &first.unwrap_or_default(), values)
+    }
+}
