@@ -49,7 +49,7 @@ impl Allocations {
              trap '[[ ! -e $draft ]] || remove_tree \"$draft\"' EXIT\n\
              echo '{} format {}' >events && echo {} >autostop &&\n\
              printf '%s\\n' {} >record.json && printf %s {} >batch.sh || exit\n{}{}\n\
-             mv -T \"$draft\" {hold} 2>/dev/null || {{ [[ ! -e {hold} ]] || echo 'another computer has just started it; try again' >&2; exit 1; }}",
+             mv -T \"$draft\" {hold} 2>/dev/null || {{ [[ ! -e {hold} ]] || section taken; exit 1; }}",
             Target::make_directory(&record.dir),
             quote(&draft),
             record.launched_at,

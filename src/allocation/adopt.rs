@@ -112,6 +112,12 @@ impl Allocations {
                 .unreadable(&record.dir)
                 .details(["Slurm has a job for it, which another computer started"]));
         }
+        if output.has("queue") && !mark_down {
+            caller.warn(format!(
+                "the files of {0} are not on {1}: they were cleaned or purged, or the storage is away. `tow sync {0}` sends yours again",
+                record.name, site.name
+            ));
+        }
         if !output.has("allocation") {
             // A hold whose record is gone keeps its number, so the next must come after it.
             let newest = output.text("newest").trim().parse().unwrap_or(0);

@@ -64,9 +64,10 @@ pub async fn clean(request: Clean, services: &Services, caller: &Caller) -> Resu
             && (request.names.is_empty() || request.names.iter().any(named))
     });
     if items.is_empty() {
+        failure.map_or(Ok(()), Err)?;
         caller
             .note("There is nothing to clean. An allocation's files stay until after `tow down`.");
-        return failure.map_or(Ok(()), Err);
+        return Ok(());
     }
     caller.log(table(&items).as_bytes()).await?;
     let total = HumanBytes(items.iter().map(|item| item.bytes).sum());

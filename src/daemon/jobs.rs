@@ -29,7 +29,9 @@ impl Daemon {
             search: None,
             ..filter.clone()
         };
-        if !request.refresh {
+        if request.refresh {
+            self.managed.follow_retries(&unfiltered, caller).await?;
+        } else {
             self.managed.catch_starts(&unfiltered, asker).await?;
         }
         for (site, error) in self.managed.freshen(&unfiltered, age, asker).await? {

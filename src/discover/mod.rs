@@ -65,6 +65,7 @@ pub async fn discover(
             adopted.unwrap_or_else(|(path, error)| pass_over(path, error));
         }
     }
+    managed.follow_retries(&Default::default(), caller).await?;
     // A record is as it was at launch, until its site has been asked.
     managed.freshen(&Default::default(), Duration::ZERO, caller).await.map(drop)
 }

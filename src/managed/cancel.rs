@@ -42,6 +42,7 @@ impl Managed {
         if !filter.unfinished {
             self.chosen(filter)?;
         }
+        self.follow_retries(filter, caller).await?;
         let (mut runs, mut has_task) = (Vec::new(), false);
         for run in store.each_run(filter)? {
             let run = run?;

@@ -31,7 +31,7 @@ pub fn put_secrets(task: usize, text: &str) -> String {
 
 pub fn cannot_write(site: &Site, dir: &str) -> Error {
     Error::new(format!("cannot write to {dir} on {}", site.name))
-        .hint("free some space there, or choose another directory with the setting `workdir`")
+        .hint("check its permissions and your quota, or choose another directory with the setting `workdir`")
 }
 
 /// Returns a command for the directory `dir` that gives the file `name` these contents in one step.

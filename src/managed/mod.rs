@@ -6,6 +6,7 @@
 mod adopt;
 mod advance;
 mod cancel;
+mod elsewhere;
 mod ends;
 mod feed;
 mod files;
@@ -104,6 +105,9 @@ impl Managed {
             .iter()
             .find(|(first, last)| !jobs.iter().any(|job| (first..=last).contains(&job)));
         let what = match (missing, filter.names.first()) {
+            (Some((first, last)), _) if first != last => {
+                format!("there is no managed job from {first} up to {last}")
+            }
             (Some((id, _)), _) => format!("there is no managed job {id}"),
             _ if !jobs.is_empty() => return Ok(jobs),
             (_, Some(name)) => format!("there is no managed job named `{name}`"),

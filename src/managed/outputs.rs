@@ -47,6 +47,7 @@ impl Managed {
             jobs = vec![last];
         }
         filter = filter.narrowed_to(&jobs);
+        self.follow_retries(&filter, caller).await?;
         let mut shown = false;
         for job in &jobs {
             let mut runs = self.services.store.runs(&RunFilter::job(*job))?;

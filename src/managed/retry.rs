@@ -53,16 +53,19 @@ impl Managed {
         }
         let which = named(failed.values().flat_map(|own| own.keys().map(|(job, _)| *job)));
         caller.confirm(request.yes, format!("Run {which} again?")).await?;
+        let mut submitted = Vec::new();
         for (launch, values) in launches {
             let _claim = self.services.claims.for_use(&launch.dir_name()).await;
             // `clean` may have come while the question was open.
             store.launch(launch.id).and_then(|_| store.save_launch(&launch))?;
             for ((_, key), own) in failed.iter().filter(|((id, _), _)| *id == launch.id) {
-                self.retry_on(key, &launch, own, &values, caller).await?;
+                submitted.extend(self.retry_on(key, &launch, own, &values, caller).await?);
             }
             self.submit_now(&launch, caller).await?;
         }
-        caller.note(format!("Submitted {which} again."));
+        if !submitted.is_empty() {
+            caller.note(format!("Submitted {} again.", named(submitted.into_iter())));
+        }
         Ok(())
     }
 
@@ -96,6 +99,7 @@ impl Managed {
         Ok(failed)
     }
 
+    /// Returns the jobs that are now to be submitted.
     async fn retry_on(
         self: &Arc<Self>,
         key: &SiteKey,
@@ -103,7 +107,7 @@ impl Managed {
         failed: &Failed,
         values: &NewValues,
         caller: &Caller,
-    ) -> Result<()> {
+    ) -> Result<Vec<u32>> {
         let (store, post, site) =
             (&self.services.store, self.post(key), self.reach(key, caller).await?);
         let _turn = post.turn.lock().await;
@@ -150,6 +154,7 @@ impl Managed {
                 named(followed.into_iter())
             ));
         }
+        let jobs = changes.keys().map(|member| launch.id + member).collect();
         if !again.is_empty() {
             let mut more = format!(
                 "{}forget_states{again} && restore_successes{succeeded} || exit\n",
@@ -178,7 +183,7 @@ impl Managed {
         for page in store.pages(&here)? {
             self.save(store.runs(&page)?.into_iter().filter(is_due).map(renewed), true)?;
         }
-        Ok(())
+        Ok(jobs)
     }
 }
 

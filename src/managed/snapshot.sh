@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# A snapshot has two records of itself. `manifest` has each file's size and time, which a job checks
+# A snapshot has two records of itself. `manifest` has each name, size and time, which a job checks
 # before it starts. `seal` is a hash of every name, mode and change time, which a later launch checks
 # before it reuses the snapshot. The arguments after the first are further paths that belong to it.
 
@@ -24,6 +24,6 @@ find_snapshot() {
 # seal_snapshot DIRECTORY [PATH...]
 seal_snapshot() {
   [[ ! -e $1/mounts ]] || find "$1/mounts" -type f -exec chmod a-w {} + || return
-  (set -o pipefail && cd "$1" && find . -type f ! -path ./manifest -printf '%s %Ts %p\0' | LC_ALL=C sort -z >manifest) &&
+  (set -o pipefail && cd "$1" && find . ! -path ./manifest \( -type f -printf '%s %Ts %p\0' -o -printf '%y %l %p\0' \) | LC_ALL=C sort -z >manifest) &&
     seal_of "$@" >"$1/seal"
 }

@@ -28,6 +28,7 @@ impl Managed {
         WaitJobs(filter): WaitJobs,
         caller: &Caller,
     ) -> Result<RunFilter> {
+        self.follow_retries(&filter, caller).await?;
         let filter = self.pinned(&filter)?;
         let mut changes = self.changes.subscribe();
         loop {

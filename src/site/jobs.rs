@@ -107,10 +107,16 @@ impl Site {
             return Submission::Accepted(id);
         }
         if !output.has("sbatch") {
+            if output.has("taken") {
+                let error = Error::new("another computer has just started it");
+                return Submission::Unprepared(
+                    error.hint("run the command again to use its nodes"),
+                );
+            }
             let error = Error::new(format!("cannot write to {directory} on {}", self.name))
                 .quoting(&output.stderr);
             return Submission::Unprepared(error.hint(
-                "free some space there, or choose another directory with the setting `workdir`",
+                "check its permissions and your quota, or choose another directory with the setting `workdir`",
             ));
         }
         if output.status != 0 && !output.stderr.is_empty() && !is_silence(&output.stderr) {

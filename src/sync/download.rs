@@ -131,7 +131,13 @@ pub async fn download(
             (store.gathered(&local)?, HashMap::new(), Vec::new());
         for file in listing.files {
             let path = local.join(&file.path);
-            match judge(&file, &path, receipts.get(path.as_os_str().as_bytes())) {
+            let receipt = receipts.get(path.as_os_str().as_bytes());
+            let is_own = |here: fs::Metadata| receipt.is_some_and(|own| own.here == stamp(&here));
+            // What `gather` wrote makes way for a directory, before anything is looked for below it.
+            if file.kind == FileKind::Directory && fs::symlink_metadata(&path).is_ok_and(is_own) {
+                fs::remove_file(&path).context(&failed)?;
+            }
+            match judge(&file, &path, receipt) {
                 Verdict::Same => done.push(file),
                 Verdict::NewerHere => fetched.newer_here.push(path),
                 Verdict::Fetch => {
@@ -178,7 +184,7 @@ pub async fn download(
         true => Ok(Some(fetched)),
         false => Err(Error::new("not every file could be read on the cluster")
             .quoting(&complaints)
-            .hint("the others were fetched")),
+            .hint("whatever could be read was fetched")),
     }
 }
 
@@ -191,7 +197,8 @@ fn keep_receipts(done: &[Listed], old: &Manifest, local: &Path, store: &Store) -
         let key = path.into_os_string().into_encoded_bytes();
         (old.get(&key) != Some(&new)).then_some((key, new))
     };
-    let new = done.iter().filter(|file| file.kind == FileKind::File).filter_map(receipt).collect();
+    let new =
+        done.iter().filter(|file| file.kind != FileKind::Directory).filter_map(receipt).collect();
     let is_gone =
         |path: &&Vec<u8>| fs::symlink_metadata(std::ffi::OsStr::from_bytes(path)).is_err();
     store.record_gathered(&new, &old.keys().filter(is_gone).cloned().collect::<Vec<_>>())

@@ -10,11 +10,14 @@ use super::Target;
 use super::survey::{Outgoing, There};
 use crate::caller::Caller;
 use crate::error::{Error, Result};
-use crate::shell::{self, quote};
+use crate::shell::quote;
 
-/// Prints `COMMIT NAME` for the packed refs, and then `NAME:COMMIT` for the loose ones.
-const LIST_REFS: &str = "read_optional packed-refs && section loose && \
+/// Prints `COMMIT NAME` for the packed refs, the log of the stash, and `NAME:COMMIT` for the loose refs.
+const LIST_REFS: &str = "read_optional packed-refs && \
+    section stashes && read_optional logs/refs/stash && section loose && \
     find . -type f \\( -path ./HEAD -o -path './refs/*' \\) -exec grep -H '' {} + -o -path ./objects -prune";
+
+const STASH: &str = "refs/stash";
 
 /// The git directory of which this file holds a ref, and the file's path in it.
 fn split(path: &Path) -> Option<(&str, &str)> {
@@ -64,7 +67,12 @@ pub async fn keep_commits(files: &[Outgoing], target: &Target<'_>, caller: &Call
         let loose = loose.lines().filter_map(|line| line.strip_prefix("./")?.split_once(':'));
         let refs: BTreeMap<_, _> =
             packed.chain(loose.map(|(name, commit)| (name, (commit, name)))).collect();
-        let at_risk = refs.into_iter().filter(|(name, (commit, stored_in))| {
+        let stashes = output.text("stashes");
+        let top = refs.get(STASH).map(|(commit, _)| *commit);
+        let earlier = (stashes.lines().filter_map(|line| line.split(' ').nth(1)))
+            .filter(|commit| Some(*commit) != top)
+            .map(|commit| (STASH, (commit, STASH)));
+        let at_risk = refs.into_iter().chain(earlier).filter(|(name, (commit, stored_in))| {
             let is_commit =
                 commit.len() >= 40 && commit.bytes().all(|byte| byte.is_ascii_hexdigit());
             let is_overwritten = outgoing.iter().any(|(own, _)| own == name || own == stored_in);
@@ -75,16 +83,21 @@ pub async fn keep_commits(files: &[Outgoing], target: &Target<'_>, caller: &Call
         });
         for (name, (commit, _)) in at_risk {
             let branch = branch_for(name, commit);
+            let keeps_name = is_free(local, name);
+            let file = if keeps_name { name.into() } else { format!("refs/heads/{branch}") };
             let script = format!(
-                "cd {} && mkdir -p refs/heads && echo {commit} >{}",
+                "cd {} && file={} && mkdir -p \"${{file%/*}}\" && echo {commit} >\"$file\"",
                 quote(&path),
-                shell::join([format!("refs/heads/{branch}")])
+                quote(&file)
             );
             target
                 .site
                 .run(caller, &script)
                 .await?
                 .or(|| Error::new("cannot keep the cluster's commit, so nothing was sent"))?;
+            if keeps_name {
+                continue;
+            }
             caller.warn(format!(
                 "the cluster's {} has commit {} of its own; it is kept there as the branch {branch}",
                 name.trim_start_matches("refs/heads/"),
@@ -97,16 +110,29 @@ pub async fn keep_commits(files: &[Outgoing], target: &Target<'_>, caller: &Call
 
 /// Whether the local repository has or had the commit, so that it was sent and not made there.
 fn was_here(git: &Path, name: &str, commit: &str) -> bool {
-    // The name comes from the cluster.
-    let own = name
-        .split('/')
-        .all(|part| !["", ".", ".."].contains(&part))
-        .then(|| [name.into(), format!("logs/{name}")]);
+    let own = is_below(name).then(|| [name.into(), format!("logs/{name}")]);
     let mut files = own.into_iter().flatten().chain(["packed-refs".into(), "logs/HEAD".into()]);
     files.any(|file: String| {
         fs::read(git.join(file))
             .is_ok_and(|text| memchr::memmem::find(&text, commit.as_bytes()).is_some())
     })
+}
+
+/// A ref's name comes from the cluster, and is used as a path.
+fn is_below(name: &str) -> bool {
+    name.split('/').all(|part| !["", ".", ".."].contains(&part))
+}
+
+/// Whether it names a branch that only the cluster has, which can then stay as a file of its own.
+fn is_free(git: &Path, name: &str) -> bool {
+    let packed = fs::read(git.join("packed-refs")).unwrap_or_default();
+    let meets =
+        |other: &str| Path::new(name).starts_with(other) || Path::new(other).starts_with(name);
+    name.starts_with("refs/heads/")
+        && is_below(name)
+        && fs::symlink_metadata(git.join(name))
+            .is_err_and(|e| e.kind() == std::io::ErrorKind::NotFound)
+        && !String::from_utf8_lossy(&packed).split_whitespace().any(meets)
 }
 
 fn branch_for(name: &str, commit: &str) -> String {

@@ -84,7 +84,7 @@ pub async fn upload(
     }
     let unpacked = unpacked.or(|| {
         Error::new(format!("cannot write the files to {} on {}", target.dir, target.site.name))
-            .hint("check your quota there; the setting `workdir` chooses another shared directory")
+            .hint("check its permissions and your quota; the setting `workdir` chooses another shared directory")
     })?;
     store.record_sent(target.id, &receipt(&files, &unpacked))?;
     store.set_sending(target.id, false)?;

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use super::{Task, recovery};
-use crate::config::settings::one_line;
 use crate::text;
 use crate::yaml::{Entry, Node, Report, Value};
 
@@ -41,7 +40,7 @@ impl Header {
         };
         for entry in report.map(document).iter().filter(|entry| !entry.node.is_null()) {
             match (entry.key.as_str(), &entry.node.value) {
-                ("name", _) => header.name = report.parsed(entry, one_line),
+                ("name", _) => header.name = report.parsed(entry, super::parse::name),
                 ("execution", _) => {
                     header.parallel =
                         report.choice(entry, &[("serial", false), ("parallel", true)]) == Some(true)

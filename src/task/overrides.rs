@@ -25,7 +25,7 @@ impl Overrides {
         for (key, value) in &self.fields {
             let entry = Entry::flag(key, Value::Text(value.clone()));
             match key.as_str() {
-                "name" => task.name = report.parsed(&entry, one_line),
+                "name" => task.name = report.parsed(&entry, parse::name),
                 "num_nodes" => task.num_nodes = report.parsed(&entry, parse::node_count),
                 "workdir" => task.workdir = Some(Workdir::Local(value.clone())),
                 "git_url" => {

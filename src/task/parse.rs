@@ -116,7 +116,7 @@ fn task(document: &Entry, report: &mut Report) -> Task {
     let fields = report.map(document);
     for entry in fields.iter().filter(|entry| !entry.node.is_null() || !is_field(&entry.key)) {
         match entry.key.as_str() {
-            "name" => task.name = report.parsed(entry, settings::one_line),
+            "name" => task.name = report.parsed(entry, name),
             "num_nodes" => task.num_nodes = report.parsed(entry, node_count),
             "resources" => (task.alternatives, task.ordered) = resources::read(entry, report),
             "meshes" => task.meshes = super::ranks::read_meshes(entry, report),
@@ -163,6 +163,15 @@ fn task(document: &Entry, report: &mut Report) -> Task {
 
 fn is_field(key: &str) -> bool {
     FIELDS.contains(&key) || IGNORED.iter().any(|(name, _)| *name == key)
+}
+
+const MAX_NAME_BYTES: usize = 1024;
+
+pub(super) fn name(text: &str) -> Result<String, String> {
+    if text.len() > MAX_NAME_BYTES {
+        return Err(format!("may take at most {MAX_NAME_BYTES} bytes"));
+    }
+    settings::one_line(text)
 }
 
 pub fn node_count(text: &str) -> Result<u32, String> {

@@ -31,6 +31,7 @@ fn input_past_a_limit_is_refused_under_a_memory_cap() {
     w.write("tasks.yaml", "run: 'true'\n---\n".repeat(200));
     let aliases: String = (0..20).map(|n| format!(", B{n}: *a")).collect();
     w.write("all.yaml", format!("envs: {{A: &a {long}{aliases}}}\nrun: 'true'"));
+    w.write("name.yaml", format!("name: {long}\nrun: 'true'"));
     w.write("script", format!("#{long}\n#{long}\n"));
     capped(&w, "launch -y -c dev").exits(0);
     let daemon = w.json("api info")["pid"].clone();
@@ -43,6 +44,7 @@ fn input_past_a_limit_is_refused_under_a_memory_cap() {
         ("validate value.yaml", "value.yaml:1: A is longer than the limit of 128 KiB"),
         ("launch -y value.yaml", "limit of 128 KiB"),
         ("launch -y path.yaml", "limit of 16 KiB each"),
+        ("jobs launch -y name.yaml", "at most 1024 bytes"),
         ("render paths.yaml", "1 MiB in all"),
         ("jobs launch -y documents.yaml", "limit of 200 documents"),
         ("jobs launch -y tasks.yaml --env-file one.env", "limit of 8 MiB in all"),

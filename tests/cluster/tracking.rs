@@ -109,6 +109,29 @@ fn what_another_computer_started_again_is_found_by_every_command() {
 }
 
 #[test]
+fn a_job_that_another_computer_retried_is_followed() {
+    let w = World::sandbox();
+    let other = w.second_computer();
+    w.tow("jobs launch -y", &["[ ! -e seen ] || sleep 600; touch seen; false"]).exits(100);
+    other.ok("status -r");
+    w.ok("jobs retry -y 1");
+    other.ok("jobs cancel -y -a").says("Cancelled job 1");
+    assert_eq!(w.squeue("%T"), "");
+    w.tow("jobs wait 1", &[]);
+    other.ok("jobs retry -y --cancelled 1");
+    eventually(|| w.json("jobs queue -r")[0]["status"] == "RUNNING");
+}
+
+#[test]
+fn starting_an_allocation_whose_files_are_gone_says_so() {
+    let w = World::sandbox();
+    w.ok("launch -y -c dev true");
+    w.ok("stop -y dev");
+    w.ssh("rm -r ~/.towline/allocations");
+    w.ok("start -y dev").says("the files of dev are not on");
+}
+
+#[test]
 fn a_launch_that_retries_in_the_background_is_listed_and_can_be_ended() {
     let w = World::sandbox();
     let script = "mkdir ~/once 2>/dev/null && exec $real --begin=now+600 \"$@\"; echo >>~/refusals; echo 'sbatch: error: not now' >&2; exit 1";

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::world::{World, finish};
+use crate::world::{World, finish, put};
 
 /// Bytes that do not compress.
 fn noise(megabytes: usize, seed: &str) -> Vec<u8> {
@@ -99,6 +99,9 @@ fn gather_follows_the_cluster_until_a_copy_is_edited() {
     assert_eq!([read("got/last"), read("got/edited")], ["best\n", "by hand"]);
     assert_eq!(fs::read_link(w.project("got/latest")).unwrap(), Path::new("ckpt-200"));
     w.ok("gather dev out got").says("Fetched 0 files");
+    w.run("exec dev", "cd out; rm latest last; mkdir latest last; echo in | tee latest/x >last/x");
+    w.ok("gather dev out got").says("Fetched 2 files");
+    assert_eq!([read("got/latest/x"), read("got/last/x")], ["in\n", "in\n"]);
 }
 
 #[test]
@@ -138,6 +141,36 @@ fn an_absolute_mount_is_not_taken_from_running_work() {
 }
 
 #[test]
+fn an_absolute_mount_is_shared_while_its_files_are_the_same() {
+    let w = World::sandbox();
+    let at = w.home.join("shown").display().to_string();
+    let read = format!("cat {at}/file");
+    w.write("lib/file", "same");
+    let run = format!("mkdir -p {at}/__pycache__; touch {at}/__pycache__/$$; {read}");
+    w.write("task.yaml", format!("file_mounts: {{{at}: lib}}\nrun: {run}"));
+    w.ok("launch -y -c one task.yaml");
+    w.ok("jobs launch -y task.yaml").says(") same").says("is shared with");
+    w.ok("launch -y -c two task.yaml").says(") same").says("is shared with");
+    assert_eq!(w.run("exec two", &read).lines(), ["same"]);
+    w.write("lib/file", "edited");
+    w.run("exec --sync two", &read).says("is in use on node").says("allocations/one-");
+    w.ok("stop -y one");
+    assert_eq!(w.run("exec two", &read).lines(), ["edited"]);
+}
+
+#[test]
+fn managed_jobs_copy_a_mount_into_an_existing_directory_again() {
+    let w = World::sandbox();
+    let at = w.home.join("existing");
+    put(&at.join("mine"), "mine\n");
+    w.write("task.yaml", format!("file_mounts: {{{0}: lib}}\nrun: cat {0}/*", at.display()));
+    for text in ["first", "first", "second"] {
+        w.write("lib/sent", text);
+        assert_eq!(w.ok("jobs launch -y task.yaml").lines(), ["mine", text]);
+    }
+}
+
+#[test]
 fn a_commit_made_on_the_node_stays_reachable() {
     let w = World::sandbox();
     let git = "git() { command git -c user.name=t -c user.email=t@localhost \"$@\"; }; ";
@@ -160,6 +193,16 @@ fn a_commit_made_on_the_node_stays_reachable() {
         assert!(there("git log --branches --format=%s").lines().contains(&name));
         assert_eq!(there("git log -1 --format=%s").lines(), ["laptop"]);
     }
+
+    let stash = |text: &str| format!("echo {text} >f; git add f; git stash push -qm {text}; ");
+    there(&(stash("lower") + &stash("upper")));
+    here(&stash("laptop"));
+    w.ok("sync dev");
+    there("git log --branches --format=%s").says("On main: lower").says("On main: upper");
+    there("git checkout -qb exp; git commit -q --allow-empty -m exp; git pack-refs --all");
+    here("git commit -q --allow-empty -m laptop; git pack-refs --all");
+    w.ok("sync dev");
+    assert_eq!(there("git log -1 --format=%s exp").lines(), ["exp"]);
 
     here("git tag v1");
     let cloned = format!("launch -y -c clone --git-url {} --git-ref v1", w.project("").display());

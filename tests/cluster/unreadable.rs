@@ -187,11 +187,16 @@ fn no_job_runs_on_a_snapshot_that_has_changed() {
         assert!(is_sent_anew(), "{change}");
     }
 
-    let id = w.ok(&format!("jobs launch -y -d task.yaml {HELD}")).stdout;
-    w.ssh("rm ~/.towline/snapshots/*/home/sky_workdir/b").exits(0);
-    w.release_all();
-    w.tow(&format!("jobs logs {id}"), &[]).exits(100).says("launch again: home/sky_workdir/b");
-    assert_eq!(jobs(&w, &id)[0]["status"], "FAILED_PRECHECKS");
+    std::os::unix::fs::symlink("a", w.project("code/link")).unwrap();
+    for (change, name) in [("rm", "b"), ("rm", "link"), ("touch", "added")] {
+        let id = w.ok(&format!("jobs launch -y -d task.yaml {HELD}")).stdout;
+        let newest = "cd ~/.towline/snapshots && cd $(ls -t | head -n 1)";
+        w.ssh(&format!("{newest} && {change} home/sky_workdir/{name}")).exits(0);
+        w.release_all();
+        let words = format!("launch again: home/sky_workdir/{name}");
+        w.tow(&format!("jobs logs {id}"), &[]).exits(100).says(&words);
+        assert_eq!(jobs(&w, &id)[0]["status"], "FAILED_PRECHECKS");
+    }
 }
 
 #[test]

@@ -69,6 +69,14 @@ else
   export SKYPILOT_NUM_GPUS_PER_NODE="$TOW_GPUS" SKYPILOT_INTERNAL_JOB_ID="${TOW_JOB##*/}"
   export MASTER_ADDR="${TOW_IPS%%[[:space:]]*}" MASTER_PORT="$TOW_PORT"
 fi
+if [ -n "${TOW_LAUNCH:-}" ]; then
+  # A retry adds to this file, and this node's cache may hide that.
+  stat --cached=never "$TOW_LAUNCH/members.sh" >/dev/null 2>&1 || :
+elif [ "$TOW_PHASE" = run ] && [ -d "$TOW_HOLD/unplaced-${SLURMD_NODENAME:-}" ]; then
+  for tow_file in "$TOW_HOLD/unplaced-$SLURMD_NODENAME"/*; do
+    [ ! -L "$tow_file" ] || bash "$TOW_HOLD/mounts.sh" "$tow_file" || :
+  done
+fi
 
 # tow_place SOURCE DESTINATION: shows a file mount at a path that only this node has.
 tow_place() {
@@ -80,9 +88,9 @@ tow_place() {
   elif [ ! -e "$2" ] || case $(readlink "$2") in */.towline/*) ;; *) false ;; esac then
     mkdir -p "${2%/*}/" && ln -sfn "$1" "$2"
   elif [ -d "$1" ]; then
-    cp -R "$1/." "$2"
+    cp -Rf "$1/." "$2"
   else
-    cp "$1" "$2"
+    cp -f "$1" "$2"
   fi || exit
 }
 

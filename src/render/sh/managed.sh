@@ -107,9 +107,9 @@ is_as_launched() (
   set -o pipefail
   export LC_ALL=C
   cd "$TOW_SNAPSHOT" && [[ -e manifest ]] || exit
-  # What is found is given twice, so only a line of the manifest that is not found stands alone.
-  changed=$(find . -type f -printf '%s %Ts %p\0' | sed -z p | sort -z - manifest | uniq -zu | tr '\0' '\n') || exit
-  [[ -z $changed ]] || { echo "tow: a file has been removed from or changed in $TOW_SNAPSHOT, so launch again: $(head -n 1 <<<"${changed#* ./}")" >&2 && exit 1; }
+  # A line that is on one side only stands alone. Jobs may add to the mounts, so those are given twice.
+  changed=$(find . \( -type f -printf '%s %Ts %p\0' -o -printf '%y %l %p\0' \) | sed -z '\, \./home/,!p' | sort -z - manifest | uniq -zu | tr '\0' '\n') || exit
+  [[ -z $changed ]] || { echo "tow: a file has been added to, removed from or changed in $TOW_SNAPSHOT, so launch again: $(head -n 1 <<<"${changed#* ./}")" >&2 && exit 1; }
 )
 
 # shellcheck disable=SC2317

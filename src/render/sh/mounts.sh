@@ -2,14 +2,29 @@
 # mounts.sh SOURCE DESTINATION: shows a file mount at an absolute path of the host: by a link, or by
 # a copy if something of the user's is there. SOURCE is OWNER/mounts/DESTINATION, where OWNER is an
 # allocation's directory or a snapshot. It fails if other running work has its own files there.
-source=$1 destination=$2
+#
+# An allocation that got no link of its own leaves a note, and each of its jobs tries again with
+# `mounts.sh NOTE`.
+source=$1 destination=${2:-}
+[[ $# == 2 ]] || { source=$(readlink "$1") && destination=${source#"${TOW_HOLD%/*}/mounts"}; } || exit 0
 owner=${source%"/mounts$destination"}
+note=$TOW_HOLD/unplaced-$SLURMD_NODENAME/$(sha1sum <<<"$destination" | cut -c -40)
 
-describe() { find -H "$1" ! -type d -printf '%s %P %l\n' 2>/dev/null | LC_ALL=C sort; }
+leave_note() { [[ $owner == */snapshots/* ]] || { mkdir -p "${note%/*}" && ln -sfnT "$source" "$note"; }; }
 
-contents() { find -H "$1" -type f -print0 | LC_ALL=C sort -z | xargs -0r cat | sha1sum; }
+# sent PATH FIND_ACTION...: the files there, less what a job has plainly added. A snapshot's own are read-only.
+sent() {
+  local own=()
+  [[ $(readlink -m "$1") != */.towline/snapshots/* ]] || own=(! \( -type f -perm -u+w \))
+  find -H "$1" -name __pycache__ -prune -o ! -type d "${own[@]}" "${@:2}" 2>/dev/null
+}
 
-is_same() { [[ $(describe "$1") == "$(describe "$2")" && $(contents "$1") == "$(contents "$2")" ]]; }
+describe() {
+  sent "$1" -printf '%s %P %l\n' | LC_ALL=C sort
+  sent "$1" -type f -print0 | LC_ALL=C sort -z | xargs -0r cat | sha1sum
+}
+
+is_same() { [[ $(describe "$1") == "$(describe "$2")" ]]; }
 
 # Prints `OWNER|SLURM_JOB` for the user's other work that can see the destination.
 neighbours() {
@@ -34,8 +49,8 @@ is_in_the_way() {
   [[ ! $1 -ef $owner ]] || return
   if [[ -n $link ]]; then
     [[ $(readlink -m "$link") != "$(readlink -m "$1")"/mounts/* ]] || return 0
-    # It may be sharing another snapshot's link.
-    [[ $1 == */snapshots/* && -e $1/mounts$link ]] && is_same "$1/mounts$link" "$link"
+    # It may be sharing another's link.
+    [[ -e $1/mounts$link ]] && is_same "$1/mounts$link" "$link"
     return
   fi
   [[ -e $theirs ]] || return
@@ -68,18 +83,29 @@ if [[ -n $link || -e $destination ]]; then
   while IFS= read -r other; do
     [[ -n $other ]] || continue
     is_in_the_way "${other%|*}" || continue
-    # Snapshots are not changed, so one can use the link of another that has the same files.
-    [[ -n $link && $owner == */snapshots/* && $target == */snapshots/* ]] && is_same "$destination" "$source" && exit 0
+    leave_note
+    if [[ -n $link ]] && is_same "$destination" "$source"; then
+      [[ $# == 1 || $target == */snapshots/* ]] ||
+        echo "tow: file_mounts $destination is shared with ${target%%/mounts/*}, which has the same files; a sync of that changes them here too." >&2
+      exit 0
+    fi
     echo "tow: file_mounts $destination is in use on $SLURMD_NODENAME, with other files, by your Slurm job ${other##*|} (${other%|*})." >&2
     echo "tow: end that job, or use a destination below ~/ or in the workdir, which is this one's own." >&2
     exit 1
   done <<<"$others"
 fi
+rm -f "$note"
 [[ -z $link || $link == "$destination" ]] || rm "$link" || exit
 if [[ -n $link || ! -e $destination ]]; then
   mkdir -p "${destination%/*}/" && ln -sfnT "$source" "$destination"
-elif [[ -d $source ]]; then
-  cp -R "$source/." "$destination"
+elif [[ ! -d $source ]]; then
+  is_same "$source" "$destination" || cp -f "$source" "$destination"
 else
-  cp "$source" "$destination"
+  # A file that is already right may be in use, and read-only.
+  sums=$(cd "$source" && find . -type f -exec sha1sum {} +)
+  if (cd "$destination" && sha1sum --check --status <<<"$sums") 2>/dev/null; then
+    cp -Rn "$source/." "$destination" 2>/dev/null || :
+  else
+    cp -Rf "$source/." "$destination"
+  fi
 fi
