@@ -63,7 +63,10 @@ impl Managed {
         for id in store.launch_ids(&failed.clone().on(key))? {
             let launch = store.launch(id)?;
             let dir = launch.dir(launch.target(&key.name));
-            script += &format!("show_retried {id} {} || exit\n", quote(&dir));
+            script += &format!(
+                "show_retried {id} {0} || {{ section unreadable; echo {0}; }}\n",
+                quote(&dir)
+            );
             launches.push((id, RunFilter::launch(&launch).on(key)));
         }
         let site = self.reach(key, caller).await?;
@@ -89,6 +92,6 @@ impl Managed {
                 }
             }
         }
-        Ok(())
+        output.text("unreadable").lines().next().map_or(Ok(()), |dir| Err(site.unreadable(dir)))
     }
 }

@@ -149,7 +149,8 @@ impl Round<'_> {
             }
             Work::Sync => {
                 (0..20).for_each(|file| w.write(&format!("files/{file}"), name.repeat(file * 100)));
-                if self.suffer("sync dev --workdir .", &[]).code != 0 {
+                // A purge may take what has just arrived, which the next sync must see.
+                if self.suffer("sync dev --workdir .", &[]).code != 0 || self.is(&[Fault::Purge]) {
                     w.ok("sync dev --workdir .");
                 }
                 let there = w.workdir("dev").join("files");
