@@ -67,6 +67,8 @@ pub fn run(paths: Paths, ready: impl FnOnce()) -> Result<()> {
     }
     tracing_subscriber::fmt()
         .with_writer(Arc::new(log))
+        // The complaint about a full disk would go to the same file, and panic.
+        .log_internal_errors(false)
         .with_target(false)
         .with_max_level(tracing::Level::INFO)
         .init();

@@ -188,6 +188,22 @@ fn two_sites_files_may_give_one_name_to_different_clusters() {
 
 /// A record that no tow writes stands for a bug.
 #[test]
+fn a_daemon_that_cannot_write_its_log_works_on() {
+    let w = World::sandbox();
+    w.ok("launch -y -c dev");
+    w.kill_daemon();
+    let log = w.home.join(".towline/daemon.log");
+    fs::remove_file(&log).unwrap();
+    std::os::unix::fs::symlink("/dev/full", &log).unwrap();
+    w.ok("status");
+    // The daemon has it open by now, and the report of a failure would read it for ever.
+    fs::remove_file(log).unwrap();
+    assert_eq!(w.ok("launch -y -c other echo hi").lines(), ["hi"]);
+    w.ok("down -ay");
+    assert_eq!(w.squeue("%T"), "");
+}
+
+#[test]
 fn a_watcher_goes_on_after_a_bug() {
     let w = World::sandbox();
     w.wrap("sbatch", &format!("{REAL_TEST_ONLY}[[ -e ~/room ]] && exec $real \"$@\"; echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1"));
