@@ -192,7 +192,7 @@ fn a_daemon_that_cannot_write_its_log_works_on() {
     let w = World::sandbox();
     w.ok("launch -y -c dev");
     w.kill_daemon();
-    let log = w.home.join(".towline/daemon.log");
+    let log = w.home.join(".towline/state/daemon.log");
     fs::remove_file(&log).unwrap();
     std::os::unix::fs::symlink("/dev/full", &log).unwrap();
     w.ok("status");

@@ -259,7 +259,7 @@ impl Drop for World {
     fn drop(&mut self) {
         // A failure on another machine leaves nothing else to go by.
         if std::thread::panicking() {
-            let logs = "~/../../daemon.log ${SLURM_CONF%/*}/{node*,slurmctld}.log $(find ~/.towline -name events -o -name slurm.log)";
+            let logs = "~/../../state/daemon.log ${SLURM_CONF%/*}/{node*,slurmctld}.log $(find ~/.towline -name events -o -name slurm.log)";
             let script = format!("squeue; squeue -s; sinfo -R; bash -c 'tail -n 8 {logs}'");
             println!("{}", self.ssh(&script).stdout);
         }
