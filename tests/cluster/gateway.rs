@@ -174,7 +174,8 @@ fn a_reader_that_stalls_loses_no_byte() {
     let w = World::sandbox();
     w.ok("launch -y -c dev");
     let mut readers = ["seq 600000", "seq 5000000"].map(|command| {
-        w.command("ssh")
+        // The stall takes most of a program's usual time.
+        w.command_within(400, "ssh")
             .args(CONFIG.split(' '))
             .args(["dev", command])
             .stdout(Stdio::piped())
@@ -189,7 +190,8 @@ fn a_reader_that_stalls_loses_no_byte() {
     for (reader, last) in readers.into_iter().zip([600_000, 5_000_000]) {
         let output = reader.wait_with_output().unwrap();
         let expected: String = (2..=last).map(|n| format!("{n}\n")).collect();
-        assert!(output.status.success() && output.stdout == expected.as_bytes());
+        assert_eq!((output.status.code(), output.stdout.len()), (Some(0), expected.len()));
+        assert!(output.stdout == expected.as_bytes());
     }
 }
 

@@ -118,8 +118,12 @@ impl World {
 
     /// No program may outlast a test for long, whatever goes wrong.
     pub fn command(&self, program: &str) -> Command {
+        self.command_within(150, program)
+    }
+
+    pub fn command_within(&self, seconds: u32, program: &str) -> Command {
         let mut command = Command::new("timeout");
-        command.args(["--foreground", "150", program]).current_dir(self.project(""));
+        command.args(["--foreground", &seconds.to_string(), program]).current_dir(self.project(""));
         command.env_clear().env("HOME", &self.home).env("PATH", "/usr/local/bin:/usr/bin:/bin");
         command
     }
