@@ -99,7 +99,7 @@ fn a_huge_binary_log_reaches_a_slow_reader_whole_in_flat_memory() {
     );
     w.run("exec dev -d", &script);
     let mut logs = w
-        .command(TOW)
+        .command_within(150 + size as u32, TOW)
         .args("logs dev --rank 0 --tail 0".split(' '))
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
