@@ -19,19 +19,21 @@ use crate::error::{Context, Error, Result};
 const CHUNK_BYTES: usize = 512 << 10;
 
 /// The plan comes last, and nothing is moved into place without it. So an archive that ends early,
-/// for whatever reason, changes no file.
+/// for whatever reason, changes no file. Returns, for each file, whether it was sent.
 pub fn pack(
     files: &[Outgoing],
     staging: &Staging,
     chunks: mpsc::Sender<Bytes>,
     mut progress: Progress,
-) -> Result<()> {
+) -> Result<Vec<bool>> {
     let stream =
         GzEncoder::new(BufWriter::with_capacity(CHUNK_BYTES, Chunks(chunks)), Compression::fast());
     let mut archive = tar::Builder::new(BufWriter::with_capacity(CHUNK_BYTES, stream));
-    for (file, packed) in files.iter().zip(&staging.packed) {
+    let mut sent = vec![false; files.len()];
+    for ((file, packed), sent) in files.iter().zip(&staging.packed).zip(&mut sent) {
         let Some(packed) = packed else { continue };
         match append(&mut archive, &file.local, packed, &mut progress) {
+            Ok(()) => *sent = true,
             // It was deleted after the scan, as editors' and builds' temporary files are.
             Err(cause) if cause.kind() == io::ErrorKind::NotFound && !packed.is_large => {}
             Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => {
@@ -47,12 +49,12 @@ pub fn pack(
         }
     }
     let finish = || {
-        for (name, bytes) in [("paths", &path_list(files.iter())), ("plan", &staging.plan)] {
+        for (name, bytes) in [("paths", path_list(files.iter())), ("plan", staging.plan(&sent))] {
             archive.append_data(&mut header(0o600, bytes.len() as u64), name, &bytes[..])?;
         }
         archive.into_inner()?.into_inner().map_err(|failed| failed.into_error())?.finish()?.flush()
     };
-    finish().context("cannot send the files")
+    finish().context("cannot send the files").map(|()| sent)
 }
 
 fn header(mode: u32, size: u64) -> Header {

@@ -36,12 +36,14 @@ join_large() {
 
 set_aside() { mkdir -p "$kept/${1%/*}" && mv -T "$1" "$kept/$1"; }
 
-# place NUMBER DIRECTORY
+# place NUMBER COUNT DIRECTORY
 place() (
   files=("$stage/$1"/*)
-  ((${#files[@]})) || exit 0
+  # An older version would stay in place of a file that a purge has taken.
+  ((${#files[@]} == $2)) || { section vanished && exit 1; }
+  (($2)) || exit 0
   cd -P "$stage/../.." && root=$PWD && cd "$OLDPWD" || exit
-  { [[ -d ./$2 ]] || mkdir -p "./$2"; } && cd -P "./$2" || exit
+  { [[ -d ./$3 ]] || mkdir -p "./$3"; } && cd -P "./$3" || exit
   # A link may lead to another file system, where a move is a copy. That must not be seen half done.
   if [[ $PWD != "$root"/* ]]; then
     beside=$(mktemp -d .tow-upload-XXXXXX) || exit

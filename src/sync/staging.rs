@@ -16,8 +16,11 @@ use crate::shell::quote_bytes;
 pub struct Staging {
     /// For each file; `None` for a directory that is there already.
     pub packed: Vec<Option<Packed>>,
-    /// Shell text.
-    pub plan: Vec<u8>,
+    /// Where each numbered directory's files go.
+    parents: Vec<PathBuf>,
+    /// Shell text for before and after the files are placed.
+    opening: Vec<u8>,
+    closing: Vec<u8>,
 }
 
 pub struct Packed {
@@ -26,6 +29,8 @@ pub struct Packed {
     /// How much of it an earlier upload has left on the cluster.
     pub offset: u64,
     pub is_large: bool,
+    /// The numbered directory that it is directly in, if any.
+    number: Option<usize>,
 }
 
 fn line<'a>(command: &str, paths: impl IntoIterator<Item = &'a Path>) -> Vec<u8> {
@@ -60,28 +65,46 @@ impl Staging {
             let outermost =
                 path.ancestors().filter(|above| new_dirs.contains(above)).last().unwrap_or(path);
             let parent = outermost.parent().unwrap_or(Path::new(""));
-            let number = parents.insert_full(parent).0.to_string();
-            let staged = Path::new(&number).join(path.strip_prefix(parent).unwrap_or(path));
+            let number = parents.insert_full(parent).0;
+            let staged =
+                Path::new(&number.to_string()).join(path.strip_prefix(parent).unwrap_or(path));
+            let number = (outermost == path).then_some(number);
             packed.push(Some(match resume::key(file) {
-                None => Packed { name: staged, offset: 0, is_large: false },
+                None => Packed { name: staged, offset: 0, is_large: false, number },
                 Some(key) => {
                     let offset = offsets.get(&key).copied().unwrap_or(0);
                     joins.extend(line(&format!("join_large {key} {offset}"), [staged.as_path()]));
                     let name = format!("large/{key}{}", if offset > 0 { ".rest" } else { "" });
-                    Packed { name: name.into(), offset, is_large: true }
+                    Packed { name: name.into(), offset, is_large: true, number }
                 }
             }));
         }
-        let mut plan = [joins, b"section placing\n".into(), clearing].concat();
-        for (number, parent) in parents.into_iter().enumerate() {
-            plan.extend(line(&format!("place {number}"), [parent]));
-        }
+        let mut closing = Vec::new();
         for (mode, dirs) in modes {
-            plan.extend(
+            closing.extend(
                 dirs.chunks(200)
                     .flat_map(|some| line(&format!("chmod {mode:o} --"), some.iter().copied())),
             );
         }
-        Self { packed, plan }
+        Self {
+            packed,
+            parents: parents.into_iter().map(Path::to_path_buf).collect(),
+            opening: [joins, b"section placing\n".into(), clearing].concat(),
+            closing,
+        }
+    }
+
+    /// Shell text. `sent` says of each file whether it is in the archive.
+    pub fn plan(&self, sent: &[bool]) -> Vec<u8> {
+        let mut counts = vec![0; self.parents.len()];
+        for (packed, _) in self.packed.iter().zip(sent).filter(|(_, sent)| **sent) {
+            packed.iter().filter_map(|own| own.number).for_each(|number| counts[number] += 1);
+        }
+        let mut plan = self.opening.clone();
+        for (number, (parent, count)) in self.parents.iter().zip(counts).enumerate() {
+            plan.extend(line(&format!("place {number} {count}"), [parent.as_path()]));
+        }
+        plan.extend(&self.closing);
+        plan
     }
 }

@@ -71,10 +71,10 @@ pub async fn upload(
     let (progress, (chunks, input)) =
         (Progress::new(format!("Sending {count}"), total, caller), mpsc::channel(4));
     let packing = tokio::task::spawn_blocking(move || {
-        pack(&files, &Staging::of(&files, &offsets), chunks, progress).map(|()| files)
+        pack(&files, &Staging::of(&files, &offsets), chunks, progress).map(|sent| (files, sent))
     });
     let unpacked = target.site.pool.feed(caller, &script, input).await?;
-    let files = packing.await.context("packing the files failed")??;
+    let (files, sent) = packing.await.context("packing the files failed")??;
     if let Some(which) = displaced.filter(|_| unpacked.has("placing")) {
         caller.warn(format!("the cluster had another version of {which}; that is kept in {kept}"));
     }
@@ -82,11 +82,22 @@ pub async fn upload(
         // What has come of large files would only keep the disk full.
         let _ = target.site.run(caller, &format!("remove_tree {}", quote(&stage))).await;
     }
+    let vanished = || {
+        Error::new(format!("files vanished from {} as they arrived", target.site.name))
+            .hint("a purge may be running there; run the command again")
+    };
+    if unpacked.has("vanished") {
+        return Err(vanished());
+    }
     let unpacked = unpacked.or(|| {
         Error::new(format!("cannot write the files to {} on {}", target.dir, target.site.name))
             .hint("check its permissions and your quota; the setting `workdir` chooses another shared directory")
     })?;
-    store.record_sent(target.id, &receipt(&files, &unpacked))?;
+    let arrived = receipt(&files, &unpacked);
+    store.record_sent(target.id, &arrived)?;
+    if files.iter().zip(sent).any(|(file, sent)| sent && !arrived.contains_key(file.key())) {
+        return Err(vanished());
+    }
     store.set_sending(target.id, false)?;
     caller.waiting("");
     caller.note(format!("Sent {count} ({}).", HumanBytes(total)));

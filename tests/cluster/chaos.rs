@@ -149,11 +149,17 @@ impl Round<'_> {
             }
             Work::Sync => {
                 (0..20).for_each(|file| w.write(&format!("files/{file}"), name.repeat(file * 100)));
-                // A purge may take what has just arrived, which the next sync must see.
-                if self.suffer("sync dev --workdir .", &[]).code != 0 || self.is(&[Fault::Purge]) {
+                let code = self.suffer("sync dev --workdir .", &[]).code;
+                let there = w.workdir("dev").join("files");
+                // A purge may take what has just arrived, but must leave no older version for it.
+                let is_stale = |file: usize| {
+                    fs::read_to_string(there.join(file.to_string()))
+                        .is_ok_and(|text| text != name.repeat(file * 100))
+                };
+                assert!(code != 0 || !(0..20).any(is_stale));
+                if code != 0 || self.is(&[Fault::Purge]) {
                     w.ok("sync dev --workdir .");
                 }
-                let there = w.workdir("dev").join("files");
                 assert!(
                     (0..20).all(|file| fs::read_to_string(there.join(file.to_string())).unwrap()
                         == name.repeat(file * 100))

@@ -211,3 +211,20 @@ fn a_commit_made_on_the_node_stays_reachable() {
         .says("kept as the branch cluster-HEAD-")
         .says(") job");
 }
+
+/// A wrapper around tar stands in for a purge that strikes between unpacking and placing.
+#[test]
+fn a_file_that_is_purged_as_it_arrives_is_not_taken_for_sent() {
+    let w = World::sandbox();
+    w.write("old", "first");
+    w.ok("launch -y -c dev --workdir .");
+    w.wrap("tar", "$real \"$@\" && find ~/.towline/uploads -name \"$(<~/purged)\" -type f -delete");
+    for (path, name) in [("old", "old"), ("fresh/new", "new")] {
+        w.write(path, "later");
+        put(&w.local("home/purged"), name);
+        w.tow("sync dev", &[]).exits(1).says("vanished");
+        put(&w.local("home/purged"), "nothing");
+        w.ok("sync dev");
+        assert_eq!(fs::read_to_string(w.workdir("dev").join(path)).unwrap(), "later");
+    }
+}
