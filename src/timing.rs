@@ -31,7 +31,8 @@ pub const SLOW_SITE_GRACE: Duration = seconds(1);
 pub const PROLOG: Duration = seconds(600);
 /// A wait shorter than this is not worth a message.
 pub const NOTICEABLE: Duration = seconds(2);
-pub const LINK_HEARTBEAT: Duration = seconds(30);
+/// A link that stops answering is how a suspension shows.
+pub const LINK_HEARTBEAT: Duration = seconds(5);
 /// A link that hears nothing for this long ends itself: a step outlives its connection.
 pub const LINK_SILENCE: Duration = seconds(120);
 /// How long the other sites are waited for, once the first could start the task now.
@@ -49,8 +50,11 @@ pub const VANISHED: Duration = seconds(120);
 pub const AFTER_BUG: Duration = seconds(5);
 /// How long a job that cannot start is left where it is.
 pub const STUCK: Duration = seconds(10);
-/// Slurm ends a job for good if it starts again within the second in which it was stopped.
-pub const REVOKED: Duration = Duration::from_millis(1100);
+/// For how many seconds a job counts as just submitted. One that can never start is then taken
+/// out of the queue, even if it has nowhere else to go.
+pub const NEWLY_QUEUED: i64 = 120;
+/// Slurm may end a job for good if it starts again within two seconds of being stopped.
+pub const REVOKED: Duration = Duration::from_millis(2100);
 /// How often a job that a node failed to start is let go again. Each try may drain a node.
 pub const RELEASES: u32 = 2;
 /// For how many seconds `status` mentions an allocation that released itself.

@@ -137,7 +137,8 @@ impl Allocation {
                     async move { link.call(format!("tell 'sessions {}'", index + 1)).await },
                 );
             }
-            let step = vec![format!("--jobid={id}"), format!("--nodelist={node}")];
+            let mut step = vec![format!("--jobid={id}"), format!("--nodelist={node}")];
+            step.extend(record.blueprint.step_options());
             Ok((site, caller, Place { step, door: format!("{}/{node}/door", record.scratch) }))
         };
         self.relays.open(target, script)

@@ -63,6 +63,7 @@ pub async fn end(
     allocation.update(|state| {
         // Another computer may have released it.
         state.record.released |= output.text("released").trim() == "down";
+        state.interrupted_by = End::in_log(&log);
         let mut touched = state.hear_all(&output.text("events"));
         state.never_ran =
             is_known && state.record.nodes.is_empty() && output.text("began").is_empty();

@@ -37,6 +37,8 @@ pub struct Order {
     pub latest: Option<Arc<Allocation>>,
     /// Whether the name had files before this launch. Each try then gets the same directory.
     pub keeps_files: bool,
+    /// The choice that was submitted last.
+    pub tried: Option<Choice>,
 }
 
 type Turn = tokio::sync::OwnedMutexGuard<()>;
@@ -147,7 +149,11 @@ impl Allocations {
             let record = self.draft(order, &choice)?;
             let _claim = self.services.claims.for_use(&record.id).await;
             let error = match self.submit_to(order, &choice, record.clone(), caller).await {
-                Ok(submitted) => return Ok(submitted),
+                Ok(submitted) => {
+                    submitted.0.set(|state| state.has_fallback = !order.choices.is_empty());
+                    order.tried = Some(choice);
+                    return Ok(submitted);
+                }
                 Err(error) => error,
             };
             match self.with_id(&record.id) {
@@ -237,7 +243,8 @@ impl Allocations {
         detached: bool,
         caller: &Caller,
     ) -> Result<Submitted> {
-        if order.choices.is_empty() && !order.wish.retry {
+        let may_retreat = order.tried.as_ref().is_some_and(|own| own.facts.policy.enforces_limits);
+        if order.choices.is_empty() && !order.wish.retry && !may_retreat {
             return Ok(first);
         }
         let (this, own, lasting) = (self.clone(), first.clone(), caller.lasting());
@@ -278,7 +285,14 @@ impl Allocations {
             if record.placement.image.is_some() && !details.is_empty() {
                 order.choices.retain(|choice| choice.site.name != record.placement.site);
             }
-            if order.choices.is_empty() && !order.wish.retry {
+            let obstacle = allocation.state().obstacle.clone();
+            if let (Some(obstacle), Some(mut choice)) = (&obstacle, order.tried.take())
+                && let Some(modest) = obstacle.retreat(&choice.candidate.placement)
+            {
+                choice.candidate.placement = modest;
+                order.choices.push_front(choice);
+            }
+            if order.choices.is_empty() && (!order.wish.retry || obstacle.is_some()) {
                 return Ok(submitted);
             }
             let lines = [format!("{} is passed over: {why}", record.placement.place())]

@@ -210,7 +210,7 @@ impl Allocation {
         self.catch_up(caller).await?;
         let found = |state: &State| match state.gone() {
             Some(error) => Some(Err(error)),
-            None => state.is_current().then(|| Ok(state.link.clone())),
+            None => (state.is_current() && !state.suspended).then(|| Ok(state.link.clone())),
         };
         self.until(caller, Outage::GiveUp, found).await?
     }
@@ -245,7 +245,10 @@ impl Allocation {
                 let brief = unseen
                     || outage == Outage::GiveUp
                     || (state.record.placement.image.is_none() && !state.is_queued());
-                (state.trouble.clone(), state.activity(timing::now()).filter(|_| !brief))
+                (
+                    state.trouble.clone(),
+                    state.activity(timing::now()).filter(|_| !brief || state.suspended),
+                )
             };
             trouble_since = trouble.as_ref().map(|_| trouble_since.unwrap_or_else(Instant::now));
             let deadline = trouble_since

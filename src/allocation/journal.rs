@@ -1,7 +1,7 @@
 //! The lines of a hold's `events` file, which the runner writes.
 
-use crate::store::JobState;
 use crate::store::found::MAX_COUNT;
+use crate::store::{JobState, Reason};
 use crate::timing::is_time;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -30,6 +30,11 @@ pub enum Line {
         exit_code: Option<i32>,
         rank: Option<u32>,
         codes: Vec<Option<i32>>,
+    },
+    /// What ends the job, if that is not the job itself. It comes before the final state.
+    Cause {
+        id: u32,
+        reason: Reason,
     },
     /// Of no use to the daemon, or from a later format.
     Other,
@@ -60,6 +65,8 @@ pub fn parse(line: &str) -> Option<Line> {
         ["ending", how, minutes] => {
             Line::Ending { down: *how == "down", minutes: minutes.parse().ok()? }
         }
+        ["cause", id, reason] => (id.parse().ok().zip(Reason::parse(reason)))
+            .map_or(Line::Other, |(id, reason)| Line::Cause { id, reason }),
         ["warning", words @ ..] => Line::Warning(words.join(" ")),
         ["progress", words @ ..] => Line::Progress(words.join(" ")),
         ["job", id, state, rest @ ..] => match JobState::parse(state) {

@@ -95,6 +95,7 @@ impl Allocations {
                     choices: choices.into(),
                     keeps_files: stopped.is_some(),
                     latest: stopped,
+                    tried: None,
                 };
                 self.preview(&order, caller).await?;
                 if request.dry_run {

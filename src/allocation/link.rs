@@ -55,7 +55,9 @@ pub async fn keep(
         record.scratch.clone(),
         format!("--jobid={slurm_id}"),
         format!("--nodelist={head}"),
-    ];
+    ]
+    .into_iter()
+    .chain(record.blueprint.step_options());
     shell.move_on(
         &format!("{}become_link {}", include_str!("link.sh"), shell::join(arguments)),
         timing::LINK_SILENCE,
@@ -79,7 +81,7 @@ pub async fn keep(
     let failure = tokio::select! {
         biased;
         () = listener.listen(&mut lines) => None,
-        error = serve(shell, requests) => Some(error),
+        error = serve(shell, requests, &allocation) => Some(error),
         () = make_way => {
             made_way = true;
             None
@@ -102,20 +104,36 @@ pub async fn keep(
         )))
 }
 
-async fn serve(mut shell: Shell, mut requests: mpsc::UnboundedReceiver<Call>) -> Error {
+async fn serve(
+    mut shell: Shell,
+    mut requests: mpsc::UnboundedReceiver<Call>,
+    allocation: &Allocation,
+) -> Error {
     // The first call waits out the prolog, during which no step can start.
-    let mut outcome = shell.call(":", timing::PROLOG).await.map(drop);
+    let mut outcome = watched(shell.call(":", timing::PROLOG), allocation).await.map(drop);
     loop {
         if let Err(error) = outcome {
             return error;
         }
         let request =
             tokio::time::timeout(timing::LINK_HEARTBEAT, requests.recv()).await.ok().flatten();
-        let result =
-            shell.call(request.as_ref().map_or(":", |(script, _)| script), timing::CALL).await;
+        let script = request.as_ref().map_or(":", |(script, _)| script);
+        let result = watched(shell.call(script, timing::CALL), allocation).await;
         outcome = result.as_ref().map(drop).map_err(Clone::clone);
         if let Some((_, reply)) = request {
             let _ = reply.send(result);
+        }
+    }
+}
+
+/// A suspended job's link stays open and says nothing, so Slurm is asked while a call is slow.
+async fn watched<T>(call: impl Future<Output = T>, allocation: &Allocation) -> T {
+    let (mut call, began) = (std::pin::pin!(call), std::time::Instant::now());
+    loop {
+        let pause = timing::slurm_poll(began.elapsed() * 5).max(timing::NOTICEABLE);
+        match tokio::time::timeout(pause, &mut call).await {
+            Ok(result) => return result,
+            Err(_) => allocation.wake.notify_one(),
         }
     }
 }

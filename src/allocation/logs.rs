@@ -31,7 +31,9 @@ impl State {
     fn holding_up(&self, job: &JobRecord) -> &'static str {
         let others =
             || self.jobs.values().filter(|other| other.id != job.id && !other.state.is_final());
-        if others().any(|other| other.state == JobState::SettingUp) {
+        if self.in_grace {
+            "new nodes, since these were preempted"
+        } else if others().any(|other| other.state == JobState::SettingUp) {
             "a setup to end"
         } else if job.gpus > 0 && others().any(|other| other.gpus > 0 && other.id < job.id) {
             "earlier jobs to free their GPUs"
@@ -92,7 +94,8 @@ impl Allocation {
                 });
                 let written = state.record.has_ended()
                     || job.hold != state.record.hold
-                    || (job.state.is_final() && state.is_queued());
+                    || (job.state.is_final() && state.is_queued())
+                    || (state.suspended && (job.state.is_final() || !request.follow));
                 if job.state <= JobState::Pending && !request.follow {
                     return Some((job, None));
                 }

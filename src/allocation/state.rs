@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use super::journal::{self, Line};
 use super::link::Link;
 use crate::error::{Error, Kind};
-use crate::slurm::job::{SlurmJob, SlurmState};
+use crate::place::Obstacle;
+use crate::slurm::job::{End, SlurmJob, SlurmState};
 use crate::slurm::reason;
-use crate::store::{AllocationRecord, JobRecord, JobState, Phase};
+use crate::store::{AllocationRecord, JobRecord, JobState, Phase, Reason};
 use crate::text;
 
 /// The exit codes of a script that got KILL or TERM.
@@ -41,6 +42,15 @@ pub struct State {
     pub is_retrying: bool,
     /// Another handle has taken its place, or it was discarded. Nothing of it is stored any more.
     pub(super) retired: bool,
+    /// Its launch has another placement to try.
+    pub(super) has_fallback: bool,
+    /// Why it can never start as things stand.
+    pub(super) obstacle: Option<Obstacle>,
+    pub(super) suspended: bool,
+    /// It has been preempted, and its jobs have until its end to save their state.
+    pub(super) in_grace: bool,
+    /// Why Slurm last took its nodes, if its log tells.
+    pub(super) interrupted_by: Option<End>,
 }
 
 impl State {
@@ -63,12 +73,21 @@ impl State {
             never_ran: false,
             is_retrying: false,
             retired: false,
+            has_fallback: false,
+            obstacle: None,
+            suspended: false,
+            in_grace: false,
+            interrupted_by: None,
         }
     }
 
     /// Whether this is how things stand now, rather than how they stood.
     pub fn is_current(&self) -> bool {
-        self.record.has_ended() || self.link.is_some() || self.is_queued()
+        self.record.has_ended() || self.link.is_some() || self.is_queued() || self.is_suspended()
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.suspended && self.trouble.is_none() && !self.record.has_ended()
     }
 
     pub(super) fn is_queued(&self) -> bool {
@@ -82,20 +101,24 @@ impl State {
     }
 
     pub fn is_ready(&self) -> bool {
-        matches!(self.record.phase, Phase::Running { ready: true, .. })
+        matches!(self.record.phase, Phase::Running { ready: true, .. }) && !self.suspended
     }
 
     /// Takes in what squeue said. An end is taken in by `end`, once the journal has been read.
     pub(super) fn observe(&mut self, job: &SlurmJob) {
         self.record.slurm_id = Some(job.id.clone());
+        self.record.partition = Some(job.partition.clone());
+        self.suspended = job.state == SlurmState::Suspended;
+        self.in_grace = matches!(job.state, SlurmState::Running { in_grace: true, .. });
         self.record.phase = match job.state.clone() {
             SlurmState::Pending { reason, expected_start } => {
                 Phase::Queued { reason, expected_start }
             }
-            SlurmState::Running { head, ends_at } => {
+            SlurmState::Running { head, ends_at, .. } => {
+                (self.obstacle, self.interrupted_by) = (None, None);
                 Phase::Running { head, ends_at, ready: self.is_ready() }
             }
-            SlurmState::Leaving | SlurmState::Ended(_) => return,
+            SlurmState::Suspended | SlurmState::Leaving | SlurmState::Ended(_) => return,
         };
     }
 
@@ -123,6 +146,7 @@ impl State {
                     return None;
                 }
                 let stopped = state == JobState::FailedDriver
+                    || job.reason == Some(Reason::Cancelled)
                     || exit_code.is_some_and(|code| SIGNALLED.contains(&code));
                 if self.record.is_leaving() && stopped {
                     state = JobState::Cancelled;
@@ -134,6 +158,10 @@ impl State {
                     job.started_at.get_or_insert(at);
                 }
                 job.state = state;
+                Some(id)
+            }
+            Line::Cause { id, reason } => {
+                self.jobs.get_mut(&id).filter(|job| !job.state.is_final())?.reason = Some(reason);
                 Some(id)
             }
             Line::Progress(words) => {
@@ -197,6 +225,9 @@ impl State {
             } else {
                 JobState::FailedDriver
             };
+            if job.state == JobState::FailedDriver {
+                job.reason = job.reason.or(self.interrupted_by.map(Reason::from));
+            }
             job.ended_at = Some(now);
             job.id
         };
@@ -214,6 +245,17 @@ impl State {
                 "its nodes are released as soon as Slurm can be told".into()
             }
             _ if self.record.is_leaving() => "Slurm is taking the nodes back".into(),
+            _ if self.suspended => {
+                "Slurm has suspended it; its jobs stand still until Slurm resumes it".into()
+            }
+            Phase::Running { ends_at: Some(at), .. } if self.in_grace => format!(
+                "it was preempted; its jobs have {} of grace left, and no more will start",
+                text::duration((at - now).max(0))
+            ),
+            Phase::Running { .. } if self.in_grace => {
+                "it was preempted; its jobs are in their grace period, and no more will start"
+                    .into()
+            }
             Phase::Submitting => "it is being submitted".into(),
             Phase::Queued { reason, expected_start } => {
                 // Behind a job with no limit, Slurm's guess is a year ahead.
@@ -223,12 +265,23 @@ impl State {
                 let guess = wait.map(|wait| {
                     format!("; Slurm expects a start within {}", text::duration(wait / 60 * 60))
                 });
-                let again = if self.record.nodes.is_empty() {
-                    ""
-                } else {
-                    " again, since Slurm requeued it"
+                let again = match (self.record.nodes.is_empty(), self.interrupted_by) {
+                    (true, _) => String::new(),
+                    (false, Some(cause)) => format!(" again, since {cause}"),
+                    (false, None) => " again, since Slurm requeued it".into(),
                 };
-                format!("queued{again}: {}{}", reason::waiting(reason), guess.unwrap_or_default())
+                match &self.obstacle {
+                    Some(own) => {
+                        format!("queued{again}, and cannot start as things stand: {}", own.words)
+                    }
+                    // Slurm gives a requeued job a start time of its own.
+                    None if reason == "BeginTime" && !again.is_empty() => format!("queued{again}"),
+                    None => format!(
+                        "queued{again}: {}{}",
+                        reason::waiting(reason),
+                        guess.unwrap_or_default()
+                    ),
+                }
             }
             Phase::Running { ready: true, .. } => return self.warning.clone(),
             Phase::Running { .. } => {

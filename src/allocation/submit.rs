@@ -187,7 +187,8 @@ pub async fn remind(allocation: Arc<Allocation>, link: Link) {
         JobState::Init | JobState::Pending => Some(format!("submit {}", job.id)),
         _ => None,
     };
-    let requests: Vec<String> = allocation.state().jobs.values().filter_map(request).collect();
+    let mut requests = Vec::from_iter(allocation.state().in_grace.then(|| "ending 1".into()));
+    requests.extend(allocation.state().jobs.values().filter_map(request));
     if !requests.is_empty() {
         let _ = link.call(format!("tell {}", crate::shell::join(requests))).await;
     }

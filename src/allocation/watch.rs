@@ -10,9 +10,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Allocation, ending, link};
 use crate::caller::Caller;
 use crate::error::{Error, Kind, Result, catching_bugs};
+use crate::place::Inquiry;
 use crate::shell::quote;
 use crate::site::{Lookup, Site};
-use crate::slurm::job::{self, SlurmJob, SlurmState};
+use crate::slurm::job::{self, End, SlurmJob, SlurmState};
 use crate::slurm::reason;
 use crate::store::Phase;
 use crate::timing;
@@ -37,8 +38,10 @@ struct Watcher {
     releases: u32,
     /// What squeue said a moment ago, which saves the next look a round trip.
     seen: Option<SlurmJob>,
-    /// Whether it was cancelled for waiting past `provision_timeout`.
-    timed_out: bool,
+    /// Why it was taken out of the queue, if it was.
+    given_up: Option<String>,
+    /// The reason that was last looked into, and when.
+    inquired: Option<(String, Instant)>,
     /// When its journal was first found missing.
     vanished_at: Option<Instant>,
 }
@@ -52,7 +55,8 @@ impl Watcher {
             cancelled: false,
             releases: 0,
             seen: None,
-            timed_out: false,
+            given_up: None,
+            inquired: None,
             vanished_at: None,
         }
     }
@@ -76,8 +80,9 @@ impl Watcher {
             self.allocation.set(|state| {
                 state.answered = asked;
                 // That Slurm answers does not mend a link that will not open.
-                let linking =
-                    matches!(state.record.phase, Phase::Running { .. }) && state.link.is_none();
+                let linking = matches!(state.record.phase, Phase::Running { .. })
+                    && state.link.is_none()
+                    && !state.suspended;
                 if outcome.is_err() || !linking || state.record.is_leaving() {
                     state.trouble = outcome.err();
                 }
@@ -127,7 +132,11 @@ impl Watcher {
     async fn link_closed(&mut self, outcome: Result<()>, pause: std::time::Duration) {
         let Err(error) = outcome else { return self.changed_at = Instant::now() };
         tracing::warn!(allocation = self.allocation.name, "{}", error.summary());
-        self.allocation.set(|state| state.trouble = Some(error));
+        self.allocation.set(|state| {
+            // Preemption may take the job's private /tmp away, without which no step starts.
+            let closed = Error::no_answer("its nodes cannot be entered during the grace period");
+            state.trouble = Some(if state.in_grace { closed } else { error });
+        });
         // Each try may spend a job step.
         let _ = tokio::time::timeout(pause, self.allocation.wake.notified()).await;
     }
@@ -149,7 +158,7 @@ impl Watcher {
             seen => seen,
         };
         let is_renamed = job.is_none();
-        let job = match job {
+        let mut job = match job {
             Some(job) => job,
             None => match self.not_listed(&site, &caller).await? {
                 Some(job) => job,
@@ -162,14 +171,20 @@ impl Watcher {
             site.run(&caller, &format!("umask 077; echo {} >{}", quote(&job.id), quote(&receipt)))
                 .await?;
         }
-        let is_live = matches!(job.state, SlurmState::Pending { .. } | SlurmState::Running { .. });
-        if (record.is_leaving() && is_renamed) || (self.timed_out && is_live) {
+        if (record.is_leaving() && is_renamed) || (self.given_up.is_some() && job.state.is_live()) {
             site.cancel_ids(&caller, std::slice::from_ref(&job.id)).await?;
         }
-        if matches!(job.state, SlurmState::Pending { .. }) && !begun.is_empty() {
+        let was_running = matches!(record.phase, Phase::Running { .. });
+        if job.state.queued_for().is_some() && (was_running || !begun.is_empty()) {
             self.close_requeued(&begun, &site, &caller).await?;
         }
+        if let SlurmState::Running { in_grace: true, ends_at: end @ None, .. } = &mut job.state {
+            *end = site.end_of_grace(&caller, &job.id).await;
+        }
         self.allocation.set(|state| state.observe(&job));
+        if let Some(why) = job.state.queued_for() {
+            self.look_into(why, &job.id, &site, &caller).await?;
+        }
         self.cancelled = job.state == SlurmState::Leaving && record.is_leaving();
         match job.state {
             SlurmState::Ended(end) => self.end(&site, &caller, end.to_string()).await,
@@ -177,16 +192,19 @@ impl Watcher {
                 if record.nodes.is_empty()
                     && record.give_up_at.is_some_and(|at| at <= timing::now()) =>
             {
-                // It may start this very moment, so it has ended only once Slurm says so.
-                self.cancel(&site, &caller).await?;
-                (self.timed_out, self.changed_at) = (true, Instant::now());
+                self.give_up("no nodes came within provision_timeout".into(), &site, &caller).await
+            }
+            SlurmState::Suspended => {
+                self.link = None;
+                self.allocation.set(|state| state.link = None);
                 Ok(())
             }
             // Slurm holds a requeued job for two minutes, unless its owner says otherwise.
             SlurmState::Pending { reason, .. }
                 if reason == "BeginTime" && !record.nodes.is_empty() =>
             {
-                site.hasten(&caller, &[job.id]).await
+                let preempted = self.allocation.state().interrupted_by == Some(End::Preempted);
+                site.hasten(&caller, &[job.id], preempted).await
             }
             SlurmState::Pending { reason, .. }
                 if reason::is_failed_launch(&reason) && self.releases < timing::RELEASES =>
@@ -207,17 +225,56 @@ impl Watcher {
         }
     }
 
+    /// Gives up a job that can never start, unless it has a place in the queue to lose and nothing
+    /// to gain.
+    async fn look_into(&mut self, why: &str, id: &str, site: &Site, caller: &Caller) -> Result<()> {
+        let is_known =
+            |(last, at): &(String, Instant)| last == why && at.elapsed() < timing::SITE_SETUP_CACHE;
+        if self.inquired.as_ref().is_some_and(is_known) || self.given_up.is_some() {
+            return Ok(());
+        }
+        let record = self.allocation.record();
+        let obstacle = match reason::outlook(why) {
+            Some(_) => Inquiry::open(site, caller).await?.obstacle(id, why, &record.placement),
+            None => None,
+        };
+        self.allocation.set(|state| state.obstacle = obstacle.clone());
+        let has_fallback = self.allocation.state().has_fallback;
+        if let Some(own) =
+            obstacle.filter(|own| record.nodes.is_empty() && (own.is_new || has_fallback))
+        {
+            self.give_up(format!("it can never start: {}", own.words), site, caller).await?;
+        }
+        self.inquired = Some((why.into(), Instant::now()));
+        Ok(())
+    }
+
+    /// It may start this very moment, so it has ended only once Slurm says so.
+    async fn give_up(&mut self, why: String, site: &Site, caller: &Caller) -> Result<()> {
+        self.cancel(site, caller).await?;
+        self.given_up.get_or_insert(why);
+        self.changed_at = Instant::now();
+        Ok(())
+    }
+
     /// Jobs that had begun before the allocation was seen queued again have ended, and the journal
     /// may say how.
     async fn close_requeued(&mut self, begun: &[u32], site: &Site, caller: &Caller) -> Result<()> {
         self.link = None;
         let record = self.allocation.record();
-        let events = quote(&format!("{}/events", record.hold_dir(record.hold))).into_owned();
-        let script = format!("stat --cached=never {events} &>/dev/null; cat {events}");
-        let events = site.run(caller, &script).await?.or(|| site.unreadable(&events))?.text("");
+        let hold = record.hold_dir(record.hold);
+        let script = format!(
+            "cd {} || exit; stat --cached=never events slurm.log &>/dev/null\n\
+             section log; tail -c 3000 slurm.log 2>/dev/null; section events; cat events",
+            quote(&hold)
+        );
+        let output = site.run(caller, &script).await?.or(|| site.unreadable(&hold))?;
+        self.changed_at = Instant::now();
         self.allocation.update(|state| {
             state.link = None;
-            let mut touched = state.hear_all(&events);
+            state.interrupted_by =
+                End::in_log(&output.text("log")).filter(|end| *end != End::Cancelled);
+            let mut touched = state.hear_all(&output.text("events"));
             touched.extend(state.close_jobs(|id| begun.contains(&id), timing::now()));
             touched
         })
@@ -278,8 +335,7 @@ impl Watcher {
     async fn end(&mut self, site: &Site, caller: &Caller, why: String) -> Result<()> {
         self.link = None;
         self.allocation.set(|state| state.link = None);
-        let why =
-            if self.timed_out { "no nodes came within provision_timeout".into() } else { why };
+        let why = self.given_up.clone().unwrap_or(why);
         ending::end(&self.allocation, site, why, &mut self.vanished_at, caller).await
     }
 }

@@ -70,6 +70,8 @@ pub struct JobView {
     pub log_path: String,
     pub metadata: JobMetadata,
     pub exit_code: Option<i32>,
+    /// Set if Slurm or the kernel ended it.
+    pub end_reason: Option<Reason>,
     /// The first of several ranks to fail.
     pub failed_rank: Option<u32>,
     pub ranks: Vec<RankView>,
@@ -163,6 +165,8 @@ pub struct GpuView {
     pub region: String,
     pub site: String,
     pub free: u32,
+    /// Those of the free ones that the account and QOS let the user take now.
+    pub usable: u32,
     pub total: u32,
 }
 
@@ -171,7 +175,10 @@ pub struct PartitionGpus {
     pub name: String,
     pub default: bool,
     pub state: String,
+    /// With the limits of the account and QOS.
     pub time_limit: Option<String>,
+    /// Why the user may not use it.
+    pub closed: Option<String>,
     pub gpus: Vec<GpuView>,
 }
 

@@ -15,6 +15,7 @@ use crate::slurm::partition::Partition;
 /// What untyped GPUs are called when nothing tells their model.
 pub const UNTYPED: &str = "GPU";
 
+#[derive(Default)]
 pub struct Catalog {
     pub nodes: Vec<Node>,
     pub partitions: Vec<Partition>,
@@ -47,6 +48,15 @@ pub struct Summary {
 impl Catalog {
     pub fn nodes_in<'a>(&'a self, partition: &'a str) -> impl Iterator<Item = &'a Node> {
         self.nodes.iter().filter(move |node| node.partitions.iter().any(|name| name == partition))
+    }
+
+    /// Leaves out the partitions that are not listed, but for those in `named`, and their nodes.
+    pub fn keep_listed(&mut self, named: &[&String]) {
+        self.partitions.retain(|own| own.is_listed() || named.contains(&&own.name));
+        for node in &mut self.nodes {
+            node.partitions.retain(|name| self.partitions.iter().any(|own| own.name == *name));
+        }
+        self.nodes.retain(|node| !node.partitions.is_empty());
     }
 
     /// Every GPU on offer. An untyped one is named by `gpu_partition_map`, or by a node feature.

@@ -2,7 +2,7 @@
 
 use super::Finding;
 use crate::catalog;
-use crate::config::settings::{Runtime, Scope};
+use crate::config::settings::{Runtime, Settings};
 use crate::error::Error;
 use crate::plan::SiteFacts;
 use crate::shell::quote;
@@ -139,7 +139,15 @@ impl Probe {
             (None, _) => "no Pyxis or Apptainer, so tasks with an image cannot run here",
         };
         let enroot = self.enroot().filter(|_| runtime == Some(Runtime::Pyxis));
-        [Finding::ok("containers", found)].into_iter().chain(enroot).collect()
+        let is_old = runtime == Some(Runtime::Pyxis) && self.get("pyxis") == "old";
+        let old = is_old.then(|| {
+            Finding::warning(
+                "containers",
+                "Pyxis is older than 0.15: it lacks --container-env, without which no container starts",
+                "ask the admins to upgrade it; if the site has Apptainer, set `container_runtime: apptainer`",
+            )
+        });
+        [Finding::ok("containers", found)].into_iter().chain(old).chain(enroot).collect()
     }
 
     /// With `one_host`, or a job to settle it, a local kind of disk is no cause for doubt.
@@ -170,7 +178,8 @@ impl Probe {
 }
 
 /// A few words on what the site has, and the findings about its nodes.
-pub fn nodes(facts: &SiteFacts, scope: &Scope) -> (String, Vec<Finding>) {
+pub fn nodes(facts: &SiteFacts, settings: &Settings) -> (String, Vec<Finding>) {
+    let scope = &settings.resolve(&facts.name, None);
     let nodes = &facts.catalog.nodes;
     let gpus = catalog::summarise(facts.catalog.offers(scope).iter());
     let gpus = gpus.iter().map(|(name, row)| format!("{} {name}", row.total));
@@ -180,7 +189,8 @@ pub fn nodes(facts: &SiteFacts, scope: &Scope) -> (String, Vec<Finding>) {
         .catalog
         .partitions
         .iter()
-        .filter(|p| p.default || facts.catalog.nodes_in(&p.name).next().is_some());
+        .filter(|p| p.default || facts.catalog.nodes_in(&p.name).next().is_some())
+        .filter(|p| facts.closed(p, &settings.resolve(&facts.name, Some(&p.name))).is_none());
     let (mut usable, mut closed) = (Vec::new(), Vec::new());
     for partition in open {
         let own: Vec<_> = facts.catalog.nodes_in(&partition.name).collect();

@@ -1,7 +1,11 @@
 //! `check`: whether each site can be used, and if not, the cause and the fix.
 
+mod accounts;
 mod deep;
 mod findings;
+mod submit;
+
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -9,16 +13,13 @@ use self::findings::Probe;
 use crate::caller::{Caller, Question};
 use crate::config::settings::Settings;
 use crate::error::{Error, Kind, Result};
-use crate::plan::{self, Candidate, Plan, SiteFacts};
+use crate::paths::Paths;
 use crate::shell::quote;
 use crate::site::{Listed, Site};
-use crate::task::{Resources, Task};
-use crate::{render, timing};
-
-const MAX_TRIALS: usize = 4;
+use crate::timing;
 
 /// Each report is also sent as a `Part`, as soon as it is ready.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Check {
     pub sites: Vec<String>,
     pub fix: bool,
@@ -81,11 +82,12 @@ pub async fn check(
     listed: &Listed,
     request: &Check,
     settings: &Settings,
+    paths: &Paths,
     caller: &Caller,
 ) -> Report {
     let mut findings = Vec::new();
     let examined = match &listed.site {
-        Ok(site) => examine(site, request, settings, caller, &mut findings).await,
+        Ok(site) => examine(site, request, settings, paths, caller, &mut findings).await,
         Err(error) => Err(Finding::error("config", error.clone())),
     };
     let offer = examined.map_err(|finding| findings.push(finding)).unwrap_or_default();
@@ -100,9 +102,10 @@ pub async fn check(
 
 /// Returns what the site offers, or the finding that made it pointless to go on.
 async fn examine(
-    site: &Site,
+    site: &Arc<Site>,
     request: &Check,
     settings: &Settings,
+    paths: &Paths,
     caller: &Caller,
     found: &mut Vec<Finding>,
 ) -> Result<String, Finding> {
@@ -116,7 +119,9 @@ _ => error,
     found.push(Finding::ok("login", site.pool.access.to_string()));
 
     site.forget_setup();
-    let facts = site.facts(caller).await.map_err(failed("slurm"))?;
+    let mut facts = site.facts(caller).await.map_err(failed("slurm"))?;
+    facts.catalog.keep_listed(&settings.resolve(&site.name, None).named_partitions());
+    let facts = Arc::new(facts);
     let base = facts.base(&settings.resolve(&site.name, None)).map_err(failed("workdir"))?;
     let script = format!(
         "{}probe {} {}",
@@ -136,11 +141,13 @@ _ => error,
     found.extend(
         probe.workdir(&base, request.deep || site.is_sandbox || facts.catalog.nodes.len() < 2),
     );
-    let (offer, nodes) = findings::nodes(&facts, &settings.resolve(&site.name, None));
+    let (offer, nodes) = findings::nodes(&facts, settings);
     found.extend(nodes);
     found.extend(probe.containers(facts.runtime("", &settings.resolve(&site.name, None))));
-    let (trial, accepted) = trial(site, &facts, settings, &base, caller).await;
-    found.push(trial);
+    found.extend(accounts::findings(&facts, settings));
+    let trial = submit::Trial { site, facts: &facts, paths, caller };
+    let (findings, accepted) = trial.run(request, settings).await;
+    found.extend(findings);
     let sound = found.iter().all(|finding| finding.level != Level::Error);
     if let Some(candidate) = accepted.filter(|_| request.deep && sound) {
         found.extend(
@@ -170,44 +177,4 @@ async fn mend(site: &Site, findings: Vec<Finding>, yes: bool, caller: &Caller) -
         .await?
         .or(|| Error::new("the fix failed"))
         .map(|_| true)
-}
-
-/// Whether Slurm would take a job for which only the settings speak: one GPU, or else none.
-async fn trial(
-    site: &Site,
-    facts: &SiteFacts,
-    settings: &Settings,
-    base: &str,
-    caller: &Caller,
-) -> (Finding, Option<Candidate>) {
-    let mut task = Task::command("true");
-    task.alternatives.insert(0, Resources { gpu: "GPU:1".parse().ok(), ..Resources::default() });
-    task.ordered = true;
-    let plan = Plan::merge([plan::plan(&task, settings, facts)]);
-    let mut refusal = None;
-    for mut candidate in plan.candidates.into_iter().take(MAX_TRIALS) {
-        // A launch drops a limit that only came from the partition, if Slurm refuses it.
-        candidate.placement.time.take_if(|_| candidate.scope.time.is_none());
-        let arguments =
-            render::sbatch_arguments("tow-trial", &candidate.placement, &candidate.scope);
-        match site.would_accept(caller, base, &arguments).await {
-            Ok(_) => {
-                return (
-                    Finding::ok(
-                        "submit",
-                        format!("Slurm would take a job on {}", candidate.placement.partition),
-                    ),
-                    Some(candidate),
-                );
-            }
-            Err(error) => refusal = refusal.or(Some(error)),
-        }
-    }
-    // A task may still name what is missing, so the site stays usable.
-    let error = refusal.unwrap_or_else(|| plan::nothing_fits(&task, &plan.misfits));
-    let finding = Finding::error("submit", error);
-    let fix = finding.fix.as_ref().map(|fix| {
-        format!("{fix}; docs/settings.md shows how to set such things once for the site")
-    });
-    (Finding { level: Level::Warning, fix, ..finding }, None)
 }

@@ -8,6 +8,7 @@ probe() {
   echo "home ${home:=$HOME}"
   [[ $HOME -ef $home || $HOME == "$home" ]] || echo "moved $HOME"
   echo "enroot $(enroot version 2>/dev/null)"
+  case $(srun --help 2>&1) in *--container-env*) ;; *--container-image*) echo "pyxis old" ;; esac
   echo "apptainer $({ apptainer --version || singularity --version; } 2>/dev/null)"
   for name in sbatch squeue sinfo scontrol scancel srun tar gzip xargs; do
     command -v "$name" >/dev/null || echo "missing $name"

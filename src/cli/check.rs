@@ -14,7 +14,7 @@ pub struct Args {
     /// Also show what is in order
     #[arg(short, long)]
     verbose: bool,
-    /// Mend the modes of your home and SSH files there, after showing how
+    /// Mend the modes of your home and SSH files there, and save the form of request that Slurm takes
     #[arg(long)]
     fix: bool,
     /// Do not ask before mending
@@ -71,6 +71,10 @@ fn describe(report: &Report, verbose: bool) -> String {
     let mut text = format!("{}: {state}: {}\n", style(printable(&report.site)).bold(), summary);
     for finding in &report.findings {
         let label = match finding.level {
+            Level::Ok if ["accounts", "limits"].contains(&finding.check.as_str()) => {
+                text += &format!("  {}: {}\n", finding.check, printable(&finding.message));
+                continue;
+            }
             Level::Ok if !verbose => continue,
             Level::Ok => style("ok").green(),
             Level::Warning => style("warning").yellow(),

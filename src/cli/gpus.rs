@@ -112,6 +112,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
                     utilization(
                         rows.iter().map(|row| row.free).sum(),
                         rows.iter().map(|row| row.total).sum(),
+                        rows.iter().map(|row| row.usable).sum(),
                     ),
                 ]
             };
@@ -125,8 +126,9 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
     Ok(0)
 }
 
-fn utilization(free: u32, total: u32) -> String {
-    format!("{free} of {total} free")
+fn utilization(free: u32, total: u32, usable: u32) -> String {
+    let yours = if usable < free { format!(", {usable} usable by you") } else { String::new() };
+    format!("{free} of {total} free{yours}")
 }
 
 fn site_table(name: &str, site: &SiteGpus, verbose: bool) -> String {
@@ -140,7 +142,11 @@ fn site_table(name: &str, site: &SiteGpus, verbose: bool) -> String {
             let counts = std::iter::successors(Some(1_u32), |n| n.checked_mul(2))
                 .take_while(|n| *n < most)
                 .chain([most]);
-            vec![gpu.accelerator_name.clone(), text::list(counts), utilization(gpu.free, gpu.total)]
+            vec![
+                gpu.accelerator_name.clone(),
+                text::list(counts),
+                utilization(gpu.free, gpu.total, gpu.usable),
+            ]
         };
         return format!(
             "{title}\n{}",
@@ -151,8 +157,11 @@ fn site_table(name: &str, site: &SiteGpus, verbose: bool) -> String {
         );
     }
     let rows = site.partitions.iter().flat_map(|partition| {
-        let closed =
-            if partition.state == "UP" { String::new() } else { format!(" ({})", partition.state) };
+        let closed = match (partition.state.as_str(), &partition.closed) {
+            ("UP", None) => String::new(),
+            ("UP", Some(why)) => format!(" ({})", why.trim_start_matches("is ")),
+            (state, _) => format!(" ({state})"),
+        };
         partition.gpus.iter().map(move |gpu| {
             vec![
                 format!(
@@ -166,7 +175,7 @@ fn site_table(name: &str, site: &SiteGpus, verbose: bool) -> String {
                 gpu.cpu_count.to_string(),
                 or_dash(gpu.memory.map(|gib| Memory((gib * 1024.0) as u64))),
                 partition.time_limit.clone().unwrap_or("none".into()),
-                utilization(gpu.free, gpu.total),
+                utilization(gpu.free, gpu.total, gpu.usable),
             ]
         })
     });

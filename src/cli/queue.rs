@@ -3,7 +3,7 @@ use indexmap::IndexMap;
 use super::Context;
 use super::output::{self, Output, or_dash};
 use super::terminal::{print, say};
-use crate::api::views::JobView;
+use crate::api::views::{JobState, JobView};
 use crate::error::Result;
 use crate::{api, text, timing};
 
@@ -73,7 +73,10 @@ fn row(job: &JobView) -> Vec<String> {
                 .map(|start| text::duration(job.end_at.unwrap_or_else(timing::now) - start)),
         ),
         job.resources.clone(),
-        job.status.to_string(),
+        match job.end_reason.and_then(|reason| reason.interruption()) {
+            Some(end) if job.status != JobState::Cancelled => format!("{} ({end})", job.status),
+            _ => job.status.to_string(),
+        },
         or_dash(job.metadata.git_commit.as_ref().and_then(|commit| commit.get(..10))),
         job.log_path.clone(),
     ]

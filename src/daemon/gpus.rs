@@ -1,14 +1,17 @@
 //! Answers `gpus list`.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Daemon;
 use crate::api::views::{GpuView, PartitionGpus, SiteGpus};
 use crate::caller::Caller;
-use crate::catalog::{self, Catalog, Offer};
-use crate::config::settings::Scope;
+use crate::catalog::{self, Offer};
+use crate::config::settings::Settings;
 use crate::error::{Error, Result};
+use crate::plan::{SiteFacts, usable_gpus};
 use crate::site::{Site, ask_all, none_answered, read_settings};
+use crate::slurm::partition::Partition;
 use crate::{api, text};
 
 impl Daemon {
@@ -22,16 +25,16 @@ impl Daemon {
             self.services().sites.list(caller, &settings, request.site.as_deref().as_slice())?;
         let request = Arc::new(request);
         let ask = |site: Arc<Site>| {
-            let (caller, request, scope) =
-                (caller.clone(), request.clone(), settings.resolve(&site.name, None));
+            let (caller, request, settings) = (caller.clone(), request.clone(), settings.clone());
             async move {
-                let detailed = request.with_partitions || request.partition.is_some();
-                let catalog = if detailed {
-                    site.facts(&caller).await?.catalog
-                } else {
-                    site.catalog(&caller).await?
+                let mut facts = match request.with_partitions || request.partition.is_some() {
+                    true => site.facts(&caller).await?,
+                    false => site.brief_facts(&caller).await?,
                 };
-                site_gpus(&site, &catalog, &scope, &request)
+                let scope = settings.resolve(&site.name, None);
+                let named = [scope.named_partitions(), Vec::from_iter(&request.partition)].concat();
+                facts.catalog.keep_listed(&named);
+                site_gpus(&site, &facts, &settings, &request)
             }
         };
         let answers = ask_all(&sites, ask, |_| None).await;
@@ -49,17 +52,28 @@ impl Daemon {
 
 fn site_gpus(
     site: &Site,
-    catalog: &Catalog,
-    scope: &Scope,
+    facts: &SiteFacts,
+    settings: &Settings,
     request: &api::Gpus,
 ) -> Result<SiteGpus> {
-    let offers = catalog.offers(scope);
+    let (catalog, scope) = (&facts.catalog, settings.resolve(&site.name, None));
+    let offers = catalog.offers(&scope);
+    let scope_of = |partition: &Partition| settings.resolve(&site.name, Some(&partition.name));
+    let closed = |partition: &Partition| facts.closed(partition, &scope_of(partition));
+    let open = catalog.partitions.iter().filter(|own| own.state == "UP" && closed(own).is_none());
+    let open: Vec<_> = open.map(|own| (own, facts.terms(own, &scope_of(own)))).collect();
     let rows = |partition: Option<&String>| {
         let counts = |offer: &&Offer<'_>| {
             offer.total >= request.per_node
                 && partition.is_none_or(|p| offer.node.partitions.contains(p))
         };
+        let open = open.iter().filter(|(own, _)| partition.is_none_or(|name| *name == own.name));
+        let mut by_name: HashMap<String, Vec<&Offer<'_>>> = HashMap::new();
+        for offer in offers.iter().filter(counts).filter(|offer| offer.free > 0) {
+            by_name.entry(offer.name.shown()).or_default().push(offer);
+        }
         let view = |(name, row): (String, catalog::Summary)| GpuView {
+            usable: by_name.get(&name).map_or(0, |offers| usable_gpus(offers, open.clone())),
             cloud: "Slurm".into(),
             instance_type: None,
             accelerator_name: name,
@@ -85,7 +99,10 @@ fn site_gpus(
             name: partition.name.clone(),
             default: partition.default,
             state: partition.state.clone(),
-            time_limit: partition.max_time.map(|limit| limit.to_string()),
+            time_limit: facts
+                .longest_time(partition, &scope_of(partition))
+                .map(|own| own.to_string()),
+            closed: closed(partition),
             gpus: rows(Some(&partition.name)),
         })
         .collect();

@@ -24,7 +24,7 @@ impl Daemon {
         let only: Vec<&str> = request.sites.iter().map(String::as_str).collect();
         let sites = services.sites.list(caller, &settings, &only)?;
         let checks = sites.iter().map(async |listed| {
-            let report = check::check(listed, &request, &settings, caller).await;
+            let report = check::check(listed, &request, &settings, &services.paths, caller).await;
             caller.part(&report);
             report
         });
@@ -194,7 +194,7 @@ fn allocation_view(
         nodes: placement.nodes,
         cloud: "Slurm".into(),
         region: placement.site.clone(),
-        zone: placement.partition.clone(),
+        zone: record.partition.as_ref().unwrap_or(&placement.partition).clone(),
         cpus: placement.cpus,
         memory: placement.memory.map(|memory| memory.gib()),
         accelerators: placement.gpu.as_ref().map(|gpu| [(gpu.name.clone(), gpu.count)].into()),
@@ -231,6 +231,7 @@ fn job_view(job: &JobRecord, allocation: &AllocationRecord) -> JobView {
         log_path: format!("{}/jobs/{}", allocation.hold_dir(job.hold), job.id),
         metadata: JobMetadata { git_commit: job.git_commit.clone() },
         exit_code: job.exit_code,
+        end_reason: job.reason.filter(|_| job.state.is_final()),
         failed_rank: job.failed_rank.filter(|_| job.ranks() > 1),
         ranks: (0..job.ranks() as usize)
             .map(|rank| RankView {

@@ -93,10 +93,11 @@ impl Merger {
             bytes = &bytes[..keep];
             log.offset += keep;
             taken += keep;
-            let label = self.style.label(log, process);
+            let (label, slurms) = (self.style.label(log, process), self.style.dress("(slurm)"));
             for line in bytes.split_inclusive(|byte| *byte == b'\n') {
                 if self.open != Some(index) {
                     out.extend(self.open.map(|_| b'\n'));
+                    let label = if is_slurms(line) { &slurms } else { &label };
                     out.extend(label.as_bytes());
                 }
                 out.extend(line);
@@ -110,9 +111,6 @@ impl Merger {
 
 impl Style {
     fn label(&self, log: &Log, process: Option<(&str, &str)>) -> String {
-        if self.bare {
-            return String::new();
-        }
         let (pid, address) = process.unwrap_or(("?", "?"));
         let rank = log.rank;
         let label = match (log.name.starts_with("setup"), rank) {
@@ -126,9 +124,26 @@ impl Style {
             (false, 0) => format!("(head, rank=0, pid={pid})"),
             (false, _) => format!("(worker{rank}, rank={rank}, pid={pid}, ip={address})"),
         };
-        let label = crate::text::printable_line(&label);
-        if self.color { format!("\x1b[36m{label}\x1b[0m ") } else { label + " " }
+        self.dress(&crate::text::printable_line(&label))
     }
+
+    fn dress(&self, label: &str) -> String {
+        match (self.bare, self.color) {
+            (true, _) => String::new(),
+            (false, true) => format!("\x1b[36m{label}\x1b[0m "),
+            (false, false) => format!("{label} "),
+        }
+    }
+}
+
+/// Whether srun or slurmstepd wrote the line. In later releases, slurmstepd gives the time in place
+/// of its name.
+fn is_slurms(line: &[u8]) -> bool {
+    let has = |words: &str| memchr::memmem::find(line, words.as_bytes()).is_some();
+    let is_notice = || ["*** STEP ", "*** JOB ", "in StepId="].into_iter().any(has);
+    line.starts_with(b"srun: ")
+        || (line.starts_with(b"slurmstepd") && has(": error: "))
+        || (line.starts_with(b"[20") && has("] error: ") && is_notice())
 }
 
 #[cfg(test)]

@@ -25,6 +25,10 @@ impl Mark {
     pub fn is_final(&self) -> bool {
         self.state.is_some_and(ManagedState::is_final)
     }
+
+    pub fn was_preempted(&self) -> bool {
+        self.reason == Some(Reason::Preempted)
+    }
 }
 
 /// By member, task and attempt.
@@ -44,7 +48,7 @@ pub fn marks(listing: &str) -> Marks {
             started_at: started.parse().ok().filter(|at| *at > 0 && is_time(*at)),
             at: at.parse().ok().filter(|at| is_time(*at))?,
             code: code.parse().ok(),
-            reason: serde_json::from_value(reason.into()).ok(),
+            reason: Reason::parse(reason),
         };
         Some(((member.parse().ok()?, task.parse().ok()?, attempt.parse().ok()?), mark))
     };
@@ -86,8 +90,12 @@ impl RunRecord {
             self.has_begun = true;
         }
         let said = mark.and_then(|mark| mark.state);
-        let has_nodes =
-            matches!(slurm, Sighting::Listed(SlurmState::Running { .. } | SlurmState::Leaving));
+        let has_nodes = matches!(
+            slurm,
+            Sighting::Listed(
+                SlurmState::Running { .. } | SlurmState::Suspended | SlurmState::Leaving
+            )
+        );
         if let Some((mark, state)) = mark.zip(said.filter(|state| state.is_final())) {
             if has_nodes {
                 (self.state, self.details) = (WindingDown, None);
@@ -104,15 +112,28 @@ impl RunRecord {
             Sighting::Gone(end) => end,
             Sighting::Listed(_) if cancel => return self.state = Cancelling,
             Sighting::Listed(SlurmState::Leaving) => return,
+            Sighting::Listed(SlurmState::Suspended) => {
+                return self.details = Some("Slurm has suspended it".into());
+            }
             Sighting::Listed(SlurmState::Pending { reason, .. }) => {
-                self.details = Some(reason::waiting(reason));
+                let cause = mark.map(|mark| match mark.reason.and_then(Reason::interruption) {
+                    Some(End::Cancelled) | None => "Slurm requeued it".into(),
+                    Some(cause) => cause.to_string(),
+                });
+                self.details = Some(match cause {
+                    // Slurm gives a requeued job a start time of its own.
+                    Some(cause) if reason == "BeginTime" => cause,
+                    Some(cause) => format!("{cause}; {}", reason::waiting(reason)),
+                    None => reason::waiting(reason),
+                });
                 self.state = if mark.is_some() { Recovering } else { Pending };
                 // The script counts this one when it starts again.
                 self.recoveries += u32::from(mark.is_some());
                 return;
             }
-            Sighting::Listed(SlurmState::Running { .. }) => {
-                self.details = None;
+            Sighting::Listed(SlurmState::Running { in_grace, .. }) => {
+                self.details =
+                    in_grace.then(|| "it was preempted, and is in its grace period".into());
                 self.state = match said {
                     Some(Running) => Running,
                     None if mark.is_some() => return,
@@ -170,7 +191,7 @@ mod tests {
 
     #[test]
     fn news_becomes_states() {
-        let running = SlurmState::Running { head: "n".into(), ends_at: None };
+        let running = SlurmState::Running { head: "n".into(), ends_at: None, in_grace: false };
         let pending = SlurmState::Pending { reason: "BeginTime".into(), expected_start: None };
         let [timeout, completed] = [End::Timeout, End::Completed].map(SlurmState::Ended);
         let listed = Sighting::Listed;

@@ -45,7 +45,7 @@ pub async fn remains(site: &Site, runs: &[&RunRecord], caller: &Caller) -> Resul
         return Ok(Vec::new());
     } else if !ids.is_empty() {
         script += &format!(
-            "section accounts; timeout 20 sacct -nPX --array --jobs={} --format=JobID,State,JobName",
+            "section accounts; timeout 20 sacct -nPX --jobs={} --format=JobID,State,JobName",
             quote(&Vec::from_iter(ids).join(","))
         );
     }
@@ -53,12 +53,7 @@ pub async fn remains(site: &Site, runs: &[&RunRecord], caller: &Caller) -> Resul
     let accounts = output.text("accounts");
     let accounted = |run: &RunRecord| {
         let slot = run.slot.as_ref()?;
-        let start = slot.slurm_id()? + "|";
-        let row = accounts
-            .lines()
-            .filter(|row| row.ends_with(&slot.tag))
-            .find_map(|row| row.strip_prefix(&start))?;
-        End::named(row.split(['|', ' ']).next()?)
+        End::accounted(&accounts, &slot.tag, slot.id.as_ref()?, slot.index)
     };
     let each = runs.iter().zip(output.parts(&["run"])).map(|(run, part)| {
         let log = part.text("log");

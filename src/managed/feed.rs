@@ -20,6 +20,23 @@ pub const HELD_BACK: &str =
 /// Each member is an argument of the batch script, and Slurm takes 1 MiB of those.
 const MOST_IN_ARRAY: usize = 10_000;
 
+/// How a site has taken jobs under one limit on their number.
+#[derive(Default)]
+pub struct Throttle {
+    /// When it last refused a single one.
+    full_at: Option<Instant>,
+    /// How many to offer it next.
+    batch: Option<usize>,
+}
+
+impl Throttle {
+    pub fn note_ends(&mut self, count: usize) {
+        if count > 0 && self.full_at.take().is_some() {
+            self.batch = Some(count);
+        }
+    }
+}
+
 impl Managed {
     /// Submits what is due among `chosen`, which are all on this site. Returns whether it tried any.
     pub(super) async fn feed(
@@ -33,21 +50,31 @@ impl Managed {
             (&self.services.store, RunFilter { due: true, ..chosen.clone() }, false);
         for id in store.launch_ids(&due)? {
             let launch = store.launch(id)?;
-            let most = (launch.target(&site.name).longest_array as usize).clamp(1, MOST_IN_ARRAY);
-            while memory.full_at.is_none_or(|at| at.elapsed() > timing::FULL_SITE) {
-                let own = RunFilter { span: Some((id, id + launch.jobs - 1)), ..due.clone() };
-                let size = most.min(memory.batch.unwrap_or(most));
-                let mut batch = store.runs(&RunFilter { jobs: Some(size as u32), ..own })?;
-                let Some(task) = batch.first().map(|run| run.task) else { break };
+            let target = launch.target(&site.name);
+            let most = (target.longest_array as usize).clamp(1, MOST_IN_ARRAY);
+            let own = RunFilter { span: Some((id, id + launch.jobs - 1)), ..due.clone() };
+            let first =
+                |count: usize| store.runs(&RunFilter { jobs: Some(count as u32), ..own.clone() });
+            while let Some(task) = first(1)?.first().map(|run| run.task) {
+                let blueprint = &target.stages[task as usize].blueprint;
+                let key = ["partition", "account", "qos"]
+                    .map(|name| blueprint.option(name).map(String::from));
+                let throttle = memory.throttles.entry(key).or_default();
+                if throttle.full_at.is_some_and(|at| at.elapsed() <= timing::FULL_SITE) {
+                    if store.explain(&own, HELD_BACK)? {
+                        self.changes.send_replace(());
+                    }
+                    break;
+                }
+                let mut batch = first(most.min(throttle.batch.unwrap_or(most)))?;
                 batch.retain(|run| run.task == task);
-                if !self.submit(site, &launch, &mut batch, memory, caller).await? {
+                if batch.is_empty()
+                    || !self.submit(site, &launch, &mut batch, throttle, caller).await?
+                {
                     break;
                 }
                 tried = true;
             }
-        }
-        if memory.full_at.is_some() && store.explain(&due, HELD_BACK)? {
-            self.changes.send_replace(());
         }
         Ok(tried)
     }
@@ -58,7 +85,7 @@ impl Managed {
         site: &Site,
         launch: &LaunchRecord,
         batch: &mut [RunRecord],
-        memory: &mut Memory,
+        throttle: &mut Throttle,
         caller: &Caller,
     ) -> Result<bool> {
         let (store, target, task) =
@@ -87,8 +114,8 @@ impl Managed {
             options.push("--requeue".into());
         }
         options.push(format!("--output=slurm/{tag}{}.log", if is_array { "_%a" } else { "" }));
-        let throttle = target.at_once.map(|most| format!("%{most}")).unwrap_or_default();
-        options.extend(is_array.then(|| format!("--array=0-{}{throttle}", batch.len() - 1)));
+        let at_once = target.at_once.map(|most| format!("%{most}")).unwrap_or_default();
+        options.extend(is_array.then(|| format!("--array=0-{}{at_once}", batch.len() - 1)));
         let recovery = &launch.stages[task as usize].recovery;
         options.extend(
             (recovery.on_timeout > 0).then(|| format!("--signal=B:USR2@{}", recovery.grace)),
@@ -132,8 +159,8 @@ impl Managed {
         {
             Submission::Accepted(id) => {
                 change(batch, false, &|position, run| run.slot = slot(position, Some(id.clone())))?;
-                memory.full_at = None;
-                memory.batch = memory.batch.map(|size| size.saturating_mul(2));
+                throttle.full_at = None;
+                throttle.batch = throttle.batch.map(|size| size.saturating_mul(2));
             }
             Submission::Unknown(error) => return Err(error),
             // A full quota or an outage of the file system may pass.
@@ -145,8 +172,8 @@ impl Managed {
             }
             Submission::TooMany(_) => {
                 change(batch, false, &|_, run| run.slot = None)?;
-                memory.batch = Some((batch.len() / 2).max(1));
-                memory.full_at = (batch.len() == 1).then(Instant::now);
+                throttle.batch = Some((batch.len() / 2).max(1));
+                throttle.full_at = (batch.len() == 1).then(Instant::now);
             }
             Submission::Refused(error) => {
                 let listing = Listing::of_runs(site, batch, caller).await?;

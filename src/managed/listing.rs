@@ -22,8 +22,8 @@ pub struct Listing {
 #[derive(Default)]
 struct Submitted {
     id: String,
-    /// By their index in an array.
-    members: HashMap<Option<u32>, SlurmState>,
+    /// The state and the partition, by the index in an array.
+    members: HashMap<Option<u32>, (SlurmState, String)>,
 }
 
 impl Listing {
@@ -44,7 +44,7 @@ impl Listing {
         let (id, index) = job.id.split_once('_').unwrap_or((&job.id, ""));
         let submitted = self.submissions.entry(job.name).or_default();
         submitted.id = id.into();
-        submitted.members.insert(index.parse().ok(), job.state);
+        submitted.members.insert(index.parse().ok(), (job.state, job.partition));
     }
 
     /// Asks by id for a run that is not listed under its name: it has been renamed or forgotten.
@@ -70,6 +70,14 @@ impl Listing {
     }
 
     pub fn find(&self, run: &RunRecord) -> Option<&SlurmState> {
+        self.member(run).map(|(state, _)| state)
+    }
+
+    pub fn partition(&self, run: &RunRecord) -> Option<&String> {
+        self.member(run).map(|(_, partition)| partition)
+    }
+
+    fn member(&self, run: &RunRecord) -> Option<&(SlurmState, String)> {
         let slot = run.slot.as_ref()?;
         self.submissions.get(&slot.tag)?.members.get(&slot.index)
     }
@@ -92,7 +100,7 @@ impl Listing {
             .get(tag)
             .into_iter()
             .flat_map(|own| own.members.values())
-            .filter_map(SlurmState::queued_for)
+            .filter_map(|(state, _)| state.queued_for())
     }
 
     pub fn id_of(&self, tag: &str) -> Option<String> {

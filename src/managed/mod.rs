@@ -10,6 +10,7 @@ mod elsewhere;
 mod ends;
 mod feed;
 mod files;
+mod hopeless;
 mod launch;
 mod listing;
 mod new_values;

@@ -14,6 +14,7 @@ use super::states::{AllStates, States};
 use super::submissions::resolve_doubts;
 use crate::caller::Caller;
 use crate::error::Result;
+use crate::place::Inquiry;
 use crate::site::Site;
 use crate::slurm::job::{End, SlurmState};
 use crate::slurm::reason;
@@ -35,6 +36,8 @@ pub struct Look<'a> {
     pub cancel: HashSet<(u32, u32)>,
     /// When each launch's directory was first found missing.
     pub vanished: &'a mut HashMap<String, Instant>,
+    /// Opened when a limit is first found to hold a job back.
+    pub inquiry: Option<Inquiry>,
 }
 
 impl Look<'_> {
@@ -81,6 +84,7 @@ impl Look<'_> {
         let (listed, mark, to_end) =
             (self.listing.find(run), self.states.mark(run), self.is_to_end(run));
         let doubt = self.doubt(&run.launch_dir);
+        self.listing.partition(run).into_iter().for_each(|real| run.partition.clone_from(real));
         let needs_log = match listed {
             _ if mark.is_some_and(Mark::is_final) => false,
             Some(SlurmState::Ended(end)) => *end == End::Failed || doubt.is_some(),
@@ -175,12 +179,7 @@ impl Managed {
             runs.iter().zip(&before).filter(|(new, old)| new != old && !new.failed_to_start());
         self.save(changed.map(|(new, _)| new), false)?;
 
-        let live = |run: &RunRecord| {
-            matches!(
-                listing.find(run),
-                Some(SlurmState::Pending { .. } | SlurmState::Running { .. })
-            )
-        };
+        let live = |run: &RunRecord| listing.find(run).is_some_and(SlurmState::is_live);
         let ending = runs.iter().filter(|run| {
             live(run) && (look.is_to_end(run) || doomed.contains(&(run.job, run.task)))
         });
@@ -188,7 +187,10 @@ impl Managed {
         let staying = || runs.iter().filter(|run| !look.is_to_end(run));
         let requeued = staying()
             .filter(|run| listing.queued_for(run) == Some("BeginTime") && !run.begins_later);
-        site.hasten(caller, &slurm_ids(requeued)).await?;
+        let (preempted, others): (Vec<_>, Vec<_>) = requeued
+            .partition(|run| look.states.mark(run).is_some_and(|mark| mark.was_preempted()));
+        site.hasten(caller, &slurm_ids(others), false).await?;
+        site.hasten(caller, &slurm_ids(preempted), true).await?;
         let fresh = staying()
             .filter(|run| look.states.mark(run).is_none() && look.doubt(&run.launch_dir).is_none());
         Ok(fresh

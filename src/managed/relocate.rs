@@ -85,7 +85,7 @@ impl Managed {
 
     /// Takes runs out of the queue, and returns those that surely never started. A hold comes first,
     /// since a job may start between a look and a scancel.
-    async fn withdraw(
+    pub(super) async fn withdraw(
         &self,
         site: &Site,
         runs: &mut [RunRecord],
@@ -131,7 +131,7 @@ impl Managed {
     }
 
     /// The best site that the run has not tried, and that would take it now.
-    async fn next_site<'a>(
+    pub(super) async fn next_site<'a>(
         &self,
         launch: &'a LaunchRecord,
         run: &RunRecord,
@@ -252,7 +252,8 @@ async fn is_hopeless(
     if !reason::is_about_nodes(why) {
         return Ok(true);
     }
-    let (placement, catalog) = (&target.stages[0].placement, site.catalog(caller).await?);
+    let (placement, catalog) =
+        (&target.stages[0].placement, site.brief_facts(caller).await?.catalog);
     let has_gpus = |node: &crate::slurm::node::Node| {
         placement.gpu.as_ref().is_none_or(|gpu| {
             node.gpus.iter().any(|own| gpu.gres_type.is_none() || own.gres_type == gpu.gres_type)

@@ -9,6 +9,8 @@ use futures_util::future::join_all;
 use tokio::sync::{Notify, watch};
 
 use super::Managed;
+use super::feed::Throttle;
+use super::hopeless::Finding;
 use super::listing::Listing;
 use super::poll::Look;
 use crate::caller::Caller;
@@ -34,10 +36,10 @@ pub struct Post {
 /// What a watcher has learned, and may forget.
 #[derive(Default)]
 pub struct Memory {
-    /// When the site last refused a job for their number.
-    pub full_at: Option<Instant>,
-    /// How many to offer it next.
-    pub batch: Option<usize>,
+    /// By partition, account and QOS, each of which may have a limit of its own.
+    pub throttles: HashMap<[Option<String>; 3], Throttle>,
+    /// By tag, for the submissions that a limit holds back.
+    findings: HashMap<String, Finding>,
     /// By tag: when a job was first seen unable to start, or last found to have nowhere to go.
     pub stuck: HashMap<String, Instant>,
     /// By launch directory: when it was first found missing.
@@ -110,12 +112,18 @@ impl Managed {
             listing: Listing::of(&site, &store.tags(&unfinished)?, &caller).await?,
             states: Default::default(),
             vanished: &mut memory.vanished,
+            inquiry: None,
         };
         let (mut ended, mut changed, mut is_starting) = (0, false, false);
         for page in store.lively_pages(&unfinished)? {
             let mut runs = store.runs(&page)?;
             let before: Vec<_> = runs.iter().map(|run| (run.state, run.slot.clone())).collect();
-            let waiting = self.poll(&mut look, &mut runs, &caller).await?;
+            let mut waiting = self.poll(&mut look, &mut runs, &caller).await?;
+            let findings = &mut memory.findings;
+            if self.resolve_hopeless(&mut look, &mut runs, &mut waiting, findings, &caller).await? {
+                changed = true;
+                break;
+            }
             ended += runs.iter().filter(|run| run.state.is_final()).count();
             self.relocate(&site, &mut runs, &waiting, &mut memory.stuck, &caller).await?;
             changed |= runs
@@ -129,11 +137,10 @@ impl Managed {
         }
         *locked(&post.doubts) = look.states.0.keys().filter_map(|dir| look.doubt(dir)).collect();
         memory.stuck.retain(|tag, _| look.listing.reasons(tag).any(reason::may_be_for_good));
+        memory.findings.retain(|tag, _| look.listing.reasons(tag).next().is_some());
         drop(look);
         post.is_starting.store(is_starting, Relaxed);
-        if ended > 0 && memory.full_at.take().is_some() {
-            memory.batch = Some(ended);
-        }
+        memory.throttles.values_mut().for_each(|throttle| throttle.note_ends(ended));
         changed |= self.feed(&site, &unfinished, memory, &caller).await?;
         self.forget_secrets(&site, &post.site, launches, &caller).await?;
         if changed {

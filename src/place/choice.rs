@@ -3,21 +3,28 @@
 use std::sync::Arc;
 
 use crate::caller::Caller;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, Result};
 use crate::plan::{Candidate, SiteFacts, Start};
 use crate::render::{self, Batch};
 use crate::site::Site;
-use crate::slurm::reason;
 use crate::task::Task;
 
+#[derive(Clone)]
 pub struct Choice {
     pub candidate: Candidate,
     pub site: Arc<Site>,
     pub facts: Arc<SiteFacts>,
     pub start: Start,
+    /// A submit filter sends it to another partition.
+    pub(super) is_moved: bool,
 }
 
 impl Choice {
+    pub fn new(candidate: Candidate, site: &Arc<Site>, facts: &Arc<SiteFacts>) -> Self {
+        let (site, facts) = (site.clone(), facts.clone());
+        Self { candidate, site, facts, start: Start::Doubtful, is_moved: false }
+    }
+
     pub fn batch(&self, task: &Task) -> Result<Batch<'_>> {
         let Candidate { placement, scope, .. } = &self.candidate;
         let expand = |path: &str| self.facts.expand(path);
@@ -82,44 +89,5 @@ impl Choice {
             placement.time_limit(),
             self.start
         )
-    }
-
-    /// Asks sbatch. A time limit that only came from the partition is dropped if that helps: a QOS
-    /// or a submit filter may allow less than the partition says.
-    pub(super) async fn try_out(&mut self, may_hold_back: bool, caller: &Caller) -> Result<()> {
-        let Self {
-            candidate: Candidate { placement, scope, readiness, wanted, .. },
-            site,
-            facts,
-            start,
-        } = self;
-        let base = facts.base(scope)?;
-        let is_default = facts
-            .catalog
-            .partitions
-            .iter()
-            .any(|own| own.default && own.name == placement.partition);
-        let is_usual = is_default || wanted.partition.is_some() || scope.partition.is_some();
-        let ask =
-            async |arguments: Vec<String>| match site.would_accept(caller, &base, &arguments).await
-            {
-                Ok(verdict) => Ok(Start::judge(*readiness, is_usual, &verdict, facts.now)),
-                Err(error) if may_hold_back && reason::is_about_their_number(&error.summary()) => {
-                    Ok(Start::Queued)
-                }
-                Err(error) => Err(error),
-            };
-        let mut verdict = ask(render::sbatch_arguments("tow-trial", placement, scope)).await;
-        if let (Err(Error { kind: Kind::Failed, .. }), Some(limit), None) =
-            (&verdict, placement.time, &scope.time)
-        {
-            placement.time = None;
-            placement.time_origin = format!(
-                "Slurm refused the partition's limit of {limit}, so the site's default applies"
-            );
-            verdict =
-                ask(render::sbatch_arguments("tow-trial", placement, scope)).await.or(verdict);
-        }
-        verdict.map(|judged| *start = judged)
     }
 }

@@ -1,14 +1,18 @@
 //! Asks the sites, and ranks the placements that Slurm would accept.
 
 mod choice;
+mod obstacle;
+mod remedy;
 mod render;
 mod request;
+mod trial;
 
 use std::sync::Arc;
 use std::time::Instant;
 
 pub use choice::Choice;
 use futures_util::future::join_all;
+pub use obstacle::{Inquiry, Obstacle};
 pub use render::Render;
 pub use request::{Entry, TaskRequest};
 
@@ -18,6 +22,7 @@ use crate::error::{Error, Kind, Result};
 use crate::plan::{self, Misfit, Plan, Readiness, Start};
 use crate::services::Services;
 use crate::site::{Answer, Site, ask_all, is_late, none_answered};
+use crate::slurm::reason;
 use crate::task::Task;
 use crate::{text, timing};
 
@@ -87,7 +92,8 @@ impl Services {
         };
         let enough = |answers: &[Answer<Heard>]| {
             let ideal = |c: &Choice| {
-                c.start == Start::Now && c.candidate.preference == 0 && !c.site.is_sandbox
+                let is_second_best = c.candidate.preference > 0 || c.candidate.is_last_resort;
+                c.start == Start::Now && !is_second_best && !c.site.is_sandbox
             };
             let has_ideal = |a: &Answer<Heard>| matches!(&a.result, Some(Ok(heard)) if heard.choices.iter().any(ideal));
             let first = answers.iter().position(has_ideal).filter(|_| !wish.all)?;
@@ -150,15 +156,29 @@ async fn hear(
     wish: Wish,
     caller: &Caller,
 ) -> Result<Heard> {
-    let facts = Arc::new(site.facts(caller).await?);
-    let Plan { candidates, misfits } = Plan::merge([plan::plan(task, settings, &facts)]);
+    let look = async || {
+        let facts = Arc::new(site.facts(caller).await?);
+        Ok::<_, Error>((Plan::merge([plan::plan(task, settings, &facts)]), facts))
+    };
+    let (mut plan, mut facts) = look().await?;
+    // Nothing is refused for a limit that may have been lifted since it was read.
+    let is_barred = |plan: &Plan| plan.candidates.is_empty() && !plan.barred.is_empty();
+    if is_barred(&plan) && site.forget_policy(timing::SLOW_SITE_GRACE) {
+        (plan, facts) = look().await?;
+    }
+    if is_barred(&plan)
+        && Choice::new(plan.barred[0].0.clone(), &site, &facts).is_freed_by_filter(caller).await?
+    {
+        plan.candidates.push(plan.barred.remove(0).0);
+    }
+    let candidates = std::mem::take(&mut plan.candidates);
     let trials = candidates.into_iter().take(MAX_TRIALS).map(async |candidate| {
-        let mut choice =
-            Choice { candidate, site: site.clone(), facts: facts.clone(), start: Start::Doubtful };
+        let mut choice = Choice::new(candidate, &site, &facts);
         let outcome = choice.try_out(wish.managed, caller).await;
         (choice, outcome)
     });
-    let mut heard = Heard { misfits, ..Heard::default() };
+    let (mut heard, mut first_refused) =
+        (Heard { misfits: plan.reasons(), ..Heard::default() }, None);
     for (choice, outcome) in join_all(trials).await {
         let candidate = &choice.candidate;
         match outcome {
@@ -167,8 +187,21 @@ async fn hear(
                 let doubts =
                     candidate.notices.iter().filter(|_| candidate.readiness == Readiness::Doubtful);
                 heard.refusals.push((candidate.placement.place(), error.details(doubts)));
+                first_refused.get_or_insert(choice);
             }
         }
+    }
+    // Such a job is better sized for the partition that it ends up in.
+    if heard.choices.iter().any(|choice| !choice.is_moved) {
+        heard.choices.retain(|choice| !choice.is_moved);
+    }
+    if let (Some(choice), [(_, error), ..], []) =
+        (first_refused, &mut heard.refusals[..], &heard.choices[..])
+        && error.kind == Kind::Failed
+        && !reason::is_about_their_number(&error.summary())
+    {
+        let demands = choice.find_remedy(false, caller).await.and_then(|own| choice.demands(own));
+        error.hint = demands.or(error.hint.take());
     }
     Ok(heard)
 }

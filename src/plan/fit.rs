@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
 
+use super::limits::Allowance;
 use super::size::{self, Size, TooBig};
-use super::{Candidate, Misfit, PlacedGpu, Placement, Readiness, Room, SiteFacts};
+use super::{Candidate, Misfit, PlacedGpu, Readiness, Room, SiteFacts};
 use crate::catalog::{Offer, UNTYPED};
-use crate::config::settings::Scope;
+use crate::config::settings::{GpuForm, MemoryForm, Scope};
 use crate::slurm::node::Node;
 use crate::slurm::partition::Partition;
-use crate::slurm::{Memory, TimeLimit};
+use crate::slurm::policy::Terms;
 use crate::task::{GpuChoice, GpuRequest, MemoryRequest, Resources, Task};
 use crate::text;
 
@@ -20,6 +21,7 @@ pub struct Request<'a> {
     pub site: &'a SiteFacts,
     pub partition: &'a Partition,
     pub scope: &'a Scope,
+    pub terms: &'a Terms,
 }
 
 impl Request<'_> {
@@ -31,7 +33,7 @@ impl Request<'_> {
             None => self.on_nodes(&nodes, None)?,
             Some(gpu) => self.with_gpus(gpu, offers)?,
         };
-        self.check_limits()?;
+        self.check_partition()?;
         Ok(candidate)
     }
 
@@ -50,39 +52,50 @@ impl Request<'_> {
                 gres_type: typed.then(|| gpu.name.to_lowercase()),
                 constraint: None,
                 count: gpu.count,
+                other_nodes: Vec::new(),
             }
         });
-        let cpus = self.resources.cpus.map(|cpus| cpus.count);
-        let memory =
-            self.resources.memory.filter(|_| self.partition.tracks_memory).and_then(|memory| {
-                match memory {
-                    MemoryRequest::Exactly(memory) | MemoryRequest::AtLeast(memory) => Some(memory),
-                    MemoryRequest::PerCpu(each) => {
-                        Some(Memory(each.0 * u64::from(cpus.unwrap_or(1))))
-                    }
-                    MemoryRequest::SiteDefault => None,
-                }
-            });
-        self.candidate(gpu, cpus, memory, Readiness::Doubtful)
+        let stated = self.stated();
+        self.candidate(gpu, stated.cpus, stated.memory, Readiness::Doubtful)
+    }
+
+    /// Whether the partition is the one that the user would get, or has asked for.
+    pub fn is_usual(&self) -> bool {
+        self.partition.default || super::named_partition(self.resources, self.scope).is_some()
     }
 
     fn misfit(&self, why: impl Into<String>) -> Misfit {
         Misfit::new(&format!("{}/{}", self.site.name, self.partition.name), why)
     }
 
-    fn check_limits(&self) -> Result<(), Misfit> {
+    fn check_partition(&self) -> Result<(), Misfit> {
         let partition = self.partition;
         if partition.state != "UP" {
             return Err(self.misfit(format!("is {}", partition.state)));
         }
-        if let Some(most) = partition.max_nodes.filter(|most| self.task.nodes() > *most) {
+        if let Some(why) =
+            self.site.closed(partition, self.scope).filter(|_| partition.needs_reservation)
+        {
+            return Err(self
+                .misfit(why)
+                .or("name yours with `sbatch_options: {reservation: NAME}`"));
+        }
+        // A QOS may lift the partition's limits. One that cannot be read is left to Slurm.
+        let is_unread = self.terms.qos.is_some() && self.site.policy.associations.is_empty();
+        let holds = |flag| !self.terms.qos_has(flag) && !is_unread && !self.terms.is_hidden;
+        let most_nodes = partition.max_nodes.filter(|_| holds("PartitionMaxNodes"));
+        if let Some(most) = most_nodes.filter(|most| self.task.nodes() > *most) {
             let why = format!("allows a job at most {}", text::count(most, "node"));
             return Err(self.misfit(why).nearly(format!("ask for --num-nodes {most}")));
         }
-        // A QOS may lift the partition's limit, so with one named it is left to Slurm.
-        let asked = self.scope.time.as_ref().and_then(|time| time.limit);
-        let has_qos = self.scope.qos.is_some() || self.scope.has_option("qos");
-        match partition.max_time.filter(|most| asked > Some(*most) && !has_qos) {
+        if self.task.nodes() < partition.min_nodes && holds("PartitionMinNodes") {
+            let why = format!("takes only jobs of {} nodes or more", partition.min_nodes);
+            return Err(self
+                .misfit(why)
+                .or(format!("ask for --num-nodes {}", partition.min_nodes)));
+        }
+        let asked = self.stated().time;
+        match partition.max_time.filter(|most| asked > Some(*most) && holds("PartitionTimeLimit")) {
             Some(most) => Err(self
                 .misfit(format!("allows at most {most}"))
                 .nearly(format!("ask for --time {most}"))),
@@ -103,7 +116,7 @@ impl Request<'_> {
         kinds.sort_by_cached_key(|(distance, ..), kind| (*distance, std::cmp::Reverse(kind.len())));
         let (mut fits, mut misfits) = (Vec::new(), Vec::new());
         for ((distance, ..), kind) in &kinds {
-            match self.with_kind(gpu, kind) {
+            match self.with_kind(gpu, kind, &here) {
                 Ok(found) => fits
                     .push(Candidate { closeness: (*distance, found.closeness.1, false), ..found }),
                 Err(misfit) => misfits.push(misfit),
@@ -147,7 +160,13 @@ impl Request<'_> {
         }
     }
 
-    fn with_kind(&self, gpu: &GpuRequest, kind: &[&Offer<'_>]) -> Result<Candidate, Misfit> {
+    /// `kind` are those of the partition's `offers` that one request can name.
+    fn with_kind(
+        &self,
+        gpu: &GpuRequest,
+        kind: &[&Offer<'_>],
+        offers: &[&Offer<'_>],
+    ) -> Result<Candidate, Misfit> {
         let (first, name) = (kind[0], kind[0].name.shown());
         let most = kind.iter().map(|offer| offer.total).max().unwrap_or(1);
         if gpu.count > most {
@@ -160,7 +179,14 @@ impl Request<'_> {
         }
         let nodes: Vec<_> =
             kind.iter().filter(|o| o.total >= gpu.count).map(|o| (o.node, o.free)).collect();
+        let is_untyped = self.scope.request_gpus == Some(GpuForm::UntypedGres);
+        let others = offers.iter().filter(|own| is_untyped && own.gres_type != first.gres_type);
+        let mut other_nodes: BTreeSet<_> = others.map(|own| &own.node.name).collect();
+        for own in kind {
+            other_nodes.remove(&own.node.name);
+        }
         let placed = PlacedGpu {
+            other_nodes: other_nodes.into_iter().cloned().collect(),
             name,
             model: first.name.raw().into(),
             gres_type: first.gres_type.map(String::from),
@@ -176,9 +202,12 @@ impl Request<'_> {
         nodes: &[(&Node, u32)],
         gpu: Option<PlacedGpu>,
     ) -> Result<Candidate, Misfit> {
+        let each = gpu.as_ref().map_or(0, |gpu| gpu.count);
+        let allowed = ["cpu", "mem"]
+            .map(|resource| Allowance::of(self.terms, resource, self.task.nodes(), each));
         let sizes = nodes
             .iter()
-            .map(|(node, _)| size::size(self.resources, node, self.partition, self.scope));
+            .map(|(node, _)| size::size(self.resources, node, self.partition, self.scope, allowed));
         let sizes: Vec<_> = sizes.collect();
         let fitting: Vec<(&Node, u32, Size)> = nodes
             .iter()
@@ -208,12 +237,15 @@ impl Request<'_> {
         let cpus = fitting.iter().map(|(.., size)| size.cpus).min();
         let memory = fitting.iter().map(|(.., size)| size.memory).min().flatten();
         let working: Vec<_> = fitting.iter().filter(|(node, ..)| node.available).collect();
-        let each = gpu.as_ref().map_or(0, |gpu| gpu.count);
+        let threads_per_core = fitting.iter().map(|(node, ..)| node.threads_per_core).max();
+        let held = fitting.iter().map(|(node, ..)| size::threads_per_cpu(node, self.scope)).max();
+        let (core, held) = (threads_per_core.unwrap_or(1), held.unwrap_or(1));
+        let threads = cpus.map(|cpus| (cpus * held).next_multiple_of(core));
         let fits = |gpus: u32, free_cpus: u32, free_memory: u64| {
             let by_memory = memory
                 .and_then(|memory| free_memory.checked_div(memory.0))
                 .map(|n| n.min(u32::MAX.into()) as u32);
-            [gpus.checked_div(each), cpus.and_then(|cpus| free_cpus.checked_div(cpus)), by_memory]
+            [gpus.checked_div(each), threads.and_then(|all| free_cpus.checked_div(all)), by_memory]
                 .into_iter()
                 .flatten()
                 .min()
@@ -243,12 +275,25 @@ impl Request<'_> {
         candidate.room =
             Room { free: free.iter().sum::<u32>() / needed as u32, total: total / needed as u32 };
         candidate.closeness.2 = fitting.iter().all(|(node, ..)| !node.gpus.is_empty());
+        (candidate.placement.cpus_per_core, candidate.placement.threads_per_cpu) =
+            (core / held, held);
         if memory.is_none()
             && self.resources.memory.is_some_and(|m| m != MemoryRequest::SiteDefault)
         {
-            candidate
-                .notices
-                .push("Slurm does not track memory there, so `memory` is not requested".into());
+            candidate.notices.push(
+                match self.scope.request_memory {
+                    Some(MemoryForm::None) => {
+                        "with `request_memory: none`, the site decides the memory"
+                    }
+                    _ => "Slurm does not track memory there, so `memory` is not requested",
+                }
+                .into(),
+            );
+        }
+        if fitting.iter().any(|(.., size)| size.is_cut) {
+            candidate.notices.push(
+                "it gets fewer CPUs or less memory than usual, to fit your limits; `tow check` lists them".into(),
+            );
         }
         let needs =
             memory.zip(self.partition.max_memory_per_cpu).map(|(all, each)| all.0.div_ceil(each.0));
@@ -257,108 +302,9 @@ impl Request<'_> {
                 "the partition limits memory per CPU, so Slurm will hold {needs} CPUs for this much"
             ));
         }
-        if self.scope.has_option("ntasks-per-node") || self.scope.has_option("ntasks") {
-            candidate.notices.push(
-                "with `ntasks` options, Slurm holds the CPUs shown once for each task".into(),
-            );
-        }
-        let scripts = [&self.task.setup, &self.task.run].into_iter().flatten();
-        if self.scope.real_home == Some(true)
-            && self.resources.image.is_none()
-            && scripts.into_iter().any(|script| script.contains("/sky_workdir"))
-        {
-            candidate.notices.push(
-                "with `home: real` there is no ~/sky_workdir; scripts start in the workdir".into(),
-            );
-        }
         if readiness == Readiness::Doubtful {
             candidate.notices.push("nodes that it needs are down, drained or reserved".into());
         }
         Ok(candidate)
-    }
-
-    fn candidate(
-        &self,
-        gpu: Option<PlacedGpu>,
-        cpus: Option<u32>,
-        memory: Option<Memory>,
-        readiness: Readiness,
-    ) -> Candidate {
-        let (time, time_origin) = self.time();
-        let mut notices = Vec::new();
-        let ends_at = self.site.now + time.map_or(i64::from(u32::MAX), |limit| limit.0.into());
-        let crossed = self
-            .site
-            .maintenance
-            .iter()
-            .filter(|m| (self.site.now..ends_at).contains(&m.starts_at));
-        if let Some(window) = crossed.min_by_key(|window| window.starts_at) {
-            notices.push(format!(
-                "maintenance ({}) begins in {}; pass a shorter --time, or the job may wait until it is over",
-                window.name,
-                text::duration(window.starts_at - self.site.now)
-            ));
-        }
-        // Slurm refuses two ways of asking for the same thing. What the task states beats an
-        // option, and an option beats a default.
-        let mut scope = self.scope.clone();
-        let mut wanted = |directive: &str, stated: bool, rivals: &[&str]| {
-            for rival in rivals.iter().filter(|rival| stated && self.scope.has_option(rival)) {
-                scope.sbatch_options.remove(*rival);
-                notices.push(format!(
-                    "the sbatch option `{rival}` gives way to the task's own request"
-                ));
-            }
-            !scope.omits(directive) && !rivals.iter().any(|rival| scope.has_option(rival))
-        };
-        let cpus = cpus
-            .filter(|_| wanted("cpus-per-task", self.resources.cpus.is_some(), &["cpus-per-gpu"]));
-        let memory = memory.filter(|_| {
-            wanted("mem", self.resources.memory.is_some(), &["mem-per-cpu", "mem-per-gpu"])
-        });
-        let image = self.resources.image.as_ref().and_then(|all| all.container(&self.site.name));
-        let calls_slurm =
-            |script: &String| script.lines().any(|line| line.trim_start().starts_with("srun "));
-        if image.is_some() && self.task.run.iter().any(calls_slurm) {
-            notices.push("`run` calls srun, which containers seldom have; it starts once on each node already".into());
-        }
-        let placement = Placement {
-            site: self.site.name.clone(),
-            partition: self.partition.name.clone(),
-            nodes: self.task.nodes(),
-            gpu,
-            cpus,
-            memory,
-            time,
-            time_origin,
-            image: image.map(String::from),
-            runtime: image.and_then(|image| self.site.runtime(image, self.scope)),
-        };
-        Candidate {
-            placement,
-            scope,
-            readiness,
-            preference: 0,
-            wanted: self.resources.clone(),
-            room: Room::default(),
-            notices,
-            closeness: (0, !self.partition.default, false),
-        }
-    }
-
-    fn time(&self) -> (Option<TimeLimit>, String) {
-        let otherwise = match (self.partition.default_time, self.partition.max_time) {
-            (Some(default), _) => format!("the partition's default of {default} applies"),
-            (None, Some(most)) => format!("the partition's limit of {most} applies"),
-            (None, None) => "the partition sets no limit".into(),
-        };
-        match (&self.scope.time, self.partition.max_time) {
-            _ if self.scope.omits("time") => (None, otherwise),
-            (Some(time), _) if time.limit.is_some() => {
-                (time.limit, format!("from {}", time.origin))
-            }
-            (None, Some(most)) => (Some(most), "the partition's limit; --time changes it".into()),
-            _ => (None, otherwise),
-        }
     }
 }

@@ -33,6 +33,11 @@ impl Misfit {
         }
     }
 
+    /// Why, and what would do, on one line.
+    pub fn with_hint(&self) -> String {
+        self.instead.iter().fold(self.why.clone(), |why, (_, instead)| format!("{why}; {instead}"))
+    }
+
     pub fn or(self, instead: impl Into<String>) -> Self {
         Self { instead: Some((1, instead.into())), ..self }
     }

@@ -1,6 +1,9 @@
 //! Chooses where a task could run and what to ask Slurm for. It only advises: sbatch decides.
 
+mod access;
+mod candidate;
 mod fit;
+mod limits;
 mod misfit;
 mod placement;
 mod size;
@@ -8,6 +11,7 @@ mod start;
 
 use std::collections::HashMap;
 
+pub use limits::{Demand, usable_gpus};
 pub use misfit::{Misfit, nothing_fits};
 pub use placement::{PlacedGpu, Placement};
 pub use start::Start;
@@ -15,14 +19,24 @@ pub use start::Start;
 use crate::catalog::Catalog;
 use crate::config::settings::{Runtime, Scope, Settings};
 use crate::error::{Error, Result};
+use crate::slurm::TimeLimit;
 use crate::slurm::partition::{Maintenance, Partition};
+use crate::slurm::policy::Policy;
 use crate::task::{Resources, Task};
 use crate::text;
 
+/// When partitions' time limits are compared, no limit counts as this.
+const AMPLE_TIME: TimeLimit = TimeLimit(4 * 86400);
+/// A partition that allows no more is for trying things out.
+const HOUR: TimeLimit = TimeLimit(3600);
+
 /// What planning knows of one site.
+#[derive(Default)]
 pub struct SiteFacts {
     pub name: String,
+    /// Hidden partitions are in it too.
     pub catalog: Catalog,
+    pub policy: Policy,
     pub maintenance: Vec<Maintenance>,
     /// The container runtimes that the login node has, best first.
     pub runtimes: Vec<Runtime>,
@@ -60,7 +74,20 @@ impl SiteFacts {
 
     /// The shared directory that holds Towline's own.
     pub fn base(&self, scope: &Scope) -> Result<String> {
-        self.expand(scope.workdir.as_deref().unwrap_or("$HOME"))
+        let shared = self.expand(scope.workdir.as_deref().unwrap_or("$HOME"))?;
+        // Clusters that share it must not take each other's work for ended.
+        Ok(scope
+            .cluster
+            .as_ref()
+            .map_or(shared.clone(), |name| format!("{shared}/.towline-{name}")))
+    }
+
+    /// The first maintenance that a job of this length would run into if it started now.
+    pub fn maintenance_within(&self, time: Option<TimeLimit>) -> Option<&Maintenance> {
+        let ends_at = self.now + time.map_or(i64::from(u32::MAX), |limit| limit.0.into());
+        let crossed =
+            self.maintenance.iter().filter(|own| (self.now..ends_at).contains(&own.starts_at));
+        crossed.min_by_key(|window| window.starts_at)
     }
 
     /// Towline's own directory on the site.
@@ -88,6 +115,10 @@ pub struct Candidate {
     /// The alternative that it serves.
     pub wanted: Resources,
     pub room: Room,
+    /// Running jobs fill a limit of its account or QOS.
+    pub is_at_limit: bool,
+    /// Nobody named its partition, whose rules could not be held against the user's own.
+    pub is_last_resort: bool,
     /// Orders the candidates of one site: closest GPU name, default partition, no idle GPUs.
     closeness: (u8, bool, bool),
 }
@@ -103,6 +134,8 @@ pub struct Room {
 pub struct Plan {
     pub candidates: Vec<Candidate>,
     pub misfits: Vec<Misfit>,
+    /// Those that fit the nodes, and that the rules for the account or QOS keep from starting.
+    pub barred: Vec<(Candidate, Misfit)>,
 }
 
 impl Plan {
@@ -112,8 +145,9 @@ impl Plan {
         for plan in plans {
             all.candidates.extend(plan.candidates);
             all.misfits.extend(plan.misfits);
+            all.barred.extend(plan.barred);
         }
-        all.candidates.sort_by_key(|candidate| (candidate.readiness, candidate.preference));
+        all.candidates.sort_by_key(|own| (own.is_last_resort, own.readiness, own.preference));
         all
     }
 }
@@ -131,19 +165,69 @@ pub fn plan(task: &Task, settings: &Settings, site: &SiteFacts) -> Plan {
         let Ok(partitions) = partitions.map_err(|misfit| plan.misfits.push(misfit)) else {
             continue;
         };
+        let mut fitting = Vec::new();
         for partition in partitions {
             let scope = settings.resolve(&site.name, Some(&partition.name));
-            let request = fit::Request { task, resources, site, partition, scope: &scope };
+            let terms = site.terms(partition, &scope);
+            let request =
+                fit::Request { task, resources, site, partition, scope: &scope, terms: &terms };
             match request.fit(&offers) {
-                Ok(found) => plan
-                    .candidates
-                    .push(Candidate { preference: if task.ordered { index } else { 0 }, ..found }),
+                Ok(mut found) => {
+                    found.preference = if task.ordered { index } else { 0 };
+                    match request.apply_limits(&mut found) {
+                        Some(misfit) => plan.barred.push((found, misfit)),
+                        None => fitting.push((found, request.is_usual())),
+                    }
+                }
                 Err(misfit) => plan.misfits.push(misfit),
             }
         }
+        plan.add_unless_brief(fitting, usual_time(settings, site));
     }
     plan.candidates.sort_by_key(|candidate| candidate.closeness);
+    plan.barred.sort_by_key(|(candidate, _)| candidate.closeness);
     plan
+}
+
+/// The time that a small job would get in the default partition.
+fn usual_time(settings: &Settings, site: &SiteFacts) -> TimeLimit {
+    let longest = |partition: &Partition| {
+        site.longest_time(partition, &settings.resolve(&site.name, Some(&partition.name)))
+    };
+    let default = site.catalog.partitions.iter().find(|partition| partition.default);
+    default.and_then(longest).map_or(AMPLE_TIME, |most| most.min(AMPLE_TIME))
+}
+
+impl Plan {
+    /// Keeps work of unknown length out of a partition that allows under half the `usual` time,
+    /// unless it is more than a trial's and the site has none that is much longer. Each candidate comes with whether its
+    /// partition is the default or was named.
+    fn add_unless_brief(&mut self, fitting: Vec<(Candidate, bool)>, usual: TimeLimit) {
+        let time = |candidate: &Candidate| candidate.placement.time.unwrap_or(AMPLE_TIME);
+        let longest = fitting.iter().map(|(candidate, _)| time(candidate)).max().unwrap_or(usual);
+        for (mut candidate, is_usual) in fitting {
+            let own = time(&candidate);
+            let is_brief = |other: TimeLimit| own.0 < other.0 / 2;
+            if is_usual || candidate.scope.time.is_some() || !is_brief(usual) {
+                self.candidates.push(candidate);
+            } else if is_brief(longest) || own <= HOUR {
+                let why = format!("allows only {own}, and no --time was given");
+                let misfit = Misfit::new(&candidate.placement.place(), why);
+                self.misfits.push(misfit.perhaps(format!("if that is enough, pass --time {own}")));
+            } else {
+                candidate.notices.push(format!(
+                    "{} allows only {own}, far less than the default partition",
+                    candidate.placement.place()
+                ));
+                self.candidates.push(candidate);
+            }
+        }
+    }
+
+    /// Why there is no candidate, or why each of the others is out.
+    pub fn reasons(self) -> Vec<Misfit> {
+        self.barred.into_iter().map(|(_, misfit)| misfit).chain(self.misfits).collect()
+    }
 }
 
 /// The task's first alternative as it stands, for when no site can be asked.
@@ -156,17 +240,14 @@ pub fn without_site(task: &Task, settings: &Settings) -> Candidate {
         ..Partition::default()
     };
     let scope = settings.resolve(&name, Some(&partition.name));
-    let catalog = Catalog { nodes: Vec::new(), partitions: Vec::new() };
-    let site = SiteFacts {
-        name,
-        catalog,
-        maintenance: Vec::new(),
-        runtimes: vec![Runtime::Pyxis, Runtime::Apptainer],
-        longest_array: 0,
-        environment: HashMap::new(),
-        now: 0,
-    };
-    fit::Request { task, resources, site: &site, partition: &partition, scope: &scope }.unseen()
+    let runtimes = vec![Runtime::Pyxis, Runtime::Apptainer];
+    let (site, terms) =
+        (&SiteFacts { name, runtimes, ..SiteFacts::default() }, &Default::default());
+    let request =
+        fit::Request { task, resources, site, partition: &partition, scope: &scope, terms };
+    let mut candidate = request.unseen();
+    request.apply_limits(&mut candidate);
+    candidate
 }
 
 fn check_container(resources: &Resources, scope: &Scope, site: &SiteFacts) -> Result<(), Misfit> {
@@ -202,9 +283,11 @@ fn partitions<'a>(
     let Some(names) =
         stated.or(mapped).or(named_partition(resources, scope).map(|name| vec![name]))
     else {
-        // sinfo shows only what the user may use; on a site that is scaled to zero it shows nothing.
+        // On a site that is scaled to zero, sinfo shows nothing.
         let visible = |p: &&Partition| {
-            site.catalog.nodes.is_empty() || site.catalog.nodes_in(&p.name).next().is_some()
+            p.is_listed()
+                && (site.catalog.nodes.is_empty()
+                    || site.catalog.nodes_in(&p.name).next().is_some())
         };
         let found: Vec<_> = all.iter().filter(visible).collect();
         return if found.is_empty() {

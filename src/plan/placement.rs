@@ -1,6 +1,7 @@
 use serde::{Deserialize, Serialize};
 
-use crate::config::settings::Runtime;
+use crate::config::settings::{MemoryForm, Runtime};
+use crate::slurm::reason::Figure;
 use crate::slurm::{Memory, TimeLimit};
 
 /// A site, a partition, and what is asked of each node there.
@@ -19,6 +20,23 @@ pub struct Placement {
     pub image: Option<String>,
     #[serde(default)]
     pub runtime: Option<Runtime>,
+    #[serde(default)]
+    pub memory_form: MemoryForm,
+    /// How many of `cpus` make a core, and how many threads Slurm holds for each. 0 is unknown.
+    #[serde(default)]
+    pub cpus_per_core: u32,
+    #[serde(default)]
+    pub threads_per_cpu: u32,
+    /// The rest of `cpus`, `memory` and `time` is Towline's choice.
+    #[serde(default)]
+    pub stated: Option<Stated>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stated {
+    pub cpus: Option<u32>,
+    pub memory: Option<Memory>,
+    pub time: Option<TimeLimit>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -30,6 +48,9 @@ pub struct PlacedGpu {
     pub gres_type: Option<String>,
     pub constraint: Option<String>,
     pub count: u32,
+    /// Nodes with other models, which a request that names no type must keep off.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_nodes: Vec<String>,
 }
 
 impl PlacedGpu {
@@ -56,6 +77,36 @@ impl Placement {
             self.memory.map(|memory| memory.to_string()),
         ];
         format!("{}x({})", self.nodes, crate::text::list(parts.into_iter().flatten()))
+    }
+
+    /// Takes back Towline's choice of a figure, for a site that will not have it. Returns whether
+    /// there was one.
+    pub fn leave_to_site(&mut self, figure: Figure) -> bool {
+        let (Some(stated), before) = (self.stated, (self.time, self.cpus, self.memory)) else {
+            return false;
+        };
+        match (figure, self.time) {
+            (Figure::Time, Some(limit)) if stated.time.is_none() => {
+                self.time = None;
+                self.time_origin = format!("Slurm refused {limit}, so the site's default applies");
+            }
+            (Figure::Time, _) => {}
+            (Figure::Cpus, _) => self.cpus = self.cpus.and(stated.cpus),
+            (Figure::Memory, _) => self.memory = self.memory.and(stated.memory),
+        }
+        before != (self.time, self.cpus, self.memory)
+    }
+
+    /// Halves the CPUs and memory that Towline chose. Returns whether that changed anything.
+    pub(super) fn halve(&mut self) -> bool {
+        let (stated, before) = (self.stated.unwrap_or_default(), (self.cpus, self.memory));
+        let core = self.cpus_per_core.max(1);
+        self.cpus =
+            self.cpus.map(|all| (all / 2 / core * core).max(stated.cpus.unwrap_or(core)).min(all));
+        self.memory = self
+            .memory
+            .map(|all| Memory(all.0 / 2).max(stated.memory.unwrap_or(Memory(1024))).min(all));
+        before != (self.cpus, self.memory)
     }
 
     pub fn time_limit(&self) -> String {

@@ -17,6 +17,8 @@ pub enum Start {
     Preempting,
     /// In seconds.
     In(i64),
+    /// When jobs end that fill a limit of its account or QOS.
+    AtLimit,
     Queued,
     /// Now, but only by evicting jobs through a partition that nobody named.
     Intruding,
@@ -39,7 +41,8 @@ impl Start {
 
     /// Lower is better. Where the task has an order, that decides among those that must wait too.
     pub fn rank(self, candidate: &Candidate) -> impl Ord + use<> {
-        (self > Self::Preempting, self > Self::Queued, candidate.preference, self)
+        let waits = (self > Self::Preempting, self > Self::Queued);
+        (candidate.is_last_resort, waits, candidate.preference, self)
     }
 }
 
@@ -52,6 +55,7 @@ impl std::fmt::Display for Start {
                 "it will queue; Slurm expects a start within {}",
                 text::duration((wait + 59) / 60 * 60)
             ),
+            Self::AtLimit => write!(f, "it will queue until jobs under the same limit end"),
             Self::Queued => write!(f, "it will queue, for a time that Slurm cannot tell"),
             Self::Preempting | Self::Intruding => write!(f, "now, by preempting other jobs"),
             Self::Doubtful => write!(f, "not known"),

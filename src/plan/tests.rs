@@ -7,15 +7,12 @@ fn site() -> SiteFacts {
         name: "s".into(),
         catalog: Catalog {
             nodes: node::parse(include_str!("../../fixtures/slurm/mixed/sinfo.txt")),
-            partitions: partition::parse(partitions, "SelectTypeParameters = CR_CORE_MEMORY"),
+            partitions: partition::parse(partitions, "SelectTypeParameters = CR_CORE_MEMORY", None),
         },
         maintenance: partition::maintenance(
             "ReservationName=fix StartTime=100000 Flags=MAINT,SPEC_NODES",
         ),
-        runtimes: Vec::new(),
-        longest_array: 0,
-        environment: HashMap::new(),
-        now: 0,
+        ..SiteFacts::default()
     }
 }
 
@@ -29,7 +26,7 @@ fn outcome(resources: &str, slurm: &str) -> String {
         &site(),
     )]);
     let Some(best) = plan.candidates.first() else {
-        return nothing_fits(&task, &plan.misfits).to_string();
+        return nothing_fits(&task, &plan.reasons()).to_string();
     };
     let mut words = crate::render::sbatch_arguments("", &best.placement, &best.scope);
     words.retain(|word| {

@@ -5,15 +5,26 @@
 # stderr has reports. Each side sends only so far ahead of the other's receipts, so no request ever
 # waits behind data, and the step stays alive while a reader stalls.
 relay() {
-  local door=${1:-$(mktemp -d)} silence=$2 kind size mark script
+  local door=${1:-$(mktemp -d)} silence=$2 kind size mark script woken status
   (umask 077 && mkdir -p "$door") && [[ -O $door ]] || exit
   trap 'rmdir "$door" "${door%/*}" "${door%/*/*}" 2>/dev/null' EXIT
   [[ -n $1 ]] || trap 'rm -rf --one-file-system "$door"' EXIT
+  # Signals to a job are for its task.
+  [[ -z ${SLURM_STEP_ID:-} ]] || { trap '' HUP INT QUIT USR1 USR2 ALRM XCPU; trap end_with_job TERM; }
   while read -r -t "$silence" kind size mark; do
     [[ $kind == open ]] || continue
     LC_ALL=C IFS= read -r -N "$size" script || return
-    (carry) || return
+    # In the background, since a trap runs only between commands.
+    (carry) <&0 &
+    while woken=; wait $!; status=$?; [[ -n $woken ]]; do :; done
+    ((status == 0)) || return
   done
+}
+
+# shellcheck disable=SC2317
+end_with_job() {
+  woken=1
+  [[ $(timeout 2 squeue --noheader --states=all --jobs="$SLURM_JOB_ID" --format=%T 2>/dev/null) == RUNNING ]] || exit
 }
 
 say() { echo "$mark $*" >&2; }

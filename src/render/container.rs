@@ -48,7 +48,7 @@ pub fn container(
         login: None,
         mounts: mounts(task, scope, runtime, &expand)?,
         driver_variables: (task.variables.plain())
-            .filter(|(name, _)| name.starts_with("NVIDIA_"))
+            .filter(|(name, _)| name.starts_with("NVIDIA_") || name.starts_with("MELLANOX_"))
             .map(|(name, value)| export(name, value))
             .collect(),
     };
@@ -127,6 +127,7 @@ impl Container {
             + &format!("image_after={}\n", self.pull_after)
             + &assign("registry", registry)
             + &format!("mounts=({})\n", shell::join(&self.mounts))
+            + "# shellcheck disable=SC2034\nusual_capabilities=${NVIDIA_DRIVER_CAPABILITIES:-compute,utility}\nunset NVIDIA_DRIVER_CAPABILITIES\n"
             + &self.driver_variables
     }
 

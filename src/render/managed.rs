@@ -91,6 +91,7 @@ impl Stage<'_> {
         [
             format!("task={index} max_errors={} max_slots={} grace={} outlast={outlast}\n", recovery.on_errors, recovery.on_timeout, recovery.grace),
             assign("free_codes", &numbers(&mut recovery.exit_codes.iter().map(u8::to_string))),
+            assign("timeout_signal", recovery.signal.as_deref().unwrap_or("TERM")),
             assign("after", &after.unwrap_or_default()),
             assign("primaries", &primaries),
             assign("in_series", if matches!(self.order, Order::InSeries { alone: false }) { "1" } else { "" }),

@@ -61,6 +61,8 @@ impl Batch<'_> {
             assign("tmp", &self.tmp),
             assign("gres", &gres.unwrap_or_default()),
             format!("gpus_per_node={}\n", placement.gpus_per_node()),
+            format!("cpus_per_core={}\n", placement.cpus_per_core.max(1)),
+            format!("warned_at={}\n", warning_lead(scope).unwrap_or(0)),
             format!("step_options=({})\n", shell::join(directives::arguments(&scope.srun_options))),
             container.as_ref().map(Container::variables).unwrap_or_default(),
         ];
@@ -71,6 +73,13 @@ impl Batch<'_> {
             logs_in: container.as_ref().is_some_and(|container| container.login.is_some()),
         }
     }
+}
+
+/// How many seconds before the time limit the sbatch option `signal` may strike. Slurm looks only
+/// once a minute, and errs on the early side.
+fn warning_lead(scope: &Scope) -> Option<u32> {
+    let stated = scope.option("signal")?.split_once('@').and_then(|(_, lead)| lead.parse().ok());
+    Some(u32::from(stated.unwrap_or(60_u16)) + 60)
 }
 
 /// What the script does once its nodes are ready: its parts, and the function to call.
@@ -91,6 +100,23 @@ impl Blueprint {
     /// The options as a command line, where they beat any `SBATCH_*` variable of the login shell.
     pub fn arguments(&self, job_name: &str) -> Vec<String> {
         directives::named(job_name, &self.options).map(directives::argument).collect()
+    }
+
+    pub fn option(&self, name: &str) -> Option<&str> {
+        self.options.iter().find(|(own, _)| own == name)?.1.as_deref()
+    }
+
+    /// What a one-node step that needs no GPU must add to srun's options. Such a step would
+    /// otherwise inherit the job's total, which no one node has.
+    pub fn step_options(&self) -> Option<String> {
+        self.option("gpus").map(|_| "--gres=gpu:1".into())
+    }
+
+    /// Asks for the CPUs, memory and time of `new`, where it was made for `old`.
+    pub fn resize(&mut self, old: &Placement, new: &Placement) {
+        let old = directives::size_directives(old);
+        self.options.retain(|option| !old.contains(option));
+        self.options.extend(directives::size_directives(new));
     }
 
     /// The script that holds an allocation's nodes and serves its jobs. `dir` is the allocation's
@@ -117,7 +143,11 @@ impl Blueprint {
             None => (vec![include_str!("sh/host.sh")], ("python", include_str!("sh/python.sh"))),
         };
         let (first, last) = (
-            [include_str!("sh/files.sh"), include_str!("sh/nodes.sh")],
+            [
+                include_str!("sh/files.sh"),
+                include_str!("sh/nodes.sh"),
+                include_str!("sh/signals.sh"),
+            ],
             [include_str!("sh/begin.sh")],
         );
         for part in
@@ -138,6 +168,6 @@ impl Blueprint {
                 heredoc(&file, text)
             );
         }
-        out + "}\nwrite_scripts\n\n" + driver.1 + "\n"
+        out + &format!("}}\n\ndrive() {{ {}; }}\nsupervise\n", driver.1)
     }
 }

@@ -44,6 +44,10 @@ fn added(variable: &str) -> String {
     std::env::var(variable).unwrap_or_default()
 }
 
+fn replaced(variable: &str, usual: &str) -> String {
+    Some(added(variable)).filter(|text| !text.is_empty()).unwrap_or(usual.into())
+}
+
 impl Sandbox {
     /// The variables that Slurm's programs need, in the daemons and in every login.
     pub(super) fn variables(&self) -> Result<Vec<(&'static str, String)>> {
@@ -65,15 +69,23 @@ impl Sandbox {
              SchedulerParameters=batch_sched_delay=0,sched_min_interval=0\n",
             ports.controller
         );
-        let mut gres = String::new();
+        let more = added("TOW_TEST_SLURM_CONF");
+        let key = |line: &str| line.split('=').next().map(String::from);
+        let kept = conf.lines().filter(|own| more.lines().all(|other| key(other) != key(own)));
+        conf = kept.map(|line| format!("{line}\n")).collect();
+        let (mut gres, shape) = (String::new(), replaced("TOW_TEST_NODE", "CPUs=32"));
         for (port, node) in (ports.first_node..).zip(NODES) {
             let devices = paths::private_directory(self.run.join(node))?;
             for index in 0..GPUS_PER_NODE {
-                std::os::unix::fs::symlink("/dev/null", devices.join(format!("gpu{index}")))
+                let device = match added("TOW_TEST_GPUS").as_str() {
+                    "" => "/dev/null".into(),
+                    dir => format!("{dir}/gpu{index}"),
+                };
+                std::os::unix::fs::symlink(device, devices.join(format!("gpu{index}")))
                     .context("cannot make a simulated GPU")?;
             }
             conf += &format!(
-                "NodeName={node} NodeHostname={node} NodeAddr=127.0.0.1 Port={port} CPUs=32 RealMemory=131072 Gres=gpu:h100:{GPUS_PER_NODE}\n"
+                "NodeName={node} NodeHostname={node} NodeAddr=127.0.0.1 Port={port} {shape} RealMemory=131072 Gres=gpu:h100:{GPUS_PER_NODE}\n"
             );
             gres += &format!(
                 "NodeName={node} Name=gpu Type=h100 File={run}/{node}/gpu[0-{}]\n",
@@ -81,9 +93,8 @@ impl Sandbox {
             );
         }
         conf += &format!(
-            "PartitionName=gpu Nodes={} Default=YES MaxTime=INFINITE\n{}\n",
-            NODES.join(","),
-            added("TOW_TEST_SLURM_CONF")
+            "PartitionName=gpu Nodes={} Default=YES MaxTime=INFINITE\n{more}\n",
+            NODES.join(",")
         );
         let pyxis = Some(added("TOW_TEST_PYXIS")).filter(|plugin| !plugin.is_empty());
         let plugins = pyxis.map(|plugin| format!("required {plugin} runtime_path={run}/pyxis\n"));
@@ -97,7 +108,8 @@ impl Sandbox {
         // to use none, but v1 does nothing until it is used.
         let cgroups =
             if slurm::version(version) >= Some((24, 5)) { "disabled" } else { "cgroup/v1" };
-        write(&self.run.join("cgroup.conf"), &format!("CgroupPlugin={cgroups}\n"))?;
+        let cgroups = replaced("TOW_TEST_CGROUP_CONF", &format!("CgroupPlugin={cgroups}\n"));
+        write(&self.run.join("cgroup.conf"), &cgroups)?;
         write(&self.run.join("gres.conf"), &gres)?;
         write(&self.run.join("slurm.conf"), &conf)
     }

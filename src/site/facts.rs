@@ -1,18 +1,23 @@
 //! Asks a site what it has.
 
 use std::collections::HashMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Site;
+use super::accounts::usage_script;
 use crate::caller::Caller;
 use crate::catalog::Catalog;
 use crate::config::settings::Runtime;
 use crate::error::Result;
 use crate::plan::SiteFacts;
+use crate::slurm::partition::Partition;
+use crate::slurm::usage::Usage;
 use crate::slurm::{node, partition};
+use crate::transport::Output;
 use crate::{locked, timing};
 
 const SETUP: &str = "section environment; env -0
+section user; echo $UID; id -Gnz 2>/dev/null
 section pyxis; [[ $(srun --help 2>&1) != *--container-image* ]] || echo yes
 section apptainer; command -v apptainer singularity
 section config; scontrol show config || exit
@@ -21,7 +26,6 @@ section specialised; scontrol --oneliner show node | grep -E 'CoreSpecCount|CPUS
 
 const LIMITS: &str = "section partitions; scontrol --all --oneliner show partition || exit
 section reservations; SLURM_TIME_FORMAT=%s scontrol --oneliner show reservation
-section now; printf '%(%s)T' -1
 ";
 
 /// What seldom changes, and is slow to ask for on a large site.
@@ -32,51 +36,86 @@ pub struct Setup {
     runtimes: Vec<Runtime>,
     config: String,
     specialised: String,
+    uid: String,
+    groups: Vec<String>,
+    /// As last read.
+    partitions: Vec<Partition>,
+}
+
+impl Setup {
+    fn read(output: &Output) -> Self {
+        let (environment, user) = (output.text("environment"), output.text("user"));
+        let variables = environment.split('\0').filter_map(|variable| variable.split_once('='));
+        let (uid, groups) = user.split_once('\n').unwrap_or_default();
+        let runtimes = [("pyxis", Runtime::Pyxis), ("apptainer", Runtime::Apptainer)];
+        let runtimes = runtimes.into_iter().filter(|(section, _)| !output.text(section).is_empty());
+        Self {
+            read_at: Instant::now(),
+            environment: variables.map(|(name, value)| (name.into(), value.into())).collect(),
+            runtimes: runtimes.map(|(_, runtime)| runtime).collect(),
+            config: output.text("config"),
+            specialised: output.text("specialised"),
+            uid: uid.into(),
+            groups: groups.split_terminator('\0').map(str::to_lowercase).collect(),
+            partitions: Vec::new(),
+        }
+    }
 }
 
 fn sinfo() -> String {
-    format!("section nodes; sinfo --noheader --Node --Format='{}' || exit\n", node::FORMAT)
+    format!(
+        "section now; printf '%(%s)T' -1\nsection nodes; sinfo --noheader --all --Node --Format='{}' || exit\n",
+        node::FORMAT
+    )
 }
 
 impl Site {
-    /// The nodes alone, in one Slurm call.
-    pub async fn catalog(&self, caller: &Caller) -> Result<Catalog> {
-        let output = self.answered(self.pool.run(caller, &sinfo(), timing::SURVEY).await?)?;
-        Ok(Catalog { nodes: node::parse(&output.text("nodes")), partitions: Vec::new() })
+    /// All that planning needs. That is one round trip, unless the accounts must be read too.
+    pub async fn facts(&self, caller: &Caller) -> Result<SiteFacts> {
+        self.read_facts(true, caller).await
     }
 
-    /// All that planning needs, in one round trip.
-    pub async fn facts(&self, caller: &Caller) -> Result<SiteFacts> {
+    /// The same with the partitions as last read and no maintenance, which saves two Slurm calls.
+    pub async fn brief_facts(&self, caller: &Caller) -> Result<SiteFacts> {
+        self.read_facts(false, caller).await
+    }
+
+    async fn read_facts(&self, is_full: bool, caller: &Caller) -> Result<SiteFacts> {
         let known = locked(&self.setup)
             .clone()
             .filter(|setup| setup.read_at.elapsed() < timing::SITE_SETUP_CACHE);
-        let script = sinfo() + if known.is_some() { "" } else { SETUP } + LIMITS;
+        let policy = self.known_policy().filter(|_| known.is_some());
+        let mut script = sinfo() + if known.is_some() { "" } else { SETUP };
+        script += if is_full || known.is_none() { LIMITS } else { "" };
+        script.extend(
+            policy.iter().zip(&known).map(|(own, setup)| usage_script(own, &setup.partitions)),
+        );
         let output = self.answered(self.pool.run(caller, &script, timing::SURVEY).await?)?;
-        let setup = known.unwrap_or_else(|| {
-            let environment = output.text("environment");
-            let variables = environment.split('\0').filter_map(|variable| variable.split_once('='));
-            let setup = Setup {
-                read_at: Instant::now(),
-                environment: variables.map(|(name, value)| (name.into(), value.into())).collect(),
-                runtimes: [("pyxis", Runtime::Pyxis), ("apptainer", Runtime::Apptainer)]
-                    .into_iter()
-                    .filter_map(|(section, runtime)| {
-                        (!output.text(section).is_empty()).then_some(runtime)
-                    })
-                    .collect(),
-                config: output.text("config"),
-                specialised: output.text("specialised"),
-            };
-            locked(&self.setup).insert(setup).clone()
-        });
+        let mut setup = known.unwrap_or_else(|| Setup::read(&output));
+        if output.has("partitions") {
+            let groups = (setup.uid != "0").then_some(&setup.groups[..]);
+            setup.partitions = partition::parse(&output.text("partitions"), &setup.config, groups);
+            *locked(&self.setup) = Some(setup.clone());
+        }
+        let (mut policy, usage) = match policy {
+            Some(policy) => (policy, output.text("usage")),
+            None => {
+                let policy = self.read_policy(&setup.config, caller).await?;
+                match usage_script(&policy, &setup.partitions).as_str() {
+                    "" => (policy, String::new()),
+                    script => {
+                        (policy, self.pool.run(caller, script, timing::SURVEY).await?.text("usage"))
+                    }
+                }
+            }
+        };
+        policy.usage = Usage::parse(&usage, &setup.uid);
         let mut nodes = node::parse(&output.text("nodes"));
         node::keep_allocatable(&mut nodes, &setup.specialised);
         Ok(SiteFacts {
             name: self.name.clone(),
-            catalog: Catalog {
-                nodes,
-                partitions: partition::parse(&output.text("partitions"), &setup.config),
-            },
+            catalog: Catalog { nodes, partitions: setup.partitions },
+            policy,
             maintenance: partition::maintenance(&output.text("reservations")),
             runtimes: setup.runtimes,
             longest_array: partition::longest_array(&setup.config),
@@ -85,8 +124,21 @@ impl Site {
         })
     }
 
+    pub(super) async fn may_skip_prolog(&self, caller: &Caller) -> Result<bool> {
+        let known = locked(&self.setup).as_ref().map(|setup| setup.config.clone());
+        let text = match known {
+            Some(text) => text,
+            None => self.answered(self.run(caller, "scontrol show config").await?)?.text(""),
+        };
+        let config = partition::config(&text);
+        let is_set = |key: &&str| config.get(key).is_some_and(|value| *value != "(null)");
+        let version = config.get("SLURM_VERSION").and_then(|text| crate::slurm::version(text));
+        Ok(version < Some((23, 2)) && ["Prolog", "PrologFlags"].iter().any(is_set))
+    }
+
     /// Makes the next `facts` read everything again.
     pub fn forget_setup(&self) {
         *locked(&self.setup) = None;
+        self.forget_policy(Duration::ZERO);
     }
 }

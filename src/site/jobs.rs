@@ -9,7 +9,7 @@ use super::Site;
 use crate::caller::Caller;
 use crate::error::{Error, Result};
 use crate::shell::{self, quote};
-use crate::slurm::job::{self, SlurmJob, Verdict, is_silence};
+use crate::slurm::job::{self, OwnJob, SlurmJob, Verdict, is_silence};
 use crate::slurm::reason;
 use crate::{locked, timing};
 
@@ -176,7 +176,7 @@ impl Site {
     /// Finds a job whose name may have been changed. Ids are used again after a controller loses
     /// its state, so the job must also have been submitted in `dir`.
     pub async fn look_up(&self, caller: &Caller, id: &str, dir: &str) -> Result<Lookup> {
-        let format = format!("{}\t%Z", job::FORMAT.trim_start_matches("%j"));
+        let format = format!("{}\t,WorkDir:0", job::FORMAT.trim_start_matches("Name:0|,"));
         let script = squeue_as(&format!("--array --jobs={}", quote(id)), &format);
         let output = self.run(caller, &script).await?;
         if output.stderr.contains("Invalid job id") {
@@ -185,7 +185,7 @@ impl Site {
         let text = self.answered(output)?.text("");
         let rows: Vec<_> = text.lines().filter_map(|line| line.split_once('\t')).collect();
         let ours = rows.iter().filter(|(_, workdir)| job::is_same_dir(workdir, dir));
-        Ok(match ours.flat_map(|(line, _)| job::parse(line)).collect::<Vec<_>>() {
+        Ok(match ours.flat_map(|(line, _)| job::parse(&format!("|{line}"))).collect::<Vec<_>>() {
             _ if rows.is_empty() => Lookup::Silent,
             jobs if jobs.is_empty() => Lookup::Forgotten,
             jobs => Lookup::Found(jobs),
@@ -209,11 +209,25 @@ impl Site {
         Ok(job::parse(&self.answered(output)?.text("")))
     }
 
+    /// All the user's jobs that the controller still has.
+    pub async fn own_jobs(&self, caller: &Caller) -> Result<Vec<OwnJob>> {
+        let script = format!(
+            "SLURM_TIME_FORMAT=%s squeue --noheader --all --states=all --user=\"$UID\" --format='{}'",
+            job::OWN_FORMAT
+        );
+        let output = self.answered(self.run(caller, &script).await?)?;
+        Ok(output.text("").lines().filter_map(OwnJob::parse).collect())
+    }
+
     /// Lets jobs that a poll has shown to be requeued start without Slurm's usual wait.
-    pub async fn hasten(&self, caller: &Caller, ids: &[String]) -> Result<()> {
-        if !ids.is_empty() {
-            tokio::time::sleep(timing::REVOKED).await;
+    ///
+    /// Before 23.02, slurmd skips the prolog of a job that returns to its node within that wait and
+    /// just after another job has ended, as a `preempted` one would. With PrologFlags, that ends it.
+    pub async fn hasten(&self, caller: &Caller, ids: &[String], preempted: bool) -> Result<()> {
+        if ids.is_empty() || (preempted && self.may_skip_prolog(caller).await?) {
+            return Ok(());
         }
+        tokio::time::sleep(timing::REVOKED).await;
         self.control(caller, "update JobId=\"$id\" StartTime=now", ids).await
     }
 
@@ -261,6 +275,6 @@ fn squeue(selection: &str) -> String {
 
 fn squeue_as(selection: &str, format: &str) -> String {
     format!(
-        "SLURM_TIME_FORMAT=%s squeue --noheader --all --states=all {selection} --format='{format}'"
+        "SLURM_TIME_FORMAT=%s squeue --noheader --all --states=all {selection} --Format='{format}'"
     )
 }

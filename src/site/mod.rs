@@ -1,5 +1,6 @@
 //! One Slurm installation, and the typed calls that Towline makes to it.
 
+mod accounts;
 mod add;
 mod facts;
 mod jobs;
@@ -8,6 +9,7 @@ mod settings;
 mod survey;
 
 use std::sync::Mutex;
+use std::time::Instant;
 
 pub use add::{NewSite, is_ssh_alias};
 pub use jobs::{Lookup, Submission};
@@ -17,7 +19,9 @@ pub use survey::{Answer, ask_all, is_late, none_answered};
 
 use crate::caller::Caller;
 use crate::error::{Error, Result};
+use crate::shell::export;
 use crate::slurm::job::is_silence;
+use crate::slurm::policy::Policy;
 use crate::timing;
 use crate::transport::{Access, Output, Pool};
 
@@ -36,15 +40,20 @@ pub struct Site {
     pub is_sandbox: bool,
     pub pool: Pool,
     setup: Mutex<Option<facts::Setup>>,
+    /// With when it was read.
+    policy: Mutex<Option<(Instant, Policy)>>,
     polls: jobs::Polls,
 }
 
 impl Site {
     fn new(access: Access, is_sandbox: bool) -> Self {
+        // Every one of Slurm's commands goes by this variable.
+        let cluster = access.cluster.as_ref().map(|name| export("SLURM_CLUSTERS", name));
         Self {
             name: access.entry.alias.clone(),
             is_sandbox,
-            pool: Pool::new(access, PRELUDE),
+            pool: Pool::new(access, format!("{PRELUDE}{}", cluster.unwrap_or_default())),
+            policy: Mutex::default(),
             setup: Mutex::default(),
             polls: jobs::Polls::default(),
         }

@@ -22,6 +22,10 @@ const HINTS: &[(&[&str], &str)] = &[
     (&["source path does not exist"], "check `volumes` and the setting `container_mounts`"),
     (&["invalid image reference"], "the site's importer may want the setting `image_uri: docker`"),
     (
+        &["unrecognized option '--container-env"],
+        "Pyxis is older than 0.15; ask the admins to upgrade it, or set `container_runtime: apptainer`",
+    ),
+    (
         &["unrecognized option '--container", "enroot: command not found", "'apptainer': no such"],
         "the container runtime is not set up on the compute nodes; `tow check --deep --image-id IMAGE` shows the admins",
     ),

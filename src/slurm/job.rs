@@ -5,8 +5,12 @@ use super::TimeLimit;
 /// What the scheduler writes into a job that has no limit.
 const NO_LIMIT: TimeLimit = TimeLimit(365 * 86400);
 
-/// The reason is last, because it may hold anything. Times must be printed as epoch seconds.
-pub const FORMAT: &str = "%j|%i|%T|%B|%S|%e|%l|%r";
+/// For squeue's `--Format`. The reason is last, because it may hold anything. Times must be printed as epoch seconds.
+pub const FORMAT: &str = "Name:0|,JobArrayID:0|,State:0|,BatchHost:0|,StartTime:0|,EndTime:0|,\
+                          TimeLimit:0|,Partition:0|,PreemptTime:0|,Reason:0";
+
+/// For `OwnJob`, and squeue's `--format`.
+pub const OWN_FORMAT: &str = "%F|%T|%a|%q|%P|%V|%e|%l|%N|%r";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SlurmJob {
@@ -14,6 +18,52 @@ pub struct SlurmJob {
     /// Text, because `21+1` and `474687_4` are ids too.
     pub id: String,
     pub state: SlurmState,
+    pub partition: String,
+}
+
+/// Any job of the user's, as accounting sees it.
+#[derive(Debug, Clone)]
+pub struct OwnJob {
+    /// For a member of an array, the array's.
+    pub id: String,
+    pub is_queued: bool,
+    /// False for one that is queued, or was cancelled while it was.
+    pub has_run: bool,
+    pub account: Option<String>,
+    pub qos: Option<String>,
+    pub partition: String,
+    pub submitted_at: i64,
+    /// `None` while it holds nodes.
+    pub ended_at: Option<i64>,
+    pub time: Option<TimeLimit>,
+    pub reason: String,
+}
+
+impl OwnJob {
+    pub fn parse(line: &str) -> Option<Self> {
+        let row: Vec<&str> = line.trim().splitn(10, '|').collect();
+        let [id, state, account, qos, partition, submitted, end, limit, nodes, reason] = row[..]
+        else {
+            return None;
+        };
+        let name = |text: &str| (!matches!(text, "" | "(null)")).then(|| text.to_string());
+        Some(Self {
+            id: id.into(),
+            is_queued: state == "PENDING",
+            has_run: !nodes.is_empty() || state == "COMPLETING",
+            account: name(account),
+            qos: name(qos),
+            partition: partition.into(),
+            submitted_at: time(submitted)?,
+            ended_at: End::named(state).and(time(end)),
+            time: limit.parse().ok().filter(|limit| *limit < NO_LIMIT),
+            reason: reason.into(),
+        })
+    }
+}
+
+pub fn time(text: &str) -> Option<i64> {
+    text.parse().ok().filter(|at| crate::timing::is_time(*at))
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -26,13 +76,22 @@ pub enum SlurmState {
         /// The node that runs the batch script.
         head: String,
         ends_at: Option<i64>,
+        /// It has been preempted, and has until `ends_at` to save its state.
+        in_grace: bool,
     },
-    /// Slurm still holds the nodes: the job is suspended, or being cleaned up.
+    /// Its processes are stopped, and it keeps its nodes.
+    Suspended,
+    /// Slurm still holds the nodes while it cleans up.
     Leaving,
     Ended(End),
 }
 
 impl SlurmState {
+    /// Whether it would go on unless it is cancelled.
+    pub fn is_live(&self) -> bool {
+        matches!(self, Self::Pending { .. } | Self::Running { .. } | Self::Suspended)
+    }
+
     pub fn queued_for(&self) -> Option<&str> {
         if let Self::Pending { reason, .. } = self { Some(reason) } else { None }
     }
@@ -60,6 +119,27 @@ impl End {
             "OUT_OF_MEMORY" => Self::OutOfMemory,
             "FAILED" => Self::Failed,
             _ => return None,
+        })
+    }
+
+    /// By the rows `ID|STATE|NAME` of sacct, which joins the members of an array that never
+    /// started, as in `7_[2-5,9%3]`.
+    pub fn accounted(sacct: &str, name: &str, id: &str, index: Option<u32>) -> Option<Self> {
+        let covers = |members: &str| {
+            let list = members.trim_matches(['[', ']']).split('%').next().unwrap_or_default();
+            list.split(',').any(|range| {
+                let (first, last) = range.split_once('-').unwrap_or((range, range));
+                index.is_some()
+                    && first.parse().is_ok_and(|first| Some(first) <= index)
+                    && index <= last.parse().ok()
+            })
+        };
+        sacct.lines().filter(|row| row.ends_with(name)).find_map(|row| {
+            let (job, rest) = row.split_once('|')?;
+            let is_own = job
+                .split_once('_')
+                .map_or(job == id, |(array, members)| array == id && covers(members));
+            Self::named(rest.split(['|', ' ']).next().filter(|_| is_own)?)
         })
     }
 
@@ -103,6 +183,8 @@ pub struct Verdict {
     pub possible: bool,
     pub start: Option<i64>,
     pub preempts: bool,
+    /// A submit filter may have chosen another than was asked for.
+    pub partition: Option<String>,
 }
 
 impl Verdict {
@@ -111,7 +193,11 @@ impl Verdict {
         let start = stderr
             .split_once(" to start at ")
             .and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
-        Self { possible: true, start, preempts: stderr.contains("Preempts:") }
+        let partition =
+            stderr.lines().filter(|line| line.contains(" to start at ")).find_map(|line| {
+                line.split_once(" in partition ")?.1.split_whitespace().next().map(String::from)
+            });
+        Self { possible: true, start, preempts: stderr.contains("Preempts:"), partition }
     }
 }
 
@@ -120,27 +206,26 @@ pub fn parse(squeue: &str) -> Vec<SlurmJob> {
 }
 
 fn parse_line(line: &str) -> Option<SlurmJob> {
-    let row: Vec<&str> = line.trim().splitn(8, '|').collect();
-    let [name, id, state, head, start, end, limit, reason] = row[..] else { return None };
-    let time = |text: &str| text.parse().ok().filter(|at| crate::timing::is_time(*at));
+    let row: Vec<&str> = line.trim().splitn(10, '|').collect();
+    let [name, id, state, head, start, end, limit, partition, preempted, reason] = row[..] else {
+        return None;
+    };
     let state = match state {
         "PENDING" | "CONFIGURING" | "REQUEUED" | "REQUEUE_HOLD" | "RESV_DEL_HOLD" => {
             let reason = if state == "CONFIGURING" { state } else { reason };
             SlurmState::Pending { reason: reason.into(), expected_start: time(start) }
         }
-
-        "RUNNING" => SlurmState::Running {
-            head: head.into(),
-            ends_at: limit
-                .parse::<TimeLimit>()
-                .ok()
-                .filter(|limit| *limit < NO_LIMIT)
-                .and(time(end)),
-        },
+        "RUNNING" => {
+            let in_grace = time(preempted).is_some();
+            let has_limit = limit.parse::<TimeLimit>().is_ok_and(|limit| limit < NO_LIMIT);
+            let ends_at = time(end).filter(|_| has_limit || in_grace);
+            SlurmState::Running { head: head.into(), ends_at, in_grace }
+        }
+        "SUSPENDED" | "STOPPED" => SlurmState::Suspended,
         // A state that we do not know is not an end.
         other => End::named(other).map_or(SlurmState::Leaving, SlurmState::Ended),
     };
-    Some(SlurmJob { name: name.into(), id: id.into(), state })
+    Some(SlurmJob { name: name.into(), id: id.into(), state, partition: partition.into() })
 }
 
 /// Whether a job's working directory is this one of Towline's. Slurm has it with its links
@@ -171,12 +256,13 @@ mod tests {
     #[test]
     fn reads_states() {
         let jobs = parse(
-            "a|21+1|PENDING|n/a|N/A|N/A|5:00|ReqNodeNotAvail, UnavailableNodes:b[1-2]\n\
-             b|7_4|RUNNING|n1|100|400|5:00|None\n\
-             c|8|RUNNING|n1|100|31536100|365-00:00:00|None\n\
+            "a|21+1|PENDING|n/a|N/A|N/A|5:00|p|N/A|ReqNodeNotAvail, UnavailableNodes:b[1-2]\n\
+             b|7_4|RUNNING|n1|100|400|5:00|p|N/A|None\n\
+             c|8|RUNNING|n1|100|31536100|365-00:00:00|p|N/A|None\n\
+             c|8|RUNNING|n1|100|220|UNLIMITED|p|200|None\n\
              a banner\n\
-             d|9|SOMETHING_NEW|n1|100|400|5:00|None\n\
-             e|10|TIMEOUT|n1|100|400|5:00|TimeLimit\n",
+             d|9|SOMETHING_NEW|n1|100|400|5:00|p|N/A|None\n\
+             e|10|TIMEOUT|n1|100|400|5:00|p|N/A|TimeLimit\n",
         );
         let reason = "ReqNodeNotAvail, UnavailableNodes:b[1-2]".into();
         assert_eq!(jobs[0].id, "21+1");
@@ -184,11 +270,24 @@ mod tests {
             jobs.into_iter().map(|job| job.state).collect::<Vec<_>>(),
             [
                 SlurmState::Pending { reason, expected_start: None },
-                SlurmState::Running { head: "n1".into(), ends_at: Some(400) },
-                SlurmState::Running { head: "n1".into(), ends_at: None },
+                SlurmState::Running { head: "n1".into(), ends_at: Some(400), in_grace: false },
+                SlurmState::Running { head: "n1".into(), ends_at: None, in_grace: false },
+                SlurmState::Running { head: "n1".into(), ends_at: Some(220), in_grace: true },
                 SlurmState::Leaving,
                 SlurmState::Ended(End::Timeout),
             ]
+        );
+    }
+
+    #[test]
+    fn finds_a_member_in_the_accounts() {
+        let rows =
+            "7_0|TIMEOUT|tag\n7_[2-5,9%3]|CANCELLED by 0|tag\n8|NODE_FAIL|tag\n9|FAILED|other";
+        let ends = [("7", Some(0)), ("7", Some(4)), ("7", Some(6)), ("8", None), ("9", None)]
+            .map(|(id, index)| End::accounted(rows, "tag", id, index));
+        assert_eq!(
+            ends,
+            [Some(End::Timeout), Some(End::Cancelled), None, Some(End::NodeFailure), None]
         );
     }
 

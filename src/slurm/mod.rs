@@ -3,10 +3,13 @@
 pub mod container;
 pub mod gres;
 pub mod job;
+pub mod limit;
 pub mod node;
 pub mod partition;
+pub mod policy;
 pub mod reason;
 mod units;
+pub mod usage;
 
 use std::collections::HashMap;
 

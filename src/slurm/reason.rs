@@ -26,18 +26,95 @@ pub fn waiting(reason: &str) -> String {
         _ if has("ReqNodeNotAvail") || has("DOWN, DRAINED") => {
             "nodes that it needs are down, drained or taken by a partition of higher priority"
         }
-        _ if has("TimeLimit") || has("MaxWall") => {
-            "its time limit is more than is allowed, so it may never start; launch with a shorter --time"
+        _ if is_forbidden(reason) => {
+            "your account or QOS may not use its partition; choose another --partition, --account or --qos"
         }
-        _ if has("PerJob") || has("PartitionNodeLimit") || has("PartitionConfig") => {
-            "it asks for more than one job may have, so it may never start"
+        _ if reason.starts_with("QOSMin") => {
+            "it asks for less than its QOS demands; ask for more, or choose another --qos"
         }
-        _ if reason.starts_with("QOS") || reason.starts_with("Assoc") || has("PerAccount") => {
-            "you or your account are at a usage limit; it starts when other jobs end"
+        _ if outlook(reason) == Some(Outlook::Never) => match figures(reason) {
+            [Figure::Time] => "its time limit is more than is allowed; ask for a shorter --time",
+            _ => "it asks for more than one job may have; ask for less, or choose another --qos",
+        },
+        "PartitionNodeLimit" | "PartitionConfig" => {
+            "its partition does not take such a job, so it may never start"
+        }
+        _ if is_about_budget(reason) => "what is left of your budget does not cover it",
+        _ if outlook(reason).is_some() && !reason.starts_with("Invalid") => {
+            "a limit on your account or QOS holds it back; `tow check` lists them"
         }
         _ => return format!("Slurm says: {reason}"),
     };
     format!("{plain} ({reason})")
+}
+
+/// Why a job waits for good, if it has this reason while the user has no other.
+pub fn alone(reason: &str) -> String {
+    let plain = match is_about_budget(reason) {
+        true => {
+            "your budget is spent, or too small for it; ask for less, or choose another --account"
+        }
+        false => "it asks for more than one user may have; ask for less, or choose another --qos",
+    };
+    format!("{plain} ({reason})")
+}
+
+/// What a reason that concerns limits or permission says of a job's chances.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outlook {
+    Never,
+    /// Unless the user's other jobs are the cause.
+    NeverIfAlone,
+    /// Only the limit itself can tell.
+    Unclear,
+}
+
+pub fn outlook(reason: &str) -> Option<Outlook> {
+    let has = |parts: &[&str]| parts.iter().any(|part| reason.contains(part));
+    if is_forbidden(reason)
+        || has(&["PerJob", "PerNode", "QOSMin", "PartitionTimeLimit", "MaxMemPerLimit"])
+    {
+        Some(Outlook::Never)
+    } else if has(&["PerUser", "AssocMaxJobs"]) || is_about_budget(reason) {
+        Some(Outlook::NeverIfAlone)
+    } else {
+        has(&["QOS", "Assoc", "Account", "PartitionConfig"]).then_some(Outlook::Unclear)
+    }
+}
+
+fn is_forbidden(reason: &str) -> bool {
+    reason.contains("NotAllowed") || reason.replace('_', " ").contains("use this partition")
+}
+
+fn is_about_budget(reason: &str) -> bool {
+    let is_minutes = reason.contains("Minutes") && !reason.contains("RunMinutes");
+    reason.contains("Grp") && (is_minutes || reason.contains("Wall"))
+}
+
+/// A part of a request that Towline chooses, unless the task states it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Figure {
+    Time,
+    Cpus,
+    Memory,
+}
+
+/// The figures that a reason may be about.
+pub fn figures(reason: &str) -> &'static [Figure] {
+    let has = |parts: &[&str]| parts.iter().any(|part| reason.contains(part));
+    match () {
+        () if is_forbidden(reason) || has(&["QOSMin"]) => &[],
+        () if has(&["Wall", "TimeLimit", "Minutes", "RunMins"]) => &[Figure::Time],
+        () if has(&["Cpu"]) => &[Figure::Cpus],
+        () if has(&["Mem"]) => &[Figure::Memory],
+        () if has(&["Billing"]) => &[Figure::Cpus, Figure::Memory],
+        () => &[],
+    }
+}
+
+/// Whether a queued job would stay queued even if nodes were free.
+pub fn wants_no_nodes(reason: &str) -> bool {
+    is_our_own_doing(reason) || reason == "JobHeldAdmin" || outlook(reason).is_some()
 }
 
 /// The next step after sbatch refused a job with these words.
@@ -49,13 +126,17 @@ pub fn refusal_hint(stderr: &str) -> &'static str {
     } else if has(&["unrecognized option", "is ambiguous", "requires an argument"]) {
         "check `sbatch_options` in the task and the settings against `man sbatch`"
     } else if has(&["invalid qos", "qos specification"]) {
-        "name a QOS that your account may use with --qos; `sacctmgr show assoc user=$USER` lists them"
-    } else if has(&["time limit is", "maxwall", "walltime", "--time"]) {
+        "name a QOS that your account may use with --qos; `tow check` lists them"
+    } else if has(&["maxwall"]) {
         "ask for a time that the site allows with --time"
-    } else if has(&["invalid account", "account is", "--account"]) {
-        "name your account with --account; `sacctmgr show assoc user=$USER` lists yours"
     } else if has(&["accounting/qos policy"]) {
-        "ask for less, or choose another --account or --qos"
+        "`tow check` lists your limits; change the request, or choose another --account or --qos"
+    } else if has(&["time limit", "timelimit", "walltime", "wall time", "runtime", "--time"]) {
+        "ask for a time that the site allows with --time"
+    } else if has(&["account", "project", " -a "]) {
+        "name your account with --account; `tow check` lists yours"
+    } else if has(&["--mem", "mem-per", "--gpus", "--gres", "gpu:", "type of gpu", "gpu type"]) {
+        "the site wants this asked for in another form; `tow check --fix` finds and saves it"
     } else if has(&["feature"]) {
         "check the `constraint` in `sbatch_options` against `sinfo -o '%P %f'`"
     } else if has(&["configuration is not available", "memory spec", "gres", "node count"]) {
@@ -63,7 +144,7 @@ pub fn refusal_hint(stderr: &str) -> &'static str {
     } else if has(&["partition", "permission denied"]) {
         "choose another partition with --partition"
     } else {
-        "`tow render` prints the script; `sbatch_options` adds a directive and `omit_directives` drops one"
+        "`tow check --fix` tries other forms of request; `sbatch_options` adds a directive and `omit_directives` drops one"
     }
 }
 

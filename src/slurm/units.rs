@@ -26,6 +26,12 @@ impl fmt::Display for Memory {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TimeLimit(pub u32);
 
+impl TimeLimit {
+    pub fn minutes(count: u64) -> Self {
+        Self(count.min(u64::from(u32::MAX / 60)) as u32 * 60)
+    }
+}
+
 impl FromStr for TimeLimit {
     type Err = String;
 

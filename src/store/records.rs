@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::Reason;
 use crate::config::settings::HostMount;
 use crate::error::Result;
 use crate::plan::Placement;
@@ -53,6 +54,9 @@ pub struct AllocationRecord {
     /// The nodes are to be given back, and the name kept.
     #[serde(default)]
     pub stopped: bool,
+    /// Where Slurm has it, which a submit filter may have chosen.
+    #[serde(default)]
+    pub partition: Option<String>,
 }
 
 /// What the last launch asked for, as far as `start`, `sync` and sessions need it.
@@ -151,6 +155,7 @@ impl AllocationRecord {
             nodes: Vec::new(),
             addresses: Vec::new(),
             stopped: false,
+            partition: None,
             ..self
         }
     }
@@ -196,6 +201,9 @@ pub struct JobRecord {
     /// `None` for a rank that was stopped, or never started.
     #[serde(default)]
     pub rank_codes: Vec<Option<i32>>,
+    /// Set if Slurm or the kernel ended it.
+    #[serde(default)]
+    pub reason: Option<Reason>,
 }
 
 impl JobRecord {

@@ -1,4 +1,4 @@
-//! What is stored of managed jobs, as JSON. A launch never changes; each of its runs does.
+//! What is stored of managed jobs, as JSON. A launch seldom changes; each of its runs does.
 
 use std::path::PathBuf;
 
@@ -226,6 +226,19 @@ pub enum Reason {
     NoRequeue,
     Refused,
     Unknown,
+}
+
+impl Reason {
+    pub fn parse(word: &str) -> Option<Self> {
+        serde_json::from_value(word.into()).ok()
+    }
+
+    /// The same cause, if it lies with Slurm or the kernel.
+    pub fn interruption(self) -> Option<End> {
+        let ends =
+            [End::Timeout, End::OutOfMemory, End::Preempted, End::NodeFailure, End::Cancelled];
+        ends.into_iter().find(|end| Self::from(*end) == self)
+    }
 }
 
 impl From<End> for Reason {

@@ -60,7 +60,7 @@ fn counterpart(option: &str, value: &str) -> String {
         "--mem" => format!("resources.memory: {value}"),
         "--gres" => match value.strip_prefix("gpu:") {
             Some(spec) => format!("resources.accelerators: {}", gpus(spec)),
-            None => "resources.accelerators, for GPUs; other gres cannot be asked for".into(),
+            None => setting("sbatch_options.gres"),
         },
         "--gpus-per-node" => format!("resources.accelerators: {}", gpus(value)),
         "-G" | "--gpus" | "--gpus-per-task" => {
@@ -82,7 +82,7 @@ fn counterpart(option: &str, value: &str) -> String {
             "nothing: start the processes in `run`, with torchrun or srun".into()
         }
         "-a" | "--array" => "nothing: queue one `tow exec -d --env K=V` for each member".into(),
-        "--requeue" | "--no-requeue" => "nothing: an allocation is never requeued".into(),
+        "-M" | "--clusters" => "a site of its own, with the setting `cluster`".into(),
         _ => match option.strip_prefix("--") {
             Some(name) => setting(&format!("sbatch_options.{name}")),
             None => "its long name, under config.slurm.sbatch_options".into(),

@@ -11,7 +11,10 @@ const FIELDS: &[&str] = &[
     "recover_on_exit_codes",
     "max_restarts_on_timeout",
     "timeout_grace",
+    "timeout_signal",
 ];
+/// The ones that a job's steps pass on. See `signals.sh`.
+const SIGNALS: [&str; 8] = ["TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "URG", "XCPU"];
 /// Slurm takes no more for `--signal`.
 const LONGEST_GRACE: u32 = 65_535;
 
@@ -23,11 +26,14 @@ pub struct Recovery {
     pub on_timeout: u32,
     /// Seconds before the time limit at which it is told to save its state.
     pub grace: u32,
+    /// The signal that tells it so, without `SIG`; TERM if absent.
+    #[serde(default)]
+    pub signal: Option<String>,
 }
 
 impl Default for Recovery {
     fn default() -> Self {
-        Self { on_errors: 0, exit_codes: Vec::new(), on_timeout: 0, grace: 120 }
+        Self { on_errors: 0, exit_codes: Vec::new(), on_timeout: 0, grace: 120, signal: None }
     }
 }
 
@@ -69,6 +75,14 @@ impl Recovery {
                         })
                     };
                     self.grace = report.parsed(field, grace).unwrap_or(self.grace);
+                }
+                "timeout_signal" => {
+                    let signal = |text: &str| {
+                        let name = text.to_uppercase().trim_start_matches("SIG").to_string();
+                        let known = SIGNALS.contains(&name.as_str());
+                        known.then_some(name).ok_or(format!("choose from {}", SIGNALS.join(", ")))
+                    };
+                    self.signal = report.parsed(field, signal);
                 }
                 _ => report.unknown(field, "job_recovery", FIELDS),
             }

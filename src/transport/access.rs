@@ -17,6 +17,8 @@ pub struct Access {
     pub file: PathBuf,
     /// Never `Auto`.
     pub transport: Transport,
+    /// Which of the clusters behind the login node, if not its own.
+    pub cluster: Option<String>,
 }
 
 impl Access {
@@ -31,7 +33,7 @@ impl Access {
             (Transport::Auto, _) => Transport::Builtin,
             (stated, _) => stated,
         };
-        Self { entry, file, transport }
+        Self { entry, file, transport, cluster: settings.cluster.clone() }
     }
 
     /// Sets `greeted` once the site is known to be there, though logging in may take a while yet.

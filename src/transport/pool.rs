@@ -23,7 +23,7 @@ pub struct Pool {
     /// Asks the holders of long-lived shells to give them up.
     pub crowded: Notify,
     /// Run once in each new shell.
-    prelude: &'static str,
+    prelude: String,
     /// Held during a login, so that ten commands make one attempt.
     logins: tokio::sync::Mutex<Logins>,
     idle: Mutex<Vec<Shell>>,
@@ -46,7 +46,7 @@ struct Failure {
 }
 
 impl Pool {
-    pub fn new(access: Access, prelude: &'static str) -> Self {
+    pub fn new(access: Access, prelude: String) -> Self {
         Self {
             access,
             crowded: Notify::new(),
@@ -135,7 +135,7 @@ impl Pool {
             }
             if let Some(pipe) = self.start_bash(caller).await? {
                 let mut shell = Shell::new(pipe, alias);
-                shell.prepare(self.prelude);
+                shell.prepare(&self.prelude);
                 return Ok(shell);
             }
             // A short script may end first, and sshd frees a slot a moment after it is closed.

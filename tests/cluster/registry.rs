@@ -38,7 +38,6 @@ impl Runtime {
         self.sandbox_with("")
     }
 
-    /// The nodes' scratch files, enroot's containers among them, go to `nodes` in the world's home.
     pub fn sandbox_with(self, pyxis_options: &str) -> World {
         let w = match self {
             Self::Pyxis => {
@@ -47,6 +46,16 @@ impl Runtime {
             }
             Self::Apptainer => World::sandbox(),
         };
+        self.prepare(&w);
+        w
+    }
+
+    pub fn name(self) -> &'static str {
+        if self == Self::Pyxis { "pyxis" } else { "apptainer" }
+    }
+
+    /// The nodes' scratch files, enroot's containers among them, go to `nodes` in the world's home.
+    pub fn prepare(self, w: &World) {
         if self == Self::Apptainer {
             // Root would take Apptainer's privileged path, which no cluster's user does.
             let as_user = "[[ $UID != 0 || $(</proc/self/uid_map) != *4294967295 ]] || as='unshare -U --map-user=65534 --map-group=65534'";
@@ -57,11 +66,10 @@ impl Runtime {
             &w.home.join(".sky/config.yaml"),
             format!("slurm: {{tmpdir: {}/nodes}}", w.home.display()),
         );
-        w
     }
 }
 
-fn apptainer() -> PathBuf {
+pub fn apptainer() -> PathBuf {
     let own = Path::new(env!("CARGO_TARGET_TMPDIR")).join("../apptainer/bin");
     let path = std::env::var_os("PATH").unwrap();
     let mut places =

@@ -76,7 +76,7 @@ fn slurm_gets_what_the_settings_and_the_node_call_for() {
     // The wrapper stands in for a submit filter that allows less than the partition says.
     w.wrap("sbatch", "[[ $* == *--time=* ]] && { echo 'at most 30 minutes of walltime' >&2; exit 1; }; exec $real \"$@\"");
     w.ok("api stop");
-    w.ok("launch --dryrun --partition short").says("Slurm refused the partition's limit");
+    w.ok("launch --dryrun --partition short").says("Slurm refused 01:00:00");
     w.tow("launch --dryrun --time 45", &[]).exits(1).says("at most 30 minutes").says("--time");
 }
 

@@ -114,7 +114,8 @@ fn a_site_that_refuses_fails_or_is_down_gives_way() {
 
     one.ok("local down");
     w.run("launch -y -c dev", WHERE).says("\"two\"").says("one is passed over");
-    two.wrap("sbatch", "[[ -e ~/refused ]] && exec $real \"$@\"; touch ~/refused; echo 'sbatch: error: not now' >&2; exit 1");
+    // Only a repeat of the first request is taken.
+    two.wrap("sbatch", "[[ -e ~/refused && $* == *--mem=* && $* != *--time=* ]] && exec $real \"$@\"; touch ~/refused; echo 'sbatch: error: not now' >&2; exit 1");
     w.run("launch -y --retry-until-up", WHERE).says("Trying again").says("\"two\"");
 }
 
@@ -176,7 +177,8 @@ fn a_launch_whose_journal_cannot_be_read_does_not_run_again_elsewhere() {
     put(&one.local("home/unreadable"), "");
     w.run("launch -y --async -c dev", "echo precious >result");
     eventually(|| one.ssh("grep -q SUCCEEDED ~/.towline/allocations/*/hold-1/events").code == 0);
-    one.ssh("scancel --batch --signal=TERM $(squeue -ho %i)").exits(0);
+    // The batch script fails when its runner stops.
+    one.ssh("echo stop 1 >$(awk '/ runner /{print $4}' ~/.towline/allocations/*/hold-1/events)/requests").exits(0);
     eventually(|| {
         fs::read(one.local("home/tries")).unwrap_or_default().len() >= 2 || !untouched(&two)
     });

@@ -92,6 +92,7 @@ fn no_listing_carries_a_clusters_control_characters() {
         put(&file, text.replace("\"partition\":\"gpu\"", &format!("\"partition\":\"{escape}\"")));
     }
     w.wrap("sinfo", "$real \"$@\" | sed 's/h100/h100\\x1b[2J/'");
+    w.wrap("squeue", "set -o pipefail; $real \"$@\" | sed 's/|gpu|/|x\\x1b]0;title\\x07|/'");
     let other = w.second_computer();
     for line in [
         "status -r -v",

@@ -1,11 +1,14 @@
 //! Settings: layers of the `slurm:` section, narrowed to one site and partition.
 
+mod options;
 mod parse;
+mod save;
 
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 pub use parse::{from_assignment, from_file, host_mount, one_line, task_config};
+pub use save::with_site_setting;
 
 use crate::slurm::TimeLimit;
 
@@ -38,6 +41,49 @@ pub struct Scope {
     pub setup_together: Option<bool>,
     pub transport: Option<Transport>,
     pub kubernetes: Option<Kubernetes>,
+    pub request_gpus: Option<GpuForm>,
+    pub request_memory: Option<MemoryForm>,
+    /// Which of the clusters behind the login node the site is.
+    pub cluster: Option<String>,
+}
+
+/// How sbatch is asked for GPUs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum GpuForm {
+    #[default]
+    Gres,
+    UntypedGres,
+    PerNode,
+    Total,
+}
+
+impl GpuForm {
+    pub const NAMED: [(&str, Self); 4] = [
+        ("gres", Self::Gres),
+        ("untyped_gres", Self::UntypedGres),
+        ("per_node", Self::PerNode),
+        ("total", Self::Total),
+    ];
+}
+
+/// How sbatch is asked for memory.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MemoryForm {
+    #[default]
+    PerNode,
+    PerCpu,
+    PerGpu,
+    None,
+}
+
+impl MemoryForm {
+    pub const NAMED: [(&str, Self); 4] = [
+        ("per_node", Self::PerNode),
+        ("per_cpu", Self::PerCpu),
+        ("per_gpu", Self::PerGpu),
+        ("none", Self::None),
+    ];
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -111,6 +157,17 @@ impl Scope {
         self.sbatch_options.get(name).is_some_and(|option| *option != SlurmOption::Off)
     }
 
+    pub fn option(&self, name: &str) -> Option<&str> {
+        let SlurmOption::Value(value) = self.sbatch_options.get(name)? else { return None };
+        Some(value)
+    }
+
+    /// The partitions that these settings name.
+    pub fn named_partitions(&self) -> Vec<&String> {
+        let mapped = self.gpu_partition_map.values().flatten();
+        self.partition.iter().chain(&self.cpu_partition).chain(mapped).collect()
+    }
+
     fn overlay(mut self, over: &Self) -> Self {
         let over = over.clone();
         self.sbatch_options.extend(over.sbatch_options);
@@ -139,6 +196,9 @@ impl Scope {
             setup_together: over.setup_together.or(self.setup_together),
             transport: over.transport.or(self.transport),
             kubernetes: over.kubernetes.or(self.kubernetes),
+            request_gpus: over.request_gpus.or(self.request_gpus),
+            request_memory: over.request_memory.or(self.request_memory),
+            cluster: over.cluster.or(self.cluster),
             ..self
         }
     }

@@ -1,9 +1,8 @@
 //! Reads one layer of settings.
 
-use std::collections::BTreeMap;
-
 use super::{
-    Allowed, HostMount, ImageCache, Kubernetes, Layer, Runtime, Scope, SlurmOption, Time, Transport,
+    Allowed, GpuForm, HostMount, ImageCache, Kubernetes, Layer, MemoryForm, Runtime, Scope, Time,
+    Transport, options,
 };
 use crate::error::{Error, Result};
 use crate::text;
@@ -21,6 +20,9 @@ const KEYS: &[&str] = &[
     "sbatch_options",
     "srun_options",
     "omit_directives",
+    "request_gpus",
+    "request_memory",
+    "cluster",
     "gpu_partition_map",
     "gpu_aliases",
     "container_mounts",
@@ -38,41 +40,6 @@ const KEYS: &[&str] = &[
     "kubernetes",
     "cluster_configs",
     "partition_configs",
-];
-
-/// The directives that Towline writes by itself, and so can be told to leave out.
-const GENERATED: &[&str] = &[
-    "partition",
-    "nodes",
-    "gres",
-    "constraint",
-    "cpus-per-task",
-    "mem",
-    "time",
-    "account",
-    "qos",
-    "wait-all-nodes",
-];
-
-/// Options that would contradict the task, or cut Towline off from its own job.
-const RESERVED: &[(&str, &str)] = &[
-    ("partition", "set `partition` or pass --partition"),
-    ("nodes", "set `num_nodes`"),
-    ("cpus-per-task", "set `resources.cpus`"),
-    ("mem", "set `resources.memory`"),
-    ("gres", "set `resources.accelerators`"),
-    ("job-name", "name the allocation with -c"),
-    ("output", "`tow logs` shows the output"),
-    ("error", "`tow logs` shows the output"),
-    ("chdir", "set `workdir`"),
-    ("clusters", "add the other cluster as a site"),
-    ("wait-all-nodes", "jobs need every node ready"),
-    ("open-mode", "a requeued job adds to its log"),
-    ("array", "an allocation is one job"),
-    ("wrap", "set `run`"),
-    ("wait", "`tow launch` waits unless given -d"),
-    ("quiet", "Towline needs sbatch's answer"),
-    ("test-only", "pass --dryrun"),
 ];
 
 /// A settings file. It may be shared with SkyPilot, so what we do not know is only a notice.
@@ -186,6 +153,9 @@ impl Reader<'_> {
                     report
                         .invalid(entry, "belongs at slurm.cluster_configs.SITE.partition_configs");
                 }
+                ("cluster", Some(site)) if self.lenient && parent.key != site => {
+                    report.invalid(entry, "belongs to a site, not to a partition");
+                }
                 _ => self.setting(entry, &mut scope, report),
             }
         }
@@ -217,7 +187,9 @@ impl Reader<'_> {
                 scope.setup_together =
                     report.choice(entry, &[("head_first", false), ("together", true)]);
             }
-            "transport" | "kubernetes" if !self.lenient => {
+            "request_gpus" => scope.request_gpus = report.choice(entry, &GpuForm::NAMED),
+            "request_memory" => scope.request_memory = report.choice(entry, &MemoryForm::NAMED),
+            "transport" | "kubernetes" | "cluster" if !self.lenient => {
                 report.invalid(entry, "belongs in a settings file")
             }
             "transport" => {
@@ -229,6 +201,7 @@ impl Reader<'_> {
                 ];
                 scope.transport = report.choice(entry, &transports);
             }
+            "cluster" => scope.cluster = report.parsed(entry, cluster_name),
             "kubernetes" => scope.kubernetes = Some(kubernetes(entry, report)),
             "quota" => {
                 for field in report.map(entry) {
@@ -239,14 +212,14 @@ impl Reader<'_> {
                     }
                 }
             }
-            "sbatch_options" => self.sbatch_options(entry, scope, report),
-            "srun_options" => scope.srun_options = options(report.map(entry).iter(), report),
-            "omit_directives" => {
-                let known: Vec<_> = GENERATED.iter().map(|name| (*name, *name)).collect();
-                let items = report.items(entry);
-                let names = items.iter().filter_map(|item| report.choice(item, &known));
-                scope.omit_directives = Some(names.map(String::from).collect());
+            "sbatch_options" => {
+                let all = report.map(entry);
+                let time = all.iter().rfind(|own| options::name(own) == "time");
+                scope.time = time.map(|own| self.time(own, report)).or(scope.time.take());
+                scope.sbatch_options = options::for_sbatch(all, entry.line, report);
             }
+            "srun_options" => scope.srun_options = options::read(report.map(entry).iter(), report),
+            "omit_directives" => scope.omit_directives = Some(options::omitted(entry, report)),
             "gpu_partition_map" => {
                 let gpus = report.map(entry).iter();
                 scope.gpu_partition_map =
@@ -293,22 +266,6 @@ impl Reader<'_> {
         }
     }
 
-    fn sbatch_options(&self, parent: &Entry, scope: &mut Scope, report: &mut Report) {
-        let mut passed = Vec::new();
-        for entry in report.map(parent) {
-            let name = option_name(entry);
-            if name == "time" {
-                scope.time = Some(self.time(entry, report));
-            } else if let Some((_, instead)) = RESERVED.iter().find(|(option, _)| *option == name) {
-                let notice = format!("the sbatch option `{name}` is ignored; {instead}");
-                report.notice(report.locate(entry.line, &notice));
-            } else {
-                passed.push(entry);
-            }
-        }
-        scope.sbatch_options = options(passed.into_iter(), report);
-    }
-
     fn time(&self, entry: &Entry, report: &mut Report) -> Time {
         let limit = report.parsed(entry, |text| match text.to_lowercase().as_str() {
             "false" | "none" => Ok(None),
@@ -346,32 +303,15 @@ fn kubernetes(entry: &Entry, report: &mut Report) -> Kubernetes {
     cluster
 }
 
-fn option_name(entry: &Entry) -> String {
-    entry.key.trim_start_matches('-').replace('_', "-")
-}
-
-fn options<'a>(
-    entries: impl Iterator<Item = &'a Entry>,
-    report: &mut Report,
-) -> BTreeMap<String, SlurmOption> {
-    let option = |entry: &Entry| {
-        let name = option_name(entry);
-        if name.len() < 2 || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
-            report.invalid(entry, "expected an option's long name, such as `constraint`");
-        }
-        let value = report.parsed(entry, one_line);
-        let value = match value.as_deref() {
-            None | Some("false" | "False" | "FALSE" | "no") => SlurmOption::Off,
-            Some("true" | "True" | "TRUE" | "yes") => SlurmOption::Flag,
-            Some(text) => SlurmOption::Value(text.into()),
-        };
-        (name, value)
-    };
-    entries.map(option).collect()
-}
-
 pub fn one_line(text: &str) -> Result<String, String> {
     if text.contains(char::is_control) { Err("must be one line".into()) } else { Ok(text.into()) }
+}
+
+fn cluster_name(text: &str) -> Result<String, String> {
+    match text != "all" && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
+        true => Ok(text.into()),
+        false => Err("expected one cluster's name, from `sacctmgr show cluster`".into()),
+    }
 }
 
 fn remote_directory(text: &str) -> Result<String, String> {

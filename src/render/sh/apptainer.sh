@@ -81,9 +81,7 @@ unpack() {
 
   if ((gpus_per_node)) && command -v nvidia-smi >/dev/null; then
     entry+=(--nv)
-    for line in nvidia-{smi,debugdump,cuda-mps-control,cuda-mps-server}; do
-      ! command -v "$line" >/dev/null || files+=("/usr/bin/$line")
-    done
+    add_driver_files
   elif ((gpus_per_node)) && [[ -e /dev/kfd ]]; then
     entry+=(--rocm)
     for line in rocm-smi rocminfo; do ! command -v "$line" >/dev/null || files+=("/usr/bin/$line"); done
@@ -104,6 +102,26 @@ unpack() {
     ((${#installing[@]} == 0)) || echo "[[ \$TOW_PHASE != setup ]] || exec$(printf ' %q' "${entry[@]}" "${installing[@]}" "$root")" '"$@"'
     echo "exec$(printf ' %q' "${before[@]}" "${entry[@]}" "${as_root[@]}" "$root")" '"$@"'
   } >"$box/enter"
+}
+
+# What --nv brings besides libraries needs a mount point too: the driver's programs, and the files
+# by which EGL and Vulkan find it. Its list lacks where NVIDIA's own installer puts Vulkan's.
+# shellcheck disable=SC2317
+add_driver_files() {
+  local name listed
+  listed=$(grep -hvE '^\s*(#|$)|\.so' "$("$TOW_APPTAINER" buildcfg | sed -n 's/^[A-Z]*_CONFDIR=//p')/nvliblist.conf")
+  for name in nvidia-{smi,debugdump,cuda-mps-control,cuda-mps-server} $listed; do
+    if [[ $name == /* ]]; then
+      [[ ! -e $name ]] || files+=("$name")
+    elif command -v "$name" >/dev/null; then
+      files+=("/usr/bin/$name")
+    fi
+  done
+  for name in /{etc,usr/share}/vulkan/{icd.d/nvidia_icd,implicit_layer.d/nvidia_layers}.json /usr/share/glvnd/egl_vendor.d/10_nvidia.json; do
+    [[ -e $name && $listed != *"$name"* ]] || continue
+    files+=("$name")
+    mounts+=("$name:$name:ro")
+  done
 }
 
 # shellcheck disable=SC2317

@@ -3,7 +3,7 @@
 # `before_start`, `start_options`, `way_in`, and for each node `unpack` and `remove_container`.
 start_up() {
   find_nodes
-  local node count=${#nodes[@]} kill_wait
+  local node count=${#nodes[@]} patience
   # Clusters that share a home may share job ids and node names too.
   read -r container _ < <(cksum <<<"$hold")
   container=tow-$SLURM_JOB_ID-$container-${SLURM_RESTART_COUNT:-0}
@@ -14,13 +14,14 @@ start_up() {
   report "starting the container"
   mkfifo "$run/sweep" "$run/containers" || exit
   exec 7<>"$run/containers"
-  read -r _ _ kill_wait _ < <(scontrol show config | grep '^KillWait')
+  find_patience
   before_start
 
   # A container outlives its job, and an ending job can start no step: so this one waits.
   srun "${step_options[@]}" --overlap --nodes="$count" --ntasks="$count" --cpus-per-task="$cpus" \
     --job-name=tow-steward --kill-on-bad-exit=0 \
-    bash -c "$(declare -f steward furnish unpack remove_container; declare -p run image container mounts gpus_per_node); steward $((${kill_wait:-30} / 2))" \
+    bash -c "$(declare -f steward furnish unpack add_driver_files remove_container outlast_signals await_sweep is_ending
+      declare -p run image container mounts gpus_per_node self patience); steward" \
     <>"$run/sweep" >"$run/containers" &
   steward=$!
   { tail --pid="$steward" --sleep-interval=0.2 --follow /dev/null; echo 'tow gone' >&7; } &
@@ -30,8 +31,12 @@ start_up() {
     {
       way_in "$node"
       start_options "$node"
-      srun "${step_options[@]}" --overlap --nodes=1 --ntasks=1 --nodelist="$node" --cpus-per-task="$cpus" \
-        --job-name=tow-container "${way[@]}" sh "$hold/keeper.sh" </dev/null >"$run/containers" 2>"$run/$node.log"
+      start_keeper "$node"
+      # The image names no capabilities of the driver, and so gets the usual ones.
+      if (($? == 76)); then
+        : >"$run/no-capabilities"
+        NVIDIA_DRIVER_CAPABILITIES=$TOW_CAPABILITIES start_keeper "$node"
+      fi
       # In one piece, or the nodes' words would be mixed.
       cat "$run/$node.log" >&2
       echo 'tow gone' >&7
@@ -39,9 +44,17 @@ start_up() {
     } &
   done
   await_nodes ready
+  # Pyxis runs the hooks again for each step that enters the container.
+  [[ ! -e $run/no-capabilities ]] || export NVIDIA_DRIVER_CAPABILITIES=$TOW_CAPABILITIES
+  unset TOW_CAPABILITIES
   echo up 1<>"$run/sweep"
   after_start
   rm -rf --one-file-system "$hold/registry"
+}
+
+start_keeper() {
+  srun "${step_options[@]}" --overlap --nodes=1 --ntasks=1 --nodelist="$1" --cpus-per-task="$cpus" \
+    --job-name=tow-container "${way[@]}" sh "$hold/keeper.sh" "$run/$1/door/alive" </dev/null >"$run/containers" 2>"$run/$1.log"
 }
 
 choose_mounts() {
@@ -79,24 +92,21 @@ give_up() {
   exit 1
 }
 
-# steward GRACE: runs on each node, outside its container.
+# Runs on each node, outside its container. What is to last as long as the container reads the FIFO
+# `alive`, which only this holds open.
 # shellcheck disable=SC2317
 steward() {
-  local line box=$run/$SLURMD_NODENAME up='' until=''
-  # shellcheck disable=SC2064
-  trap "until=\${until:-\$((SECONDS + $1))}" TERM
-  if (umask 077 && mkdir -p "$box/door") && [[ -O $run ]] && { furnish "$box/door/tools"; unpack; } </dev/null >&2; then
+  local line box=$run/$SLURMD_NODENAME up=''
+  outlast_signals
+  if (umask 077 && mkdir -p "$box/door") && [[ -O $run ]] && { furnish "$box/door/tools"; unpack; } </dev/null >&2 &&
+    mkfifo "$box/door/alive" && exec 5<>"$box/door/alive"; then
     echo tow unpacked
   else
     echo tow gone
   fi
-  # After Slurm's TERM, jobs get a while to save their state.
-  while [[ -z $until ]] || ((SECONDS < until)); do
-    read -r -t 1 line || (($? > 128)) || break
-    [[ $line != sweep ]] || break
-    [[ $line != up ]] || up=1
-  done
+  await_sweep
   trap '' TERM
+  exec 5>&-
   # Without cgroups, Slurm misses what sessions left running, and their host is about to lose its /proc.
   [[ -n $TOW_CGROUP ]] || while IFS=/ read -r _ _ line _; do
     kill -KILL "$line" 2>/dev/null

@@ -9,6 +9,19 @@ fi
 exec 3>&-
 # A trap makes the shell wait for its command, which may be saving a checkpoint.
 trap 'exit 143' TERM
+if [ "$TOW_PHASE" != session ]; then
+  trap 'exit 129' HUP
+  trap 'exit 130' INT
+  trap 'exit 131' QUIT
+  # These are for a program that handles them. They neither end the script nor cut its `wait` short.
+  trap 'tow_woken=1' USR1 USR2 ALRM XCPU
+  # shellcheck disable=SC2016
+  [ -z "${BASH:-}" ] || eval 'wait() {
+    local tow_code
+    while tow_woken= tow_code=0; builtin wait "$@" || tow_code=$?; [[ -n $tow_woken && $tow_code -gt 128 ]]; do :; done
+    return $tow_code
+  }'
+fi
 
 # An srun in the script is a step of the whole allocation, not a copy of this one.
 unset SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_CPUS_ON_NODE SLURM_NTASKS SLURM_NPROCS \

@@ -24,10 +24,12 @@ use_own_disks() {
   export TOW_PYTHON=$run/python PYTHONUSERBASE=$run/user UV_PROJECT_ENVIRONMENT=$run/uv CONDA_ENVS_PATH=$run/conda
   PATH=$PATH:$PYTHONUSERBASE/bin
   ((others)) && offer_python && mkfifo "$run/sweep" "$run/stewards" || return 0
+  find_patience
   # shellcheck disable=SC2016
   srun "${step_options[@]}" --overlap --nodes="$others" --ntasks="$others" --exclude="${nodes[0]}" --cpus-per-task=1 \
-    --job-name=tow-steward bash -c "$(declare -f offer_python; declare -p run hold)"'
-      trap "rm -rf --one-file-system \"\$run\"" EXIT; (umask 077 && mkdir -p "$run") && [[ -O $run ]] && offer_python; echo; read -r _' \
+    --job-name=tow-steward bash -c "$(declare -f offer_python outlast_signals await_sweep is_ending; declare -p run hold self patience)"'
+      outlast_signals; (umask 077 && mkdir -p "$run") && [[ -O $run ]] && offer_python; echo
+      await_sweep; rm -rf --one-file-system "$run"' \
     <>"$run/sweep" >"$run/stewards" &
   steward=$!
   head -n "$others" "$run/stewards" >/dev/null

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # run_job ID NODE_INDEX...: runs a job's setup and then its run script, one step per node.
-# Needs load_job first, and the job's inbox open on descriptor 4. Sets `outcome` and `code`.
+# Needs load_job first, and the job's inbox open on descriptor 4. Sets `outcome` and `code`,
+# and `signalled` to the signals that came from outside.
 run_job() {
   local id=$1 index last='' count=0 ips='' all=() overlap=(--overlap --cpus-per-task="$cpus")
   local -a hosts=("${@:2}") how=("${overlap[@]}")
@@ -14,12 +15,12 @@ run_job() {
   done
   if ((job_gpus)) && [[ -n $gres ]]; then
     # Without --mem=0 and a share of the CPUs, steps take the job's own and run one at a time.
-    how=(--exact --gres="$gres:$job_gpus" --cpus-per-task="$job_cpus" --mem=0)
+    how=(--exact --gres="$gres:$job_gpus" --cpus-per-task=$((job_cores < cores ? job_cores * cpus_per_core : cpus)) --mem=0)
     visible=$job_gpus
   fi
   export TOW_JOB=$hold/jobs/$id TOW_IPS=$ips TOW_NODES=$count
   export TOW_PORT=$((20000 + (SLURM_JOB_ID * 101 + id) % 12007))
-  code=0 outcome=FAILED_SETUP
+  code=0 outcome=FAILED_SETUP signalled=
   if [[ -n $job_setup ]]; then
     export TOW_GPUS=$gpus_per_node
     if [[ $job_setup == together ]]; then
@@ -30,7 +31,8 @@ run_job() {
     fi
     setup_ended
   fi
-  if ((code == 0)) && [[ -n $job_run ]]; then
+  # A setup that was told to stop may have ended early with 0.
+  if ((code == 0)) && [[ -n $job_run ]] && ! { [[ -n $signalled ]] && find_cause; }; then
     export TOW_GPUS=$visible
     outcome=FAILED
     run_ranks run "${all[*]}" "${how[@]}"
@@ -50,8 +52,8 @@ load_job() {
   ((job_nodes <= ${#nodes[@]} && job_gpus <= gpus_per_node)) || return
   # Where Slurm hands out no devices, a job that names GPUs has them all to itself.
   if ((job_gpus)) && [[ -z $gres ]]; then job_gpus=$gpus_per_node; fi
-  job_cpus=0
-  ((job_gpus == 0)) || job_cpus=$((cpus * job_gpus < gpus_per_node ? 1 : cpus * job_gpus / gpus_per_node))
+  job_cores=0
+  ((job_gpus == 0)) || job_cores=$((cores * job_gpus < gpus_per_node ? 1 : cores * job_gpus / gpus_per_node))
 }
 
 # run_ranks PHASE RANKS SRUN_OPTION...: the first rank to fail sets `code`, and stops the others
@@ -79,7 +81,8 @@ run_ranks() {
     case $event in
       cancel) cancelled=1 && stop_ranks ;;
       stop) stop_ranks ;;
-      pause) ((running == 0)) || { paused=1 && stop_ranks "$rank"; } ;;
+      pause) ((running == 0)) || { paused=1 && stop_ranks "$rank" "$value"; } ;;
+      signalled) [[ -n $deadline ]] || signalled+=" $value" ;;
       srun) sruns[rank]=$value ;;
       started)
         steps[rank]=$SLURM_JOB_ID.$value
@@ -155,12 +158,12 @@ rank_ended() {
   deadline=${deadline:-$((SECONDS + 90))}
 }
 
-# stop_ranks [SECONDS]: TERM first, so that a job can save its state. Ending an srun kills its step outright.
+# stop_ranks [SECONDS [SIGNAL]]: TERM first, so that a job can save its state. Ending an srun kills its step outright.
 stop_ranks() {
   local other
   [[ -z $deadline ]] || return 0
   deadline=$((SECONDS + ${1:-10}))
-  ((${#steps[@]} == 0)) || scancel --quiet --signal=TERM "${steps[@]}"
+  ((${#steps[@]} == 0)) || scancel --quiet --signal="${2:-TERM}" "${steps[@]}"
   for other in "${!sruns[@]}"; do
     [[ -n ${steps[other]}${ended[other]} ]] || kill "${sruns[other]}" 2>/dev/null
   done

@@ -1,5 +1,9 @@
 #!/bin/sh
-# A container's first process, which gives it a `sudo` and then keeps it alive.
+# keeper.sh FIFO: a container's first process. It gives the container a `sudo`, and keeps it alive
+# until the steward closes the FIFO. It exits with 76 to be started again with $TOW_CAPABILITIES.
+# shellcheck disable=SC2086
+trap '' $TOW_SIGNALS TERM
+[ -z "${TOW_CAPABILITIES:-}" ] || [ -n "${NVIDIA_DRIVER_CAPABILITIES:-}" ] || exit 76
 for directory in /usr/local/bin /usr/bin /bin; do
   case :$PATH: in *:$directory:*) ;; *) continue ;; esac
   # The user is root already, and a real sudo would reset PATH.
@@ -18,5 +22,7 @@ done
 [ $# -gt 0 ] || set -- "$(command -v bash || echo sh)"
 exec env "$@"' >"$directory/sudo" && chmod 755 "$directory/sudo"; } 2>/dev/null && break
 done
+exec <"$1"
 echo tow ready
-while sleep 86400; do :; done
+read -r _
+exit 0

@@ -36,7 +36,7 @@ check_idle() {
 
 # No job runs twice: those that had begun are closed. The new nodes get the last setup again.
 take_up_again() {
-  local kind id state last_setup='' journal tries=60
+  local kind id state last_setup='' cause='' why='' journal tries=60
   local -a states=()
   # Nodes on which it is not known what has run are given back.
   until journal=$(<"$hold/events"); do
@@ -47,17 +47,21 @@ take_up_again() {
     states[id]=$state
     [[ $state != SETTING_UP ]] || last_setup=$id
   done <<<"$journal"
-  grep '^[0-9]* job ' <<<"$journal" >>"$run/events"
+  grep -E '^[0-9]* (job|cause) ' <<<"$journal" >>"$run/events"
+  case $(head -c "$log_start" "$own_log" | grep -F '*** JOB ' | tail -n 1) in
+    *PREEMPTION*) cause=preempted why=', as it was preempted' ;;
+    *'NODE FAILURE'*) cause=node_failure why=', as a node failed' ;;
+  esac
   for id in "${!states[@]}"; do
     # The journal may lack a line that could not be written.
     [[ ${states[id]} != PENDING || ! -s $hold/jobs/$id/ranks ]] || states[id]=RUNNING
     [[ ${states[id]} != PENDING ]] || continue
     seen[id]=1
-    [[ ${states[id]} != SETTING_UP && ${states[id]} != RUNNING ]] || close_job "$id" FAILED_DRIVER
+    [[ ${states[id]} == SETTING_UP || ${states[id]} == RUNNING ]] || continue
+    [[ -z $cause ]] || journal cause "$id" "$cause"
+    close_job "$id" FAILED_DRIVER
   done
-  state=$(grep -oE 'DUE TO (PREEMPTION|NODE FAILURE)' "$hold/slurm.log" | tail -n 1)
-  state=${state,,}
-  journal warning "Slurm requeued it${state:+ $state}; jobs that were running then have ended"
+  journal warning "Slurm requeued it$why; jobs that were running then have ended"
   [[ -n $last_setup ]] && load_job "$last_setup" || return 0
   report "running the setup of job $last_setup on the new nodes"
   echo "tow: setup runs again, on the nodes that came after a requeue" >>"$hold/jobs/$last_setup/setup-0.log"

@@ -54,9 +54,7 @@ note() { echo "tow: $*" >>"$hold/jobs/1/run-0.log"; }
 
 run_managed() {
   local serial=0 again=0 errors=0 slots=0 started=0 restarts=${SLURM_RESTART_COUNT:-0} state_file='' set_up='' file slurm_log
-  local own=$member.$task.$attempt self=$SLURM_JOB_ID log_files=1
-  # The last member of an array has the array's own id.
-  [[ -z ${SLURM_ARRAY_TASK_ID:-} ]] || self=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+  local own=$member.$task.$attempt log_files=1
   exec {slurm_log}>&1
   await_states
   state_of "$member.$task"
@@ -82,16 +80,23 @@ run_managed() {
     ! primaries_ended || finish CANCELLED - primary_ended
     follow_primaries &
   fi
-  trap 'mark INTERRUPTED; exit 143' TERM
+  trap 'mark_interrupted; exit 143' TERM
   [[ -n $run ]] || finish FAILED_PRECHECKS - no_files
   copy_files || finish FAILED_PRECHECKS - no_files
   prepare_nodes
   mkfifo "$run/inbox-1" "$run/gate-1" || exit
   exec 4<>"$run/inbox-1"
   # With cgroups, the ranks would be killed with this script before they have saved their state.
-  [[ -z $TOW_CGROUP ]] || trap 'interrupted=1; mark INTERRUPTED' TERM
-  trap 'echo "tow pause $((grace > 20 ? grace - 10 : grace))" >&4' USR2
+  [[ -z $TOW_CGROUP ]] || trap 'interrupted=1; mark_interrupted' TERM
+  trap 'echo "tow pause $((grace > 20 ? grace - 10 : grace)) ${timeout_signal:-TERM}" >&4' USR2
   while attempt_task; do :; done
+}
+
+# shellcheck disable=SC2317
+mark_interrupted() {
+  local cause
+  logged_cause
+  mark INTERRUPTED - "$cause"
 }
 
 # Each job has its own copy of the snapshot, and keeps it through recoveries.
@@ -132,13 +137,18 @@ attempt_task() {
   outcome=${outcome%% *}
   [[ -z ${interrupted:-} ]] || exit 143
   # A task that saves its state and exits with 0 when it is preempted has not succeeded.
-  while is_being_taken; do
+  while find_cause; do
+    # After the user's own warning, Slurm would let the job end as if it had finished.
+    if [[ $cause == timeout ]]; then
+      [[ -z ${paused:-} ]] || break
+      finish FAILED - timeout
+    fi
     sleep 5
     [[ -z ${interrupted:-} ]] || exit 143
   done
   if [[ -n ${paused:-} ]]; then
     ((slots++ < max_slots)) || finish FAILED - timeout
-    requeue "it nears its time limit, and goes on in a new slot"
+    requeue "it nears its time limit, and goes on in a new slot" timeout
   fi
   case $outcome in
     SUCCEEDED) finish SUCCEEDED 0 exit ;;
@@ -146,9 +156,9 @@ attempt_task() {
   esac
   if ((${#nodes[@]} > 1)) && ! timeout 60 srun "${step_options[@]}" --overlap --nodes="${#nodes[@]}" \
     --ntasks="${#nodes[@]}" --cpus-per-task=1 true </dev/null 2>/dev/null && ((restarts < 100)); then
-    requeue "a node does not answer"
+    requeue "a node does not answer" node_failure
   fi
-  if tail -qn 5 "$hold"/jobs/1/*.log | grep -qE '^(srun|slurmstepd|\[[-0-9T:.]*\] error).*(oom.kill|Out Of Memory)'; then reason=out_of_memory; fi
+  ! ran_out_of_memory 1 || reason=out_of_memory
   if [[ " $free_codes " != *" $code "* ]]; then
     ((errors++ < max_errors)) || finish "${outcome/_DRIVER/}" "$code" "$reason"
   fi
@@ -158,15 +168,10 @@ attempt_task() {
   ((SECONDS - began >= 10)) || sleep $((again < 30 ? again : 30))
 }
 
-is_being_taken() {
-  local now preempted
-  read -r now preempted < <(squeue --noheader --jobs="$self" --Format=State,PreemptTime 2>/dev/null)
-  [[ ${now:-RUNNING} != RUNNING || $preempted == [0-9]* ]]
-}
-
+# requeue WORDS REASON
 requeue() {
   note "$1"
-  mark INTERRUPTED
+  mark INTERRUPTED - "$2"
   trap 'exit 143' TERM
   scontrol requeue "$self" || finish FAILED - no_requeue
   sleep 600 &

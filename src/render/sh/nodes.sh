@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sets `nodes`, their IPv4 `addresses`, and the `cpus` held on each.
+# Sets `nodes`, their IPv4 `addresses`, and the `cpus` and `cores` held on each.
 find_nodes() {
   local node word name address
   local -A configured=()
@@ -35,5 +35,7 @@ find_nodes() {
       [[ -n $cpus && $cpus -le $word ]] || cpus=$word
     done
   fi
+  # Slurm rounds a step up to whole cores.
+  cores=$(((cpus + ${cpus_per_core:=1} - 1) / cpus_per_core))
   unset SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK
 }

@@ -33,14 +33,37 @@ log_in() {
 
 before_start() {
   [[ $image == /* ]] || log_in "$hold/registry"
+  ((gpus_per_node == 0 || ${#nodes[@]} == 1)) || bring_infiniband
   if ((gpus_per_node == 0)) || ! command -v nvidia-container-cli >/dev/null; then
     export NVIDIA_VISIBLE_DEVICES=void
     return
   fi
-  # An image that was not made for CUDA gets the driver too.
+  # An image that was not made for CUDA gets the driver too. A variable of ours would beat the
+  # image's own, so where the image cannot be read, the keeper looks from inside.
   export NVIDIA_VISIBLE_DEVICES=${NVIDIA_VISIBLE_DEVICES:-all}
-  unsquashfs -cat "$image" etc/environment 2>/dev/null | grep -q ^NVIDIA_DRIVER_CAPABILITIES= ||
-    export NVIDIA_DRIVER_CAPABILITIES=${NVIDIA_DRIVER_CAPABILITIES:-compute,utility}
+  [[ -z ${NVIDIA_DRIVER_CAPABILITIES:-} ]] && ! is_preset NVIDIA_DRIVER_CAPABILITIES || return 0
+  if unsquashfs -cat "$image" etc/environment &>/dev/null; then
+    export NVIDIA_DRIVER_CAPABILITIES=${usual_capabilities:-compute,utility}
+  else
+    export TOW_CAPABILITIES=${usual_capabilities:-compute,utility}
+  fi
+}
+
+# enroot's hook shows the adapters only to a container that asks as it starts. On a node with none
+# of Mellanox's, that hook would fail the start, or hide those of another maker.
+bring_infiniband() {
+  [[ -z ${MELLANOX_VISIBLE_DEVICES+set} ]] && ! is_preset MELLANOX_VISIBLE_DEVICES || return 0
+  if { [[ -e /dev/infiniband/rdma_cm ]] && compgen -G '/sys/bus/pci/drivers/mlx?_core/*/infiniband_verbs' >/dev/null; } ||
+    ! grep -qs /sys/class/infiniband_verbs/abi_version {,/usr/local}/etc/enroot/hooks.d/*.sh; then
+    export MELLANOX_VISIBLE_DEVICES=all
+  fi
+}
+
+# is_preset VARIABLE: whether the image, the site or the user's own enroot settings give it a value.
+is_preset() {
+  local own=${ENROOT_CONFIG_PATH:-${XDG_CONFIG_HOME:-$HOME/.config}/enroot}
+  { cat {,/usr/local}/etc/enroot/environ.d/*.env "$own"/environ.d/*.env; unsquashfs -cat "$image" etc/environment; } 2>/dev/null |
+    grep -q "^ *$1="
 }
 
 after_start() { [[ -z ${own_enroot_config:-} ]] || ENROOT_CONFIG_PATH=$own_enroot_config; }

@@ -69,7 +69,7 @@ schedule() {
     fi
     chosen=()
     for index in "${!nodes[@]}"; do
-      if ((${#chosen[@]} < job_nodes && free_gpus[index] >= job_gpus && free_cpus[index] >= job_cpus)); then
+      if ((${#chosen[@]} < job_nodes && free_gpus[index] >= job_gpus && free_cores[index] >= job_cores)); then
         chosen+=("$index")
       fi
     done
@@ -80,7 +80,7 @@ schedule() {
     fi
     unset 'waiting[id]'
     restore_files
-    held[id]="$job_gpus $job_cpus ${chosen[*]}"
+    held[id]="$job_gpus $job_cores ${chosen[*]}"
     reserve "$id" -1
     [[ -z $job_setup ]] || setting_up=$id
     [[ -p $run/inbox-$id && -p $run/gate-$id ]] || mkfifo "$run"/{inbox,gate}-"$id" 2>/dev/null
@@ -88,6 +88,7 @@ schedule() {
     exec 4<>"$run/inbox-$id"
     {
       run_job "$id" "${chosen[@]}"
+      judge_end
       : >"$run/busy-$id"
       echo "ended $id $outcome" >&3
     } &
@@ -95,12 +96,26 @@ schedule() {
   done
 }
 
+# After run_job: a job that Slurm has told to stop has not succeeded, however it exits.
+judge_end() {
+  [[ $outcome != CANCELLED* ]] || return 0
+  if [[ -n $signalled ]] && find_cause; then
+    [[ $outcome != SUCCEEDED* ]] || outcome="FAILED - ${outcome#* * }"
+    echo 'ending 1' >&3
+  elif [[ $outcome != SUCCEEDED* ]] && ran_out_of_memory "$id"; then
+    cause=out_of_memory
+  else
+    return 0
+  fi
+  journal cause "$id" "$cause"
+}
+
 # put_back ID OUTCOME: a job that could not begin because Slurm is taking the nodes waits for the next.
 put_back() {
   [[ $2 == FAILED_DRIVER* && ! -e $hold/jobs/$1/ranks ]] || return
   [[ $(squeue --noheader --states=all --jobs="$SLURM_JOB_ID" --format=%T) =~ ^(COMPLETING|PENDING|REQUEUED)$ ]] || return
   rm -f "$hold/jobs/$1"/*.log
-  waiting[$1]=1 ending=1
+  waiting[$1]=1 ending=$((SECONDS + 30))
 }
 
 # reserve ID SIGN: takes (-1) or gives back (1) what a job holds.
@@ -109,16 +124,16 @@ reserve() {
   read -r gpus share indexes <<<"${held[$1]}"
   for index in $indexes; do
     free_gpus[index]=$((free_gpus[index] + $2 * gpus))
-    free_cpus[index]=$((free_cpus[index] + $2 * share))
+    free_cores[index]=$((free_cores[index] + $2 * share))
   done
 }
 
 serve() {
   local request id outcome index setting_up='' ending='' has_listed='' autostop_unread='' idle_minutes=0 idle_ending='' idle_unless=''
-  local -a seen=() waiting=() held=() free_gpus=() free_cpus=() session_hosts=()
+  local -a seen=() waiting=() held=() free_gpus=() free_cores=() session_hosts=()
   for index in "${!nodes[@]}"; do
     free_gpus[index]=$gpus_per_node
-    free_cpus[index]=$cpus
+    free_cores[index]=$cores
   done
   ((${SLURM_RESTART_COUNT:-0} == 0)) || take_up_again
   accept_written
@@ -132,6 +147,7 @@ serve() {
       submit) accept "$id" ;;
       cancel) accept "$id" && cancel "$id" ;;
       set-up) setting_up= ;;
+      ending) ending=$((SECONDS + 30)) ;;
       stop) return ;;
       sessions) restore_files; serve_sessions $((id - 1)) ;;
       autostop) read_autostop ;;
@@ -139,6 +155,10 @@ serve() {
       tick)
         [[ -n $has_listed ]] || accept_written
         [[ -z $autostop_unread ]] || read_autostop
+        # A time limit may be extended, and a warning may have been only that.
+        if [[ -n $ending ]] && ((SECONDS >= ending)); then
+          if signalled=1 find_cause; then ending=$((SECONDS + 30)); else ending=; fi
+        fi
         restore_files
         check_idle
         ;;
@@ -155,11 +175,14 @@ serve() {
   done
 }
 
-# Slurm has sent the jobs TERM too. They would be killed with this script, so it stays a while.
+# Slurm has sent the jobs TERM too. They would be killed with this script, so it stays for as long as it may.
 # shellcheck disable=SC2317
 let_jobs_end() {
-  local until=$((SECONDS + 25))
-  while grep -qs '' "$run"/busy-* && ((SECONDS < until)); do sleep 0.1; done
+  local began=$SECONDS patience=''
+  while grep -qs '' "$run"/busy-* && ((SECONDS < began + ${patience:-2})); do
+    [[ -n $patience ]] || ((SECONDS == began)) || find_patience
+    sleep 0.1
+  done
   exit 143
 }
 

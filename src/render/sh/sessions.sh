@@ -22,8 +22,18 @@ leave() {
 }
 trap leave EXIT
 
+# Signals to the job are for its task. A handler, unlike ignoring them, is not passed on to sessions.
+# shellcheck disable=SC2086
+trap : $TOW_SIGNALS TERM
+if [[ -n ${TOW_CONTAINER:-} ]]; then
+  # shellcheck disable=SC2086
+  { trap '' $TOW_SIGNALS TERM; read -r _ <"$door/alive"; echo >&3; } &
+else
+  trap '[[ $(timeout 2 squeue --noheader --states=all --jobs="$TOW_SLURM_JOB" --format=%T) == RUNNING ]] || exit' TERM
+fi
+
 echo $$ >"$door/pid"
-while read -r -u 3 box; do
+while read -r -u 3 box && [[ -n $box ]]; do
   (
     exec 3>&- 4>"$box/status"
     set -m

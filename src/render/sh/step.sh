@@ -10,22 +10,70 @@ printf '\1'
 shell='sh'
 [ -z "${BASH:-}" ] || shell=bash
 
-# With cgroups, Slurm signals only this process. A trap runs during `wait`, but not during a command.
-trap 'signalled=1; trap "" TERM; [ -z "$TOW_CGROUP" ] || kill -TERM 0' TERM
-signalled=
+# pass_on NAME NUMBER: with cgroups, Slurm signals only this process. One that is not a request to
+# end goes only to the programs that handle it, and so spares a launcher or a `tee`.
+# shellcheck disable=SC2317
+pass_on() {
+  woken=1
+  echo "tow signalled $TOW_RANK $1" >&3
+  case $1 in
+    TERM)
+      stopping=1
+      # Slurm repeats TERM after a grace period, and a program that is saving must not get it twice.
+      trap '' TERM
+      [ -z "$TOW_CGROUP" ] || kill -s TERM 0
+      ;;
+    # Not to the whole group: Apptainer's own process is in it, and would send the signal back.
+    HUP | INT | QUIT) stopping=1 && signal_family "$1" 0 ;;
+    *) signal_family "$1" $((1 << ($2 - 1))) ;;
+  esac
+}
+
+# signal_family NAME BIT: the script and its descendants, or those with that bit in their mask of handlers.
+# shellcheck disable=SC2317
+signal_family() {
+  [ -n "$TOW_CGROUP" ] || return 0
+  name=$1 bit=$2 family=" $script " grown=1 handlers=
+  while [ -n "$grown" ]; do
+    grown='' handlers=''
+    for file in /proc/[0-9]*/stat; do
+      { read -r line <"$file"; } 2>/dev/null || continue
+      # After the program's name, its parent is the second field and the signals that it catches the 32nd.
+      # shellcheck disable=SC2086
+      set -- ${line##*) }
+      case $family in
+        *" ${line%% *} "*) ;;
+        *" $2 "*) family="$family${line%% *} " grown=1 ;;
+        *) continue ;;
+      esac
+      [ $((${32:-0} & bit)) != "$bit" ] || handlers="$handlers ${line%% *}"
+    done
+  done
+  # shellcheck disable=SC2086
+  [ -z "$handlers" ] || kill -s "$name" $handlers 2>/dev/null
+}
+
+stopping='' script=none
+for name in HUP:1 INT:2 QUIT:3 USR1:10 USR2:12 ALRM:14 TERM:15 URG:23 XCPU:24; do
+  # shellcheck disable=SC2064
+  trap "pass_on ${name%:*} ${name#*:}" "${name%:*}"
+done
 # shellcheck disable=SC2016
 (trap - INT QUIT && exec "$shell" -c '. "$TOW_HOLD/enter.sh"; . "$0"' "$TOW_JOB/$TOW_PHASE.sh") </dev/null &
-wait $!
-code=$?
-if [ -n "$signalled" ]; then
-  wait $!
-  code=$?
-  # The script was already collected: shells say 127, and bash -1 if that was during the trap.
-  case $code in 127 | -1) code=143 ;; esac
-fi
+script=$!
+# A trap runs during `wait`, but not during a command.
+while woken=; wait "$script"; code=$?; [ -n "$woken" ] && [ "$code" -gt 128 ]; do
+  ! kill -0 "$script" || continue
+  wait "$script"
+  # If that code was the script's own, shells now say 127, and bash -1 if it came during the trap.
+  set -- $?
+  case $1 in 127 | -1) ;; *) code=$1 ;; esac
+  break
+done 2>/dev/null
+[ "$code" != -1 ] || code=143
 trap - TERM
 echo "tow exited $TOW_RANK $code" >&3
-[ -n "$signalled" ] || read -r _
+[ -n "$stopping" ] || read -r _
 
 # Where no cgroup ends what the script left running, srun would wait a minute for its output.
 # A pipe is this step's alone; a file or device could be anyone's.

@@ -1,0 +1,111 @@
+# shellcheck shell=bash
+# Slurm sends a signal to all of a job's steps, or to its batch script, or to both. TERM may mean
+# that the job is ending, or be a warning like any other. Only the task's programs must see those.
+export TOW_SIGNALS='HUP INT QUIT USR1 USR2 ALRM URG XCPU'
+
+# Runs `drive` in a process group of its own, out of reach of the batch script's
+# signals, and passes those on to the steps.
+supervise() {
+  local driver name status woken
+  # The last member of an array has the array's own id.
+  self=$SLURM_JOB_ID
+  [[ -z ${SLURM_ARRAY_TASK_ID:-} ]] || self=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+  # Inside a job, Slurm's commands need no help to find the cluster.
+  unset SLURM_CLUSTERS
+  # Slurm says there why it ends the job. What comes before is from earlier runs.
+  own_log=/proc/$$/fd/2
+  log_start=$(stat -L -c %s "$own_log" 2>/dev/null)
+  set -m
+  { set +m; begin; drive; } &
+  driver=$!
+  set +m
+  for name in $TOW_SIGNALS TERM; do
+    # shellcheck disable=SC2064
+    trap "woken=1; pass_on $name" "$name"
+  done
+  while woken=; wait "$driver"; status=$?; [[ -n $woken ]]; do :; done
+  exit "$status"
+}
+
+# shellcheck disable=SC2317
+pass_on() {
+  # A managed job has asked for USR2 itself, ahead of its time limit.
+  if [[ $1 == USR2 && ${max_slots:-0} != 0 ]] || { [[ $1 == TERM ]] && is_ending; }; then
+    kill -s "$1" "$driver"
+  else
+    scancel --quiet --signal="$1" "$self"
+  fi
+}
+
+# A controller that does not answer counts as yes, since KILL may be on its way.
+# shellcheck disable=SC2317
+is_ending() {
+  [[ $(timeout 2 squeue --noheader --states=all --jobs="$self" --format=%T 2>/dev/null) != RUNNING ]]
+}
+
+# Sets `patience` to the seconds for which things can be put off after the last TERM, until just
+# before Slurm's KILL.
+find_patience() {
+  read -r _ _ patience _ < <(timeout 2 scontrol show config | grep '^KillWait')
+  patience=$((${patience:-30} > 6 ? ${patience:-30} - 3 : patience / 2))
+}
+
+# await_sweep: for a step that cleans a node up. Returns when the batch script says `sweep`, or the
+# job is ending and `patience` has run out. Sets `up` if the batch script has said so.
+# shellcheck disable=SC2317,SC2034
+await_sweep() {
+  local line
+  while :; do
+    read -r -t 1 line || (($? > 128)) || return 0
+    [[ $line != sweep ]] || return 0
+    [[ $line != up ]] || up=1
+    [[ -n ${term_at:-} && $SECONDS -ge $((term_at + patience)) ]] || continue
+    term_at=
+    ! is_ending || return 0
+  done
+}
+
+# What such a step does first.
+# shellcheck disable=SC2317
+outlast_signals() {
+  # shellcheck disable=SC2086
+  trap '' $TOW_SIGNALS
+  trap 'term_at=$SECONDS' TERM
+}
+
+# Sets `cause` to how Slurm is ending this job: preempted, timeout, node_failure, cancelled or
+# unknown. Fails if it is not. A warning that comes with the time limit near counts as that limit.
+find_cause() {
+  local state preempted ends reason now
+  cause=
+  IFS='|' read -r state preempted ends reason < <(SLURM_TIME_FORMAT=%s timeout 10 squeue --noheader --states=all \
+    --jobs="$self" --Format='State:0|,PreemptTime:0|,EndTime:0|,Reason:0' 2>/dev/null)
+  printf -v now '%(%s)T' -1
+  if [[ $preempted == [0-9]* ]]; then
+    cause=preempted
+  elif [[ ${state:-RUNNING} == RUNNING ]]; then
+    [[ -z ${signalled:-} || $ends != [0-9]* ]] || ((ends - now > ${warned_at:-0})) || cause=timeout
+    [[ -n $state || ${signalled:-} != *TERM* ]] || cause=unknown
+  elif [[ $state != SUSPENDED ]]; then
+    logged_cause
+    [[ $reason != TimeLimit ]] || cause=timeout
+  fi
+  [[ -n $cause ]]
+}
+
+# The same by Slurm's notice in the log, for a job that is known to be ending.
+logged_cause() {
+  case $(tail -c +$((log_start + 1)) "$own_log" 2>/dev/null | grep -F '*** JOB ') in
+    *'TIME LIMIT'*) cause=timeout ;;
+    *PREEMPTION*) cause=preempted ;;
+    *'NODE FAILURE'*) cause=node_failure ;;
+    '' | *REQUEUE*) cause=unknown ;;
+    *) cause=cancelled ;;
+  esac
+}
+
+# ran_out_of_memory ID: by Slurm's remark at the end of the job's logs.
+# shellcheck disable=SC2317
+ran_out_of_memory() {
+  tail -qn 5 "$hold/jobs/$1"/*.log 2>/dev/null | grep -qE '^(srun|slurmstepd|\[[-0-9T:.]*\] error).*(oom.kill|Out Of Memory)'
+}
