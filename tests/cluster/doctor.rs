@@ -1,7 +1,7 @@
 use std::fs;
 
 use crate::login::site;
-use crate::world::{TOW, World, chmod, finish, put};
+use crate::world::{TOW, World, chmod, finish, free_port, put};
 
 #[test]
 fn modes_are_mended_only_on_a_yes() {
@@ -102,7 +102,7 @@ fn both_ssh_clients_name_the_same_causes() {
     );
     let key = |name: &str| format!("IdentityFile {}\n", w.project(name).display());
     let many: String = (1..=8).map(|n| key(&format!("k{n}"))).collect();
-    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let closed = free_port();
     for transport in ["builtin", "openssh"] {
         w.settings(&format!("slurm: {{transport: {transport}}}"));
         for (hosts, omit, more, words) in [

@@ -2,13 +2,13 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::{Shutdown, TcpStream};
 use std::process::Stdio;
 use std::time::Duration;
 
 use crate::registry::{Registry, Runtime, on_both_runtimes};
 use crate::terminal::Terminal;
-use crate::world::{Ran, TOW, World, eventually, finish, put};
+use crate::world::{Ran, TOW, World, eventually, finish, free_port, put};
 
 on_both_runtimes!(ssh_lands_in_the_container, a_daemon_ends_with_its_container);
 
@@ -19,10 +19,6 @@ pub fn sh(w: &World, script: &str) -> Ran {
     let tools = ["ssh", "scp", "sftp"]
         .map(|tool| format!("{tool}() {{ command {tool} {CONFIG} \"$@\"; }}\n"));
     finish(w.command("bash").args(["-c", &(tools.concat() + script)]), "")
-}
-
-pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 fn terminal(w: &World) -> Terminal {

@@ -1,7 +1,7 @@
 use std::fs;
 use std::net::TcpListener;
 
-use crate::world::{TOW, World, chmod, eventually, finish, put};
+use crate::world::{TOW, World, chmod, eventually, finish, free_port, put};
 
 /// Describes the sandbox's sshd as the site `far`, without the lines that start with `omit`.
 pub fn site(w: &World, omit: &[&str], more: &str) {
@@ -95,7 +95,7 @@ fn a_jump_host_may_be_in_the_users_own_config() {
 fn dead_sites_hold_up_no_other() {
     let w = World::sandbox();
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
-    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let closed = free_port();
     let host =
         |name, port| format!("Host {name}\nHostName 127.0.0.1\nPort {port}\nConnectTimeout 1h\n");
     site(&w, &[], &(host("hung", silent.local_addr().unwrap().port()) + &host("off", closed)));

@@ -3,12 +3,12 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
-use crate::world::{World, chmod, eventually, finish, put};
+use crate::world::{World, chmod, eventually, finish, free_port, put};
 
 const ACCOUNTS: &str = "add qos scavenger GraceTime=15 PreemptMode=requeue
 add qos short MaxWall=30
@@ -43,7 +43,7 @@ impl Database {
     pub fn start() -> Self {
         let dir = tempfile::tempdir_in("/tmp").unwrap();
         let at = dir.path().display().to_string();
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let port = free_port();
         let user = finish(Command::new("id").arg("-un"), "").stdout.trim().to_string();
         let common = format!("AuthInfo=socket={at}/munge.sock\nSlurmUser={user}\n");
         let files = [

@@ -1,11 +1,11 @@
 //! Debian's docker-registry on loopback, and sandboxes that can run its images.
 
 use std::fs;
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
-use crate::world::{World, eventually, finish, put};
+use crate::world::{World, eventually, finish, free_port, put};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Runtime {
@@ -86,7 +86,7 @@ pub struct Registry {
 
 impl Registry {
     pub fn start(w: &World, password: Option<&str>) -> Self {
-        let host = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+        let host = format!("127.0.0.1:{}", free_port());
         let dir = w.home.join(format!("registry-{host}").replace(':', "-"));
         let mut config = format!(
             "version: 0.1\nlog: {{level: error}}\nhttp: {{addr: '{host}'}}\nstorage: {{filesystem: {{rootdirectory: {}}}}}\n",

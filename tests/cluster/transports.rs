@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::process::{Child, Stdio};
 
 use crate::login::{at_terminal, site};
-use crate::world::{Ran, TOW, World, chmod, eventually, finish, put};
+use crate::world::{Ran, TOW, World, chmod, eventually, finish, free_port, put};
 
 /// Three allocations and a stalled reader take more sessions than `MaxSessions 2` allows.
 fn suite(w: &World, cluster: &World, name: &str, tow: impl Fn(&str) -> Ran) {
@@ -179,7 +179,7 @@ impl TwoFactor {
             w.home.display()
         );
         put(&w.home.join("pam/sshd"), stack + "auth optional pam_permit.so\n");
-        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let port = free_port();
         let own = fs::read_to_string(w.local("run/sshd_config")).unwrap();
         let rest: Vec<_> = own.lines().filter(|line| !line.starts_with("ListenAddress")).collect();
         let first = format!(
@@ -250,6 +250,8 @@ fn a_second_factor_is_asked_once() {
         suite(&w, &w, "far", |line| w.tow(line, &[]));
         w.ok("launch -y -c dev --infra slurm/far");
         crate::gateway::forty_channels(&w);
+        // This sshd is not the sandbox's, so only the job's end stops the sruns that it started.
+        w.ok("down -y dev");
         assert_eq!(
             (count("Accepted keyboard-interactive"), count("PAM: Authentication failure")),
             (1, 1),
@@ -284,7 +286,7 @@ fn init_adds_a_site_and_keeps_the_rest() {
     );
     let rest = "HostName 127.0.0.1\nUser nobody\n# mine\nHost *\n  User wrong\n";
     put(&w.home.join(".slurm/config"), rest);
-    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let closed = free_port();
     w.ok("init far --from-ssh mine").says("far: enabled");
     w.tow("init far --host 127.0.0.1", &[]).exits(1).says("already has");
     at_terminal(&w, "init", "mine\n").exits(0);

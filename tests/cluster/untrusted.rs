@@ -57,7 +57,7 @@ fn a_record_is_adopted_only_if_every_field_is_sound() {
     }
 
     // What concerns the computer that wrote a record, or another cluster, is left behind.
-    let port = crate::gateway::free_port();
+    let port = crate::world::free_port();
     forge(
         &files[0],
         &originals[0],

@@ -2,9 +2,11 @@
 
 use std::fs;
 use std::io::Write;
+use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
@@ -86,6 +88,16 @@ pub fn eventually(mut holds: impl FnMut() -> bool) {
         assert!(Instant::now() < deadline, "the condition never held");
         std::thread::sleep(Duration::from_millis(50));
     }
+}
+
+/// A port for a server that starts later. The kernel gives those from 32768 to whoever asks in the
+/// meantime, and sandboxes take those below 20000.
+pub fn free_port() -> u16 {
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    let next = || (std::process::id() * 100 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 2000;
+    std::iter::repeat_with(|| 20_000 + next() as u16)
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .unwrap()
 }
 
 pub fn put(path: &Path, contents: impl AsRef<[u8]>) {
