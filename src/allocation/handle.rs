@@ -159,7 +159,9 @@ impl Allocation {
     /// Has a watcher that is in trouble try again now.
     pub fn retry(&self) {
         if self.state().trouble.is_some() || self.state().parked {
-            self.set(|state| (state.trouble, state.answered) = (None, 0));
+            self.set(|state| {
+                (state.trouble, state.answered, state.cannot_enter) = (None, 0, false)
+            });
             self.ask_again();
         }
     }
@@ -190,14 +192,22 @@ impl Allocation {
 
     /// Waits until the state is as the cluster has it.
     pub async fn catch_up(&self, caller: &Caller) -> Result<()> {
+        self.catch_up_until(caller, State::is_current).await
+    }
+
+    pub(super) async fn catch_up_until(
+        &self,
+        caller: &Caller,
+        is_enough: fn(&State) -> bool,
+    ) -> Result<()> {
         if self.state().is_current() {
             return Ok(());
         }
         self.reach(caller).await?;
-        self.until(caller, Outage::GiveUp, |state| state.is_current().then_some(())).await
+        self.until(caller, Outage::GiveUp, |state| is_enough(state).then_some(())).await
     }
 
-    /// The same, and sees a release through.
+    /// Catches up, and sees a release through.
     pub(super) async fn settle(&self, caller: &Caller) -> Result<()> {
         self.catch_up(caller).await?;
         let settled =

@@ -163,8 +163,10 @@ impl Listener<'_> {
             } else if line == "caught up" && !self.caught_up {
                 self.caught_up = true;
                 let link = self.link.clone();
-                self.allocation
-                    .set(|state| (state.link, state.trouble) = (Some(link.clone()), None));
+                self.allocation.set(|state| {
+                    (state.link, state.trouble) = (Some(link.clone()), None);
+                    state.cannot_enter = false;
+                });
                 tokio::spawn(submit::remind(self.allocation.clone(), link));
             } else if self.complaints.len() < 2000 {
                 self.complaints += &(line + "\n");

@@ -61,7 +61,7 @@ impl State {
 impl Allocation {
     /// Sends the job's output to the caller, and returns the job as it stood at the last read.
     pub async fn logs(&self, request: &Logs, caller: &Caller) -> Result<JobRecord> {
-        self.catch_up(caller).await?;
+        self.catch_up_until(caller, |state| state.is_current() || state.cannot_enter).await?;
         let mut job = self.state().job(request.job)?.clone();
         let record = self.record();
         let style = Style {
@@ -93,6 +93,7 @@ impl Allocation {
                     !failed_link.as_ref().is_some_and(|failed| failed.is_same(link))
                 });
                 let written = state.record.has_ended()
+                    || (state.cannot_enter && job.state > JobState::Pending)
                     || job.hold != state.record.hold
                     || (job.state.is_final() && state.is_queued())
                     || (state.suspended && (job.state.is_final() || !request.follow));

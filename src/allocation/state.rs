@@ -21,6 +21,8 @@ pub struct State {
     pub(super) link: Option<Link>,
     /// The link gave its SSH session up, and stays closed until a command needs it.
     pub(super) parked: bool,
+    /// The last try at a link failed. The journal and logs are then read from the login node.
+    pub(super) cannot_enter: bool,
     /// Why the cluster cannot be heard. What is recorded is then only the last known.
     pub trouble: Option<Error>,
     /// The last word from a start that is in progress.
@@ -61,6 +63,7 @@ impl State {
             jobs,
             link: None,
             parked: false,
+            cannot_enter: false,
             trouble: None,
             progress: None,
             warning: None,
@@ -108,6 +111,7 @@ impl State {
     pub(super) fn observe(&mut self, job: &SlurmJob) {
         self.record.slurm_id = Some(job.id.clone());
         self.record.partition = Some(job.partition.clone());
+        self.cannot_enter &= matches!(job.state, SlurmState::Running { .. });
         self.suspended = job.state == SlurmState::Suspended;
         self.in_grace = matches!(job.state, SlurmState::Running { in_grace: true, .. });
         self.record.phase = match job.state.clone() {

@@ -132,13 +132,25 @@ impl Watcher {
     async fn link_closed(&mut self, outcome: Result<()>, pause: std::time::Duration) {
         let Err(error) = outcome else { return self.changed_at = Instant::now() };
         tracing::warn!(allocation = self.allocation.name, "{}", error.summary());
-        self.allocation.set(|state| {
+        let journal = self.journal_from_login().await;
+        self.allocation.note(|state| {
             // Preemption may take the job's private /tmp away, without which no step starts.
             let closed = Error::no_answer("its nodes cannot be entered during the grace period");
             state.trouble = Some(if state.in_grace { closed } else { error });
+            state.cannot_enter = journal.is_some();
+            state.hear_all(&journal.unwrap_or_default())
         });
         // Each try may spend a job step.
         let _ = tokio::time::timeout(pause, self.allocation.wake.notified()).await;
+    }
+
+    async fn journal_from_login(&self) -> Option<String> {
+        let ((site, caller), record) =
+            (self.allocation.background().ok()?, self.allocation.record());
+        let path = format!("{}/events", record.hold_dir(record.hold));
+        let script = format!("stat --cached=never {0} &>/dev/null; cat {0}", quote(&path));
+        let output = site.run(&caller, &script).await.ok()?;
+        (output.status == 0).then(|| output.text(""))
     }
 
     async fn look(&mut self, mut since: Instant) -> Result<()> {

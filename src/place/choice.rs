@@ -15,14 +15,14 @@ pub struct Choice {
     pub site: Arc<Site>,
     pub facts: Arc<SiteFacts>,
     pub start: Start,
-    /// A submit filter sends it to another partition.
-    pub(super) is_moved: bool,
+    /// The other partition to which a submit filter sends it.
+    pub(super) moved_to: Option<String>,
 }
 
 impl Choice {
     pub fn new(candidate: Candidate, site: &Arc<Site>, facts: &Arc<SiteFacts>) -> Self {
         let (site, facts) = (site.clone(), facts.clone());
-        Self { candidate, site, facts, start: Start::Doubtful, is_moved: false }
+        Self { candidate, site, facts, start: Start::Doubtful, moved_to: None }
     }
 
     pub fn batch(&self, task: &Task) -> Result<Batch<'_>> {
@@ -80,8 +80,9 @@ impl Choice {
         let placement = &self.candidate.placement;
         let image = placement.image.as_ref().zip(placement.runtime);
         format!(
-            "{title} on {}\n  resources   {}{}\n  time limit  {}\n  start       {}",
-            placement.place(),
+            "{title} on {}/{}\n  resources   {}{}\n  time limit  {}\n  start       {}",
+            placement.site,
+            self.moved_to.as_ref().unwrap_or(&placement.partition),
             placement.resources(),
             image
                 .map(|(image, runtime)| format!("\n  image       {image}, with {runtime}"))

@@ -192,15 +192,18 @@ async fn hear(
         }
     }
     // Such a job is better sized for the partition that it ends up in.
-    if heard.choices.iter().any(|choice| !choice.is_moved) {
-        heard.choices.retain(|choice| !choice.is_moved);
+    if heard.choices.iter().any(|choice| choice.moved_to.is_none()) {
+        heard.choices.retain(|choice| choice.moved_to.is_none());
     }
     if let (Some(choice), [(_, error), ..], []) =
         (first_refused, &mut heard.refusals[..], &heard.choices[..])
         && error.kind == Kind::Failed
         && !reason::is_about_their_number(&error.summary())
     {
-        let demands = choice.find_remedy(false, caller).await.and_then(|own| choice.demands(own));
+        let demands = match choice.unknown_name() {
+            None => choice.find_remedy(false, caller).await.and_then(|own| choice.demands(own)),
+            hint => hint,
+        };
         error.hint = demands.or(error.hint.take());
     }
     Ok(heard)

@@ -56,7 +56,7 @@ impl Inquiry {
             .and_then(|(partition, terms)| Demand { site, partition, placement, terms }.obstacle());
         // A reason outlives its cause until Slurm looks again, so no other job may have run since.
         let is_alone = is_new
-            && self.jobs.iter().all(|other| {
+            && self.jobs.iter().filter(|other| self.may_share(job, other, why)).all(|other| {
                 !other.has_run || other.ended_at.is_some_and(|at| at < job.submitted_at)
             });
         let words = match (known, outlook) {
@@ -66,5 +66,18 @@ impl Inquiry {
             _ => return None,
         };
         Some(Obstacle { words, figures: reason::figures(why), is_new })
+    }
+
+    /// Whether `other` may count towards the limit that holds `job` back for this reason.
+    fn may_share(&self, job: &OwnJob, other: &OwnJob, why: &str) -> bool {
+        let qoses = |job: &OwnJob| {
+            let partitions = &self.facts.catalog.partitions;
+            let partition = partitions.iter().find(|own| own.name == job.partition)?;
+            Some(Vec::from_iter(partition.qos.clone().into_iter().chain([job.qos.clone()?])))
+        };
+        match qoses(job).zip(qoses(other)).filter(|_| why.starts_with("QOS")) {
+            Some((own, others)) => own.iter().any(|name| others.contains(name)),
+            None => true,
+        }
     }
 }

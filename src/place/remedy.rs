@@ -1,6 +1,8 @@
 //! Finds out what a site that refused a job wants instead, by asking `sbatch --test-only`. Sites
 //! word their refusals as they like, so the words are not relied on.
 
+use std::collections::BTreeSet;
+
 use super::Choice;
 use crate::caller::Caller;
 use crate::config::settings::{GpuForm, MemoryForm};
@@ -31,7 +33,7 @@ impl Remedy {
 impl Choice {
     /// What only the user can supply, if the site insists on any.
     pub fn demands(&self, remedy: Remedy) -> Option<String> {
-        let own: indexmap::IndexSet<_> =
+        let own: BTreeSet<_> =
             self.facts.policy.associations.iter().map(|own| &own.account).collect();
         let yours = match own.is_empty() {
             true => String::new(),
@@ -44,6 +46,19 @@ impl Choice {
             (true, false) => "the site wants a time limit: pass --time".into(),
             (false, true) => format!("the site wants an account: pass --account{yours}"),
             (false, false) => return None,
+        })
+    }
+
+    /// The next step, if the job names an account or QOS that the user does not have.
+    pub fn unknown_name(&self) -> Option<String> {
+        let (scope, all) = (&self.candidate.scope, &self.facts.policy.associations);
+        let accounts: BTreeSet<_> = all.iter().map(|own| &own.account).collect();
+        let qoses: BTreeSet<_> = all.iter().flat_map(|own| &own.qoses).collect();
+        let names = [("account", &scope.account, accounts), ("qos", &scope.qos, qoses)];
+        names.into_iter().find_map(|(flag, stated, own)| {
+            let is_unknown = !own.is_empty() && !own.contains(&stated.as_ref()?.to_lowercase());
+            is_unknown
+                .then(|| format!("pass --{flag} with one of yours: {}", crate::text::list(own)))
         })
     }
 
@@ -63,7 +78,9 @@ impl Choice {
         let memories = MemoryForm::NAMED.into_iter().filter(|(_, form)| {
             forms && placement.memory.is_some() && *form != placement.memory_form
         });
-        let memories: Vec<_> = [None].into_iter().chain(memories.map(Some)).collect();
+        let mut memories: Vec<_> = [None].into_iter().chain(memories.map(Some)).collect();
+        // This form comes last, since it leaves a task without GPUs asking with --mem.
+        memories.sort_by_key(|own| matches!(own, Some((_, MemoryForm::PerGpu))));
         for gpus in [None].into_iter().chain(gpus.map(Some)) {
             for memory in memories.iter().copied() {
                 let mut remedy = Remedy { gpus, memory, ..supplied };

@@ -35,7 +35,7 @@ impl Choice {
         let Candidate { placement, notices, .. } = &mut self.candidate;
         if let Some(other) = verdict.partition.filter(|own| *own != placement.partition) {
             notices.push(format!("the site moves such a job to the partition {other}"));
-            self.is_moved = true;
+            self.moved_to = Some(other);
         }
         Ok(())
     }

@@ -52,7 +52,7 @@ pub(super) fn refusal(partition: &Partition, terms: &Terms) -> Option<String> {
     // A job may name several.
     let qoses: Vec<String> = qos.split_terminator(',').map(String::from).collect();
     if !partition.admits_user {
-        Some("is not open to your groups".into())
+        Some("is only for other users".into())
     } else if terms.lacks_association || partition.accounts.refuses(&terms.lineage) {
         Some(format!("is not open to the account {account}"))
     } else {

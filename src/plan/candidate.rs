@@ -144,6 +144,9 @@ impl Request<'_> {
         let otherwise = match (self.partition.default_time, &longest) {
             (Some(default), _) => format!("the partition's default of {default} applies"),
             (None, Some((most, whose))) => format!("{most} applies: {whose}"),
+            (None, None) if self.terms.is_hidden && self.partition.qos.is_some() => {
+                "the partition's QOS may set a short one, which the site does not show; --time makes sure".into()
+            }
             (None, None) if self.terms.is_hidden => {
                 "the partition sets no limit, and the site does not show your own".into()
             }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use indexmap::IndexMap;
 
 use super::limits::Allowance;
+use super::placement::NodeSize;
 use super::size::{self, Size, TooBig};
 use super::{Candidate, Misfit, PlacedGpu, Readiness, Room, SiteFacts};
 use crate::catalog::{Offer, UNTYPED};
@@ -240,7 +241,14 @@ impl Request<'_> {
         let threads_per_core = fitting.iter().map(|(node, ..)| node.threads_per_core).max();
         let held = fitting.iter().map(|(node, ..)| size::threads_per_cpu(node, self.scope)).max();
         let (core, held) = (threads_per_core.unwrap_or(1), held.unwrap_or(1));
+        let sizes = fitting.iter().map(|(node, ..)| NodeSize {
+            gpus: node.gpus.iter().map(|own| own.total).sum(),
+            threads: node.cpus,
+        });
+        let whole_node =
+            sizes.min().filter(|_| size::holds_whole_nodes(self.partition, self.scope));
         let threads = cpus.map(|cpus| (cpus * held).next_multiple_of(core));
+        let threads = whole_node.map(|node| node.threads).or(threads);
         let fits = |gpus: u32, free_cpus: u32, free_memory: u64| {
             let by_memory = memory
                 .and_then(|memory| free_memory.checked_div(memory.0))
@@ -277,6 +285,15 @@ impl Request<'_> {
         candidate.closeness.2 = fitting.iter().all(|(node, ..)| !node.gpus.is_empty());
         (candidate.placement.cpus_per_core, candidate.placement.threads_per_cpu) =
             (core / held, held);
+        candidate.placement.whole_node = whole_node;
+        if let Some(node) =
+            whole_node.filter(|node| self.partition.is_exclusive && node.gpus > each)
+        {
+            candidate.notices.push(format!(
+                "the partition gives whole nodes, so the job holds {} on each",
+                text::count(node.gpus, "GPU")
+            ));
+        }
         if memory.is_none()
             && self.resources.memory.is_some_and(|m| m != MemoryRequest::SiteDefault)
         {

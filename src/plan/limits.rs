@@ -8,6 +8,9 @@ use crate::slurm::limit::{GPUS, JOBS, Limit, Rule};
 use crate::slurm::partition::Partition;
 use crate::slurm::policy::Terms;
 
+/// The most other accounts and QOSes that a hint names.
+const MOST_SUGGESTED: usize = 3;
+
 /// A job as Slurm's accounting counts it.
 pub struct Demand<'a> {
     pub site: &'a SiteFacts,
@@ -20,8 +23,17 @@ impl Demand<'_> {
     /// How much of the limit's resource the job takes, if that is known.
     fn amount(&self, limit: &Limit) -> Option<u64> {
         let placement = self.placement;
-        let gpus = u64::from(placement.gpus_per_node());
-        let cpus = placement.cpus.map(|cpus| u64::from(cpus * placement.threads_per_cpu.max(1)));
+        let asked = placement.cpus.map(|cpus| u64::from(cpus) * self.threads_per_cpu());
+        // A minimum is held against the request, and the others against what Slurm then gives.
+        let (gpus, cpus) = match placement.whole_node {
+            _ if limit.rule == Rule::Minimum => (placement.gpus_per_node(), asked),
+            Some(node) => (node.gpus, Some(node.threads.into())),
+            None => {
+                let needed = asked.max(self.threads_for_memory());
+                (placement.gpus_per_node(), needed.map(|all| all.next_multiple_of(self.core())))
+            }
+        };
+        let gpus = u64::from(gpus);
         let mib = placement.memory.map(|memory| memory.0);
         let kind = placement.gpu.as_ref().and_then(|gpu| gpu.gres_type.as_deref());
         let per_node = match limit.resource.as_str() {
@@ -34,6 +46,21 @@ impl Demand<'_> {
             other => gpus * u64::from(Some(other.strip_prefix("gres/gpu:")?) == kind),
         };
         Some(per_node * if limit.rule == Rule::PerNode { 1 } else { placement.nodes.into() })
+    }
+
+    fn threads_per_cpu(&self) -> u64 {
+        self.placement.threads_per_cpu.max(1).into()
+    }
+
+    /// The fewest threads that Slurm hands out.
+    fn core(&self) -> u64 {
+        let cpus = self.placement.cpus_per_core.max(1);
+        self.threads_per_cpu() * if self.partition.counts_cores { cpus.into() } else { 1 }
+    }
+
+    /// Slurm adds CPUs to a job that asks for more memory than its own may have.
+    fn threads_for_memory(&self) -> Option<u64> {
+        Some(self.placement.memory?.0.div_ceil(self.partition.max_memory_per_cpu?.0))
     }
 
     fn amounts(&self) -> impl Iterator<Item = (&Limit, u64)> {
@@ -82,14 +109,15 @@ impl Demand<'_> {
     pub fn obstacle(&self) -> Option<Misfit> {
         let (why, instead) = self.breach()?;
         let others = self.site.other_terms(self.partition, self.terms);
-        let other = others.iter().find(|(_, terms)| Demand { terms, ..*self }.breach().is_none());
+        let open = others.iter().filter(|(_, terms)| Demand { terms, ..*self }.breach().is_none());
+        // Several are named, since they differ in ways that are not read, such as preemption.
+        let open: Vec<_> = open.map(|(flags, _)| flags.as_str()).take(MOST_SUGGESTED).collect();
+        let other = (!open.is_empty()).then(|| open.join(", or "));
         let misfit = Misfit::new(&self.placement.place(), why);
         Some(match (instead, other) {
-            (Some(instead), Some((flags, _))) => {
-                misfit.nearly(format!("{instead}, or pass {flags}"))
-            }
+            (Some(instead), Some(flags)) => misfit.nearly(format!("{instead}, or pass {flags}")),
             (Some(instead), None) => misfit.nearly(instead),
-            (None, Some((flags, _))) => misfit.perhaps(format!("pass {flags}")),
+            (None, Some(flags)) => misfit.perhaps(format!("pass {flags}")),
             (None, None) => misfit.perhaps("`tow check` lists your accounts and their limits"),
         })
     }
@@ -113,17 +141,44 @@ impl Demand<'_> {
                     (most > 0).then(|| format!("ask for --time {}", TimeLimit::minutes(most)))
                 }
                 (Rule::Minimum, _) if amount < limit.value => self.flags_for(limit),
+                (Rule::Submitted, _) if limit.value == 0 => None,
                 (Rule::Minimum | Rule::Submitted, _) => return None,
                 (rule, _) if !rule.counts_minutes() && amount > limit.value => {
                     self.flags_for(limit)
                 }
                 _ => return None,
             };
-            let left = match limit.rule {
+            let more = match limit.rule {
                 Rule::Budget => format!(", and has {} left", limit.figure(limit.left())),
+                _ if self.is_about_whole_nodes(limit) => {
+                    ", and the job would hold whole nodes".into()
+                }
                 _ => String::new(),
             };
-            Some((format!("{} allows {limit}{left}", limit.holder), instead))
+            Some((format!("{} allows {limit}{more}", limit.holder), instead))
+        })
+    }
+
+    /// Whether asking for less of the limit's resource would change nothing.
+    fn is_about_whole_nodes(&self, limit: &Limit) -> bool {
+        let is_held = limit.resource == "cpu" || limit.resource.starts_with(GPUS);
+        let is_cap = limit.rule != Rule::Minimum && !limit.rule.counts_minutes();
+        self.placement.whole_node.is_some() && is_held && is_cap
+    }
+
+    /// The request that takes no more than this many threads on a node.
+    fn flags_for_threads(&self, most: u64) -> Option<String> {
+        let most = Some(most / self.core() * self.core()).filter(|most| *most > 0)?;
+        let cpus = most / self.threads_per_cpu();
+        let memory = self.partition.max_memory_per_cpu.map(|each| each.0 * most);
+        let memory = memory.filter(|_| self.threads_for_memory() > Some(most));
+        let stated = self.placement.stated.and_then(|stated| stated.cpus);
+        Some(match memory {
+            Some(mib) if stated.is_none_or(|own| u64::from(own) <= cpus) => {
+                format!("--memory {mib}MB")
+            }
+            Some(mib) => format!("--cpus {cpus} --memory {mib}MB"),
+            None => format!("--cpus {cpus}"),
         })
     }
 
@@ -139,10 +194,14 @@ impl Demand<'_> {
             _ if limit.value == 0 => return None,
             "node" => format!("--num-nodes {}", limit.value),
             _ if each == 0 => "--num-nodes 1".into(),
-            "cpu" => format!(
-                "--cpus {}",
-                (each / u64::from(self.placement.threads_per_cpu.max(1))).max(1)
-            ),
+            _ if self.is_about_whole_nodes(limit) => {
+                let instead = "leave out the sbatch option `exclusive`";
+                return (!self.partition.is_exclusive).then(|| instead.into());
+            }
+            "cpu" if limit.rule == Rule::Minimum => {
+                format!("--cpus {}", each.div_ceil(self.threads_per_cpu()))
+            }
+            "cpu" => self.flags_for_threads(each)?,
             "mem" => format!("--memory {each}MB"),
             other if other.starts_with(GPUS) => format!("--gpus {gpu}:{each}"),
             _ => "fewer GPUs or CPUs, or less memory".into(),

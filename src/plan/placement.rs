@@ -27,9 +27,18 @@ pub struct Placement {
     pub cpus_per_core: u32,
     #[serde(default)]
     pub threads_per_cpu: u32,
+    /// What the smallest node has, if the job holds whole nodes whatever it asks for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub whole_node: Option<NodeSize>,
     /// The rest of `cpus`, `memory` and `time` is Towline's choice.
     #[serde(default)]
     pub stated: Option<Stated>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct NodeSize {
+    pub gpus: u32,
+    pub threads: u32,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

@@ -39,6 +39,11 @@ pub fn threads_per_cpu(node: &Node, scope: &Scope) -> u32 {
     node.threads_per_core / used.clamp(1, node.threads_per_core)
 }
 
+/// With a value such as `user`, the option `exclusive` only keeps other people off the node.
+pub fn holds_whole_nodes(partition: &Partition, scope: &Scope) -> bool {
+    partition.is_exclusive || (scope.has_option("exclusive") && scope.option("exclusive").is_none())
+}
+
 /// What is stated wins. Otherwise a GPU task gets the site's per-GPU default or its share of the
 /// node, and any other task gets a small default; neither is more than the node or the limits allow.
 pub fn size(
@@ -54,7 +59,7 @@ pub fn size(
     let mib_per_cpu = partition.max_memory_per_cpu.map(|memory| memory.0);
     let gpus = wanted.gpu.as_ref().map(|gpu| u64::from(gpu.count));
     let gpus_on_node = node.gpus.iter().map(|kind| u64::from(kind.total)).sum::<u64>().max(1);
-    let whole_node = scope.has_option("exclusive");
+    let whole_node = holds_whole_nodes(partition, scope);
 
     // Slurm hands out whole cores, so an odd thread would be taken from a neighbour's share.
     let core = u64::from(node.threads_per_core);

@@ -65,6 +65,9 @@ fn requests_are_translated_for_a_mixed_site() {
         ("zone: mig", "time: 5h"),
         ("accelerators: MI250", "time: 5h"),
         ("zone: cpu, cpus: 2, memory: 16", ""),
+        ("zone: cpu", "sbatch_options: {signal: SIGUSR1@90}"),
+        ("zone: cpu", "sbatch_options: {signal: 'R:10'}"),
+        ("zone: cpu", "sbatch_options: {signal: CONT@90}"),
     ];
     let all: Vec<_> = cases
         .iter()

@@ -10,7 +10,7 @@ relay() {
   trap 'rmdir "$door" "${door%/*}" "${door%/*/*}" 2>/dev/null' EXIT
   [[ -n $1 ]] || trap 'rm -rf --one-file-system "$door"' EXIT
   # Signals to a job are for its task.
-  [[ -z ${SLURM_STEP_ID:-} ]] || { trap '' HUP INT QUIT USR1 USR2 ALRM XCPU; trap end_with_job TERM; }
+  [[ -z ${SLURM_STEP_ID:-} ]] || { trap '' HUP INT QUIT ABRT USR1 USR2 ALRM XCPU VTALRM PROF IO PWR {34..64}; trap end_with_job TERM; }
   while read -r -t "$silence" kind size mark; do
     [[ $kind == open ]] || continue
     LC_ALL=C IFS= read -r -N "$size" script || return

@@ -4,10 +4,14 @@ use std::collections::BTreeMap;
 
 use crate::config::settings::{GpuForm, MemoryForm, Scope, SlurmOption};
 use crate::plan::Placement;
+use crate::task::SIGNALS;
 
 /// Each option once, with its value if it takes one.
 pub fn directives(placement: &Placement, scope: &Scope) -> Vec<(String, Option<String>)> {
     let mut options = scope.sbatch_options.clone();
+    if let Some(SlurmOption::Value(warning)) = options.get_mut("signal") {
+        *warning = through_batch_script(warning);
+    }
     let mut take = |name: &str| match options.remove(name) {
         Some(SlurmOption::Value(value)) => Some(value),
         _ => None,
@@ -61,6 +65,19 @@ pub fn directives(placement: &Placement, scope: &Scope) -> Vec<(String, Option<S
     all.extend(with_values(last.into_iter().filter(is_wanted)));
     options.retain(|name, _| all.iter().all(|(generated, _)| generated != name));
     all.into_iter().chain(switched_on(&options)).collect()
+}
+
+/// Has a warning sent to the batch script, which passes it on. Sent to the steps, it would also end
+/// Slurm's own `extern` step, and with that the job's private /tmp.
+fn through_batch_script(warning: &str) -> String {
+    let (flags, rest) = warning.split_once(':').unwrap_or(("", warning));
+    let name = rest.split('@').next().unwrap_or_default().to_uppercase();
+    let is_passed_on =
+        SIGNALS.iter().chain(&["10", "12"]).any(|own| *own == name.trim_start_matches("SIG"));
+    match is_passed_on && !flags.contains(['B', 'b']) {
+        true => format!("{flags}B:{rest}"),
+        false => warning.into(),
+    }
 }
 
 /// Each node's part of the sbatch option `gpus`, unless other options say how it is shared.

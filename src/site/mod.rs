@@ -100,7 +100,11 @@ impl Site {
                     .hint("it may be restarting; try again, and tell the site's admins if this lasts")
             }),
             _ => output.or(|| {
-                Error::no_answer(format!("Slurm's commands fail on {name}")).hint("see whether `sinfo` works when you log in there")
+                let hint = match self.pool.access.cluster {
+                    Some(_) => "check the setting `cluster` against `sacctmgr show clusters` there",
+                    None => "see whether `sinfo` works when you log in there",
+                };
+                Error::no_answer(format!("Slurm's commands fail on {name}")).hint(hint)
             }),
         }
     }

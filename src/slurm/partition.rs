@@ -20,6 +20,10 @@ pub struct Partition {
     pub memory_per_gpu: Option<Memory>,
     /// Whether Slurm schedules memory here. Where it does not, `--mem` can only be refused.
     pub tracks_memory: bool,
+    /// A job is given, and counted as having, every thread of its cores.
+    pub counts_cores: bool,
+    /// Each job has its nodes to itself.
+    pub is_exclusive: bool,
     pub memory_per_cpu: Option<Memory>,
     pub min_nodes: u32,
     /// It is used only when it is named.
@@ -131,6 +135,10 @@ pub fn parse(partitions: &str, cluster_config: &str, groups: Option<&[String]>) 
         let time = |key| own.get(key).and_then(|value| value.parse().ok());
         let memory = |mib: u32| Memory(mib.into());
         let is_set = |key| own.get(key) == Some(&"YES");
+        let selects = |word| {
+            let parameters = values("SelectTypeParameters").find(|value| **value != "NONE");
+            parameters.is_some_and(|value| value.to_uppercase().contains(word))
+        };
         let allowed_groups = Admission::read(own.get("AllowGroups"), None);
         Some(Partition {
             memory_per_cpu: limit("DefMemPerCPU").map(memory),
@@ -155,9 +163,9 @@ pub fn parse(partitions: &str, cluster_config: &str, groups: Option<&[String]>) 
             max_memory_per_cpu: limit("MaxMemPerCPU").map(memory),
             cpus_per_gpu: per_gpu("DefCpuPerGPU"),
             memory_per_gpu: per_gpu("DefMemPerGPU").map(memory),
-            tracks_memory: values("SelectTypeParameters")
-                .find(|value| **value != "NONE")
-                .is_some_and(|value| value.to_uppercase().contains("MEMORY")),
+            tracks_memory: selects("MEMORY"),
+            counts_cores: selects("CR_CORE") || selects("CR_SOCKET"),
+            is_exclusive: own.get("OverSubscribe") == Some(&"EXCLUSIVE"),
         })
     };
     partitions.lines().map(fields).filter_map(partition).collect()

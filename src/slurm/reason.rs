@@ -136,7 +136,7 @@ pub fn refusal_hint(stderr: &str) -> &'static str {
     } else if has(&["account", "project", " -a "]) {
         "name your account with --account; `tow check` lists yours"
     } else if has(&["--mem", "mem-per", "--gpus", "--gres", "gpu:", "type of gpu", "gpu type"]) {
-        "the site wants this asked for in another form; `tow check --fix` finds and saves it"
+        "the site wants this asked for in another form; `tow check --fix` finds and saves it, or set `request_gpus` or `request_memory`"
     } else if has(&["feature"]) {
         "check the `constraint` in `sbatch_options` against `sinfo -o '%P %f'`"
     } else if has(&["configuration is not available", "memory spec", "gres", "node count"]) {

@@ -28,7 +28,7 @@ pub use overrides::Overrides;
 pub use parse::{MAX_NODES, check_size, documents, from_fields, is_task_file, parse};
 pub use quantity::{Cpus, MemoryRequest};
 pub use ranks::{Meshes, Process, Selection, dimensions};
-pub use recovery::Recovery;
+pub use recovery::{Recovery, SIGNALS};
 pub use reference::{LOGIN_VARIABLES, Login, Reference, is_image_file};
 pub use resources::Resources;
 pub use sweep::{MOST_JOBS, Member, Sweep};

@@ -13,8 +13,8 @@ const FIELDS: &[&str] = &[
     "timeout_grace",
     "timeout_signal",
 ];
-/// The ones that a job's steps pass on. See `signals.sh`.
-const SIGNALS: [&str; 8] = ["TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "URG", "XCPU"];
+/// The ones that Slurm knows by name and a job's steps pass on. See `signals.sh`.
+pub const SIGNALS: [&str; 8] = ["TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "URG", "XCPU"];
 /// Slurm takes no more for `--signal`.
 const LONGEST_GRACE: u32 = 65_535;
 

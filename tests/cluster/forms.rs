@@ -55,6 +55,10 @@ fn check_finds_the_form_and_saves_it() {
     w.settings("");
     refuse(&w, "[[ $* == *--mem* ]]");
     w.ok("jobs launch -y --gpus H100 true").says("the site's defaults fill in");
+    refuse(&w, "[[ $* == *--mem=* || $* == *--mem-per-cpu=* ]]");
+    w.ok("check --fix -y").says("`request_memory: none`");
+    w.ok("jobs launch -y --memory 4 true");
+    w.settings("");
     refuse(&w, "[[ $* != *--time=* ]]");
     w.tow("launch -y true", &[]).exits(1).says("pass --time");
     w.ok("check").says("pass --time");
@@ -65,7 +69,7 @@ fn listings_show_the_partition_that_the_site_chose() {
     let w =
         World::sandbox_with(&[("TOW_TEST_SLURM_CONF", "PartitionName=cpu Nodes=node2 Hidden=YES")]);
     w.wrap("sbatch", "exec $real \"${@/#--partition=*/--partition=cpu}\"");
-    w.ok("launch -y -c dev").says("moves such a job to the partition cpu");
+    w.ok("launch -y -c dev").says("moves such a job to the partition cpu").says("dev on local/cpu");
     assert_eq!(w.json("status")[0]["zone"], "cpu");
     w.ok("jobs launch -y true");
     assert_eq!(crate::managed::jobs(&w, "1")[0]["zone"], "cpu");

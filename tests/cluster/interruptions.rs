@@ -56,7 +56,7 @@ fn a_preempted_task_keeps_its_container_and_has_not_succeeded(runtime: Runtime) 
 
 fn signals_reach_the_task_and_end_nothing(runtime: Runtime) {
     let (w, _registry, image) = production(runtime);
-    let listen = "for name in USR1 USR2 HUP; do trap \"echo $name >>heard\" $name; done; : >heard; until [ -e go ]; do sleep 0.1; done";
+    let listen = "for name in USR1 USR2 HUP 40; do trap \"echo $name >>heard\" $name; done; : >heard; until [ -e go ]; do sleep 0.1; done";
     w.run(&format!("launch -y -d -c box {image}"), listen);
     w.run("launch -y -d -c host", listen);
     w.run(
@@ -81,7 +81,7 @@ fn signals_reach_the_task_and_end_nothing(runtime: Runtime) {
             .map(|name| sh(&w, &format!("ssh {name} 'cat $TOW_DOOR/pid'")).exits(0).stdout)
     };
     let (before, mut expected) = (hosts(), String::new());
-    for (flags, name) in [("", "USR1"), ("--batch", "USR2"), ("", "HUP")] {
+    for (flags, name) in [("", "USR1"), ("--batch", "USR2"), ("", "HUP"), ("--batch", "40")] {
         w.ssh(&format!("scancel {flags} --signal={name} $(squeue -ho %A)")).exits(0);
         expected += &format!("{name}\n");
         all_heard(&expected);
@@ -99,7 +99,7 @@ fn signals_reach_the_task_and_end_nothing(runtime: Runtime) {
 
 #[test]
 fn a_warning_of_the_time_limit_is_for_the_program_that_handles_it() {
-    let w = Production::start("");
+    let w = Production::start("PrologFlags=Contain");
     let program = "import os, signal, sys, time\n\
                    signal.signal(signal.SIGUSR1, lambda *_: (print('saved'), open('saved', 'w'), sys.exit()))\n\
                    os.path.exists('saved') or (open('began', 'w'), time.sleep(600))";
@@ -123,7 +123,43 @@ fn a_warning_of_the_time_limit_is_for_the_program_that_handles_it() {
     w.tow("jobs logs once", &[]).exits(100).says("saved").says("it reached its time limit");
     w.ok("jobs logs slots").says("saved").says("recovery 1");
     assert_eq!(w.json("status")[0]["status"], "UP");
+    // A site's private /tmp lasts only as long as this step.
+    w.ssh("squeue -hs -o %i").says(".extern");
     w.ok("down -y dev");
+}
+
+/// The task stands in for a site that removes a job's private /tmp as soon as the job is ending.
+#[test]
+fn a_task_may_save_though_its_nodes_scratch_has_gone() {
+    let w = Production::start("");
+    let save = "trap 'rm -rf /tmp/towline-$SLURM_JOB_ID.*; sleep 2; echo late; exit 0' TERM; : >began; sleep 600 & wait";
+    w.run("launch -y -d -c dev", save);
+    eventually(|| w.workdir("dev").join("began").exists());
+    w.ssh("scancel --me").exits(0);
+    eventually(|| w.json("status -r")[0]["status"] == "STOPPED");
+    let log = w.tow("logs dev", &[]).exits(100);
+    // Without cgroups, Slurm ends the runner together with the task.
+    if w.gpus.is_some() {
+        log.says("late");
+        assert_eq!(w.states("dev"), ["FAILED"]);
+    }
+}
+
+/// A wrapper stands in for nodes that start no more steps.
+#[test]
+fn logs_are_read_though_the_nodes_cannot_be_entered() {
+    let w = World::sandbox();
+    w.run(
+        "launch -y -d -c dev",
+        "echo early; : >began; until [ -e go ]; do sleep 0.1; done; echo late",
+    );
+    let workdir = w.workdir("dev");
+    eventually(|| workdir.join("began").exists());
+    w.wrap("srun", "echo 'srun: error: no more steps' >&2; exit 1");
+    w.kill_daemon();
+    assert_eq!(w.tow("logs dev --no-follow", &[]).exits(101).lines(), ["early"]);
+    crate::world::put(&workdir.join("go"), "");
+    assert_eq!(w.ok("logs dev").lines(), ["early", "late"]);
 }
 
 #[test]

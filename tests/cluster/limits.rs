@@ -38,7 +38,15 @@ fn the_main_path_runs_under_accounting_and_confinement() {
 
 #[test]
 fn limits_are_known_before_anything_is_queued() {
-    let w = Production::start("PartitionName=secret Nodes=node2 Hidden=YES");
+    let w = Production::start(
+        "PartitionName=secret Nodes=node2 Hidden=YES\n\
+         PartitionName=whole Nodes=node2 Hidden=YES OverSubscribe=EXCLUSIVE\n\
+         PartitionName=lean Nodes=node2 Hidden=YES MaxMemPerCPU=1000",
+    );
+    w.database.admin("add qos odd MaxTRES=cpu=5\nadd qos shut MaxSubmitJobs=0");
+    w.database.admin("modify user $USER where account=vision set QOS+=odd,shut");
+    eventually(|| w.ssh("sbatch --test-only -q odd --wrap true").code == 0);
+    let exclusive = "--config slurm.sbatch_options.exclusive=true";
     w.ssh("scontrol update partition=gpu Nodes=node1 MaxTime=2-0").exits(0);
     w.ok("check")
         .says("vision (default), with the QOS")
@@ -73,11 +81,20 @@ fn limits_are_known_before_anything_is_queued() {
         ("--qos short --time 1h", "allows 00:30:00 a job", "--time 00:30:00"),
         ("--qos gpuonly", "no less than 1 GPU", "--gpus GPU:1"),
         ("--partition speech", "not open to the account vision", "--account speech"),
+        ("--qos nope", "nvalid qos", "one of yours: capped, few"),
+        ("--partition whole --qos capped --gpus H100:1", "would hold whole nodes", "--qos normal"),
+        (&format!("--qos capped --gpus H100:1 {exclusive}"), "4 GPUs a user", "leave out"),
+        ("--qos odd --cpus 5", "5 CPUs a job", "--cpus 4"),
+        ("--partition lean --qos odd --memory 8", "5 CPUs a job", "ask for --memory 4000MB"),
+        ("--partition lean --qos odd --memory 8 --cpus 4", "5 CPUs a job", "for --memory 4000MB"),
+        ("--qos shut", "allows 0", "--qos normal"),
     ] {
         for command in ["launch", "jobs launch"] {
             w.tow(&format!("{command} -y {flags} true"), &[]).exits(1).says(why).says(instead);
         }
     }
+    w.ok("jobs launch -y --partition lean --qos odd --memory 4000MB true");
+    w.ok("jobs launch -y --partition whole --gpus H100:1 true").says("holds 8 GPUs on each");
     w.ok("launch -y -c some --qos capped --gpus H100:3");
     w.ok("launch --dryrun --qos capped --gpus H100:2")
         .says("same limit")
@@ -110,6 +127,11 @@ fn hidden_limits_are_learned_from_the_pending_reason() {
     for command in ["launch -c dev", "jobs launch", "jobs launch --num-jobs 2"] {
         w.ok(&format!("{command} -y --qos short --gpus H100:4 --partition gpu true"));
     }
+    w.ok("launch --dryrun --partition debug").says("the partition's QOS may set a short one");
+    // `dev` runs under another QOS, so it cannot be what fills this one.
+    w.tow("launch -y --partition gpu --qos capped --gpus H100:8 true", &[])
+        .exits(100)
+        .says("never start");
     w.ok("down -y dev");
     for (flags, reason) in [
         ("--qos capped --gpus H100:8", "more than one user may have"),

@@ -18,6 +18,9 @@ pub const TOW: &str = env!("CARGO_BIN_EXE_tow");
 /// A flag with which a job stays in the queue until `World::release_all`.
 pub const HELD: &str = "--config slurm.sbatch_options.hold=true";
 
+/// OpenSSH's default key exchange costs more CPU than most of what the tests run through it.
+const QUICK_KEYS: &str = "-oKexAlgorithms=curve25519-sha256";
+
 pub struct World {
     pub home: PathBuf,
     _scratch: tempfile::TempDir,
@@ -213,7 +216,10 @@ impl World {
     /// Runs a script on the sandbox's login node, with OpenSSH and no Towline.
     pub fn ssh(&self, script: &str) -> Ran {
         finish(
-            self.command("ssh").arg("-F").arg(self.local("ssh_config")).args(["local", "sh"]),
+            self.command("ssh")
+                .arg("-F")
+                .arg(self.local("ssh_config"))
+                .args([QUICK_KEYS, "local", "sh"]),
             script,
         )
     }

@@ -13,8 +13,10 @@ if [ "$TOW_PHASE" != session ]; then
   trap 'exit 129' HUP
   trap 'exit 130' INT
   trap 'exit 131' QUIT
+  trap 'exit 134' ABRT
   # These are for a program that handles them. They neither end the script nor cut its `wait` short.
-  trap 'tow_woken=1' USR1 USR2 ALRM XCPU
+  # shellcheck disable=SC2086
+  trap 'tow_woken=1' $TOW_WARNINGS
   # shellcheck disable=SC2016
   [ -z "${BASH:-}" ] || eval 'wait() {
     local tow_code

@@ -84,12 +84,10 @@ schedule() {
     reserve "$id" -1
     [[ -z $job_setup ]] || setting_up=$id
     [[ -p $run/inbox-$id && -p $run/gate-$id ]] || mkfifo "$run"/{inbox,gate}-"$id" 2>/dev/null
-    echo >"$run/busy-$id"
     exec 4<>"$run/inbox-$id"
     {
       run_job "$id" "${chosen[@]}"
       judge_end
-      : >"$run/busy-$id"
       echo "ended $id $outcome" >&3
     } &
     exec 4>&-
@@ -129,7 +127,7 @@ reserve() {
 }
 
 serve() {
-  local request id outcome index setting_up='' ending='' has_listed='' autostop_unread='' idle_minutes=0 idle_ending='' idle_unless=''
+  local request id outcome index setting_up='' ending='' draining='' has_listed='' autostop_unread='' idle_minutes=0 idle_ending='' idle_unless=''
   local -a seen=() waiting=() held=() free_gpus=() free_cores=() session_hosts=()
   for index in "${!nodes[@]}"; do
     free_gpus[index]=$gpus_per_node
@@ -149,6 +147,7 @@ serve() {
       set-up) setting_up= ;;
       ending) ending=$((SECONDS + 30)) ;;
       stop) return ;;
+      drain) draining=1 ;;
       sessions) restore_files; serve_sessions $((id - 1)) ;;
       autostop) read_autostop ;;
       active) [[ $idle_unless != jobs_and_ssh ]] || note_busy ;;
@@ -167,22 +166,22 @@ serve() {
         unset 'held[id]'
         put_back "$id" "$outcome" || close_job "$id" "$outcome"
         # The next job need not wait for its FIFOs.
-        { rm -f "$run"/{inbox,gate,busy}-"$id"; mkfifo "$run"/{inbox,gate}-$((id + 1)); } 2>/dev/null &
+        { rm -f "$run"/{inbox,gate}-"$id"; mkfifo "$run"/{inbox,gate}-$((id + 1)); } 2>/dev/null &
         [[ $idle_unless == none ]] || note_busy
         ;;
     esac
-    schedule
+    if [[ -z $draining ]]; then schedule; elif ((${#held[@]} == 0)); then return; fi
   done
 }
 
 # Slurm has sent the jobs TERM too. They would be killed with this script, so it stays for as long as it may.
+# Only open descriptors are used: a site may have removed the job's private /tmp by now.
 # shellcheck disable=SC2317
 let_jobs_end() {
-  local began=$SECONDS patience=''
-  while grep -qs '' "$run"/busy-* && ((SECONDS < began + ${patience:-2})); do
-    [[ -n $patience ]] || ((SECONDS == began)) || find_patience
-    sleep 0.1
-  done
+  trap '' TERM
+  echo 'drain 1' >&3
+  { sleep 1; find_patience; sleep $((patience - 1)); kill "$holder"; } &
+  wait "$holder"
   exit 143
 }
 

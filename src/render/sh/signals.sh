@@ -1,7 +1,9 @@
 # shellcheck shell=bash
 # Slurm sends a signal to all of a job's steps, or to its batch script, or to both. TERM may mean
 # that the job is ending, or be a warning like any other. Only the task's programs must see those.
-export TOW_SIGNALS='HUP INT QUIT USR1 USR2 ALRM URG XCPU'
+# The numbers are USR1, USR2, ALRM, URG, XCPU, VTALRM, PROF, IO, PWR and the real-time signals.
+printf -v TOW_WARNINGS '%s ' 10 12 14 23 24 26 27 29 30 {34..64}
+export TOW_WARNINGS TOW_SIGNALS="HUP INT QUIT ABRT $TOW_WARNINGS"
 
 # Runs `drive` in a process group of its own, out of reach of the batch script's
 # signals, and passes those on to the steps.
@@ -29,11 +31,14 @@ supervise() {
 
 # shellcheck disable=SC2317
 pass_on() {
+  local steps
   # A managed job has asked for USR2 itself, ahead of its time limit.
-  if [[ $1 == USR2 && ${max_slots:-0} != 0 ]] || { [[ $1 == TERM ]] && is_ending; }; then
-    kill -s "$1" "$driver"
+  if [[ $1 == 12 && ${max_slots:-0} != 0 ]] || { [[ $1 == TERM ]] && is_ending; }; then
+    kill -"$1" "$driver"
   else
-    scancel --quiet --signal="$1" "$self"
+    # A signal to the whole job would end its `extern` step, and with that a private /tmp.
+    mapfile -t steps < <(squeue --noheader --steps --jobs="$self" --format=%i | grep '\.[0-9]*$')
+    ((${#steps[@]} == 0)) || scancel --quiet --signal="$1" "${steps[@]}"
   fi
 }
 

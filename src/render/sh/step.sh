@@ -10,7 +10,7 @@ printf '\1'
 shell='sh'
 [ -z "${BASH:-}" ] || shell=bash
 
-# pass_on NAME NUMBER: with cgroups, Slurm signals only this process. One that is not a request to
+# pass_on SIGNAL: with cgroups, Slurm signals only this process. One that is not a request to
 # end goes only to the programs that handle it, and so spares a launcher or a `tee`.
 # shellcheck disable=SC2317
 pass_on() {
@@ -24,39 +24,48 @@ pass_on() {
       [ -z "$TOW_CGROUP" ] || kill -s TERM 0
       ;;
     # Not to the whole group: Apptainer's own process is in it, and would send the signal back.
-    HUP | INT | QUIT) stopping=1 && signal_family "$1" 0 ;;
-    *) signal_family "$1" $((1 << ($2 - 1))) ;;
+    HUP | INT | QUIT | ABRT) stopping=1 && signal_family "$1" true ;;
+    *) signal_family "$1" handles ;;
   esac
 }
 
-# signal_family NAME BIT: the script and its descendants, or those with that bit in their mask of handlers.
+# signal_family SIGNAL TEST: signals those of the script and its descendants that pass `TEST PID SIGNAL`.
 # shellcheck disable=SC2317
 signal_family() {
   [ -n "$TOW_CGROUP" ] || return 0
-  name=$1 bit=$2 family=" $script " grown=1 handlers=
+  signal=$1 test=$2 family=" $script " grown=1 chosen=
   while [ -n "$grown" ]; do
-    grown='' handlers=''
+    grown=
     for file in /proc/[0-9]*/stat; do
       { read -r line <"$file"; } 2>/dev/null || continue
-      # After the program's name, its parent is the second field and the signals that it catches the 32nd.
+      # After the program's name, its parent is the second field.
       # shellcheck disable=SC2086
       set -- ${line##*) }
       case $family in
         *" ${line%% *} "*) ;;
         *" $2 "*) family="$family${line%% *} " grown=1 ;;
-        *) continue ;;
       esac
-      [ $((${32:-0} & bit)) != "$bit" ] || handlers="$handlers ${line%% *}"
     done
   done
+  for member in $family; do
+    ! "$test" "$member" "$signal" || chosen="$chosen $member"
+  done 2>/dev/null
   # shellcheck disable=SC2086
-  [ -z "$handlers" ] || kill -s "$name" $handlers 2>/dev/null
+  [ -z "$chosen" ] || kill -"$signal" $chosen 2>/dev/null
+}
+
+# handles PID NUMBER: by its mask of handlers, taken in halves since shells count with a sign.
+# shellcheck disable=SC2317
+handles() {
+  while read -r key mask; do [ "$key" != SigCgt: ] || break; done <"/proc/$1/status" || return
+  if [ "$2" -gt 32 ]; then mask=${mask%????????}; else mask=${mask#????????}; fi
+  [ $((0x${mask:-0} >> ($2 - 1) % 32 & 1)) = 1 ]
 }
 
 stopping='' script=none
-for name in HUP:1 INT:2 QUIT:3 USR1:10 USR2:12 ALRM:14 TERM:15 URG:23 XCPU:24; do
+for name in $TOW_SIGNALS TERM; do
   # shellcheck disable=SC2064
-  trap "pass_on ${name%:*} ${name#*:}" "${name%:*}"
+  trap "pass_on $name" "$name"
 done
 # shellcheck disable=SC2016
 (trap - INT QUIT && exec "$shell" -c '. "$TOW_HOLD/enter.sh"; . "$0"' "$TOW_JOB/$TOW_PHASE.sh") </dev/null &
