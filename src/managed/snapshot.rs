@@ -12,6 +12,8 @@ use crate::shell::{self, quote};
 use crate::sync::{Sources, Synced, Target};
 use crate::task::Task;
 
+const FUNCTIONS: &str = include_str!("snapshot.sh");
+
 /// The hash that a snapshot's name starts with, by which it is claimed.
 pub fn family(name: &str) -> &str {
     name.get(..20).unwrap_or(name)
@@ -36,17 +38,9 @@ impl Managed {
         let _turn = self.uploading.lock().await;
         let (site, family) = (place.site, sources.snapshot_name(place.in_container));
         let outside = shell::join(place.cached_paths(&sources));
-        let run = async |script: String| {
-            site.pool
-                .run(
-                    caller,
-                    &format!("{}{script}", include_str!("snapshot.sh")),
-                    crate::timing::TRANSFER,
-                )
-                .await
-        };
         let stem = format!("{root}/snapshots/{family}");
-        let found = run(format!("find_snapshot {} {outside}", quote(&stem))).await?.text("");
+        let find = format!("{FUNCTIONS}find_snapshot {} {outside}", quote(&stem));
+        let found = site.pool.run(caller, &find, crate::timing::TRANSFER).await?.text("");
         let found = found.trim();
         if found.starts_with(&family) && found.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Ok((found.into(), place.foresee(&sources)));
@@ -58,6 +52,7 @@ impl Managed {
         place.check(&sources, caller).await?;
         let is_empty = sources.is_empty();
         let synced = place.sync(task, sources, &self.services, caller).await;
+        let sent = self.services.store.manifest(&fresh)?;
         self.services.store.remove_allocation(&fresh)?;
         let (from, to) = (quote(&fresh), quote(&done));
         let synced = match synced {
@@ -70,9 +65,14 @@ impl Managed {
         // Only a snapshot of no files has no directory yet.
         let make = if is_empty { Target::make_directory(&fresh) } else { ":".into() };
         let finish = format!(
-            "[[ -d {to} ]] || {{ {make} && seal_snapshot {from} {outside} && mv -T {from} {to}; }} || {{ remove_tree {from}; exit 1; }}"
+            "{FUNCTIONS}{{ {make} && seal_snapshot {from} {outside} && is_complete {from} && mv -T {from} {to}; }} || {{ remove_tree {from}; exit 1; }}"
         );
-        run(finish).await?.or(|| cannot_write(site, &done))?;
+        let paths = sent.into_keys().flat_map(|path| path.into_iter().chain([0])).collect();
+        let finished = site.pool.feed_bytes(caller, &finish, paths).await?;
+        if finished.has("vanished") {
+            return Err(place.vanished());
+        }
+        finished.or(|| cannot_write(site, &done))?;
         Ok((name, synced))
     }
 }

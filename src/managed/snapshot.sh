@@ -27,3 +27,10 @@ seal_snapshot() {
   (set -o pipefail && cd "$1" && find . ! -path ./manifest \( -type f -printf '%s %Ts %p\0' -o -printf '%y %l %p\0' \) | LC_ALL=C sort -z >manifest) &&
     seal_of "$@" >"$1/seal"
 }
+
+# is_complete DIRECTORY: whether it has every path on stdin, each ended by a NUL. A seal records what
+# is there, so it would hide a file that a purge took before it.
+is_complete() (
+  cd "$1" || exit
+  xargs -0r stat --printf '' -- || { section vanished && exit 1; }
+)

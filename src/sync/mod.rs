@@ -89,6 +89,11 @@ impl<'a> Target<'a> {
         format!("(umask 077 && mkdir -p {}/home/sky_workdir)", quote(dir))
     }
 
+    pub fn vanished(&self) -> Error {
+        Error::new(format!("files vanished from {} as they arrived", self.site.name))
+            .hint("a purge may be running there; run the command again")
+    }
+
     /// Refuses destinations that cannot work here, and sources that the site has no tool for.
     pub async fn check(&self, sources: &Sources, caller: &Caller) -> Result<()> {
         let mut outside = Vec::new();

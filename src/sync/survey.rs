@@ -7,9 +7,7 @@ use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use bytes::Bytes;
 use futures_util::future::join_all;
-use tokio::sync::mpsc;
 
 use super::Target;
 use super::tree::{Item, Tree};
@@ -92,7 +90,7 @@ pub async fn survey(
     let known = tokio::task::spawn_blocking(move || store.manifest(&id));
     script += STAT;
     let looks = files.chunks(share).map(async |part| {
-        with_paths(&script, part.iter(), target, caller).await?.or(|| {
+        target.site.pool.feed_bytes(caller, &script, path_list(part.iter())).await?.or(|| {
             Error::new(format!("cannot look at the files in {}", target.dir))
                 .hint("`tow check` tests that directory, and the tools that a sync needs")
         })
@@ -171,18 +169,4 @@ fn stamps(outputs: &[Output]) -> HashMap<&[u8], &str> {
 /// The files' paths, each ended by a NUL.
 pub fn path_list<'a>(files: impl Iterator<Item = &'a Outgoing>) -> Vec<u8> {
     files.flat_map(|file| [file.key(), b"\0"]).collect::<Vec<_>>().concat()
-}
-
-/// Runs `script` with the files' `path_list` on its input.
-async fn with_paths(
-    script: &str,
-    files: impl Iterator<Item = &Outgoing>,
-    target: &Target<'_>,
-    caller: &Caller,
-) -> Result<Output> {
-    let list = Bytes::from(path_list(files));
-    let (sender, input) = mpsc::channel(1);
-    let _ = sender.try_send(list);
-    drop(sender);
-    target.site.pool.feed(caller, script, input).await
 }

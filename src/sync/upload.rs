@@ -82,12 +82,8 @@ pub async fn upload(
         // What has come of large files would only keep the disk full.
         let _ = target.site.run(caller, &format!("remove_tree {}", quote(&stage))).await;
     }
-    let vanished = || {
-        Error::new(format!("files vanished from {} as they arrived", target.site.name))
-            .hint("a purge may be running there; run the command again")
-    };
     if unpacked.has("vanished") {
-        return Err(vanished());
+        return Err(target.vanished());
     }
     let unpacked = unpacked.or(|| {
         Error::new(format!("cannot write the files to {} on {}", target.dir, target.site.name))
@@ -96,7 +92,7 @@ pub async fn upload(
     let arrived = receipt(&files, &unpacked);
     store.record_sent(target.id, &arrived)?;
     if files.iter().zip(sent).any(|(file, sent)| sent && !arrived.contains_key(file.key())) {
-        return Err(vanished());
+        return Err(target.vanished());
     }
     store.set_sending(target.id, false)?;
     caller.waiting("");

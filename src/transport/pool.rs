@@ -93,6 +93,21 @@ impl Pool {
         self.keep(shell, result)
     }
 
+    /// The same, for input that is all at hand.
+    pub async fn feed_bytes(
+        &self,
+        caller: &Caller,
+        script: &str,
+        bytes: Vec<u8>,
+    ) -> Result<Output> {
+        let (sender, input) = mpsc::channel(1);
+        if !bytes.is_empty() {
+            let _ = sender.try_send(Bytes::from(bytes));
+        }
+        drop(sender);
+        self.feed(caller, script, input).await
+    }
+
     /// Starts a lasting program that speaks for itself. Where another login would bother someone,
     /// it leaves the few sessions to others.
     pub async fn start(&self, caller: &Caller, script: &str) -> Result<Pipe> {

@@ -199,6 +199,25 @@ fn no_job_runs_on_a_snapshot_that_has_changed() {
     }
 }
 
+/// A wrapper around find stands in for a purge that strikes between the upload and its seal.
+#[test]
+fn a_snapshot_that_lost_a_file_before_its_seal_runs_no_job() {
+    let w = World::sandbox();
+    ["code/a", "code/-b c", "set/x"].iter().for_each(|name| w.write(name, "whole\n"));
+    w.write("task.yaml", "workdir: code\nfile_mounts: {~/set: set}\nrun: cat ./* ~/set/x");
+    w.wrap(
+        "find",
+        "[[ $* != *manifest* ]] || $real . -name \"$(<~/purged)\" -delete; $real \"$@\"",
+    );
+    for name in ["a", "-b c", "x"] {
+        put(&w.local("home/purged"), name);
+        w.tow("jobs launch -y task.yaml", &[]).exits(1).says("vanished");
+        assert_eq!(fs::read_dir(w.local("home/.towline/snapshots")).unwrap().count(), 0);
+    }
+    put(&w.local("home/purged"), "nothing");
+    assert_eq!(w.ok("jobs launch -y task.yaml").lines(), ["whole"; 3]);
+}
+
 #[test]
 fn a_retry_after_a_purge_has_its_parameters_and_its_earlier_tasks() {
     let w = World::sandbox();
