@@ -131,7 +131,8 @@ fn a_warning_of_the_time_limit_is_for_the_program_that_handles_it() {
 /// The task stands in for a site that removes a job's private /tmp as soon as the job is ending.
 #[test]
 fn a_task_may_save_though_its_nodes_scratch_has_gone() {
-    let w = Production::start("");
+    // The sandbox's own KillWait leaves the runner no longer than this task takes to save.
+    let w = Production::start("KillWait=30");
     let save = "trap 'rm -rf /tmp/towline-$SLURM_JOB_ID.*; sleep 2; echo late; exit 0' TERM; : >began; sleep 600 & wait";
     w.run("launch -y -d -c dev", save);
     eventually(|| w.workdir("dev").join("began").exists());
