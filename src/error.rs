@@ -102,6 +102,16 @@ pub async fn catching_bugs<T>(work: impl Future<Output = Result<T>>) -> Result<T
     AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| Err(Error::bug()))
 }
 
+/// Lets a test cause one bug in a debug build: it panics if it can remove the file `$TOW_TEST_BUGS/place`.
+pub fn bug_on_request(place: &str) {
+    if cfg!(debug_assertions)
+        && let Some(dir) = std::env::var_os("TOW_TEST_BUGS")
+    {
+        let request = std::path::Path::new(&dir).join(place);
+        assert!(std::fs::remove_file(request).is_err(), "a test asked for this bug");
+    }
+}
+
 /// Turns a library's error into ours, saying what was being done.
 pub trait Context<T> {
     fn context(self, doing: impl fmt::Display) -> Result<T>;

@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Allocation, ending, link};
 use crate::caller::Caller;
-use crate::error::{Error, Kind, Result, catching_bugs};
+use crate::error::{Error, Kind, Result, bug_on_request, catching_bugs};
 use crate::place::Inquiry;
 use crate::shell::quote;
 use crate::site::{Lookup, Site};
@@ -74,6 +74,7 @@ impl Watcher {
             if asked > self.allocation.state().answered {
                 since = Instant::now();
             }
+            bug_on_request("allocation-watcher");
             let outcome = self.look(since).await;
             let failed = outcome.is_err();
             let refused = outcome.as_ref().is_err_and(|error| error.kind == Kind::Login);

@@ -9,7 +9,7 @@ use crate::caller::Caller;
 use crate::error::Result;
 use crate::paths::random_hex;
 use crate::shell::{self, quote};
-use crate::sync::{Sources, Synced, Target};
+use crate::sync::{Sources, Synced, Target, path_list};
 use crate::task::Task;
 
 const FUNCTIONS: &str = include_str!("snapshot.sh");
@@ -52,11 +52,11 @@ impl Managed {
         place.check(&sources, caller).await?;
         let is_empty = sources.is_empty();
         let synced = place.sync(task, sources, &self.services, caller).await;
-        let sent = self.services.store.manifest(&fresh)?;
+        let synced = synced.and_then(|synced| Ok((synced, self.services.store.manifest(&fresh)?)));
         self.services.store.remove_allocation(&fresh)?;
         let (from, to) = (quote(&fresh), quote(&done));
-        let synced = match synced {
-            Ok(synced) => synced,
+        let (synced, sent) = match synced {
+            Ok(both) => both,
             Err(error) => {
                 let _ = site.run(caller, &format!("remove_tree {from}")).await;
                 return Err(error);
@@ -64,10 +64,11 @@ impl Managed {
         };
         // Only a snapshot of no files has no directory yet.
         let make = if is_empty { Target::make_directory(&fresh) } else { ":".into() };
+        let cloned = if synced.git_commit.is_some() { "cloned" } else { "" };
         let finish = format!(
-            "{FUNCTIONS}{{ {make} && seal_snapshot {from} {outside} && is_complete {from} && mv -T {from} {to}; }} || {{ remove_tree {from}; exit 1; }}"
+            "{FUNCTIONS}{{ {make} && seal_snapshot {from} {outside} && is_complete {from} {cloned} && mv -T {from} {to}; }} || {{ remove_tree {from}; exit 1; }}"
         );
-        let paths = sent.into_keys().flat_map(|path| path.into_iter().chain([0])).collect();
+        let paths = path_list(sent.keys().map(|path| &path[..]));
         let finished = site.pool.feed_bytes(caller, &finish, paths).await?;
         if finished.has("vanished") {
             return Err(place.vanished());

@@ -28,9 +28,15 @@ seal_snapshot() {
     seal_of "$@" >"$1/seal"
 }
 
-# is_complete DIRECTORY: whether it has every path on stdin, each ended by a NUL. A seal records what
-# is there, so it would hide a file that a purge took before it.
+# is_complete DIRECTORY [cloned]: whether it has every path on stdin, each ended by a NUL, and every
+# file of its commit. A seal records what is there, so it would hide a file that a purge took before it.
 is_complete() (
   cd "$1" || exit
-  xargs -0r stat --printf '' -- || { section vanished && exit 1; }
+  complaints=$({
+    LC_ALL=C xargs -0r stat --printf '' -- || echo 'stat failed'
+    [[ -z ${2:-} ]] || git -C home/sky_workdir ls-files --deleted | sed 's/$/: No such file or directory/'
+  } 2>&1)
+  [[ -n $complaints ]] || exit 0
+  if [[ $complaints == *'No such file or directory'* ]]; then section vanished; else echo "$complaints" >&2; fi
+  exit 1
 )

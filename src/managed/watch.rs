@@ -14,7 +14,7 @@ use super::hopeless::Finding;
 use super::listing::Listing;
 use super::poll::Look;
 use crate::caller::Caller;
-use crate::error::{Error, Kind, Result, catching_bugs};
+use crate::error::{Error, Kind, Result, bug_on_request, catching_bugs};
 use crate::slurm::reason;
 use crate::store::{ManagedState, RunFilter, SiteKey};
 use crate::{locked, timing};
@@ -104,6 +104,7 @@ impl Managed {
             locked(&post.doubts).clear();
             return Ok(false);
         }
+        bug_on_request("site-watcher");
         let caller = self.background();
         let site = self.reach(&post.site, &caller).await?;
         let mut look = Look {

@@ -17,6 +17,7 @@ use std::path::Path;
 
 pub use download::{Fetched, download};
 pub use scan::Sources;
+pub use survey::path_list;
 
 use crate::caller::Caller;
 use crate::error::{Error, Result};

@@ -49,7 +49,8 @@ pub fn pack(
         }
     }
     let finish = || {
-        for (name, bytes) in [("paths", path_list(files.iter())), ("plan", staging.plan(&sent))] {
+        let paths = path_list(files.iter().map(Outgoing::key));
+        for (name, bytes) in [("paths", paths), ("plan", staging.plan(&sent))] {
             archive.append_data(&mut header(0o600, bytes.len() as u64), name, &bytes[..])?;
         }
         archive.into_inner()?.into_inner().map_err(|failed| failed.into_error())?.finish()?.flush()

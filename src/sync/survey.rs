@@ -90,7 +90,8 @@ pub async fn survey(
     let known = tokio::task::spawn_blocking(move || store.manifest(&id));
     script += STAT;
     let looks = files.chunks(share).map(async |part| {
-        target.site.pool.feed_bytes(caller, &script, path_list(part.iter())).await?.or(|| {
+        let paths = path_list(part.iter().map(Outgoing::key));
+        target.site.pool.feed_bytes(caller, &script, paths).await?.or(|| {
             Error::new(format!("cannot look at the files in {}", target.dir))
                 .hint("`tow check` tests that directory, and the tools that a sync needs")
         })
@@ -166,7 +167,7 @@ fn stamps(outputs: &[Output]) -> HashMap<&[u8], &str> {
         .collect()
 }
 
-/// The files' paths, each ended by a NUL.
-pub fn path_list<'a>(files: impl Iterator<Item = &'a Outgoing>) -> Vec<u8> {
-    files.flat_map(|file| [file.key(), b"\0"]).collect::<Vec<_>>().concat()
+/// The paths, each ended by a NUL.
+pub fn path_list<'a>(paths: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
+    paths.flat_map(|path| [path, b"\0"]).collect::<Vec<_>>().concat()
 }

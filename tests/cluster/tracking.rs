@@ -5,6 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use crate::managed::{column, jobs};
+use crate::production::Production;
 use crate::world::{HELD, TOW, World, eventually, finish, put};
 
 const REAL_TEST_ONLY: &str = "[[ $* != *test-only* ]] || exec $real \"$@\"\n";
@@ -290,4 +291,38 @@ fn a_retry_takes_new_values_and_logs_show_every_job_named() {
     );
     assert_eq!(w.tow("jobs logs", &[]).says("`tow jobs logs 1-3` shows all").lines().len(), 2);
     assert_eq!(w.ssh("find ~/.towline -name 'secrets-*'").stdout, "");
+}
+
+#[test]
+fn watchers_go_on_after_a_bug() {
+    let w = Production::start("");
+    let bugs = w.home.join("bugs");
+    w.ok("api stop");
+    finish(w.command(TOW).args(["api", "start"]).env("TOW_TEST_BUGS", &bugs), "").exits(0);
+    w.ok(&format!("launch -y -d -c dev {HELD} true"));
+    w.ok(&format!("jobs launch -y -d {HELD} true"));
+    ["allocation-watcher", "site-watcher"].iter().for_each(|name| put(&bugs.join(name), ""));
+    eventually(|| fs::read_dir(&bugs).unwrap().count() == 0);
+    w.release_all();
+    eventually(|| w.json("status")[0]["status"] == "UP");
+    eventually(|| column(&w, "", "status") == ["SUCCEEDED"]);
+    w.ok("down -y dev");
+    assert_eq!(w.squeue("%i"), "");
+}
+
+/// A preloaded library stands in for a kernel that gives no secure random numbers.
+#[test]
+fn no_key_is_made_without_randomness() {
+    let w = World::bare();
+    w.write(
+        "none.c",
+        "#include <errno.h>\n#include <sys/syscall.h>\n#include <unistd.h>\n\
+         ssize_t getrandom(void *to, size_t size, unsigned flags) {\n\
+         if (flags || !size) return syscall(SYS_getrandom, to, size, flags);\nerrno = EIO; return -1; }",
+    );
+    finish(w.command("cc").args(["-shared", "-fPIC", "-o", "none.so", "none.c"]), "").exits(0);
+    let mut up = w.command(TOW);
+    up.args(["local", "up"]).env("LD_PRELOAD", w.project("none.so"));
+    assert_ne!(finish(&mut up, "").code, 0);
+    assert!(!w.local("run/munge.key").exists());
 }

@@ -202,7 +202,7 @@ fn no_job_runs_on_a_snapshot_that_has_changed() {
 /// A wrapper around find stands in for a purge that strikes between the upload and its seal.
 #[test]
 fn a_snapshot_that_lost_a_file_before_its_seal_runs_no_job() {
-    let w = World::sandbox();
+    let w = crate::production::Production::start("");
     ["code/a", "code/-b c", "set/x"].iter().for_each(|name| w.write(name, "whole\n"));
     w.write("task.yaml", "workdir: code\nfile_mounts: {~/set: set}\nrun: cat ./* ~/set/x");
     w.wrap(
@@ -214,6 +214,12 @@ fn a_snapshot_that_lost_a_file_before_its_seal_runs_no_job() {
         w.tow("jobs launch -y task.yaml", &[]).exits(1).says("vanished");
         assert_eq!(fs::read_dir(w.local("home/.towline/snapshots")).unwrap().count(), 0);
     }
+    w.ssh("cd && git init -q repo && cd repo && echo whole >x && git add x && git -c user.name=a -c user.email=a@a commit -qm x").exits(0);
+    w.write(
+        "git.yaml",
+        format!("workdir: {{url: 'file://{}'}}\nrun: ls", w.local("home/repo").display()),
+    );
+    w.tow("jobs launch -y git.yaml", &[]).exits(1).says("vanished");
     put(&w.local("home/purged"), "nothing");
     assert_eq!(w.ok("jobs launch -y task.yaml").lines(), ["whole"; 3]);
 }
