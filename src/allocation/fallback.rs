@@ -125,7 +125,7 @@ impl Allocations {
     ) -> Result<Submitted> {
         let began = Instant::now();
         loop {
-            let Some(choice) = order.choices.pop_front() else {
+            let Some(mut choice) = order.choices.pop_front() else {
                 // Other commands get their turn meanwhile, and `down` ends the wait.
                 drop(turn);
                 let placing = async {
@@ -146,6 +146,8 @@ impl Allocations {
                 order.choices = choices.into();
                 continue;
             };
+            // The submission itself tells of a refusal.
+            let _ = choice.ask_if_unasked(caller).await;
             let record = self.draft(order, &choice)?;
             let _claim = self.services.claims.for_use(&record.id).await;
             let error = match self.submit_to(order, &choice, record.clone(), caller).await {

@@ -34,7 +34,8 @@ impl Daemon {
                 let scope = settings.resolve(&site.name, None);
                 let named = [scope.named_partitions(), Vec::from_iter(&request.partition)].concat();
                 facts.catalog.keep_listed(&named);
-                site_gpus(&site, &facts, &settings, &request)
+                let barred = site.closed_to_host(&caller, &facts.catalog.partitions).await;
+                site_gpus(&site, &facts, &barred, &settings, &request)
             }
         };
         let answers = ask_all(&sites, ask, |_| None).await;
@@ -50,16 +51,21 @@ impl Daemon {
     }
 }
 
+/// `barred` are the partitions that take no job from the login node.
 fn site_gpus(
     site: &Site,
     facts: &SiteFacts,
+    barred: &[String],
     settings: &Settings,
     request: &api::Gpus,
 ) -> Result<SiteGpus> {
     let (catalog, scope) = (&facts.catalog, settings.resolve(&site.name, None));
     let offers = catalog.offers(&scope);
     let scope_of = |partition: &Partition| settings.resolve(&site.name, Some(&partition.name));
-    let closed = |partition: &Partition| facts.closed(partition, &scope_of(partition));
+    let closed = |partition: &Partition| match barred.contains(&partition.name) {
+        true => Some("takes no jobs from this login node".into()),
+        false => facts.closed(partition, &scope_of(partition)),
+    };
     let open = catalog.partitions.iter().filter(|own| own.state == "UP" && closed(own).is_none());
     let open: Vec<_> = open.map(|own| (own, facts.terms(own, &scope_of(own)))).collect();
     let rows = |partition: Option<&String>| {

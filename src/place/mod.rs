@@ -11,7 +11,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use choice::Choice;
-use futures_util::future::join_all;
 pub use obstacle::{Inquiry, Obstacle};
 pub use render::Render;
 pub use request::{Entry, TaskRequest};
@@ -91,10 +90,7 @@ impl Services {
             async move { hear(site, &shared.0, &shared.1, wish, &caller).await }
         };
         let enough = |answers: &[Answer<Heard>]| {
-            let ideal = |c: &Choice| {
-                let is_second_best = c.candidate.preference > 0 || c.candidate.is_last_resort;
-                c.start == Start::Now && !is_second_best && !c.site.is_sandbox
-            };
+            let ideal = |c: &Choice| c.is_ideal() && !c.site.is_sandbox;
             let has_ideal = |a: &Answer<Heard>| matches!(&a.result, Some(Ok(heard)) if heard.choices.iter().any(ideal));
             let first = answers.iter().position(has_ideal).filter(|_| !wish.all)?;
             let earlier_done = answers[..first].iter().all(|answer| answer.result.is_some());
@@ -171,15 +167,11 @@ async fn hear(
     {
         plan.candidates.push(plan.barred.remove(0).0);
     }
-    let candidates = std::mem::take(&mut plan.candidates);
-    let trials = candidates.into_iter().take(MAX_TRIALS).map(async |candidate| {
-        let mut choice = Choice::new(candidate, &site, &facts);
-        let outcome = choice.try_out(wish.managed, caller).await;
-        (choice, outcome)
-    });
+    let candidates = std::mem::take(&mut plan.candidates).into_iter().take(MAX_TRIALS);
+    let choices = candidates.map(|candidate| Choice::new(candidate, &site, &facts)).collect();
     let (mut heard, mut first_refused) =
         (Heard { misfits: plan.reasons(), ..Heard::default() }, None);
-    for (choice, outcome) in join_all(trials).await {
+    for (choice, outcome) in trial::try_all(choices, wish, caller).await {
         let candidate = &choice.candidate;
         match outcome {
             Ok(()) => heard.choices.push(choice),

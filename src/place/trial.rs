@@ -1,6 +1,8 @@
 //! Asks Slurm whether it would take a placement, and when it would start.
 
-use super::Choice;
+use futures_util::future::join_all;
+
+use super::{Choice, Wish};
 use crate::caller::Caller;
 use crate::error::{Kind, Result};
 use crate::plan::{Candidate, Demand, Placement, Readiness, Start};
@@ -12,7 +14,46 @@ use crate::slurm::reason::{self, Figure};
 const RETREATS: [&[Figure]; 3] =
     [&[Figure::Time], &[Figure::Memory], &[Figure::Time, Figure::Memory, Figure::Cpus]];
 
+/// Tries a site's choices, which come best first. Each trial costs the controller two requests, so
+/// an allocation that can start in the first leaves the others until it falls back on them.
+pub(super) async fn try_all(
+    mut choices: Vec<Choice>,
+    wish: Wish,
+    caller: &Caller,
+) -> Vec<(Choice, Result<()>)> {
+    let attempt = async |mut choice: Choice| {
+        let outcome = choice.try_out(wish.managed, caller).await;
+        (choice, outcome)
+    };
+    let mut tried = Vec::new();
+    let looks_free = choices.first().is_some_and(|own| own.candidate.readiness == Readiness::Now);
+    if looks_free && !wish.all && !wish.managed {
+        let (first, outcome) = attempt(choices.remove(0)).await;
+        let is_enough = outcome.is_ok() && first.is_ideal() && first.moved_to.is_none();
+        tried.push((first, outcome));
+        if is_enough {
+            let unasked = |choice| (Choice { start: Start::Unasked, ..choice }, Ok(()));
+            tried.extend(choices.drain(..).map(unasked));
+        }
+    }
+    tried.extend(join_all(choices.into_iter().map(attempt)).await);
+    tried
+}
+
 impl Choice {
+    /// Whether no other choice could be better.
+    pub(super) fn is_ideal(&self) -> bool {
+        self.start == Start::Now && self.candidate.preference == 0 && !self.candidate.is_last_resort
+    }
+
+    /// Makes up for a trial that was left out.
+    pub async fn ask_if_unasked(&mut self, caller: &Caller) -> Result<()> {
+        match self.start {
+            Start::Unasked => self.try_out(false, caller).await,
+            _ => Ok(()),
+        }
+    }
+
     pub async fn ask(&self, placement: &Placement, caller: &Caller) -> Result<Verdict> {
         let scope = &self.candidate.scope;
         let arguments = render::sbatch_arguments("tow-trial", placement, scope);

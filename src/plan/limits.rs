@@ -102,7 +102,11 @@ impl Demand<'_> {
         let is_lifted = self.terms.qos_has("PartitionTimeLimit") && !own.is_empty();
         let partition = self.partition.max_time.filter(|_| !is_lifted);
         let partition = partition.map(|most| (most, "the partition's limit".into()));
-        partition.into_iter().chain(own).min_by_key(|(most, _)| *most)
+        // It only guides Towline's own choice, since the user's hidden QOS may override it.
+        let of_qos = self.partition.qos.as_ref().and_then(|name| {
+            Some((*self.site.policy.known_times.get(name)?, format!("the limit of the QOS {name}")))
+        });
+        partition.into_iter().chain(own).chain(of_qos).min_by_key(|(most, _)| *most)
     }
 
     /// Why the job could never start, with what would do instead.

@@ -19,6 +19,8 @@ pub enum Start {
     In(i64),
     /// When jobs end that fill a limit of its account or QOS.
     AtLimit,
+    /// Slurm was not asked, since a better partition of the site can start it now.
+    Unasked,
     Queued,
     /// Now, but only by evicting jobs through a partition that nobody named.
     Intruding,
@@ -56,6 +58,7 @@ impl std::fmt::Display for Start {
                 text::duration((wait + 59) / 60 * 60)
             ),
             Self::AtLimit => write!(f, "it will queue until jobs under the same limit end"),
+            Self::Unasked => write!(f, "not asked, since a better one is free"),
             Self::Queued => write!(f, "it will queue, for a time that Slurm cannot tell"),
             Self::Preempting | Self::Intruding => write!(f, "now, by preempting other jobs"),
             Self::Doubtful => write!(f, "not known"),

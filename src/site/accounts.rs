@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::shell::{self, quote};
 use crate::slurm::partition::{self, Partition};
 use crate::slurm::policy::{self, Policy};
-use crate::slurm::{TimeLimit, job};
+use crate::slurm::{TimeLimit, job, usage};
 use crate::{locked, timing};
 
 impl Site {
@@ -28,6 +28,11 @@ impl Site {
                     &output.text("associations"),
                     &output.text("qos"),
                 );
+            }
+            if policy.enforces_limits && policy.associations.is_empty() {
+                let script = "scontrol show assoc_mgr flags=qos";
+                let output = self.pool.run(caller, script, timing::SURVEY).await?;
+                policy.known_times = usage::qos_times(&output.text(""));
             }
         }
         *locked(&self.policy) = Some((Instant::now(), policy.clone()));
@@ -61,6 +66,20 @@ impl Site {
         let output = self.pool.run_once(caller, &script, timing::CALL).await?;
         let fields: Vec<_> = output.text("").trim().split('|').map(String::from).collect();
         Ok(fields.try_into().ok())
+    }
+
+    /// Those of the partitions that take no job from this login node. Only the controller knows
+    /// by which name it goes.
+    pub async fn closed_to_host(&self, caller: &Caller, partitions: &[Partition]) -> Vec<String> {
+        let mut closed = Vec::new();
+        for partition in partitions.iter().filter(|partition| partition.limits_submit_hosts) {
+            let arguments = [format!("--partition={}", partition.name)];
+            let verdict = self.would_accept(caller, ".", &arguments).await;
+            if verdict.is_err_and(|error| error.summary().contains("Access/permission denied")) {
+                closed.push(partition.name.clone());
+            }
+        }
+        closed
     }
 
     /// When a preempted job's grace period ends. squeue hides that for a job with no time limit.

@@ -35,6 +35,8 @@ pub struct Partition {
     pub accounts: Admission,
     pub qoses: Admission,
     pub needs_reservation: bool,
+    /// It takes jobs from some hosts only.
+    pub limits_submit_hosts: bool,
     /// By resource, for one CPU, MiB or GPU. Empty bills a job by its CPUs.
     pub billing_weights: Vec<(String, f64)>,
     /// The dearest resource counts, and not the sum.
@@ -150,6 +152,7 @@ pub fn parse(partitions: &str, cluster_config: &str, groups: Option<&[String]>) 
             accounts: Admission::read(own.get("AllowAccounts"), own.get("DenyAccounts")),
             qoses: Admission::read(own.get("AllowQos"), own.get("DenyQos")),
             needs_reservation: is_set("ReqResv"),
+            limits_submit_hosts: Admission::read(own.get("AllocNodes"), None).is_set(),
             billing_weights: billing_weights(own.get("TRESBillingWeights").unwrap_or(&"")),
             bills_largest: cluster.get("PriorityFlags").is_some_and(|all| all.contains("MAX_TRES")),
             name: own.get("PartitionName")?.to_string(),

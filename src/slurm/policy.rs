@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::TimeLimit;
 use super::limit::{Holder, JOBS, Limit, Rule};
 use super::partition::{Partition, config};
 use super::usage::Usage;
@@ -56,6 +57,8 @@ pub struct Policy {
     accounts: BTreeMap<String, (String, Vec<Limit>)>,
     qoses: BTreeMap<String, Qos>,
     pub usage: Usage,
+    /// Each QOS's time limit as the controller shows it, where the database shows nothing.
+    pub known_times: BTreeMap<String, TimeLimit>,
 }
 
 #[derive(Debug, Clone)]

@@ -1,7 +1,8 @@
 //! What is in use under each limit, from `scontrol show assoc_mgr`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
+use super::TimeLimit;
 use super::limit::{Holder, JOBS, Limit, Rule, amount};
 
 /// A record, a rule and a resource; and for `Rule::PerAccount` the account.
@@ -49,6 +50,21 @@ impl Usage {
         let key = (limit.holder.clone(), limit.rule, limit.resource.clone(), account.into());
         self.0.get(&key).copied().unwrap_or(0)
     }
+}
+
+/// The time limit of each QOS that has one.
+pub fn qos_times(text: &str) -> BTreeMap<String, TimeLimit> {
+    let (mut times, mut holder) = (BTreeMap::new(), None);
+    for line in text.lines() {
+        if !line.starts_with(' ') {
+            holder = record(line);
+        }
+        let minutes = line.trim().strip_prefix("MaxWallPJ=").and_then(|value| value.parse().ok());
+        if let (Some(Holder::Qos(name)), Some(minutes)) = (&holder, minutes) {
+            times.insert(name.clone(), TimeLimit::minutes(minutes));
+        }
+    }
+    times
 }
 
 fn record(line: &str) -> Option<Holder> {

@@ -127,6 +127,10 @@ fn hidden_limits_are_learned_from_the_pending_reason() {
     for command in ["launch -c dev", "jobs launch", "jobs launch --num-jobs 2"] {
         w.ok(&format!("{command} -y --qos short --gpus H100:4 --partition gpu true"));
     }
+    w.ok("launch --dryrun --partition debug").says("00:10:00 (the limit of the QOS debug");
+    w.ok("launch --dryrun").says("allows only 00:10:00");
+    w.wrap("scontrol", "[[ $* != *assoc_mgr* ]] && exec $real \"$@\"");
+    w.ok("check");
     w.ok("launch --dryrun --partition debug").says("the partition's QOS may set a short one");
     // `dev` runs under another QOS, so it cannot be what fills this one.
     w.tow("launch -y --partition gpu --qos capped --gpus H100:8 true", &[])
@@ -241,4 +245,20 @@ fn two_clusters_share_a_login_node() {
     assert_eq!((&found["region"], &found["status"]), (&"far".into(), &"UP".into()));
     other.ok("down -y dev");
     assert_eq!(far.squeue("%T"), "");
+}
+
+#[test]
+fn a_launch_that_can_start_asks_about_one_partition() {
+    let others: String =
+        (1..6).map(|n| format!("PartitionName=p{n} Nodes=node1,node2\n")).collect();
+    let w = Production::start(&(others + "PartitionName=far Nodes=node1 AllocNodes=elsewhere"));
+    let far = w.json("gpus list --infra slurm/local/far")["H100"][0].clone();
+    assert_eq!((&far["free"], &far["usable"]), (&8.into(), &0.into()));
+    w.wrap("sbatch", "echo \"$*\" >>~/asked; [[ $* == *test-only* || $* != *partition=gpu* || ! -e ~/shut ]] && exec $real \"$@\"; echo shut >&2; exit 1");
+    let trials = || w.ssh("grep -c test-only ~/asked; rm ~/asked").stdout;
+    w.ok("launch -y -c one --gpus H100:1 true").says("not asked");
+    assert_eq!(trials(), "1\n");
+    put(&w.local("home/shut"), "");
+    w.ok("launch -y -c two --gpus H100:1 true");
+    assert_eq!((trials(), &w.json("status two")[0]["zone"]), ("2\n".into(), &"p1".into()));
 }
