@@ -64,6 +64,9 @@ impl Allocations {
             return Err(Error::usage("a terminal belongs to one process")
                 .hint("choose it with --point, as in --point host=1"));
         };
+        if task.processes.len() > 1 {
+            caller.warn("a terminal belongs to one process, so `per_host` is not used");
+        }
         // It becomes an argument, quoted twice over.
         if task.run.as_ref().is_some_and(|script| {
             shell::quote(&shell::quote(script)).len() > MAX_VARIABLE_BYTES - 1024

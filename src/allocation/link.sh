@@ -5,7 +5,7 @@
 # Input and output each get a step. srun leaves Nagle's algorithm on, so a stream that carries
 # both waits 40 ms for an acknowledgement at every turn.
 become_link() {
-  local code srun=(srun --overlap --nodes=1 --ntasks=1 --ntasks-per-node=1 --unbuffered --quiet --chdir=/ "${@:4}")
+  local code srun=(srun --overlap --nodes=1 --ntasks=1 --ntasks-per-node=1 --unbuffered --mpi=none --quiet --chdir=/ "${@:4}")
   code=$(declare -f meet pass_input run_shell)
   { "${srun[@]}" --job-name=tow-link-in bash -c "$code"'; pass_input "$@"' - "$1" "$2" "$3" || kill $$; } <&0 &>/dev/null &
   exec "${srun[@]}" --job-name=tow-link bash -c "$code"'; run_shell "$@"' - "$1" "$2" "$3" </dev/null

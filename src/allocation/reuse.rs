@@ -8,9 +8,10 @@ use crate::caller::Caller;
 use crate::catalog::GpuName;
 use crate::config::settings::Settings;
 use crate::error::{Error, Result};
+use crate::place::Entry;
 use crate::plan::Placement;
 use crate::sync::Synced;
-use crate::task::{GpuChoice, Purpose, Resources, Selection, Task};
+use crate::task::{Assignment, GpuChoice, Purpose, Resources, Selection, Task};
 use crate::text;
 
 #[derive(Serialize, Deserialize)]
@@ -26,12 +27,24 @@ pub struct Exec {
 
 impl Allocations {
     /// The job's number; `None` if the task only had files to send.
-    pub async fn exec(&self, request: Exec, caller: &Caller) -> Result<Option<u32>> {
+    pub async fn exec(&self, mut request: Exec, caller: &Caller) -> Result<Option<u32>> {
         let allocation = self.named(&request.name)?;
         let (mut task, settings) =
             request.task.load(Purpose::Exec, &self.services.paths, caller)?;
         (task.cwd, task.keep_going) = (request.cwd, request.keep_going);
+        if matches!(request.task.entry, Entry::Command(_)) {
+            // A task file says what it needs. A command is like one typed in a session.
+            for (name, value) in allocation.record().recipe.variables {
+                if task.variables.get(&name).is_none() {
+                    task.variables.assign(&Assignment { name, value, secret: false })?;
+                }
+            }
+        }
         if !request.selection.is_empty() {
+            let said = task.script_notices();
+            if request.selection.per_host.is_empty() {
+                request.selection.per_host = task.per_host.clone();
+            }
             if task.alternatives.iter().any(|resources| resources.gpu.is_some()) {
                 caller
                     .warn("chosen ranks see all their nodes' GPUs, so `accelerators` is not used");
@@ -40,6 +53,7 @@ impl Allocations {
             task.processes = allocation.record().processes(&request.selection, false)?;
             task.num_nodes =
                 Some(task.processes.chunk_by(|one, next| one.node == next.node).count() as u32);
+            caller.warn_all(task.script_notices().into_iter().filter(|own| !said.contains(own)));
         }
         let sources = self.scan_for(&allocation, &task, request.sync, caller).await?;
         allocation.link_unless_queued(caller).await?;

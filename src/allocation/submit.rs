@@ -60,7 +60,7 @@ impl NewJob {
             gpus,
             git_commit: synced.git_commit.clone(),
             submitted_at: timing::now(),
-            points: task.processes.iter().map(|process| process.point.clone()).collect(),
+            points: task.points(),
             ..JobRecord::default()
         };
         Ok(spec.has_work().then(|| Self {

@@ -15,6 +15,8 @@ const ON_NODE: &str = r#"echo "node $SLURMD_NODENAME"; echo "token $(cat "$0" 2>
 echo "devices ${CUDA_VISIBLE_DEVICES:-$ROCR_VISIBLE_DEVICES}"; echo "driver $(nvidia-smi -L 2>/dev/null | head -n 1)"
 echo "enroot $(enroot version 2>/dev/null)""#;
 
+const SCRATCH_REPORT: &str = r#"{ echo "scratch ${run%/*}"; echo "noexec $noexec"; rm -rf --one-file-system "$run"; } || true"#;
+
 /// The job ends by itself within five minutes, and is dropped if it cannot start within one.
 pub async fn run(
     site: &Site,
@@ -48,11 +50,13 @@ pub async fn run(
         shell::join(arguments)
     );
     let token = random_hex(16);
+    let scratch = render::scratch_trial(candidate.scope.tmpdir.as_deref());
+    let on_node = format!("{ON_NODE}\n{scratch} && {SCRATCH_REPORT}");
     let mut script = format!(
         "file={}/.towline-check-{token}; mkdir -p \"${{file%/*}}\" && echo {token} >\"$file\" || exit\ntrap 'rm -f \"$file\"' EXIT\n\
-         {srun} sh -c {} \"$file\" || exit\n",
+         {srun} bash -c {} \"$file\" || exit\n",
         quote(base),
-        quote(ON_NODE)
+        quote(&on_node)
     );
     if let Some(image) = image {
         let name = image.trim_start_matches("docker:").trim_start_matches("//");
@@ -85,6 +89,20 @@ pub async fn run(
                 .hint("choose a shared directory with the setting `workdir`"),
         ),
     }];
+    found.push(match (seen.get("scratch"), seen.get("noexec")) {
+        ("", _) => Finding::error(
+            "scratch",
+            Error::new(format!("{node} has no directory for a job's own files"))
+                .quoting(&output.stderr)
+                .hint("choose one on the nodes' own disks with the setting `tmpdir`"),
+        ),
+        (path, "") => Finding::ok("scratch", format!("programs can run in {path}")),
+        (path, _) => Finding::warning(
+            "scratch",
+            format!("programs cannot run in {path} on {node}, so Apptainer cannot start, and managed jobs keep their Python packages on shared storage"),
+            "choose another directory on the nodes' own disks with the setting `tmpdir`",
+        ),
+    });
     if candidate.placement.gpu.is_some() {
         found.push(match (seen.get("devices"), seen.get("driver")) {
             ("", _) => Finding::warning(

@@ -99,6 +99,13 @@ impl Probe {
                 "stop setting HOME in your profile; the setting `workdir` moves Towline's files",
             ));
         }
+        if self.get("profile") == "plain" {
+            found.push(Finding::warning(
+                "home",
+                "an interactive login does not finish within 15 s without a terminal, so jobs get only what your profile sets for scripts",
+                "in your start-up files, put `[ -t 0 ] &&` before what waits or exits, such as tmux",
+            ));
+        }
         if !seen_home {
             let error = Error::new(format!("the home directory {home} does not exist"));
             found.push(Finding::error(

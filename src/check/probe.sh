@@ -7,6 +7,7 @@ probe() {
   home=${2:-$(getent passwd "$UID" | cut -d: -f6)}
   echo "home ${home:=$HOME}"
   [[ $HOME -ef $home || $HOME == "$home" ]] || echo "moved $HOME"
+  [[ -n $tow_interactive ]] || echo "profile plain"
   echo "enroot $(enroot version 2>/dev/null)"
   case $(srun --help 2>&1) in *--container-env*) ;; *--container-image*) echo "pyxis old" ;; esac
   echo "apptainer $({ apptainer --version || singularity --version; } 2>/dev/null)"

@@ -19,8 +19,12 @@ pub struct Args {
 pub fn run(args: Args) -> Result<u8> {
     let name = args.file.display().to_string();
     let mut file = task::parse(&name, &paths::require_text(&args.file)?)?;
-    let notices: indexmap::IndexSet<_> =
-        file.notices.drain(..).chain(file.tasks.iter().flat_map(Task::refusals)).collect();
+    let notices: indexmap::IndexSet<_> = file
+        .notices
+        .drain(..)
+        .chain(file.tasks.iter().flat_map(Task::script_notices))
+        .chain(file.tasks.iter().flat_map(Task::refusals))
+        .collect();
     if args.output.is_json() {
         output::json(
             &json!({"tasks": file.tasks.iter().map(task_json).collect::<Vec<_>>(), "notices": notices}),

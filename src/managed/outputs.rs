@@ -104,11 +104,13 @@ impl Managed {
                 let nodes = launch.target(&run.site).stages[task].placement.nodes;
                 let name = run.task_name.as_ref().unwrap_or(&run.name);
                 let name = if numbered { format!("{name} #{job}") } else { name.clone() };
+                let points = launch.stages[task].points.clone();
+                let ranks = nodes.max(points.len() as u32);
                 let style =
-                    Style { name, alone: nodes == 1, color: request.color, ..Style::default() };
+                    Style { name, alone: nodes == 1, color: request.color, points, bare: false };
                 reader.take_if(|(dir, _)| *dir != run.dir);
                 let (_, reader) = reader.get_or_insert_with(|| {
-                    (run.dir.clone(), Reader::new(&run.logs(), 0..nodes, style, request.tail))
+                    (run.dir.clone(), Reader::new(&run.logs(), 0..ranks, style, request.tail))
                 });
                 let output = async {
                     self.reach(&run.site_key(), caller).await?.run(caller, &reader.script()).await

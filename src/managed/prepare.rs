@@ -115,7 +115,9 @@ impl Managed {
             in_series: !header.parallel,
             stages: plan.sites[0]
                 .iter()
-                .map(|choice| StageRecord {
+                .zip(tasks)
+                .map(|(choice, task)| StageRecord {
+                    points: task.points(),
                     recovery: choice.candidate.wanted.recovery.clone().unwrap_or_default(),
                 })
                 .collect(),
@@ -272,6 +274,7 @@ fn placed(
             user: &user_name(),
             identity: &render::managed_identity(
                 stem,
+                launch.jobs,
                 plan.tasks.len(),
                 index,
                 plan.header.parallel.then_some(&launch.name),

@@ -33,8 +33,7 @@ impl Choice {
         if let Some(container) = container.as_mut().filter(|_| task.pull) {
             container.pull_after = self.facts.now;
         }
-        let tmp = expand(scope.tmpdir.as_deref().unwrap_or("/tmp"))?;
-        Ok(Batch { placement, scope, container, tmp })
+        Ok(Batch { placement, scope, container })
     }
 
     /// Before any node is held, looks at an image file, or fills the cache if the settings say so.

@@ -48,8 +48,7 @@ impl Services {
                 let base = scope.workdir.as_deref().map(expand).transpose()?;
                 let container =
                     render::container(&task, placement, scope, base.as_deref(), expand)?;
-                let tmp = expand(scope.tmpdir.as_deref().unwrap_or("/tmp"))?;
-                (Batch { placement, scope, container, tmp }, base)
+                (Batch { placement, scope, container }, base)
             }
         };
         if placed.is_ok() {

@@ -154,7 +154,7 @@ impl Relays {
         let srun = match place.step.is_empty() {
             true => String::new(),
             false => format!(
-                "srun --overlap --nodes=1 --ntasks=1 --ntasks-per-node=1 --unbuffered --quiet --chdir=/ --job-name=tow-relay {}",
+                "srun --overlap --mpi=none --nodes=1 --ntasks=1 --ntasks-per-node=1 --unbuffered --quiet --chdir=/ --job-name=tow-relay {}",
                 shell::join(&place.step)
             ),
         };

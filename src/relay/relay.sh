@@ -5,7 +5,7 @@
 # stderr has reports. Each side sends only so far ahead of the other's receipts, so no request ever
 # waits behind data, and the step stays alive while a reader stalls.
 relay() {
-  local door=${1:-$(mktemp -d)} silence=$2 kind size mark script woken status
+  local door=${1:-$(mktemp -d 2>/dev/null || mktemp -d -p /tmp)} silence=$2 kind size mark script woken status
   (umask 077 && mkdir -p "$door") && [[ -O $door ]] || exit
   trap 'rmdir "$door" "${door%/*}" "${door%/*/*}" 2>/dev/null' EXIT
   [[ -n $1 ]] || trap 'rm -rf --one-file-system "$door"' EXIT

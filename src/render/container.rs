@@ -36,8 +36,9 @@ pub fn container(
 ) -> Result<Option<Container>> {
     let Some(image) = &placement.image else { return Ok(None) };
     let runtime = placement.runtime.unwrap_or(Runtime::Pyxis);
-    let tmp = expand(scope.tmpdir.as_deref().unwrap_or("/tmp"))?;
-    for path in [base, expand("$HOME").ok().as_deref(), Some(&tmp)].into_iter().flatten() {
+    // Its variables are filled in by the job.
+    let tmp = scope.tmpdir.as_ref().map(|path| path.replace('$', ""));
+    for path in [base, expand("$HOME").ok().as_deref(), tmp.as_deref()].into_iter().flatten() {
         mountable(path, runtime)?;
     }
     let mut container = Container {
@@ -142,7 +143,7 @@ impl Container {
         let [own, image, _] = scripts(self.runtime);
         Some(format!(
             "{}{}{own}{image}report() {{ echo \"$*\" >&8; }}\n\
-             run=$(mktemp -d) || exit\ntrap 'drop_claim; rm -rf --one-file-system \"$run\"' EXIT\nfetch_image && [[ $image == /* ]]",
+             run=$(mktemp -d 2>/dev/null || mktemp -d -p /tmp) || exit\ntrap 'drop_claim; rm -rf --one-file-system \"$run\"' EXIT\nfetch_image && [[ $image == /* ]]",
             self.variables(),
             self.login.as_ref().map(login_lines).unwrap_or_default(),
         ))

@@ -42,6 +42,26 @@ impl JobSpec<'_> {
         self.has_setup() || self.task.run.is_some()
     }
 
+    /// The first rank of each node, where there are several.
+    fn first_ranks(&self) -> impl Iterator<Item = usize> {
+        let all = &self.task.processes;
+        (0..all.len()).filter(|rank| *rank == 0 || all[rank - 1].node != all[*rank].node)
+    }
+
+    /// Shell text that ends the ranks with nothing to do. They still hold their GPUs until the others end.
+    fn idle_ranks(&self) -> String {
+        if self.task.run_on_head {
+            "[ \"$TOW_PHASE\" = setup ] || [ \"$TOW_RANK\" = 0 ] || exit 0\n".into()
+        } else if self.has_setup() && !self.task.processes.is_empty() {
+            // The runner of an allocation that is older than `per_host` starts a setup for each rank.
+            let firsts: String =
+                self.first_ranks().map(|rank| format!(" | setup-{rank}")).collect();
+            format!("case $TOW_PHASE-$TOW_RANK in run-*{firsts}) ;; *) exit 0 ;; esac\n")
+        } else {
+            String::new()
+        }
+    }
+
     /// `with_secrets` keeps them in a file of their own; otherwise the job inherits them.
     pub fn files(&self, with_secrets: bool) -> JobFiles {
         let task = self.task;
@@ -61,6 +81,7 @@ impl JobSpec<'_> {
         if !self.new_paths.is_empty() {
             env.insert_str(0, &format!("tow_notice {}\n", shell::join(self.new_paths)));
         }
+        env.insert_str(0, &self.idle_ranks());
         env += self.identity;
         env += &cluster_variables(self.allocation, self.placement, self.user);
         let secrets = task.variables.secrets().filter(|_| with_secrets);
@@ -71,14 +92,19 @@ impl JobSpec<'_> {
         }
         env.extend(task.variables.plain().map(|(name, value)| export(name, value)));
         if !task.processes.is_empty() {
-            env += "case $TOW_RANK in\n";
+            env += "case $TOW_PHASE-$TOW_RANK in\n";
             for (rank, process) in task.processes.iter().enumerate() {
                 let own: String = process
                     .variables
                     .iter()
                     .map(|(name, value)| format!(" {name}={value}"))
                     .collect();
-                env += &format!("  {rank}) export{own} ;;\n");
+                env += &format!("  run-{rank}) export{own} ;;\n");
+            }
+            for (node, rank) in self.first_ranks().enumerate().filter(|_| self.has_setup()) {
+                env += &format!(
+                    "  setup-{rank}) export SKYPILOT_SETUP_NODE_RANK={node} SLURM_NODEID={node} ;;\n"
+                );
             }
             env += "esac\n";
         }
@@ -92,10 +118,12 @@ impl JobSpec<'_> {
         let hosts: String =
             task.processes.iter().map(|process| format!(" {}", process.node)).collect();
 
+        let gpus = if hosts.is_empty() { self.gpus } else { 0 };
         let mut files = vec![
-            ("needs", format!("{} {} {setup} {run} {patience}{hosts}\n", task.nodes(), self.gpus)),
+            ("needs", format!("{} {gpus} {setup} {run} {patience}{hosts}\n", task.nodes())),
             ("env.sh", env),
         ];
+        files.extend((gpus < self.gpus).then(|| ("whole", "\n".into())));
         files
             .extend(self.has_setup().then(|| ("setup.sh", task.setup.clone().unwrap_or_default())));
         files.extend(task.run.clone().map(|script| ("run.sh", script)));

@@ -52,12 +52,18 @@ pub fn read_secrets(task: usize) -> String {
 }
 
 /// SkyPilot's variables. `stem` is what the ids of all tasks start with.
-pub fn managed_identity(stem: &str, tasks: usize, index: usize, group: Option<&str>) -> String {
+pub fn managed_identity(
+    stem: &str,
+    jobs: u32,
+    tasks: usize,
+    index: usize,
+    group: Option<&str>,
+) -> String {
     let id = |index| format!("{}_\"$TOW_MANAGED\"-{index}", quote(stem));
     let all: Vec<_> = (0..tasks).map(id).collect();
     format!(
         "export SKYPILOT_TASK_ID={} SKYPILOT_TASK_IDS={}\n\
-         export SKYPILOT_MANAGED_JOB_ID=\"$TOW_MANAGED\" SKYPILOT_JOB_RANK=\"$TOW_MEMBER\"\n{}",
+         export SKYPILOT_MANAGED_JOB_ID=\"$TOW_MANAGED\" SKYPILOT_JOB_RANK=\"$TOW_MEMBER\" SKYPILOT_NUM_JOBS={jobs}\n{}",
         id(index),
         all.join("'\n'"),
         group.map(|name| export("SKYPILOT_JOBGROUP_NAME", name)).unwrap_or_default()

@@ -32,8 +32,6 @@ pub struct Batch<'a> {
     pub placement: &'a Placement,
     pub scope: &'a Scope,
     pub container: Option<Container>,
-    /// A directory on each node's own disk.
-    pub tmp: String,
 }
 
 /// All of a batch script that depends on the task and the settings. It is stored, so that the
@@ -58,7 +56,7 @@ impl Batch<'_> {
         let variables = [
             format!("TOW_PRIVATE_HOME={home}\n"),
             if allocation.is_empty() { String::new() } else { assign("allocation", allocation) },
-            assign("tmp", &self.tmp),
+            assign("tmp", scope.tmpdir.as_deref().unwrap_or_default()),
             assign("gres", &gres.unwrap_or_default()),
             format!("gpus_per_node={}\n", placement.gpus_per_node()),
             format!("cpus_per_core={}\n", placement.cpus_per_core.max(1)),
@@ -80,6 +78,17 @@ impl Batch<'_> {
 fn warning_lead(scope: &Scope) -> Option<u32> {
     let stated = scope.option("signal")?.split_once('@').and_then(|(_, lead)| lead.parse().ok());
     Some(u32::from(stated.unwrap_or(60_u16)) + 60)
+}
+
+/// A part without the line that only the linter needs.
+fn body(part: &str) -> &str {
+    part.strip_prefix("# shellcheck shell=bash").unwrap_or(part)
+}
+
+/// Shell text that makes `$run` below this `tmpdir`, as a batch script does.
+pub fn scratch_trial(tmpdir: Option<&str>) -> String {
+    let functions = include_str!("sh/scratch.sh");
+    format!("{}{functions}make_scratch", assign("tmp", tmpdir.unwrap_or_default()))
 }
 
 /// What the script does once its nodes are ready: its parts, and the function to call.
@@ -133,18 +142,29 @@ impl Blueprint {
             let value = value.map(|value| format!("={}", shell::directive_value(&value)));
             out += &format!("#SBATCH --{name}{}\n", value.unwrap_or_default());
         }
-        out +=
-            &format!("\n# Written by Towline, format {FORMAT}.\n{places}{}{task}", self.variables);
+        out += &format!(
+            "\n# Written by Towline, format {FORMAT}.\n{}",
+            body(include_str!("sh/profile.sh"))
+        );
+        out += &format!(
+            "take_variables in-job < <(/usr/bin/env -0)\n\n{places}{}{task}",
+            self.variables
+        );
         out += "\n# From here on, nothing depends on the task.\n";
         let (runtime, helper) = match self.runtime {
             Some(runtime) => {
                 (container::scripts(runtime).to_vec(), ("keeper", include_str!("sh/keeper.sh")))
             }
-            None => (vec![include_str!("sh/host.sh")], ("python", include_str!("sh/python.sh"))),
+            None => (
+                vec![include_str!("sh/home.sh"), include_str!("sh/host.sh")],
+                ("python", include_str!("sh/python.sh")),
+            ),
         };
         let (first, last) = (
             [
                 include_str!("sh/files.sh"),
+                include_str!("sh/scratch.sh"),
+                include_str!("sh/logins.sh"),
                 include_str!("sh/nodes.sh"),
                 include_str!("sh/signals.sh"),
             ],
@@ -153,11 +173,15 @@ impl Blueprint {
         for part in
             [&first[..], &runtime[..], &[include_str!("sh/job.sh")], driver.0, &last].concat()
         {
-            out += part.strip_prefix("# shellcheck shell=bash").unwrap_or(part);
+            out += body(part);
         }
         out += "\n";
-        let steps =
-            [("step", include_str!("sh/step.sh")), ("enter", include_str!("sh/enter.sh")), helper];
+        if self.runtime.is_none() {
+            let tools = heredoc("\"$1\"", include_str!("sh/slurm_tools.sh"));
+            out += &format!("write_tools() {{\n{tools}}}\n\n");
+        }
+        let enter = concat!(include_str!("sh/inherit.sh"), include_str!("sh/enter.sh"));
+        let steps = [("step", include_str!("sh/step.sh")), ("enter", enter), helper];
         let sessions = (driver.1 == HOLD.1).then_some(("sessions", include_str!("sh/sessions.sh")));
         let mounts = self.runtime.is_none().then_some(("mounts", include_str!("sh/mounts.sh")));
         out += "# write_scripts [missing]: all of them, or only those that are not there.\n# shellcheck disable=SC2120\nwrite_scripts() {\n";

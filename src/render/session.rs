@@ -51,9 +51,11 @@ impl Session {
     /// For a relay, which runs it in the session's directory.
     pub fn script(&self) -> String {
         let enter = ". \"$TOW_HOLD/enter.sh\"\n";
+        // Only bash can hand on the profile's functions, such as `module`.
+        let shell = format!("exec \"{BEST_SHELL}\" -c '{enter}exec \"$SHELL\" \"$@\"' -");
         let run = match &self.program {
-            Program::Shell => format!("{enter}exec \"$SHELL\"\n"),
-            Program::Command(text) => format!("{enter}exec \"$SHELL\" -c {}\n", quote(text)),
+            Program::Shell => format!("{shell}\n"),
+            Program::Command(text) => format!("{shell} -c {}\n", quote(text)),
             Program::Sftp => {
                 format!("{enter}{}exec \"$tool\"\n", find("sftp-server", "use rsync or scp -O"))
             }

@@ -64,7 +64,7 @@ impl Sandbox {
              SlurmUser={user}\nSlurmdUser={user}\nStateSaveLocation={run}/state\nSlurmdSpoolDir={run}/%n\n\
              SlurmctldPidFile={run}/slurmctld.pid\nSlurmdPidFile={run}/%n.pid\nPlugStackConfig={run}/plugstack.conf\n\
              SlurmdParameters=config_overrides\nProctrackType=proctrack/linuxproc\nTaskPlugin=task/none\n\
-             MpiDefault=none\nMailProg=/bin/true\nSelectType=select/cons_tres\nSelectTypeParameters=CR_CPU_Memory\n\
+             MpiDefault=none\nTmpFS={run}/%n\nMailProg=/bin/true\nSelectType=select/cons_tres\nSelectTypeParameters=CR_CPU_Memory\n\
              DefMemPerCPU=256\nGresTypes=gpu\nReturnToService=2\nKillWait=5\nPropagateResourceLimits=NONE\n\
              SchedulerParameters=batch_sched_delay=0,sched_min_interval=0\n",
             ports.controller

@@ -46,6 +46,8 @@ impl Setup {
     fn read(output: &Output) -> Self {
         let (environment, user) = (output.text("environment"), output.text("user"));
         let variables = environment.split('\0').filter_map(|variable| variable.split_once('='));
+        let variables =
+            variables.map(|(name, value)| (name.trim_start_matches("TOW_KEPT_"), value));
         let (uid, groups) = user.split_once('\n').unwrap_or_default();
         let runtimes = [("pyxis", Runtime::Pyxis), ("apptainer", Runtime::Apptainer)];
         let runtimes = runtimes.into_iter().filter(|(section, _)| !output.text(section).is_empty());

@@ -30,6 +30,7 @@ const NOT_FOUND: i32 = 127;
 
 /// What every script on a login node can count on.
 const PRELUDE: &str = concat!(
+    include_str!("../render/sh/profile.sh"),
     include_str!("login.sh"),
     include_str!("../render/sh/files.sh"),
     include_str!("remove.sh")

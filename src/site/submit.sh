@@ -1,13 +1,17 @@
 # shellcheck shell=bash
 # submit RECEIPT SBATCH_ARGUMENT...: with its queue full, sbatch would sleep and retry for minutes.
 submit() {
-  local answer line own
+  local answer line own cluster
   answer=$(
-    own=$BASHPID
+    own=$BASHPID cluster=${SLURM_CLUSTERS:-}
+    # The job gets the profile as it is now, and Slurm passes on those limits that the site lets it.
+    take_profile
+    [[ -z $cluster ]] || export SLURM_CLUSTERS=$cluster
     exec 2> >(while IFS= read -r line; do
       echo "$line" >&2
       [[ $line != *'sleeping and retrying'* ]] || kill "$own"
     done)
+    for line in $tow_limits; do ulimit -S "-${line%=*}" "${line#*=}" 2>/dev/null; done
     exec sbatch --parsable --open-mode=append "${@:2}"
   ) || return
   echo "$answer" >"$1"

@@ -29,6 +29,9 @@ pub struct LaunchRecord {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct StageRecord {
     pub recovery: Recovery,
+    /// Each rank's coordinates, if it has several on a node.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub points: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -6,6 +6,7 @@ mod fetch;
 mod git_refs;
 mod listing;
 mod pack;
+mod remarks;
 mod resume;
 mod scan;
 mod staging;

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 
 use futures_util::future::join_all;
 
-use super::Target;
 use super::tree::{Item, Tree};
+use super::{Target, remarks};
 use crate::caller::Caller;
 use crate::error::{Context, Error, Result};
 use crate::shell::quote;
@@ -59,8 +59,11 @@ pub async fn survey(
     caller: &Caller,
 ) -> Result<Vec<Outgoing>> {
     let mut files = indexmap::IndexMap::with_capacity(trees.iter().map(|t| t.items.len()).sum());
-    for Tree { destination, root, items } in trees {
-        let base = PathBuf::from(target.locate(&destination).0);
+    let mut first_remarks = Vec::new();
+    for tree in trees {
+        let base = PathBuf::from(target.locate(&tree.destination).0);
+        first_remarks.push((base.clone(), remarks::about(&tree)));
+        let Tree { root, items, .. } = tree;
         for item in items {
             let below = |top: &Path| {
                 if item.path.as_os_str().is_empty() { top.into() } else { top.join(&item.path) }
@@ -98,6 +101,9 @@ pub async fn survey(
     });
     let outputs: Vec<_> = join_all(looks).await.into_iter().collect::<Result<_>>()?;
     let (found, known) = (stamps(&outputs), known.await.context("cannot read the database")??);
+
+    first_remarks.retain(|(base, _)| !known.contains_key(base.as_os_str().as_bytes()));
+    first_remarks.into_iter().flat_map(|(_, all)| all).for_each(|remark| remark.tell(caller));
 
     let mut outgoing: Vec<Outgoing> = Vec::new();
     let (mut displaced, mut left) = (None::<PathBuf>, Vec::new());

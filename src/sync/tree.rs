@@ -18,6 +18,8 @@ pub struct Tree {
     pub root: PathBuf,
     /// Parents before their children.
     pub items: Vec<Item>,
+    /// The directories at its top that ignore rules keep back.
+    pub left_out: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -53,8 +55,12 @@ impl Tree {
         })?;
         let metadata =
             fs::metadata(&root).context(format_args!("cannot read {}", root.display()))?;
-        let mut tree =
-            Self { destination, items: vec![Item::new(PathBuf::new(), &metadata)], root };
+        let mut tree = Self {
+            destination,
+            items: vec![Item::new(PathBuf::new(), &metadata)],
+            root,
+            left_out: Vec::new(),
+        };
         if metadata.is_dir() {
             let mut rules = Vec::new();
             let mut ignore_file = ".skyignore";
@@ -135,9 +141,11 @@ impl Walk<'_> {
                 .rev()
                 .map(|rules| rules.matched(&path, kind.is_dir()))
                 .find(|m| !m.is_none());
-            if verdict.is_some_and(|verdict| verdict.is_ignore())
-                || (!kind.is_file() && path == self.own_home)
-            {
+            let is_ignored = verdict.is_some_and(|verdict| verdict.is_ignore());
+            if is_ignored && below.as_os_str().is_empty() && path.is_dir() {
+                self.tree.left_out.push(entry.file_name().to_string_lossy().into_owned());
+            }
+            if is_ignored || (!kind.is_file() && path == self.own_home) {
                 continue;
             }
             if !kind.is_dir() && !kind.is_file() && !kind.is_symlink() {

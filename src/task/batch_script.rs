@@ -37,7 +37,7 @@ pub fn refusal(name: &str, text: &str) -> Error {
     });
     Error::new(format!("{name} is an sbatch script, not a task file. In a task, write:"))
         .details(lines)
-        .hint("put the script's commands under `run:`, which runs once on each node")
+        .hint("put the script's commands under `run:`, and add `run_on: head` to start them once as sbatch does")
 }
 
 fn counterpart(option: &str, value: &str) -> String {

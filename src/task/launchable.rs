@@ -1,6 +1,6 @@
 //! A valid task may still ask for what Slurm cannot give. This finds out before anything is queued.
 
-use super::{Destination, Resources, Source, Task};
+use super::{Destination, Resources, Selection, Source, Task};
 use crate::error::{Error, Result};
 use crate::text;
 
@@ -51,6 +51,12 @@ impl Task {
             let lines = obstacles.iter().map(|o| format!("{}: {}", o.what, o.instead));
             return Err(Error::new("the task cannot run on Slurm as it is").details(lines));
         }
+        if !self.per_host.is_empty() {
+            let all =
+                Selection { all: true, per_host: self.per_host.clone(), ..Selection::default() };
+            self.processes = all.processes(self.nodes(), 0, &self.meshes)?;
+        }
+        notices.extend(self.script_notices());
         if purpose == Purpose::Render {
             self.variables.forget_secrets();
         }

@@ -8,6 +8,7 @@ mod files;
 mod header;
 mod image;
 mod launchable;
+mod launchers;
 mod overrides;
 mod parse;
 mod quantity;
@@ -51,6 +52,10 @@ pub struct Task {
     pub setup: Option<String>,
     pub run: Option<String>,
     pub meshes: Meshes,
+    /// `run` starts on the first node alone, as an sbatch script does.
+    pub run_on_head: bool,
+    /// The dimensions of the processes on each node, from which `processes` is made.
+    pub per_host: Vec<(String, u32)>,
     /// Empty means one on each of its nodes.
     pub processes: Vec<Process>,
     /// Where `run` starts, if not in the workdir.
@@ -72,6 +77,11 @@ impl Task {
             alternatives: vec![Resources::default()],
             ..Self::default()
         }
+    }
+
+    /// Each rank's coordinates, if it has them.
+    pub fn points(&self) -> Vec<String> {
+        self.processes.iter().map(|process| process.point.clone()).collect()
     }
 
     pub fn nodes(&self) -> u32 {

@@ -21,6 +21,8 @@ const FIELDS: &[&str] = &[
     "volumes",
     "setup",
     "run",
+    "run_on",
+    "per_host",
     "config",
     "experimental",
 ];
@@ -132,6 +134,11 @@ fn task(document: &Entry, report: &mut Report) -> Task {
             }
             "setup" => task.setup = script(entry, report),
             "run" => task.run = script(entry, report),
+            "run_on" => {
+                task.run_on_head =
+                    report.choice(entry, &[("all", false), ("head", true)]).unwrap_or_default()
+            }
+            "per_host" => task.per_host = super::ranks::read_per_host(entry, report),
             "config" => task.settings.push(settings::task_config(entry, "the task", report)),
             "experimental" => {
                 for field in report.map(entry) {
@@ -151,6 +158,10 @@ fn task(document: &Entry, report: &mut Report) -> Task {
                 None => report.unknown(entry, "the task", FIELDS),
             },
         }
+    }
+    let is_both = task.run_on_head && !task.per_host.is_empty();
+    if let Some(entry) = fields.iter().find(|entry| is_both && entry.key == "per_host") {
+        report.invalid(entry, "starts `run` many times, and `run_on: head` once; keep one of them");
     }
     // Last, because a secret beats an env of the same name wherever it stands.
     for entry in

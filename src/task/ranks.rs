@@ -21,6 +21,17 @@ pub(super) fn read_meshes(entry: &Entry, report: &mut Report) -> Meshes {
         .collect()
 }
 
+pub(super) fn read_per_host(entry: &Entry, report: &mut Report) -> Vec<(String, u32)> {
+    let fields = report.map(entry);
+    let read = |own: &Entry| {
+        if !shell::is_identifier(&own.key) || same(&own.key, "host") {
+            report.invalid(own, "cannot name a dimension; write `per_host: {gpu: 8}`");
+        }
+        Some((own.key.clone(), report.parsed(own, super::parse::node_count)?))
+    };
+    fields.iter().filter_map(read).collect()
+}
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Selection {
     pub all: bool,
@@ -84,7 +95,7 @@ impl Selection {
         for (name, size) in &self.per_host {
             if *size == 0 || sizes.iter().any(|(known, _)| same(known, name)) {
                 return Err(Error::usage(format!("--per-host cannot have {name}={size}"))
-                    .hint("write --per-host gpu=4"));
+                    .hint("write --per-host gpu=4, or `per_host: {gpu: 4}` in a task"));
             }
             sizes.push((name.clone(), *size));
         }
@@ -119,7 +130,9 @@ impl Selection {
                 *index = range.start + (rest % range.len()) as u32;
                 rest /= range.len();
             }
-            let mut variables = vec![("SKYPILOT_NODE_RANK".to_string(), (rank / each) as u32)];
+            let of_node = ["SKYPILOT_NODE_RANK", "NODE_RANK", "SLURM_NODEID"];
+            let mut variables =
+                Vec::from(of_node.map(|name| (name.to_string(), (rank / each) as u32)));
             for ((name, size), index) in sizes.iter().zip(&at) {
                 // Monarch's own name for the dimension is `hosts`, and its help says `host`.
                 for name in [name.as_str()].into_iter().chain((name == "host").then_some("hosts")) {
@@ -139,6 +152,7 @@ impl Selection {
                     ("WORLD_SIZE", count as u32),
                     ("LOCAL_RANK", local),
                     ("LOCAL_WORLD_SIZE", each as u32),
+                    ("SLURM_LOCALID", local),
                 ];
                 variables.extend(torch.map(|(name, value)| (name.into(), value)));
             }

@@ -5,7 +5,7 @@ use crate::world::{Ran, TOW, World, finish};
 
 on_both_runtimes!(the_container_example_runs);
 
-fn example(w: &World, name: &str, line: &str) -> Ran {
+pub fn example(w: &World, name: &str, line: &str) -> Ran {
     let directory = format!("{}/examples/{name}", env!("CARGO_MANIFEST_DIR"));
     finish(w.command(TOW).current_dir(directory).args(line.split(' ')), "").exits(0)
 }

@@ -21,6 +21,7 @@ log_in() {
 
 before_start() {
   can_import
+  [[ -z $noexec ]] || { echo "tow: programs cannot run in ${run%/*}, where Apptainer unpacks the image; choose another directory with the setting \`tmpdir\`" >&2 && give_up; }
   [[ $image == /* ]] || log_in
   # Root in the container cannot give files away on shared storage.
   export TAR_OPTIONS=${TAR_OPTIONS:---no-same-owner}

@@ -15,16 +15,40 @@ forget_secrets() {
 begin() {
   # A job that was given up before it started must not hold nodes.
   [[ ! -e $hold/released ]] || exit 0
-  run=$(mktemp -d "$tmp/towline-$SLURM_JOB_ID.XXXXXX") || no_scratch
+  make_scratch || no_scratch
   trap 'trap "" TERM; forget_secrets; wind_down; rm -rf --one-file-system "$run"' EXIT
   trap 'exit 143' TERM
   TOW_CGROUP=
   [[ ! -r /proc/self/cgroup || $(</proc/self/cgroup) != */step_* ]] || TOW_CGROUP=1
   export TOW_CGROUP TOW_HOLD=$hold TOW_WORKDIR TOW_PRIVATE_HOME TOW_SLURM_JOB=$self
   export TOW_ALL_NODES=$SLURM_JOB_NODELIST TOW_ALL_COUNT=$SLURM_JOB_NUM_NODES
+  export TOW_SLURM_ID=$SLURM_JOB_ID TOW_REAL_HOME=$HOME
+  # Each node's shell finds its own.
+  export -n HOSTNAME
+  keep_job_variables
+  lift_limits
   fit_steps_to_job
-  step_options+=(--quiet --unbuffered --export=ALL --ntasks-per-node=1 --chdir=/)
+  # With a site's default PMI, each node's step would be an MPI world of its own.
+  step_options=(--mpi=none "${step_options[@]}" --quiet --unbuffered --export=ALL --ntasks-per-node=1 --chdir=/)
   write_scripts
+}
+
+# A step replaces these with its own, and a task gets the job's back.
+keep_job_variables() {
+  local name names=(SLURM_JOB_NAME SLURM_TASKS_PER_NODE SLURM_MPI_TYPE SLURM_DISTRIBUTION)
+  # One task a node may be Towline's own request, and Lightning would take it for the whole layout.
+  [[ ${SLURM_NTASKS_PER_NODE:-} == 1 ]] || names+=(SLURM_NTASKS SLURM_NPROCS SLURM_NTASKS_PER_NODE)
+  for name in "${names[@]}"; do [[ -z ${!name:-} ]] || set_aside "$name" "${!name}"; done
+}
+
+# The profile's soft limits are for the task, which gets them back from TOW_LIMITS.
+lift_limits() {
+  local flag soft hard
+  export TOW_LIMITS=
+  while read -r flag soft && read -r _ hard; do
+    [[ $flag != n ]] || hard=$((hard < 4096 ? hard : soft > 4096 ? soft : 4096))
+    [[ $soft == "$hard" ]] || { ulimit -S "-$flag" "$hard" && TOW_LIMITS+=" $flag=$soft"; }
+  done < <(for flag in d f n t u v; do printf '%s ' "$flag" && ulimit -S "-$flag" && printf '%s ' "$flag" && ulimit -H "-$flag"; done)
 }
 
 # Steps inherit the job's options, and some of those fit only a step of the whole job.

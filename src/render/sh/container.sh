@@ -8,6 +8,7 @@ start_up() {
   read -r container _ < <(cksum <<<"$hold")
   container=tow-$SLURM_JOB_ID-$container-${SLURM_RESTART_COUNT:-0}
   choose_mounts
+  note_host_variables
   # shellcheck source=/dev/null
   [[ -z $registry || -n ${SKYPILOT_DOCKER_PASSWORD:-} ]] || . "$hold/registry/secrets" 2>/dev/null || registry=
   fetch_image || give_up
@@ -20,8 +21,8 @@ start_up() {
   # A container outlives its job, and an ending job can start no step: so this one waits.
   srun "${step_options[@]}" --overlap --nodes="$count" --ntasks="$count" --cpus-per-task="$cpus" \
     --job-name=tow-steward --kill-on-bad-exit=0 \
-    bash -c "$(declare -f steward furnish unpack add_driver_files remove_container outlast_signals await_sweep is_ending
-      declare -p run image container mounts gpus_per_node self patience); steward" \
+    bash -c "$(declare -f steward lend_tools furnish unpack add_driver_files remove_container outlast_signals await_sweep is_ending
+      declare -p run hold noexec image container mounts gpus_per_node self patience); steward" \
     <>"$run/sweep" >"$run/containers" &
   steward=$!
   { tail --pid="$steward" --sleep-interval=0.2 --follow /dev/null; echo 'tow gone' >&7; } &
@@ -46,7 +47,7 @@ start_up() {
   await_nodes ready
   # Pyxis runs the hooks again for each step that enters the container.
   [[ ! -e $run/no-capabilities ]] || export NVIDIA_DRIVER_CAPABILITIES=$TOW_CAPABILITIES
-  unset TOW_CAPABILITIES
+  unset TOW_CAPABILITIES TOW_LOGINS
   echo up 1<>"$run/sweep"
   after_start
   rm -rf --one-file-system "$hold/registry"
@@ -63,6 +64,9 @@ choose_mounts() {
   if [[ $HOME != /root ]]; then
     own=("$HOME:$HOME" "${own[@]}")
     export TOW_CACHE=$HOME/.cache
+    list_logins
+  else
+    unset TOW_REAL_HOME
   fi
   # A cache that the user's profile has moved comes along.
   for name in HF_HOME TORCH_HOME PIP_CACHE_DIR; do
@@ -73,9 +77,46 @@ choose_mounts() {
     fi
   done
   mounts=("${own[@]}" "${mounts[@]}")
-  # These describe the host's software. srun itself may need the library path.
-  unset PYTHONPATH PYTHONHOME VIRTUAL_ENV BASH_ENV ENV CC CXX CUDA_HOME "${!CONDA_@}"
-  export TOW_CONTAINER=1 TOW_HOST_LIBRARIES=${LD_LIBRARY_PATH:-} TOW_HOST_CACHE=${XDG_CACHE_HOME:-}
+  export TOW_CONTAINER=1
+}
+
+# For the keeper: a line with each login's place, and one with its original.
+list_logins() {
+  local index logins originals
+  find_logins
+  export TOW_LOGINS=
+  for index in "${!logins[@]}"; do TOW_LOGINS+=${logins[index]}$'\n'${originals[index]}$'\n'; done
+}
+
+# Lists in TOW_HOST the variables that may be wrong in the container, each with its value as
+# TOW_HOST_NAME. TOW_NEEDS_NAME is a path that the container must have for it to stay, `:` for a list
+# of paths, or empty if it must go.
+note_host_variables() {
+  local name path
+  # These describe the host's software, whether or not the image has the same paths.
+  unset PYTHON{PATH,HOME,USERBASE,STARTUP} VIRTUAL_ENV CC CXX FC F77 F90 {C,CXX,CPP,F,LD}FLAGS CPATH {C,CPLUS}_INCLUDE_PATH LIBRARY_PATH \
+    LD_RUN_PATH PKG_CONFIG_PATH CMAKE_PREFIX_PATH CUDA_{HOME,PATH,ROOT} JAVA_HOME PERL5LIB OPAL_PREFIX LOADEDMODULES _LMFILES_ \
+    "${!CONDA_@}" "${!_CE_@}" "${!MAMBA_@}" "${!PYENV_@}" "${!MODULE@}" "${!LMOD_@}" "${!__LMOD@}" "${!_ModuleTable@}" \
+    "${!TOW_FUNCTION_@}" "${!TOW_KEPT_LC_@}" TOW_KEPT_{BASH_ENV,ENV,LANG,LANGUAGE,CDPATH}
+  export TOW_HOST=
+  for name in $(compgen -e); do
+    path=${!name#FILE:} && path=${path#file://} && path=${path#unix://}
+    case $name in
+      # srun and the runtime need these themselves.
+      PATH | LD_LIBRARY_PATH | LD_PRELOAD | XDG_CACHE_HOME | XDG_CONFIG_HOME) path= ;;
+      TOW_KEPT_*) [[ $path == /* ]] || continue ;;
+      TOW_* | HOME | PWD | SHELL | _) continue ;;
+      *) [[ $path == /* ]] || continue ;;
+    esac
+    if [[ $path == *:* ]]; then
+      path=:
+    elif [[ -n $path ]]; then
+      # A directory that is yet to be made needs its parent.
+      until [[ -z $path || -e $path ]]; do path=${path%/*}; done
+      [[ -n $path ]] || continue
+    fi
+    export "TOW_HOST_$name=${!name}" "TOW_NEEDS_$name=$path" TOW_HOST="$TOW_HOST $name"
+  done
 }
 
 # await_nodes WORD
@@ -92,13 +133,19 @@ give_up() {
   exit 1
 }
 
+# shellcheck disable=SC2317
+lend_tools() {
+  [[ -z $noexec ]] || { mkdir -p "$hold/tools-$SLURMD_NODENAME" && ln -sfn "$hold/tools-$SLURMD_NODENAME" "$box/door/tools"; }
+  furnish "$box/door/tools"
+}
+
 # Runs on each node, outside its container. What is to last as long as the container reads the FIFO
 # `alive`, which only this holds open.
 # shellcheck disable=SC2317
 steward() {
   local line box=$run/$SLURMD_NODENAME up=''
   outlast_signals
-  if (umask 077 && mkdir -p "$box/door") && [[ -O $run ]] && { furnish "$box/door/tools"; unpack; } </dev/null >&2 &&
+  if (umask 077 && mkdir -p "$box/door") && [[ -O $run ]] && { lend_tools; unpack; } </dev/null >&2 &&
     mkfifo "$box/door/alive" && exec 5<>"$box/door/alive"; then
     echo tow unpacked
   else

@@ -25,19 +25,9 @@ if [ "$TOW_PHASE" != session ]; then
   }'
 fi
 
-# An srun in the script is a step of the whole allocation, not a copy of this one.
-unset SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_CPUS_ON_NODE SLURM_NTASKS SLURM_NPROCS \
-  SLURM_NTASKS_PER_NODE SLURM_TASKS_PER_NODE SLURM_DISTRIBUTION SLURM_SRUN_COMM_HOST \
-  SLURM_SRUN_COMM_PORT SLURM_LAUNCH_NODE_IPADDR SLURM_TASK_PID SLURM_PROCID SLURM_LOCALID \
-  SLURM_NODEID SLURM_GTIDS SLURM_STEPID SLURM_UNBUFFEREDIO SLURM_EXPORT_ENV
-if [ -n "${BASH:-}" ]; then
-  eval 'unset ${!SLURM_STEP_@} ${!SLURM_CPU_BIND@} ${!SLURM_MEM_BIND@}'
-else
-  # shellcheck disable=SC2046
-  unset tow_none $(env | sed -nE 's/^(SLURM_(STEP_|CPU_BIND|MEM_BIND)[A-Z_]*)=.*/\1/p' 2>/dev/null)
-fi
-export SLURM_NODELIST="$TOW_ALL_NODES" SLURM_JOB_NODELIST="$TOW_ALL_NODES" SLURM_OVERLAP=1
-export SLURM_NNODES="$TOW_ALL_COUNT" SLURM_JOB_NUM_NODES="$TOW_ALL_COUNT"
+[ -z "${TOW_CONTAINER:-}" ] || tow_leave_host
+tow_leave_step
+tow_leave_login_node
 
 if [ -n "${TOW_CONTAINER:-}" ]; then
   export HOME=/root USER=root LOGNAME=root
@@ -45,35 +35,56 @@ if [ -n "${TOW_CONTAINER:-}" ]; then
   SHELL=$(command -v bash || command -v sh)
   [ "${SHELL#/}" != "$SHELL" ] || SHELL=/bin/sh
   export SHELL
-  # What came from the host and was not replaced by the image means nothing here.
-  [ "${LD_LIBRARY_PATH:-}" != "$TOW_HOST_LIBRARIES" ] || unset LD_LIBRARY_PATH
-  [ "${XDG_CACHE_HOME:-}" != "$TOW_HOST_CACHE" ] || unset XDG_CACHE_HOME
-  [ -d "${TMPDIR:-}" ] || unset TMPDIR
   # Pyxis numbers a PyTorch image's tasks by step, and each node has a step of its own.
   [ -z "${PYTORCH_VERSION:-}" ] || unset RANK LOCAL_RANK WORLD_SIZE
 else
   export HOME="${TOW_PRIVATE_HOME:-$HOME}"
-  export PATH="$PATH:$HOME/.local/bin" SHELL="${SHELL:-/bin/bash}"
-  if [ -n "${TOW_PYTHON:-}" ] && [ -z "${CONDA_PREFIX:-}${VIRTUAL_ENV:-}" ]; then
-    unset PYTHONPATH
+  export PATH="$TOW_TOOLS:$PATH:$HOME/.local/bin" SHELL="${SHELL:-/bin/bash}"
+  [ -z "$TOW_PRIVATE_HOME" ] || [ -z "${XDG_CONFIG_HOME:-}" ] || XDG_CONFIG_HOME=$HOME/.config
+  # conda activates its base for every login, which is no wish to have packages installed there.
+  if [ -n "${TOW_PYTHON:-}" ] && [ -z "${VIRTUAL_ENV:-}" ] && { [ -z "${CONDA_PREFIX:-}" ] || [ "${CONDA_DEFAULT_ENV:-}" = base ]; }; then
     export VIRTUAL_ENV="$TOW_PYTHON" PATH="$TOW_PYTHON/bin:$PATH"
+    # Then `conda activate` goes to the front of PATH, and not in the base's place behind ours.
+    [ -z "${CONDA_PREFIX:-}" ] || CONDA_SHLVL=0
   fi
 fi
+[ "$HOME" = "${TOW_REAL_HOME:-}" ] || [ ! -f "$HOME/.config/huggingface/token" ] || export HF_TOKEN_PATH="$HOME/.config/huggingface/token"
+export SLURM_SUBMIT_DIR="$TOW_WORKDIR"
 
 # Most of a .bashrc runs only in an interactive shell, where `set -u` would not stop a script.
 # So such a shell reads it, and this one takes over the result.
 # shellcheck disable=SC2016
 [ -z "${BASH:-}" ] || [ "$TOW_PHASE" = session ] || eval '
   shopt -s expand_aliases
-  if [ -s ~/.bashrc ]; then
-    IFS= read -r -d "" tow_rc < <(bash -ic "{ export -p; alias -p; declare -f; printf \\\\0; } >&9" 9>&1 &>/dev/null)
-    shopt -s extglob; eval "$tow_rc" 2>/dev/null; shopt -u extglob; unset tow_rc
+  if [ -s ~/.bashrc ] && mapfile -n 2 tow_rc <~/.bashrc && [[ ${#tow_rc[@]} == 2 || $tow_rc != *TOW_ENTERING* ]]; then
+    unset tow_rc
+    IFS= read -r -d "" tow_rc < <(TOW_ENTERING=1 bash -ic "{ unset TOW_ENTERING; export -p; alias -p; declare -f; printf \\\\0; } >&9" 9>&1 &>/dev/null)
+    shopt -s extglob; eval "$tow_rc" 2>/dev/null; shopt -u extglob
   fi
-  if type -P conda >/dev/null && ! { declare -F conda || alias conda; } &>/dev/null; then
-    conda() { unset -f conda; eval "$(command conda shell.bash hook)"; conda "$@"; }
+  unset tow_rc
+  # These are functions, which a profile does not export.
+  if [[ -n ${CONDA_EXE:-} ]] || type -P conda >/dev/null && ! { declare -F conda || alias conda; } &>/dev/null; then
+    conda() {
+      unset -f conda
+      local tow_hook=${CONDA_EXE:+${CONDA_EXE%/*/*}/etc/profile.d/conda.sh}
+      if [[ -f $tow_hook ]]; then . "$tow_hook"; else eval "$("${CONDA_EXE:-conda}" shell.bash hook)"; fi
+      conda "$@"
+    }
+  fi
+  if [[ ${MAMBA_EXE:-} =~ /((micro)?mamba)$ ]] && tow_name=${BASH_REMATCH[1]} && ! declare -F "$tow_name" >/dev/null; then
+    eval "$tow_name() { unset -f $tow_name; eval \"\$(\"\$MAMBA_EXE\" shell hook --shell bash)\"; $tow_name \"\$@\"; }"
   fi'
+tow_restore_variables
+# bash reads this file before any script. The options that it sets must wait for the task's.
+tow_more_options=
+# shellcheck disable=SC2016
+[ -z "${BASH:-}" ] || [ "$TOW_PHASE" = session ] || [ ! -f "${BASH_ENV:-}" ] || eval '
+  . "$BASH_ENV"
+  tow_more_options=${SHELLOPTS//:/ }
+  set +euCf +o pipefail'
 cd "$TOW_WORKDIR" 2>/dev/null || { mkdir -p "$TOW_WORKDIR" && cd "$TOW_WORKDIR"; } || exit
 [ "$TOW_PHASE" != session ] || cd || exit
+unset OLDPWD
 
 export PYTHONUNBUFFERED=1 SKYPILOT_NUM_NODES="$TOW_NODES"
 if [ "$TOW_PHASE" = setup ]; then
@@ -82,14 +93,16 @@ if [ "$TOW_PHASE" = setup ]; then
 else
   export SKYPILOT_NODE_RANK="$TOW_RANK" SKYPILOT_NODE_IPS="$TOW_IPS"
   export SKYPILOT_NUM_GPUS_PER_NODE="$TOW_GPUS" SKYPILOT_INTERNAL_JOB_ID="${TOW_JOB##*/}"
-  export MASTER_ADDR="${TOW_IPS%%[[:space:]]*}" MASTER_PORT="$TOW_PORT"
+  export NODE_RANK="$TOW_RANK" MASTER_ADDR="${TOW_IPS%%[[:space:]]*}" MASTER_PORT="$TOW_PORT"
 fi
+# -p keeps the profile's functions and options out of it.
+tow_mount() { env -u TMOUT -u POSIXLY_CORRECT LC_ALL=C bash -p "$TOW_HOLD/mounts.sh" "$@"; }
 if [ -n "${TOW_LAUNCH:-}" ]; then
   # A retry adds to this file, and this node's cache may hide that.
   stat --cached=never "$TOW_LAUNCH/members.sh" >/dev/null 2>&1 || :
 elif [ "$TOW_PHASE" = run ] && [ -d "$TOW_HOLD/unplaced-${SLURMD_NODENAME:-}" ]; then
   for tow_file in "$TOW_HOLD/unplaced-$SLURMD_NODENAME"/*; do
-    [ ! -L "$tow_file" ] || bash "$TOW_HOLD/mounts.sh" "$tow_file" || :
+    [ ! -L "$tow_file" ] || tow_mount "$tow_file" || :
   done
 fi
 
@@ -97,7 +110,7 @@ fi
 tow_place() {
   [ "$TOW_PHASE" = setup ] || return 0
   if [ -z "${TOW_CONTAINER:-}" ]; then
-    bash "$TOW_HOLD/mounts.sh" "$1" "$2"
+    tow_mount "$1" "$2"
   elif [ "$(readlink -f "$2")" = "$(readlink -f "$1")" ]; then
     return 0
   elif [ ! -e "$2" ] || case $(readlink "$2") in */.towline/*) ;; *) false ;; esac then
@@ -128,3 +141,4 @@ if [ -n "${TOW_CACHE:-}" ] && [ -z "${XDG_CACHE_HOME:-}" ]; then
   export HF_HOME="${HF_HOME:-$TOW_CACHE/huggingface}" TORCH_HOME="${TORCH_HOME:-$TOW_CACHE/torch}"
   export PIP_CACHE_DIR="${PIP_CACHE_DIR:-$TOW_CACHE/pip}"
 fi
+tow_restore_shell

@@ -3,17 +3,17 @@
 # Needs load_job first, and the job's inbox open on descriptor 4. Sets `outcome` and `code`,
 # and `signalled` to the signals that came from outside.
 run_job() {
-  local id=$1 index last='' count=0 ips='' all=() overlap=(--overlap --cpus-per-task="$cpus")
+  local id=$1 index last='' count=0 ips='' all=() firsts=() overlap=(--overlap --cpus-per-task="$cpus")
   local -a hosts=("${@:2}") how=("${overlap[@]}")
   local -a codes=()
   local cancelled='' failed_rank='' announced='' visible=$gpus_per_node
   for index in "${hosts[@]}"; do
     # Several ranks may share a node.
-    [[ $index == "${last:-}" ]] || ips+=${ips:+$'\n'}${addresses[index]} count=$((count + 1))
+    [[ $index == "${last:-}" ]] || ips+=${ips:+$'\n'}${addresses[index]} count=$((count + 1)) firsts+=("${#all[@]}")
     last=$index
     all+=("${#all[@]}")
   done
-  if ((job_gpus)) && [[ -n $gres ]]; then
+  if ((job_gpus)) && [[ -n $gres && -z $job_whole ]]; then
     # Without --mem=0 and a share of the CPUs, steps take the job's own and run one at a time.
     how=(--exact --gres="$gres:$job_gpus" --cpus-per-task=$((job_cores < cores ? job_cores * cpus_per_core : cpus)) --mem=0)
     visible=$job_gpus
@@ -24,10 +24,10 @@ run_job() {
   if [[ -n $job_setup ]]; then
     export TOW_GPUS=$gpus_per_node
     if [[ $job_setup == together ]]; then
-      run_ranks setup "${all[*]}" "${overlap[@]}"
+      run_ranks setup "${firsts[*]}" "${overlap[@]}"
     else
       # The nodes share one directory, so the head clones and fills caches for the others.
-      run_ranks setup 0 "${overlap[@]}" && run_ranks setup "${all[*]:1}" "${overlap[@]}"
+      run_ranks setup 0 "${overlap[@]}" && run_ranks setup "${firsts[*]:1}" "${overlap[@]}"
     fi
     setup_ended
   fi
@@ -35,6 +35,7 @@ run_job() {
   if ((code == 0)) && [[ -n $job_run ]] && ! { [[ -n $signalled ]] && find_cause; }; then
     export TOW_GPUS=$visible
     outcome=FAILED
+    describe_share
     run_ranks run "${all[*]}" "${how[@]}"
   fi
   ((code)) || outcome=SUCCEEDED
@@ -43,18 +44,35 @@ run_job() {
   for index in "${all[@]}"; do outcome+=" ${codes[index]:--}"; done
 }
 
+# Tells a job that has only some of the allocation's GPUs which are its own, for the steps that it starts.
+describe_share() {
+  local index own='' others=''
+  ((job_gpus && (job_gpus < gpus_per_node || count < ${#nodes[@]}))) && [[ -n $gres ]] || return 0
+  for index in "${!nodes[@]}"; do
+    if [[ " ${hosts[*]} " == *" $index "* ]]; then own+=,${nodes[index]}; else others+=,${nodes[index]}; fi
+  done
+  export TOW_SHARE=$TOW_JOB TOW_OWN_NODES=${own#,} TOW_OTHER_NODES=${others#,} TOW_NODE_GRES=$gres:$gpus_per_node
+}
+
 # Returns 2 if the job cannot be read, and 1 if it does not fit.
 # shellcheck disable=SC2034
 load_job() {
   read -r job_nodes job_gpus job_setup job_run job_patience job_hosts <"$hold/jobs/$1/needs" || return 2
   [[ $job_setup != - ]] || job_setup=
   [[ $job_run != - ]] || job_run=
+  # Several ranks on a node cannot have GPUs by a step each, so such a job takes its nodes whole.
+  job_whole=
+  [[ -z $job_hosts || ! -e $hold/jobs/$1/whole ]] || job_whole=1 job_gpus=$gpus_per_node
   ((job_nodes <= ${#nodes[@]} && job_gpus <= gpus_per_node)) || return
   # Where Slurm hands out no devices, a job that names GPUs has them all to itself.
   if ((job_gpus)) && [[ -z $gres ]]; then job_gpus=$gpus_per_node; fi
   job_cores=0
   ((job_gpus == 0)) || job_cores=$((cores * job_gpus < gpus_per_node ? 1 : cores * job_gpus / gpus_per_node))
 }
+
+# Runs job 1 on all the nodes.
+# shellcheck disable=SC2317,SC2086
+run_only_job() { run_job 1 ${job_hosts:-${!nodes[*]}}; }
 
 # run_ranks PHASE RANKS SRUN_OPTION...: the first rank to fail sets `code`, and stops the others
 # after `job_patience` seconds.

@@ -1,6 +1,6 @@
 #!/bin/sh
-# keeper.sh FIFO: a container's first process. It gives the container a `sudo`, and keeps it alive
-# until the steward closes the FIFO. It exits with 76 to be started again with $TOW_CAPABILITIES.
+# keeper.sh FIFO: a container's first process. It gives the container a `sudo` and the user's logins, and
+# keeps it alive until the steward closes the FIFO. It exits with 76 to be started again with $TOW_CAPABILITIES.
 # shellcheck disable=SC2086
 trap '' $TOW_SIGNALS TERM
 [ -z "${TOW_CAPABILITIES:-}" ] || [ -n "${NVIDIA_DRIVER_CAPABILITIES:-}" ] || exit 76
@@ -22,6 +22,16 @@ done
 [ $# -gt 0 ] || set -- "$(command -v bash || echo sh)"
 exec env "$@"' >"$directory/sudo" && chmod 755 "$directory/sudo"; } 2>/dev/null && break
 done
+# The image's own files stand. A line of a setting that names a path is about the host.
+printf %s "${TOW_LOGINS:-}" | while IFS= read -r own && IFS= read -r original; do
+  { [ ! -e "/root/$own" ] && [ -f "$original" ] && umask 077 && mkdir -p "/root/$(dirname "$own")"; } || continue
+  case $own in
+    *gitconfig* | */git/config | *pip.conf | *uv.toml | *condarc | .mambarc | .npmrc | .curlrc | .wgetrc)
+      grep -vE '(=|: |- ) *["!]?/[A-Za-z]' "$original"
+      ;;
+    *) cat "$original" ;;
+  esac >"/root/$own"
+done 2>/dev/null
 exec <"$1"
 echo tow ready
 read -r _

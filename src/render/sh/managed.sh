@@ -10,7 +10,7 @@ furnish() { :; }
 # shellcheck disable=SC2317
 report() { :; }
 
-no_scratch() { run=; }
+no_scratch() { run= && make_scratch 2>>"$hold/jobs/1/setup-0.log"; }
 
 # mark STATE [CODE [REASON]]
 mark() {
@@ -133,7 +133,7 @@ attempt_task() {
   local began=$SECONDS reason=exit
   load_job 1 || finish FAILED_PRECHECKS - no_files
   [[ -z $set_up ]] || job_setup=
-  run_job 1 "${!nodes[@]}"
+  run_only_job
   outcome=${outcome%% *}
   [[ -z ${interrupted:-} ]] || exit 143
   # A task that saves its state and exits with 0 when it is preempted has not succeeded.

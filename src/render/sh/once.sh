@@ -14,6 +14,6 @@ run_once() {
   load_job 1 || exit
   mkfifo "$run/inbox-1" "$run/gate-1" || exit
   exec 4<>"$run/inbox-1"
-  run_job 1 "${!nodes[@]}"
+  run_only_job
   exit "$code"
 }

@@ -13,7 +13,7 @@ restore_files() {
   local first
   [[ -d $hold ]] || return 0
   write_scripts missing
-  [[ -z ${TOW_PYTHON:-} ]] || offer_python
+  [[ -n ${TOW_CONTAINER:-} ]] || refresh_host
   [[ -s $hold/slurm-job-id ]] || echo "$SLURM_JOB_ID" >"$hold/slurm-job-id"
   [[ -s $hold/record.json || -z $record ]] || echo "$record" >"$hold/record.json"
   [[ -s $hold/autostop || -z $idle_ending ]] || echo "$idle_minutes $idle_ending $idle_unless" >"$hold/autostop"

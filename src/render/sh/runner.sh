@@ -73,14 +73,16 @@ schedule() {
         chosen+=("$index")
       fi
     done
-    [[ -z $job_hosts ]] || read -ra chosen <<<"$job_hosts"
+    [[ -z $job_hosts || -n $job_whole ]] || read -ra chosen <<<"$job_hosts"
     if ((job_gpus)) && [[ -n $blocked || ${#chosen[@]} -lt $job_nodes ]]; then
       blocked=1
       continue
     fi
     unset 'waiting[id]'
     restore_files
+    [[ -n ${TOW_CONTAINER:-} ]] || copy_logins
     held[id]="$job_gpus $job_cores ${chosen[*]}"
+    [[ -z $job_whole ]] || spread_ranks
     reserve "$id" -1
     [[ -z $job_setup ]] || setting_up=$id
     [[ -p $run/inbox-$id && -p $run/gate-$id ]] || mkfifo "$run"/{inbox,gate}-"$id" 2>/dev/null
@@ -92,6 +94,13 @@ schedule() {
     } &
     exec 4>&-
   done
+}
+
+# Turns `chosen` from a job's nodes into the node of each of its ranks.
+spread_ranks() {
+  local index own=("${chosen[@]}")
+  chosen=()
+  for index in $job_hosts; do chosen+=("${own[index]}"); done
 }
 
 # After run_job: a job that Slurm has told to stop has not succeeded, however it exits.

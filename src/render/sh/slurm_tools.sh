@@ -1,0 +1,94 @@
+#!/bin/bash -p
+# Stands before srun, sbatch and salloc on a task's PATH, and keeps what Towline asked of Slurm from
+# passing for the user's own request. As `own-gpus` it is the task prolog of a job that shares its
+# allocation's GPUs with others. Its variables start with tow_, since a task's may be lower-case.
+
+run_real() {
+  local tow_place tow_places
+  IFS=: read -ra tow_places <<<"$PATH"
+  for tow_place in "${tow_places[@]}"; do
+    [[ -e $tow_place/own-gpus || ! -f $tow_place/${0##*/} || ! -x $tow_place/${0##*/} ]] || exec "$tow_place/${0##*/}" "$@"
+  done
+  echo "${0##*/}: command not found" >&2
+  exit 127
+}
+
+new_job() {
+  unset SLURM_CPUS_PER_TASK SLURM_OVERLAP SLURM_JOB_GPUS NODE_RANK MASTER_ADDR MASTER_PORT
+  [[ -z ${TOW_SHARE_OF:-} ]] || unset SLURM_TASK_PROLOG TOW_SHARE_OF
+  [[ -z ${TOW_PYTHON_IS_LOCAL:-} || ${VIRTUAL_ENV:-} != "$TOW_PYTHON" || ! -e $TOW_PYTHON/pyvenv.cfg ]] ||
+    echo "tow: what pip installs in a managed job stays on its nodes; for the jobs that it submits, make an environment in the workdir" >&2
+  run_real "$@"
+}
+
+# takes_value OPTION: whether the next word belongs to this option of srun.
+takes_value() {
+  case $1 in
+    --*=* | --overlap | --exact | --exclusive | --whole | --label | --unbuffered | --pty | --quiet | --verbose) return 1 ;;
+    --overcommit | --oversubscribe | --kill-on-bad-exit | --no-* | --multi-prog | --preserve-env | --immediate) return 1 ;;
+    --disable-status | --quit-on-interrupt | --x11 | --bcast | --container-writable | --container-re* | --container-mount-home) return 1 ;;
+    --* | -[AbBcCdDeGiJLmMnNopqrStTwWx]) ;;
+    *) return 1 ;;
+  esac
+}
+
+new_step() {
+  local tow_options=() tow_option
+  while [[ ${1:-} == -?* && $1 != -- ]]; do
+    if takes_value "$1" && (($# > 1)); then tow_option=("$1" "$2"); else tow_option=("$1"); fi
+    shift "${#tow_option[@]}"
+    case ${tow_option[*]} in
+      # The CPUs of a whole node are too many for each of several tasks.
+      -n* | --ntasks* | --tasks-per-node*) [[ -n ${SLURM_NTASKS:-} ]] || unset SLURM_CPUS_PER_TASK ;;
+      # Slurm would choose among all the allocation's GPUs, so the prolog does it.
+      --gpus-per-task* | --gres[=\ ]gpu* | --gpus* | -G* | --gpu-bind*)
+        if [[ -n ${TOW_SHARE_OF:-} ]]; then
+          [[ ${tow_option[0]} != --gpus-per-task* ]] || export TOW_GPUS_PER_TASK=${tow_option[-1]##*[=:]}
+          continue
+        fi
+        ;;
+    esac
+    tow_options+=("${tow_option[@]}")
+  done
+  [[ -z ${TOW_SHARE_OF:-} ]] || tow_options=(--gres="$TOW_NODE_GRES" ${TOW_OTHER_NODES:+--exclude="$TOW_OTHER_NODES"} "${tow_options[@]}")
+  run_real "${tow_options[@]}" "$@"
+}
+
+# Prints Slurm's numbers of the GPUs that the job's rank on this node holds. It may still be starting.
+held_here() {
+  local file
+  [[ ,$TOW_OTHER_NODES, != *,"$SLURMD_NODENAME",* ]] || return 0
+  while ((SECONDS < 60)); do
+    while read -r file; do
+      grep -qszxF "SLURMD_NODENAME=$SLURMD_NODENAME" "$file" && tr '\0' '\n' <"$file" | grep -oP '^SLURM_STEP_GPUS=\K.*' && return
+    done < <(grep -lszxF "TOW_SHARE=$TOW_SHARE_OF" /proc/[0-9]*/environ)
+    sleep 0.1
+  done
+}
+
+# The step has all the node's GPUs. Each variable lists them in the same order, by numbers of its own.
+own_gpus() {
+  local held name index all numbers own
+  held=$(held_here)
+  IFS=, read -ra all <<<"${SLURM_STEP_GPUS:-}"
+  for name in CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK SLURM_STEP_GPUS; do
+    [[ -n ${!name:-} ]] || continue
+    IFS=, read -ra numbers <<<"${!name}"
+    own=()
+    for index in "${!all[@]}"; do [[ ,$held, != *,"${all[index]}",* ]] || own+=("${numbers[index]}"); done
+    [[ -z ${TOW_GPUS_PER_TASK:-} ]] || own=("${own[@]:SLURM_LOCALID*TOW_GPUS_PER_TASK:TOW_GPUS_PER_TASK}")
+    (IFS=, && echo "export $name=${own[*]}")
+  done
+  echo "export SLURM_GPUS_ON_NODE=${#own[@]}"
+}
+
+# A job that the task has submitted inherits its PATH.
+if [[ ${SLURM_JOB_ID:-} != "${TOW_SLURM_ID:-}" ]]; then
+  [[ $0 == */own-gpus ]] || run_real "$@"
+  exit 0
+fi
+case $0 in
+  */own-gpus) own_gpus ;;
+  */srun) new_step "$@" ;;
+  *) new_job "$@" ;;
+esac
