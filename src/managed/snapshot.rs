@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::paths::random_hex;
 use crate::shell::{self, quote};
 use crate::sync::{Sources, Synced, Target, path_list};
-use crate::task::Task;
+use crate::task::{Task, Workdir};
 
 const FUNCTIONS: &str = include_str!("snapshot.sh");
 
@@ -64,7 +64,7 @@ impl Managed {
         };
         // Only a snapshot of no files has no directory yet.
         let make = if is_empty { Target::make_directory(&fresh) } else { ":".into() };
-        let cloned = if synced.git_commit.is_some() { "cloned" } else { "" };
+        let cloned = if matches!(task.workdir, Some(Workdir::Git { .. })) { "cloned" } else { "" };
         let finish = format!(
             "{FUNCTIONS}{{ {make} && seal_snapshot {from} {outside} && is_complete {from} {cloned} && mv -T {from} {to}; }} || {{ remove_tree {from}; exit 1; }}"
         );

@@ -99,7 +99,8 @@ impl Site {
             include_str!("submit.sh"),
             shell::join([receipt].into_iter().chain(arguments.iter().map(String::as_str)))
         );
-        let output = match self.pool.run_once(caller, &script, timing::CALL).await {
+        // The job gets the profile as it is now.
+        let output = match self.pool.run_fresh(caller, &script, timing::CALL).await {
             Ok(output) => output,
             Err(error) => return Submission::Unknown(error),
         };

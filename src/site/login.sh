@@ -2,11 +2,6 @@
 # Takes on the variables of an interactive login, from which the user would run sbatch. The profile
 # runs in a shell of its own, so that it cannot print into our answers or read our input.
 
-# The variables that sshd gave, from which each reading of the profile starts.
-tow_base=()
-while IFS= read -r -d '' tow_line; do tow_base+=("$tow_line"); done < <(/usr/bin/env -0)
-tow_interactive=1
-
 clear_variables() {
   local tow_name
   for tow_name in $(compgen -e); do
@@ -23,9 +18,8 @@ login_report() (
   # descriptor below 20, and other shells can name a higher one only by its path.
   tow_report=" $BASH -p -c '$tow_ask' >>/dev/fd/20; exec /usr/bin/env -0 TOW_READ=1 >>/dev/fd/20"
   tow_limiter=$(PATH=$PATH:/usr/bin:/bin type -P timeout)
-  clear_variables
-  for tow_line in "${tow_base[@]}"; do export "${tow_line?}"; done
-  cd && exec "$tow_limiter" -s KILL "$@" "$tow_report" 20>&1 >/dev/null <<<"$tow_report"
+  [[ -z $tow_idle_limit ]] || export TMOUT=$tow_idle_limit
+  builtin cd && exec "$tow_limiter" -s KILL "$@" "$tow_report" 20>&1 >/dev/null <<<"$tow_report"
 ) 2>/dev/null
 
 # read_profile SECONDS SHELL_COMMAND...: fails, and changes nothing, if the shell gave no report.
@@ -42,19 +36,25 @@ read_profile() {
   clear_variables
   take_variables < <(printf '%s\0' "${tow_entries[@]}")
   unset TOW_READ
+  # Below level 2, a bash that finds itself under sshd reads ~/.bashrc, even for a script of ours.
+  export SHLVL=2
   export TOW_UMASK=${tow_own%%$'\n'*}
   tow_limits=${tow_own#*$'\n'}
 }
 
 take_profile() {
-  local tow_own=("$BASH" -lic)
+  local tow_own=("$BASH" -lic) tow_name
+  tow_interactive=1
+  export -nf section
   # Other shells read their files for the command that sshd runs. zsh keeps one for interactive use.
   # shellcheck disable=SC2016
   [[ ${SHELL:-} != */zsh ]] || tow_own=("$BASH" -lc 'exec "$0" -lic "$1"' "$SHELL")
-  if [[ -z $tow_interactive ]] || ! read_profile 15 "${tow_own[@]}"; then
+  if ! read_profile 15 "${tow_own[@]}"; then
     tow_interactive=
     read_profile 0 "$BASH" -lc
   fi
+  # Functions that came from a file which sshd's shell read.
+  while read -r _ _ tow_name; do unset -f "$tow_name"; done < <(declare -Fx)
   command -v sbatch >/dev/null || find_slurm
   # A daemon that runs inside a job must not hand that job's figures to another.
   [[ -z ${TOW_KEPT_SLURM_JOB_ID:-} ]] || unset "${!TOW_KEPT_SLURM_@}"
@@ -75,9 +75,7 @@ find_slurm() {
   done
 }
 
-# Functions that came from a file which sshd's shell read.
-for tow_line in "${tow_base[@]}"; do
-  [[ $tow_line != BASH_FUNC_* ]] || { tow_line=${tow_line%%=*} && tow_line=${tow_line#BASH_FUNC_} && unset -f "${tow_line%??}"; }
-done
+# Here it would cut `read` short.
+tow_idle_limit=${TMOUT:-}
 unset TMOUT
 take_profile

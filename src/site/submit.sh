@@ -1,16 +1,14 @@
 # shellcheck shell=bash
 # submit RECEIPT SBATCH_ARGUMENT...: with its queue full, sbatch would sleep and retry for minutes.
 submit() {
-  local answer line own cluster
+  local answer line own
   answer=$(
-    own=$BASHPID cluster=${SLURM_CLUSTERS:-}
-    # The job gets the profile as it is now, and Slurm passes on those limits that the site lets it.
-    take_profile
-    [[ -z $cluster ]] || export SLURM_CLUSTERS=$cluster
+    own=$BASHPID
     exec 2> >(while IFS= read -r line; do
       echo "$line" >&2
       [[ $line != *'sleeping and retrying'* ]] || kill "$own"
     done)
+    # Slurm passes on those of the profile's limits that the site lets it.
     for line in $tow_limits; do ulimit -S "-${line%=*}" "${line#*=}" 2>/dev/null; done
     exec sbatch --parsable --open-mode=append "${@:2}"
   ) || return

@@ -82,6 +82,21 @@ impl Pool {
         self.keep(shell, result)
     }
 
+    /// The same, in a shell that has just read the user's start-up files.
+    pub async fn run_fresh(
+        &self,
+        caller: &Caller,
+        script: &str,
+        limit: Duration,
+    ) -> Result<Output> {
+        let Some(mut shell) = self.new_shell(caller).await? else {
+            locked(&self.idle).clear();
+            return self.run_once(caller, script, limit).await;
+        };
+        let result = shell.call(script, limit).await;
+        self.keep(shell, result)
+    }
+
     pub async fn feed(
         &self,
         caller: &Caller,
@@ -148,9 +163,7 @@ impl Pool {
             if let Some(shell) = self.kept() {
                 return Ok(shell);
             }
-            if let Some(pipe) = self.start_bash(caller).await? {
-                let mut shell = Shell::new(pipe, alias);
-                shell.prepare(&self.prelude);
+            if let Some(shell) = self.new_shell(caller).await? {
                 return Ok(shell);
             }
             // A short script may end first, and sshd frees a slot a moment after it is closed.
@@ -183,10 +196,19 @@ impl Pool {
 
     fn keep(&self, shell: Shell, result: Result<Output>) -> Result<Output> {
         let mut idle = locked(&self.idle);
-        if result.is_ok() && idle.len() < IDLE_SHELLS {
-            idle.push(shell);
+        idle.extend(result.is_ok().then_some(shell));
+        if idle.len() > IDLE_SHELLS {
+            idle.remove(0);
         }
         result
+    }
+
+    async fn new_shell(&self, caller: &Caller) -> Result<Option<Shell>> {
+        Ok(self.start_bash(caller).await?.map(|pipe| {
+            let mut shell = Shell::new(pipe, &self.access.entry.alias);
+            shell.prepare(&self.prelude);
+            shell
+        }))
     }
 
     /// `None` if every session is taken, and another login would bother someone.

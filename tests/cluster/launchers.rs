@@ -46,7 +46,7 @@ fn mpi_spans_the_nodes_on_a_site_with_a_default_pmi() {
 fn mpi_runs_in_containers(runtime: Runtime) {
     let w = runtime.sandbox();
     put(&w.local("home/.bash_profile"), MPI_PROFILE);
-    let (registry, image) = Registry::with_busybox(&w);
+    let (_registry, image) = Registry::with_busybox(&w);
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/mpi/hello.c");
     w.ssh(&format!("mpicc -o ~/hello {source}")).exits(0);
     let shared = ["/usr", "/lib", "/lib64", "/etc/alternatives", "/etc/openmpi"];
@@ -55,24 +55,26 @@ fn mpi_runs_in_containers(runtime: Runtime) {
     w.write(
         "one.yaml",
         format!(
-            "volumes: {{{volumes}}}\nrun: mpirun --allow-run-as-root --oversubscribe -np 2 {hello}"
+            "volumes: {{{volumes}}}\nrun: env -u SLURM_JOBID mpirun --allow-run-as-root --oversubscribe -np 2 {hello}"
         ),
     );
     assert_eq!(ranks(&w.ok(&format!("jobs launch -y one.yaml {image}"))), world_of(2));
 
-    let (mounts, host) = (shared.map(|path| format!("{path}:{path}")).join(","), &registry.host);
-    let way_in = match runtime {
+    let mounts = shared.map(|path| format!("{path}:{path}")).join(",");
+    let images = "$TOW_REAL_HOME/.towline/images";
+    let run = match runtime {
+        // The sandbox's nodes share a disk, so only one of them unpacks the image.
         Runtime::Pyxis => format!(
-            "--container-image={host}#lab/box:1 --container-mounts={mounts},{hello}:{hello}"
+            "srun -N1 --container-image=$(echo {images}/*.sqsh) --container-name=mpi$$ true
+  srun --mpi=pmix --container-name=mpi$$ --container-mounts={mounts},{hello}:{hello} {hello}
+  enroot remove -f pyxis_mpi$$"
         ),
-        Runtime::Apptainer => {
-            format!("apptainer -s exec --bind {mounts} $TOW_REAL_HOME/.towline/images/*.sif")
-        }
+        // PMIx checks the uid, which the tests' wrapper of apptainer would change for root.
+        Runtime::Apptainer => format!(
+            "srun --mpi=pmix $( ((UID)) || echo unshare -Ur) apptainer -s exec --bind {mounts} {images}/*.sif {hello}"
+        ),
     };
-    w.write(
-        "two.yaml",
-        format!("num_nodes: 2\nrun_on: head\nrun: srun --mpi=pmix {way_in} {hello}"),
-    );
+    w.write("two.yaml", format!("num_nodes: 2\nrun_on: head\nrun: |\n  {run}"));
     assert_eq!(ranks(&w.ok("jobs launch -y two.yaml")), world_of(2));
 }
 
@@ -193,7 +195,7 @@ fn the_libraries_find_their_ranks(w: &World, flags: &str, head: &str) {
 #[test]
 #[ignore = "needs PyTorch, Lightning, accelerate and JAX: set TOW_TEST_TORCH to a python3's directory that has them"]
 fn torch_lightning_accelerate_and_jax_run_on_the_host() {
-    let w = World::sandbox();
+    let w = Production::start("");
     the_libraries_find_their_ranks(&w, "", "");
     let ran = example(&w, "lightning", "jobs launch -y task.yaml").says("found the slope 3.0");
     assert_eq!(ranks(&ran), world_of(2));
@@ -210,6 +212,8 @@ fn torch_lightning_accelerate_and_jax_run_in_a_container() {
     };
     let w = runtime.sandbox();
     let (_registry, image) = Registry::with_busybox(&w);
+    // MASTER_PORT follows the job id, and other tests' sandboxes share this computer's ports.
+    w.ssh("sbatch -Q -o /dev/null --wrap true").exits(0);
     let prefix = format!("{}/..", std::env::var("TOW_TEST_TORCH").unwrap());
     let prefix = fs::canonicalize(prefix).unwrap().display().to_string();
     let volumes =

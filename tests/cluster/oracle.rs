@@ -168,7 +168,7 @@ fn a_container_differs_only_as_the_manual_says(runtime: Runtime) {
     for profile in PROFILES {
         let oracle = Oracle::new(&w, profile);
         let seen = match profile {
-            "modules" => oracle.compare(&with_bash, &allowed),
+            "modules" => oracle.compare(&with_bash, &[&allowed[..], &["FROM_BASH_ENV"]].concat()),
             _ => oracle.compare(&busybox, &[&allowed[..], &["signals Ign"]].concat()),
         };
         let get = |name: &str| seen.get(name).map(String::as_str);

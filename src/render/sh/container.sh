@@ -39,7 +39,7 @@ start_up() {
         NVIDIA_DRIVER_CAPABILITIES=$TOW_CAPABILITIES start_keeper "$node"
       fi
       # In one piece, or the nodes' words would be mixed.
-      cat "$run/$node.log" >&2
+      cat "$run/$node.log" >&2 2>/dev/null
       echo 'tow gone' >&7
       [[ ! -p $run/requests ]] || echo 'stop 1' 1<>"$run/requests"
     } &

@@ -75,7 +75,8 @@ tow_restore_variables() {
     case $tow_name:$tow_state in
       SHELLOPTS:kept*) tow_options=$tow_value ;;
       BASHOPTS:kept*) tow_shopts=$tow_value ;;
-      *:kept) export "$tow_name=$tow_value" ;;
+      # bash would complain of a locale that the node lacks.
+      *:kept) { export "$tow_name=$tow_value"; } 2>/dev/null ;;
     esac
   done
   unset TOW_KEPT

@@ -46,12 +46,12 @@ run_job() {
 
 # Tells a job that has only some of the allocation's GPUs which are its own, for the steps that it starts.
 describe_share() {
-  local index own='' others=''
+  local index held_nodes='' other_nodes=''
   ((job_gpus && (job_gpus < gpus_per_node || count < ${#nodes[@]}))) && [[ -n $gres ]] || return 0
   for index in "${!nodes[@]}"; do
-    if [[ " ${hosts[*]} " == *" $index "* ]]; then own+=,${nodes[index]}; else others+=,${nodes[index]}; fi
+    if [[ " ${hosts[*]} " == *" $index "* ]]; then held_nodes+=,${nodes[index]}; else other_nodes+=,${nodes[index]}; fi
   done
-  export TOW_SHARE=$TOW_JOB TOW_OWN_NODES=${own#,} TOW_OTHER_NODES=${others#,} TOW_NODE_GRES=$gres:$gpus_per_node
+  export TOW_SHARE=$TOW_JOB TOW_OWN_NODES=${held_nodes#,} TOW_OTHER_NODES=${other_nodes#,} TOW_NODE_GRES=$gres:$gpus_per_node
 }
 
 # Returns 2 if the job cannot be read, and 1 if it does not fit.
