@@ -7,4 +7,4 @@ resources:
   memory: 4
 setup: python -c 'import lightning' 2>/dev/null || pip install --quiet lightning
 # Lightning finds NODE_RANK, MASTER_ADDR and MASTER_PORT, and starts a process for each device.
-run: python train.py
+run: python fit.py

@@ -18,6 +18,7 @@ login_report() (
   # descriptor below 20, and other shells can name a higher one only by its path.
   tow_report=" $BASH -p -c '$tow_ask' >>/dev/fd/20; exec /usr/bin/env -0 TOW_READ=1 >>/dev/fd/20"
   tow_limiter=$(PATH=$PATH:/usr/bin:/bin type -P timeout)
+  # shellcheck disable=SC2030
   [[ -z $tow_idle_limit ]] || export TMOUT=$tow_idle_limit
   builtin cd && exec "$tow_limiter" -s KILL "$@" "$tow_report" 20>&1 >/dev/null <<<"$tow_report"
 ) 2>/dev/null
@@ -76,6 +77,7 @@ find_slurm() {
 }
 
 # Here it would cut `read` short.
+# shellcheck disable=SC2031
 tow_idle_limit=${TMOUT:-}
 unset TMOUT
 take_profile

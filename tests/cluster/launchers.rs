@@ -166,14 +166,14 @@ fn the_libraries_find_their_ranks(w: &World, flags: &str, head: &str) {
     );
     let root = env!("CARGO_MANIFEST_DIR");
     fs::copy(format!("{root}/fixtures/environment/ranks.py"), w.project("ranks.py")).unwrap();
-    fs::copy(format!("{root}/examples/lightning/train.py"), w.project("train.py")).unwrap();
+    fs::copy(format!("{root}/examples/lightning/fit.py"), w.project("fit.py")).unwrap();
     let head = format!("num_nodes: 2\nworkdir: .\nresources: {{cpus: 2, memory: 4}}\n{head}");
     w.write("task.yaml", &head);
     w.ok(&format!("launch -y -c dev task.yaml {flags}"));
     let torchrun = "torchrun --nnodes=$SKYPILOT_NUM_NODES --node-rank=$NODE_RANK --master-addr=$MASTER_ADDR --master-port=$MASTER_PORT --nproc-per-node=2";
     let accelerate = "accelerate launch --multi_gpu --num_machines=$SKYPILOT_NUM_NODES --machine_rank=$NODE_RANK --main_process_ip=$MASTER_ADDR --main_process_port=$MASTER_PORT --num_processes=2";
     let mut cases = vec![
-        ("", "python train.py".to_string(), 2),
+        ("", "python fit.py".to_string(), 2),
         ("", format!("{torchrun} ranks.py torch"), 4),
         ("", format!("{accelerate} ranks.py accelerate"), 2),
         ("", "python ranks.py jax".into(), 2),
