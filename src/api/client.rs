@@ -13,10 +13,10 @@ use tokio::net::UnixStream;
 use super::{
     ANSWER_ROUTE, Answer, BUILD_HEADER, Build, Envelope, Info, MAX_REQUEST_BYTES, Request, Stop,
 };
-use crate::caller::{Event, Origin, Question};
-use crate::error::{Context, Error, Result};
-use crate::paths::{self, Paths};
-use crate::timing;
+use crate::base::caller::{Event, Origin, Question};
+use crate::base::error::{Context, Error, Result};
+use crate::base::paths::Paths;
+use crate::base::{paths, timing};
 
 /// The user's side of a request in progress.
 pub trait Listener {
@@ -40,7 +40,7 @@ impl Client {
         if self.is_running().await? {
             return Ok(false);
         }
-        crate::spawn::detached(
+        crate::base::spawn::detached(
             &self.paths,
             &["api", "serve"],
             &self.paths.state("daemon.log")?,

@@ -4,29 +4,27 @@
 //! `Done`. Both ends are the same program, so this is private; the `views` are what `-o json`
 //! prints, and those are promised, as are the routes of `v1`.
 
+mod allocations;
 mod client;
+mod managed;
 pub mod outcome;
+mod sites;
+mod task;
 pub mod v1;
 pub mod views;
 
+pub use allocations::*;
 pub use client::{Client, Listener};
+pub use managed::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+pub use sites::*;
+pub use task::*;
 
 use self::views::{AllocationView, DaemonView, JobView, SiteGpus};
-pub use crate::allocation::{
-    Attach, Attached, Cancel, Down, Exec, Forward, Gather, GatherLogs, Launch, Launched, Logs,
-    Push, SetAutostop, Start, check_name,
-};
-use crate::caller::Origin;
-pub use crate::check::{Check, Level, Report};
-pub use crate::clean::Clean;
-use crate::error::Result;
-pub use crate::managed::{
-    CancelJobs, GatherJobs, JobLogs, JobsLaunch, JobsLaunched, RetryJobs, WaitJobs, summary,
-};
-pub use crate::place::{Entry, Render, TaskRequest};
-pub use crate::store::RunFilter;
+use crate::base::caller::Origin;
+use crate::base::error::Result;
+use crate::model::state::PortForward;
 
 /// Carries the client's `Build`. A daemon that is older makes way.
 pub const BUILD_HEADER: &str = "tow-build";
@@ -63,65 +61,6 @@ impl Build {
             written.unwrap_or_default().as_secs(),
         )
     }
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Gpus {
-    pub site: Option<String>,
-    pub partition: Option<String>,
-    /// Count only nodes with at least so many.
-    pub per_node: u32,
-    pub with_partitions: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Status {
-    pub names: Vec<String>,
-    pub refresh: bool,
-}
-
-/// Waits until an allocation's nodes take jobs.
-#[derive(Serialize, Deserialize)]
-pub struct Ready {
-    pub name: String,
-}
-
-/// The same for ssh, which was given `host`.
-#[derive(Serialize, Deserialize)]
-pub struct Connect {
-    pub name: String,
-    pub host: String,
-}
-
-/// The allocations' names, without asking any cluster.
-#[derive(Serialize, Deserialize)]
-pub struct Names;
-
-#[derive(Serialize, Deserialize)]
-pub struct Queue {
-    pub names: Vec<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Job {
-    pub name: String,
-    pub id: Option<u32>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct JobsQueue {
-    pub filter: RunFilter,
-    /// List a sweep's jobs one by one.
-    pub open_sweeps: bool,
-    pub refresh: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct JobsListing {
-    /// An array of `ManagedRow`. It is written row by row, since there may be 100,000.
-    pub jobs: Box<serde_json::value::RawValue>,
-    /// Jobs that only the daemon has so far.
-    pub held_back: u32,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -163,7 +102,7 @@ requests! {
     "/names": Names => Vec<String>,
     "/connect": Connect => (),
     "/attach": Attach => Attached,
-    "/forward": Forward => Vec<views::PortForward>,
+    "/forward": Forward => Vec<PortForward>,
     "/push": Push => (),
     "/gather": Gather => (),
     "/gather-logs": GatherLogs => std::path::PathBuf,

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::views::{JobState, JobView, ManagedState, ManagedView};
+use super::views::{JobView, ManagedView};
+use crate::base::text;
+use crate::model::state::{JobState, ManagedState};
 
 pub const FAILED: u8 = 100;
 const UNFINISHED: u8 = 101;
@@ -85,4 +87,11 @@ fn deciding(tasks: &[ManagedView]) -> Option<usize> {
         .or(first(&|task| counts(task) && task.status.is_failed()))
         .or(first(&|task| counts(task) && task.status == ManagedState::Cancelled))
         .or(tasks.iter().rposition(counts))
+}
+
+/// "3 running, 196 succeeded, 1 failed".
+pub fn summary(counts: &BTreeMap<ManagedState, u32>) -> String {
+    text::list(counts.iter().map(|(state, count)| {
+        format!("{count} {}", state.to_string().to_lowercase().replace('_', " "))
+    }))
 }

@@ -7,12 +7,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::views::{ManagedState, SiteGpus};
-use super::{Entry, RunFilter, TaskRequest};
-use crate::caller::{self, Event};
-use crate::error::Error;
-use crate::task::{Overrides, WaitFor};
-use crate::text::printable;
+use super::views::SiteGpus;
+use super::{Entry, TaskRequest};
+use crate::base::caller;
+use crate::base::caller::Event;
+use crate::base::error::Error;
+use crate::base::text::printable;
+use crate::model::autostop::WaitFor;
+use crate::model::filter::RunFilter;
+use crate::model::state::ManagedState;
+use crate::model::task::Overrides;
 
 /// Declares requests, in which a misspelt field is an error.
 macro_rules! requests {

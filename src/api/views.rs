@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::store::{JobState, ManagedState, PortForward, Reason};
+use crate::model::state::{JobState, ManagedState, PortForward, Reason};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
@@ -49,7 +49,7 @@ pub struct AllocationView {
     pub ends_at: Option<i64>,
     pub idle_since: Option<i64>,
     pub ports: Vec<PortForward>,
-    pub meshes: crate::task::Meshes,
+    pub meshes: crate::model::task::Meshes,
     /// What to give `ssh`, unless ssh's configuration is left alone.
     pub ssh_host: Option<String>,
     /// Set when the cluster cannot be heard: the rest is then the last that was known.

@@ -1,11 +1,14 @@
 use std::io::Read;
 
 use super::Context;
-use super::output::{self, Output};
+use super::output::{
+    Output, {self},
+};
 use super::terminal::{print, say};
-use crate::error::{Context as _, Error, Kind, Result};
-use crate::paths::Paths;
-use crate::{api, daemon, spawn, timing};
+use crate::base::error::{Context as _, Error, Kind, Result};
+use crate::base::paths::Paths;
+use crate::base::{spawn, timing};
+use crate::{api, daemon};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -1,6 +1,6 @@
 use super::{Context, logs};
 use crate::api;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 #[derive(clap::Args)]
 #[command(override_usage = "tow cancel [OPTIONS] [NAME] [JOB]...")]

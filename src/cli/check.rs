@@ -1,11 +1,14 @@
 use console::style;
 
 use super::Context;
-use super::output::{self, Output};
+use super::output::{
+    Output, {self},
+};
 use super::terminal::print_raw;
-use crate::api::{self, Level, Report};
-use crate::error::{Error, Result};
-use crate::text::printable;
+use crate::api;
+use crate::api::{Level, Report};
+use crate::base::error::{Error, Result};
+use crate::base::text::printable;
 
 #[derive(clap::Args, Default)]
 pub struct Args {

@@ -1,7 +1,7 @@
 use super::Context;
 use crate::api;
-use crate::error::Result;
-use crate::slurm::TimeLimit;
+use crate::base::error::Result;
+use crate::model::slurm::TimeLimit;
 
 #[derive(clap::Args)]
 pub struct Args {

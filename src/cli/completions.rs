@@ -11,8 +11,8 @@ use clap_complete::{
 
 use super::{Cli, Context, terminal};
 use crate::api;
-use crate::error::{Context as _, Result};
-use crate::paths::Paths;
+use crate::base::error::{Context as _, Result};
+use crate::base::paths::Paths;
 
 const VARIABLE: &str = "TOW_COMPLETE";
 

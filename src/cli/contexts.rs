@@ -3,8 +3,9 @@
 use super::terminal::{print, say};
 use super::{Context, output};
 use crate::api;
-use crate::error::{Error, Result};
-use crate::paths::Paths;
+use crate::base::error::{Error, Result};
+use crate::base::paths::Paths;
+use crate::model::name::check_name;
 use crate::store::contexts;
 
 #[derive(clap::Args)]
@@ -60,7 +61,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
     match args.command.or(args.name.map(|name| Command::Use { name })) {
         None => print(context.name(None)? + "\n"),
         Some(Command::Use { name }) => {
-            api::check_name(name.clone())?;
+            check_name(name.clone())?;
             if !context.call(api::Names)?.contains(&name) {
                 super::terminal::warn(format_args!(
                     "there is no allocation named `{name}` yet; `tow apply FILE` makes it"

@@ -1,7 +1,8 @@
 use super::Context;
 use super::terminal::{print, say};
-use crate::error::Result;
-use crate::{api, spawn};
+use crate::api;
+use crate::base::error::Result;
+use crate::base::spawn;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,7 +2,7 @@
 
 use super::Context;
 use crate::api;
-use crate::error::Result;
+use crate::base::error::Result;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,9 +3,10 @@ use std::path::{Path, PathBuf};
 use super::task_args::TaskArgs;
 use super::terminal::{on_interrupt, say};
 use super::{Context, down, logs, selectors, shell};
-use crate::api::{self, Entry, outcome};
-use crate::error::{Error, Result};
-use crate::paths;
+use crate::api;
+use crate::api::{Entry, outcome};
+use crate::base::error::{Error, Result};
+use crate::base::paths;
 use crate::store::contexts;
 
 #[derive(clap::Args)]
@@ -99,7 +100,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
 
 /// A script for another interpreter is written out on the node, and run from there.
 fn script(path: &Path) -> Result<String> {
-    let text = crate::text::unix_lines(&paths::require_text(if path == "-" {
+    let text = crate::base::text::unix_lines(&paths::require_text(if path == "-" {
         Path::new("/dev/stdin")
     } else {
         path
@@ -110,8 +111,8 @@ fn script(path: &Path) -> Result<String> {
         }
         Some(interpreter) => Ok(format!(
             "tow_script=$TOW_JOB/script-$TOW_RANK\n{}{} \"$tow_script\"",
-            crate::shell::heredoc("\"$tow_script\"", &text),
-            crate::shell::join(interpreter.split_whitespace())
+            crate::base::shell::heredoc("\"$tow_script\"", &text),
+            crate::base::shell::join(interpreter.split_whitespace())
         )),
         None => Ok(text),
     }

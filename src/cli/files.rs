@@ -3,7 +3,7 @@
 use super::Context;
 use super::terminal::on_interrupt;
 use crate::api;
-use crate::error::Result;
+use crate::base::error::Result;
 
 #[derive(clap::Args)]
 pub struct SyncArgs {

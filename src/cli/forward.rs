@@ -1,7 +1,8 @@
 use super::terminal::{print, say};
 use super::{Context, output, selectors};
 use crate::api;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::model::state::PortForward;
 
 #[derive(clap::Args)]
 #[command(override_usage = "tow forward [OPTIONS] [NAME] [[LOCAL:]PORT]...")]
@@ -45,10 +46,10 @@ pub fn run(mut args: Args, context: &mut Context) -> Result<u8> {
     } else if listing && all.is_empty() {
         say(format_args!("Nothing is forwarded. `tow forward {name} 8888` adds a port."));
     } else if listing {
-        let row = |own: &api::views::PortForward| {
+        let row = |own: &PortForward| {
             vec![
                 format!("localhost:{}", own.local),
-                crate::gateway::host_name(&name, own.node),
+                crate::ssh::hosts::host_name(&name, own.node),
                 own.remote.to_string(),
             ]
         };

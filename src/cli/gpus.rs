@@ -3,14 +3,17 @@ use std::collections::BTreeMap;
 use regex_lite::RegexBuilder;
 
 use super::Context;
-use super::output::{self, Output, or_dash};
+use super::output::{
+    Output, or_dash, {self},
+};
 use super::terminal::{print, say, warn};
+use crate::api;
 use crate::api::views::{GpuView, SiteGpus};
-use crate::catalog::GpuName;
-use crate::error::{Error, Result};
-use crate::slurm::Memory;
-use crate::task::{Overrides, Purpose, Task};
-use crate::{api, text};
+use crate::base::error::{Error, Result};
+use crate::base::text;
+use crate::model::gpu::GpuName;
+use crate::model::slurm::Memory;
+use crate::model::task::{Overrides, Purpose, Task};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -3,9 +3,10 @@ use std::io::IsTerminal;
 use super::terminal::say;
 use super::{Context, check};
 use crate::api::Listener;
-use crate::caller::{Origin, Question};
-use crate::error::{Error, Result};
-use crate::site::{self, NewSite};
+use crate::base::caller::{Origin, Question};
+use crate::base::error::{Error, Result};
+use crate::site;
+use crate::site::NewSite;
 
 #[derive(clap::Args)]
 pub struct Args {

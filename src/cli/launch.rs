@@ -2,10 +2,11 @@ use super::lifetime::IdleArgs;
 use super::task_args::TaskArgs;
 use super::terminal::{on_interrupt, say};
 use super::{Context, contexts, logs, output};
+use crate::api;
+use crate::api::Launched;
 use crate::api::views::{AllocationStatus, AllocationView};
-use crate::api::{self, Launched};
-use crate::error::{Error, Result};
-use crate::text;
+use crate::base::error::{Error, Result};
+use crate::base::text;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -52,7 +53,7 @@ pub fn apply(mut args: Args, context: &mut Context) -> Result<u8> {
     if !args.task.names_file() {
         let given = args.task.entry.join(" ");
         let is_python =
-            given.contains('.') && given.split(['.', ':']).all(crate::shell::is_identifier);
+            given.contains('.') && given.split(['.', ':']).all(crate::base::shell::is_identifier);
         return Err(match is_python {
             true => Error::usage(format!("`{given}` looks like a Python job, and `tow apply` takes a task file; nothing was submitted"))
                 .hint("describe the nodes in a task file with `meshes:`, or give a towline.monarch.TowlineJob to `monarch apply`"),

@@ -2,9 +2,10 @@
 
 use super::task_args::VariableArgs;
 use super::{Context, launch};
-use crate::api::{self, Launched};
-use crate::error::Result;
-use crate::task::{Autostop, AutostopFlags, WaitFor, idle_minutes};
+use crate::api;
+use crate::api::Launched;
+use crate::base::error::Result;
+use crate::model::autostop::{Autostop, AutostopFlags, WaitFor, idle_minutes};
 
 /// As in SkyPilot.
 const DEFAULT_MINUTES: u32 = 5;

@@ -1,10 +1,11 @@
 use super::Context;
 use super::terminal::{say, warn};
-use crate::caller::Origin;
-use crate::error::Result;
-use crate::paths::Paths;
+use crate::api;
+use crate::base::caller::Origin;
+use crate::base::error::Result;
+use crate::base::paths::Paths;
+use crate::base::spawn;
 use crate::sandbox::{GPUS_PER_NODE, NODES, SITE, Sandbox};
-use crate::{api, spawn};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

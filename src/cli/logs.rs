@@ -1,8 +1,10 @@
 use super::Context;
 use super::terminal::{on_interrupt, print, say};
-use crate::api::views::{JobState, JobView};
-use crate::api::{self, outcome};
-use crate::error::{Error, Result};
+use crate::api;
+use crate::api::outcome;
+use crate::api::views::JobView;
+use crate::base::error::{Error, Result};
+use crate::model::state::JobState;
 
 /// Where following starts, as in SkyPilot.
 const DEFAULT_TAIL: u32 = 1000;

@@ -37,9 +37,9 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use self::terminal::Terminal;
 use crate::api::{Client, Request};
-use crate::error::{Context as _, Error, Result};
-use crate::paths::Paths;
-use crate::transport::askpass;
+use crate::base::error::{Context as _, Error, Result};
+use crate::base::paths::Paths;
+use crate::ssh::transport::askpass;
 
 /// Run GPU work on Slurm and SUNK from your own computer, with SkyPilot's task files
 #[derive(Parser)]
@@ -233,6 +233,6 @@ fn unknown(word: &str) -> Error {
     }
     let all = Cli::command();
     let names = all.get_subcommands().filter(|command| !command.is_hide_set());
-    let near = crate::text::did_you_mean(word, names.map(|command| command.get_name()));
+    let near = crate::base::text::did_you_mean(word, names.map(|command| command.get_name()));
     Error::usage(format!("`{word}` is not a command{near}")).hint("`tow --help` lists them")
 }

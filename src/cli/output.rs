@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::terminal;
-pub use crate::text::table;
-use crate::{text, timing};
+pub use crate::base::text::table;
+use crate::base::{text, timing};
 
 #[derive(clap::Args, Default)]
 pub struct Output {

@@ -1,11 +1,15 @@
 use indexmap::IndexMap;
 
 use super::Context;
-use super::output::{self, Output, or_dash};
+use super::output::{
+    Output, or_dash, {self},
+};
 use super::terminal::{print, say};
-use crate::api::views::{JobState, JobView};
-use crate::error::Result;
-use crate::{api, text, timing};
+use crate::api;
+use crate::api::views::JobView;
+use crate::base::error::Result;
+use crate::base::{text, timing};
+use crate::model::state::JobState;
 
 #[derive(clap::Args)]
 pub struct Args {

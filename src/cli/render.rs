@@ -2,7 +2,7 @@ use super::Context;
 use super::task_args::TaskArgs;
 use super::terminal::print_raw;
 use crate::api;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 #[derive(clap::Args)]
 pub struct Args {

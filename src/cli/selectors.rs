@@ -1,6 +1,6 @@
 //! The flags that choose nodes and ranks.
 
-use crate::task::{Selection, dimensions};
+use crate::model::task::{Selection, dimensions};
 
 type Dimensions = Vec<(String, u32)>;
 

@@ -6,12 +6,14 @@ use std::path::PathBuf;
 
 use super::task_args::VariableArgs;
 use super::{Context, down, selectors};
-use crate::api::{self, Entry, TaskRequest};
-use crate::caller::Origin;
-use crate::error::{Context as _, Result};
-use crate::gateway;
-use crate::paths::Paths;
-use crate::task::Overrides;
+use crate::api;
+use crate::api::{Entry, TaskRequest};
+use crate::base::caller::Origin;
+use crate::base::error::{Context as _, Result};
+use crate::base::paths::Paths;
+use crate::daemon::gateway;
+use crate::model::task::Overrides;
+use crate::ssh::hosts::{Hosts, host_name};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -63,10 +65,10 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
 pub fn attach(request: api::Attach, insist: bool, context: &mut Context) -> Result<u8> {
     let name = request.name.clone();
     let api::Attached { node, ticket } = context.call(request)?;
-    let hosts = gateway::Hosts { paths: &context.client.paths, origin: &Origin::default() };
+    let hosts = Hosts { paths: &context.client.paths, origin: &Origin::default() };
     let (file, host) =
-        (hosts.file().display().to_string(), format!("{}.tow", gateway::host_name(&name, node)));
-    crate::spawn::ssh(&[
+        (hosts.file().display().to_string(), format!("{}.tow", host_name(&name, node)));
+    crate::base::spawn::ssh(&[
         "-F",
         &file,
         "-oLogLevel=ERROR",

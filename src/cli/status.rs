@@ -1,9 +1,12 @@
 use super::Context;
-use super::output::{self, Output, or_dash};
+use super::output::{
+    Output, or_dash, {self},
+};
 use super::terminal::{print, say, warn};
+use crate::api;
 use crate::api::views::{AllocationStatus, AllocationView};
-use crate::error::Result;
-use crate::{api, text, timing};
+use crate::base::error::Result;
+use crate::base::{text, timing};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -52,7 +55,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         for (name, port) in
             views.iter().flat_map(|view| view.ports.iter().map(|port| (&view.name, port)))
         {
-            let host = crate::gateway::host_name(name, port.node);
+            let host = crate::ssh::hosts::host_name(name, port.node);
             print(format!("{host}: port {} is at http://localhost:{}\n", port.remote, port.local));
         }
     } else if all {

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use crate::api::{Entry, TaskRequest};
-use crate::error::{Error, Result};
-use crate::task::{self, Assignment, Overrides, envfile};
-use crate::{paths, shell, text};
+use crate::base::error::{Error, Result};
+use crate::base::{paths, shell, text};
+use crate::model::task;
+use crate::model::task::{Assignment, Overrides, envfile};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Task")]

@@ -12,10 +12,10 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::termios;
 
 use crate::api::Listener;
-use crate::caller::{Event, Question};
-use crate::error::{Error, Result};
-use crate::locked;
-use crate::text::printable;
+use crate::base::caller::{Event, Question};
+use crate::base::error::{Error, Result};
+use crate::base::locked;
+use crate::base::text::printable;
 
 const INTERRUPTED: i32 = 130;
 const BROKEN_PIPE: i32 = 141;

@@ -2,11 +2,14 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::output::{self, Output};
+use super::output::{
+    Output, {self},
+};
 use super::terminal::{print, warn};
-use crate::error::Result;
-use crate::task::{self, Resources, Task};
-use crate::{paths, text};
+use crate::base::error::Result;
+use crate::base::{paths, text};
+use crate::model::task;
+use crate::model::task::{Resources, Task};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -4,15 +4,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Daemon;
+use crate::api;
 use crate::api::views::{GpuView, PartitionGpus, SiteGpus};
-use crate::caller::Caller;
-use crate::catalog::{self, Offer};
-use crate::config::settings::Settings;
-use crate::error::{Error, Result};
-use crate::plan::{SiteFacts, usable_gpus};
+use crate::base::caller::Caller;
+use crate::base::error::{Error, Result};
+use crate::base::text;
+use crate::model::catalog;
+use crate::model::catalog::Offer;
+use crate::model::plan::{SiteFacts, usable_gpus};
+use crate::model::settings::Settings;
+use crate::model::slurm::partition::Partition;
 use crate::site::{Site, ask_all, none_answered, read_settings};
-use crate::slurm::partition::Partition;
-use crate::{api, text};
 
 impl Daemon {
     pub async fn gpus(

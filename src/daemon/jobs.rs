@@ -8,10 +8,12 @@ use super::Daemon;
 use crate::api::outcome::Conclusion;
 use crate::api::views::{ManagedRow, ManagedView, SweepView};
 use crate::api::{JobLogs, JobsListing, JobsQueue};
-use crate::caller::Caller;
-use crate::error::{Context, Result};
-use crate::store::{ManagedState, RunFilter, RunRecord};
-use crate::timing;
+use crate::base::caller::Caller;
+use crate::base::error::{Context, Result};
+use crate::base::timing;
+use crate::model::filter::RunFilter;
+use crate::model::state::ManagedState;
+use crate::store::RunRecord;
 
 impl Daemon {
     pub async fn jobs_queue(&self, request: JobsQueue, caller: &Caller) -> Result<JobsListing> {

@@ -5,17 +5,20 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 
 use super::Daemon;
-use crate::allocation::{Allocation, State};
+use crate::api;
+use crate::api::Report;
 use crate::api::views::{
     AllocationStatus, AllocationView, DaemonView, JobMetadata, JobView, RankView,
 };
-use crate::api::{self, Report};
-use crate::caller::Caller;
-use crate::error::{Error, Result};
-use crate::gateway::Hosts;
+use crate::base::caller::Caller;
+use crate::base::error::{Error, Result};
+use crate::base::timing;
+use crate::model::state::JobState;
 use crate::site::read_settings;
+use crate::ssh::hosts::Hosts;
 use crate::store::{AllocationRecord, JobRecord, Phase, SCHEMA_VERSION};
-use crate::{check, timing};
+use crate::work::allocation::{Allocation, State};
+use crate::work::check;
 
 impl Daemon {
     pub async fn check(&self, request: api::Check, caller: &Caller) -> Result<Vec<Report>> {
@@ -42,7 +45,11 @@ impl Daemon {
     ) -> Result<Vec<AllocationView>> {
         if request.refresh {
             caller
-                .unless_gone(crate::discover::discover(&self.allocations, &self.managed, caller))
+                .unless_gone(crate::work::discover::discover(
+                    &self.allocations,
+                    &self.managed,
+                    caller,
+                ))
                 .await?;
         }
         let mut chosen = self.allocations.all();
@@ -113,8 +120,7 @@ impl Daemon {
         let allocation = self.allocations.named(&request.name)?;
         let job = allocation.logs(&request, caller).await?;
         let record = allocation.record();
-        if let (Phase::Ended { why, details }, api::views::JobState::FailedDriver) =
-            (&record.phase, job.state)
+        if let (Phase::Ended { why, details }, JobState::FailedDriver) = (&record.phase, job.state)
             && job.exit_code.is_none()
             && job.hold == record.hold
         {

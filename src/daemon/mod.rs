@@ -1,5 +1,7 @@
 //! The daemon: keeps connections and watchers alive between commands. One runs per TOW_HOME.
 
+mod dashboard;
+pub mod gateway;
 mod gpus;
 mod jobs;
 mod listings;
@@ -7,7 +9,9 @@ mod routes;
 mod stream;
 mod v1;
 
-use std::fs::{self, File};
+use std::fs::{
+    File, {self},
+};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,17 +21,18 @@ use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 
-use crate::allocation::Allocations;
 use crate::api::Build;
-use crate::caller::{Origin, Questions};
-use crate::dashboard::Dashboard;
-use crate::error::{Context, Error, Result};
-use crate::managed::Managed;
-use crate::paths::{self, Paths};
-use crate::services::Services;
+use crate::base::caller::{Origin, Questions};
+use crate::base::error::{Context, Error, Result};
+use crate::base::paths::Paths;
+use crate::base::{paths, timing};
+use crate::daemon::dashboard::Dashboard;
 use crate::site::Sites;
+use crate::ssh::hosts;
 use crate::store::Store;
-use crate::{gateway, timing};
+use crate::work::allocation::Allocations;
+use crate::work::managed::Managed;
+use crate::work::services::Services;
 
 const MAX_LOG_BYTES: u64 = 4 << 20;
 
@@ -104,7 +109,7 @@ async fn serve(paths: Paths, ready: impl FnOnce()) -> Result<()> {
         claims: Default::default(),
         paths,
     };
-    let key = gateway::host_key(&services.paths.state("gateway_key")?)?;
+    let key = hosts::host_key(&services.paths.state("gateway_key")?)?;
     let ssh = listen(&gateway::socket(&services.paths)?)?;
     let (services, origin) = (Arc::new(services), Arc::new(Origin::of_this_process()));
     let allocations = Arc::new(Allocations::resume(services.clone(), &origin)?);

@@ -4,16 +4,19 @@ use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::StatusCode;
-use axum::middleware::{self, Next};
+use axum::middleware::{
+    Next, {self},
+};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
 
 use super::{Daemon, stream, v1};
-use crate::api::{self, Answer, Build, Envelope, MAX_REQUEST_BYTES, Request};
-use crate::caller::Caller;
-use crate::error::Result;
-use crate::locked;
+use crate::api;
+use crate::api::{Answer, Build, Envelope, MAX_REQUEST_BYTES, Request};
+use crate::base::caller::Caller;
+use crate::base::error::Result;
+use crate::base::locked;
 
 type Shared = Arc<Daemon>;
 
@@ -54,7 +57,7 @@ pub fn router(daemon: Shared) -> Router {
         CancelJobs: |d, r, c| d.managed.cancel(r, &c).await,
         RetryJobs: |d, r, c| d.managed.retry(r, &c).await,
         GatherJobs: |d, r, c| d.managed.gather(r, &c).await,
-        Clean: |d, r, c| crate::clean::clean(r, d.services(), &c).await,
+        Clean: |d, r, c| crate::work::clean::clean(r, d.services(), &c).await,
         OpenDashboard: |d, r, c| d.dashboard.open(r.port, v1::for_page(d.clone(), c.origin)),
         CloseDashboard: |d, _, _| {
             d.dashboard.close();

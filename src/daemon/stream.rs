@@ -5,8 +5,8 @@ use std::convert::Infallible;
 use axum::body::Body;
 use serde::Serialize;
 
-use crate::caller::{Caller, Event, Events};
-use crate::error::{Context, Error, Result};
+use crate::base::caller::{Caller, Event, Events};
+use crate::base::error::{Context, Error, Result};
 
 /// The work runs in a task of its own: a command that goes away must not cut a submission short.
 pub fn answer<T: Serialize + Send + 'static, L: Serialize + 'static>(

@@ -12,12 +12,16 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::{Daemon, stream};
-use crate::api::views::{JobView, PortForward};
-use crate::api::{self, RunFilter, outcome, v1};
-use crate::caller::{Caller, Origin};
-use crate::error::{Error, Result};
-use crate::paths;
-use crate::task::{self, AutostopFlags};
+use crate::api;
+use crate::api::views::JobView;
+use crate::api::{outcome, v1};
+use crate::base::caller::{Caller, Origin};
+use crate::base::error::{Error, Result};
+use crate::base::paths;
+use crate::model::autostop::{AutostopFlags, idle_minutes};
+use crate::model::filter::RunFilter;
+use crate::model::state::PortForward;
+use crate::model::task;
 
 /// Who may call, which decides whose files and settings a request works with.
 #[derive(Clone)]
@@ -139,7 +143,7 @@ async fn launch(
     request: v1::Launch,
     caller: Caller,
 ) -> Result<Option<v1::Submitted>> {
-    let minutes = request.idle_minutes.map(|minutes| task::idle_minutes(&minutes.to_string()));
+    let minutes = request.idle_minutes.map(|minutes| idle_minutes(&minutes.to_string()));
     let request = api::Launch {
         name: request.name,
         task: v1::task_request(request.task, None),

@@ -6,10 +6,11 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 
 use super::{GPUS_PER_NODE, NODES, SITE, Sandbox, programs};
-use crate::error::{Context, Error, Result};
-use crate::paths::{self, user_name};
-use crate::shell::{self, quote};
-use crate::slurm;
+use crate::base::error::{Context, Error, Result};
+use crate::base::paths::user_name;
+use crate::base::shell::quote;
+use crate::base::{paths, shell};
+use crate::model::slurm;
 
 pub struct Ports {
     pub ssh: u16,

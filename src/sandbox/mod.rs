@@ -8,16 +8,18 @@ mod programs;
 #[cfg(target_os = "linux")]
 mod supervisor;
 
-use std::fs::{self, File};
+use std::fs::{
+    File, {self},
+};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::error::{Context, Error, Result};
-use crate::paths::{self, Paths};
-use crate::timing;
+use crate::base::error::{Context, Error, Result};
+use crate::base::paths::Paths;
+use crate::base::{paths, timing};
 
 pub const SITE: &str = "local";
 pub const NODES: [&str; 2] = ["node1", "node2"];
@@ -61,7 +63,7 @@ impl Sandbox {
             return Ok(false);
         }
         programs::require_all()?;
-        crate::spawn::detached(
+        crate::base::spawn::detached(
             &Paths::from_env()?,
             &["local", "supervise"],
             &self.lock.with_file_name("supervisor.log"),

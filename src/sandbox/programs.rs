@@ -3,8 +3,8 @@
 use std::net::{Ipv4Addr, ToSocketAddrs};
 use std::path::PathBuf;
 
-use crate::error::{Error, Result};
-use crate::text;
+use crate::base::error::{Error, Result};
+use crate::base::text;
 
 const NEEDED: [&str; 7] =
     ["munged", "slurmctld", "slurmd", "sinfo", "sbatch", "sshd", "ssh-keygen"];

@@ -12,8 +12,8 @@ use nix::unistd::Pid;
 
 use super::files::Ports;
 use super::{NODES, Sandbox, programs, wait_for};
-use crate::error::{Context, Error, Result};
-use crate::paths;
+use crate::base::error::{Context, Error, Result};
+use crate::base::paths;
 
 pub fn run(sandbox: &Sandbox, ready: impl FnOnce()) -> Result<()> {
     let mut lock = paths::open_private(&sandbox.lock)?;

@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use super::Site;
-use crate::caller::Caller;
-use crate::error::Result;
-use crate::shell::{self, quote};
-use crate::slurm::partition::{self, Partition};
-use crate::slurm::policy::{self, Policy};
-use crate::slurm::{TimeLimit, job, usage};
-use crate::{locked, timing};
+use crate::base::caller::Caller;
+use crate::base::error::Result;
+use crate::base::shell::quote;
+use crate::base::{locked, shell, timing};
+use crate::model::slurm::partition::Partition;
+use crate::model::slurm::policy::Policy;
+use crate::model::slurm::{TimeLimit, job, partition, policy, usage};
 
 impl Site {
     /// `config` is what `scontrol show config` printed. A database that refuses or is slow hides

@@ -1,10 +1,10 @@
 //! Adds a site to the sites file, keeping all that is there.
 
 use super::registry::{load, read};
-use crate::caller::Origin;
-use crate::config::ssh::Config;
-use crate::error::{Error, Result};
-use crate::{paths, shell, text};
+use crate::base::caller::Origin;
+use crate::base::error::{Error, Result};
+use crate::base::{paths, shell, text};
+use crate::ssh::config::Config;
 
 pub struct NewSite<'a> {
     pub name: &'a str,

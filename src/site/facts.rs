@@ -5,16 +5,16 @@ use std::time::{Duration, Instant};
 
 use super::Site;
 use super::accounts::usage_script;
-use crate::caller::Caller;
-use crate::catalog::Catalog;
-use crate::config::settings::Runtime;
-use crate::error::Result;
-use crate::plan::SiteFacts;
-use crate::slurm::partition::Partition;
-use crate::slurm::usage::Usage;
-use crate::slurm::{node, partition};
-use crate::transport::Output;
-use crate::{locked, timing};
+use crate::base::caller::Caller;
+use crate::base::error::Result;
+use crate::base::{locked, timing};
+use crate::model::catalog::Catalog;
+use crate::model::plan::SiteFacts;
+use crate::model::settings::Runtime;
+use crate::model::slurm::partition::Partition;
+use crate::model::slurm::usage::Usage;
+use crate::model::slurm::{node, partition};
+use crate::ssh::transport::Output;
 
 const SETUP: &str = "section environment; env -0
 section user; echo $UID; id -Gnz 2>/dev/null
@@ -134,7 +134,8 @@ impl Site {
         };
         let config = partition::config(&text);
         let is_set = |key: &&str| config.get(key).is_some_and(|value| *value != "(null)");
-        let version = config.get("SLURM_VERSION").and_then(|text| crate::slurm::version(text));
+        let version =
+            config.get("SLURM_VERSION").and_then(|text| crate::model::slurm::version(text));
         Ok(version < Some((23, 2)) && ["Prolog", "PrologFlags"].iter().any(is_set))
     }
 

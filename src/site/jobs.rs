@@ -6,12 +6,12 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::Site;
-use crate::caller::Caller;
-use crate::error::{Error, Result};
-use crate::shell::{self, quote};
-use crate::slurm::job::{self, OwnJob, SlurmJob, Verdict, is_silence};
-use crate::slurm::reason;
-use crate::{locked, timing};
+use crate::base::caller::Caller;
+use crate::base::error::{Error, Result};
+use crate::base::shell::quote;
+use crate::base::{locked, shell, timing};
+use crate::model::slurm::job::{OwnJob, SlurmJob, Verdict, is_silence};
+use crate::model::slurm::{job, reason};
 
 /// How long a name stays in the site's poll after it was last asked about.
 const WATCHED_FOR: Duration = Duration::from_secs(60);

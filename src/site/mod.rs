@@ -5,6 +5,7 @@ mod add;
 mod facts;
 mod jobs;
 mod registry;
+pub mod relay;
 mod settings;
 mod survey;
 
@@ -17,22 +18,22 @@ pub use registry::{Listed, Sites};
 pub use settings::read_settings;
 pub use survey::{Answer, ask_all, is_late, none_answered};
 
-use crate::caller::Caller;
-use crate::error::{Error, Result};
-use crate::shell::export;
-use crate::slurm::job::is_silence;
-use crate::slurm::policy::Policy;
-use crate::timing;
-use crate::transport::{Access, Output, Pool};
+use crate::base::caller::Caller;
+use crate::base::error::{Error, Result};
+use crate::base::shell::export;
+use crate::base::timing;
+use crate::model::slurm::job::is_silence;
+use crate::model::slurm::policy::Policy;
+use crate::ssh::transport::{Access, Output, Pool};
 
 /// bash's status for a command that it cannot find.
 const NOT_FOUND: i32 = 127;
 
 /// What every script on a login node can count on.
 const PRELUDE: &str = concat!(
-    include_str!("../render/sh/profile.sh"),
+    include_str!("../script/sh/profile.sh"),
     include_str!("login.sh"),
-    include_str!("../render/sh/files.sh"),
+    include_str!("../script/sh/files.sh"),
     include_str!("remove.sh")
 );
 

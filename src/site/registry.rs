@@ -6,13 +6,14 @@ use std::sync::{Arc, Mutex};
 
 use super::add::own_config;
 use super::{Site, read_settings};
-use crate::caller::{Caller, Origin};
-use crate::config::settings::{Allowed, Scope, Settings, Transport};
-use crate::config::ssh::{Config, Local};
-use crate::error::{Error, Kind, Result};
-use crate::paths::{self, Paths};
-use crate::transport::Access;
-use crate::{locked, text, transport};
+use crate::base::caller::{Caller, Origin};
+use crate::base::error::{Error, Kind, Result};
+use crate::base::paths::Paths;
+use crate::base::{locked, paths, text};
+use crate::model::settings::{Allowed, Scope, Settings, Transport};
+use crate::ssh::config::{Config, Local};
+use crate::ssh::transport;
+use crate::ssh::transport::Access;
 
 /// The site's name for a user who is on a login node and has no sites file.
 const HERE: &str = "here";

@@ -2,10 +2,12 @@
 
 use std::path::Path;
 
-use crate::caller::{Caller, Origin};
-use crate::config::settings::{self, Settings};
-use crate::error::Result;
-use crate::paths::{self, Paths};
+use crate::base::caller::{Caller, Origin};
+use crate::base::error::Result;
+use crate::base::paths;
+use crate::base::paths::Paths;
+use crate::model::settings;
+use crate::model::settings::Settings;
 
 /// Read anew for each command.
 pub fn read_settings(paths: &Paths, caller: &Caller) -> Result<Settings> {

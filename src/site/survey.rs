@@ -6,8 +6,8 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::time::Instant;
 
 use super::{Listed, Site};
-use crate::error::{Error, Result};
-use crate::timing;
+use crate::base::error::{Error, Result};
+use crate::base::timing;
 
 const LATE: &str = "it has not answered yet";
 

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Context, Error, Result};
-use crate::paths::{self, Paths};
+use crate::base::error::{Context, Error, Result};
+use crate::base::paths;
+use crate::base::paths::Paths;
 
 const VERSION: u32 = 1;
 

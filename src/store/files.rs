@@ -7,7 +7,7 @@ use std::path::Path;
 use rusqlite::params;
 
 use super::Store;
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// Receipts by path: on the cluster for sent files, and on this computer for gathered ones.
 pub type Manifest = HashMap<Vec<u8>, Receipt>;

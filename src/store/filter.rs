@@ -1,35 +1,7 @@
 //! Choosing managed jobs, as SQL.
 
-use std::path::PathBuf;
-
-use serde::{Deserialize, Serialize};
-
-use super::{LaunchRecord, ManagedState, SiteKey};
-
-/// Which runs are meant. Each part that is set narrows the choice.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct RunFilter {
-    /// Ranges of ids.
-    pub ids: Vec<(u32, u32)>,
-    /// Globs.
-    pub names: Vec<String>,
-    /// Part of a name or label in any letter case, or an id, or a range of ids.
-    pub search: Option<String>,
-    pub states: Vec<ManagedState>,
-    pub unfinished: bool,
-    pub site: Option<String>,
-    pub after: Option<i64>,
-    pub before: Option<i64>,
-    /// Only the newest so many launches.
-    pub launches: Option<u32>,
-    /// Only the first so many jobs.
-    pub jobs: Option<u32>,
-    pub sites_file: Option<PathBuf>,
-    /// Only ids from the first to the last.
-    pub span: Option<(u32, u32)>,
-    /// Only those that wait to be submitted, and are not to be cancelled.
-    pub due: bool,
-}
+use super::{LaunchRecord, SiteKey};
+use crate::model::filter::RunFilter;
 
 impl RunFilter {
     pub fn launch(record: &LaunchRecord) -> Self {

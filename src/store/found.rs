@@ -5,26 +5,17 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{AllocationRecord, JobRecord, LaunchRecord, RunRecord};
-use crate::error::{Error, Result};
-use crate::plan::Placement;
-use crate::render::FORMAT;
-use crate::shell::is_identifier;
-use crate::task::{MAX_NODES, MOST_JOBS};
-use crate::timing::is_time;
+use crate::base::error::{Error, Result};
+use crate::base::shell::is_identifier;
+use crate::base::timing::is_time;
+use crate::model::name::is_name;
+use crate::model::plan::Placement;
+use crate::model::task::{MAX_NODES, MOST_JOBS};
+use crate::script::FORMAT;
 
-pub const MAX_NAME_LENGTH: usize = 63;
 /// More jobs, holds, attempts or recoveries than anything counts, with room to count on.
 pub const MAX_COUNT: u32 = 1 << 30;
 const MAX_GPUS_PER_NODE: u32 = 10_000;
-
-/// Whether this is fit to be a Host of ssh and a part of a path. An id, being a name with a
-/// suffix, may be longer than a name.
-pub fn is_name(name: &str) -> bool {
-    name.starts_with(|c: char| c.is_ascii_alphabetic())
-        && name.ends_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-        && name.len() <= MAX_NAME_LENGTH + 9
-}
 
 fn is_hex(text: &str) -> bool {
     (1..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())

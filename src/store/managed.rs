@@ -5,8 +5,10 @@ use std::collections::BTreeSet;
 
 use rusqlite::{params, params_from_iter};
 
-use super::{LaunchRecord, ManagedState, RunFilter, RunRecord, SiteKey, Store};
-use crate::error::{Context, Result};
+use super::{LaunchRecord, RunRecord, SiteKey, Store};
+use crate::base::error::{Context, Result};
+use crate::model::filter::RunFilter;
+use crate::model::state::ManagedState;
 
 /// How many jobs are read at once. A sweep may have 100,000, at over 1 kB each.
 const PAGE: usize = 2000;
@@ -45,7 +47,7 @@ impl Store {
     pub fn launch(&self, id: u32) -> Result<LaunchRecord> {
         let found = self.records("SELECT record FROM launches WHERE id = ?", [id])?.pop();
         found.ok_or_else(|| {
-            crate::error::Error::new(format!("job {id} was removed with `tow clean`"))
+            crate::base::error::Error::new(format!("job {id} was removed with `tow clean`"))
         })
     }
 

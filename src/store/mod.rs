@@ -12,17 +12,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 pub use files::{Manifest, Receipt};
-pub use filter::RunFilter;
-pub use records::{AllocationRecord, JobRecord, JobState, Phase, PortForward};
-pub use runs::{
-    LaunchRecord, ManagedState, PlacedStage, Reason, RunRecord, SiteKey, Slot, StageRecord,
-    TargetRecord,
-};
+pub use records::{AllocationRecord, JobRecord, Phase};
+pub use runs::{LaunchRecord, PlacedStage, RunRecord, SiteKey, Slot, StageRecord, TargetRecord};
 use rusqlite::{Connection, params};
 use serde::de::DeserializeOwned;
 
-use crate::error::{Context, Error, Result};
-use crate::locked;
+use crate::base::error::{Context, Error, Result};
+use crate::base::locked;
 
 /// Each entry takes the schema one version further. Released ones are never edited.
 const MIGRATIONS: &[&str] = &["
@@ -63,7 +59,7 @@ pub struct Store {
 
 impl Store {
     pub fn open(path: &Path) -> Result<Self> {
-        crate::paths::open_private(path)?;
+        crate::base::paths::open_private(path)?;
         let connection =
             Connection::open(path).context(format_args!("cannot open {}", path.display()))?;
         let store = Self { path: path.into(), connection: Arc::new(Mutex::new(connection)) };

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::Reason;
-use crate::config::settings::HostMount;
-use crate::error::Result;
-use crate::plan::Placement;
-use crate::render::{Blueprint, Placed};
-use crate::task::{Autostop, Destination, Meshes, Process, Selection, Task};
+use crate::base::error::Result;
+use crate::model::autostop::Autostop;
+use crate::model::plan::Placement;
+use crate::model::settings::HostMount;
+use crate::model::state::{JobState, PortForward, Reason};
+use crate::model::task::{Destination, Meshes, Process, Selection, Task};
+use crate::script::{Blueprint, Placed};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct AllocationRecord {
@@ -91,14 +92,6 @@ impl Recipe {
         self.secrets.retain(|name| task.variables.get(name).is_none());
         self.secrets.extend(task.variables.secrets().map(|(name, _)| name.into()));
     }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct PortForward {
-    pub local: u16,
-    pub remote: u16,
-    /// Its index in the allocation.
-    pub node: u32,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -209,38 +202,5 @@ pub struct JobRecord {
 impl JobRecord {
     pub fn ranks(&self) -> u32 {
         self.nodes.max(self.points.len() as u32)
-    }
-}
-
-/// SkyPilot's states, in the order that a job passes through them.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-pub enum JobState {
-    /// Stored before it is sent. It may or may not have arrived.
-    #[default]
-    Init,
-    Pending,
-    SettingUp,
-    Running,
-    Succeeded,
-    Failed,
-    FailedSetup,
-    FailedDriver,
-    Cancelled,
-}
-
-impl JobState {
-    pub fn is_final(self) -> bool {
-        self > Self::Running
-    }
-
-    pub fn parse(word: &str) -> Option<Self> {
-        serde_json::from_value(word.into()).ok()
-    }
-}
-
-impl std::fmt::Display for JobState {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
     }
 }

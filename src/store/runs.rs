@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::plan::Placement;
-use crate::render::Blueprint;
-use crate::slurm::job::End;
-use crate::task::Recovery;
+use crate::model::plan::Placement;
+use crate::model::state::{ManagedState, Reason};
+use crate::model::task::Recovery;
+use crate::script::Blueprint;
 
 /// One `jobs launch`: a job, or a sweep of them.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -166,94 +166,5 @@ impl RunRecord {
 
     pub fn logs(&self) -> String {
         format!("{}/jobs/1", self.dir)
-    }
-}
-
-/// SkyPilot's states.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-pub enum ManagedState {
-    #[default]
-    Pending,
-    Starting,
-    Running,
-    WindingDown,
-    Recovering,
-    Cancelling,
-    Succeeded,
-    Cancelled,
-    Failed,
-    FailedSetup,
-    FailedPrechecks,
-    FailedNoResource,
-    FailedController,
-}
-
-impl ManagedState {
-    pub fn is_final(self) -> bool {
-        self >= Self::Succeeded
-    }
-
-    pub fn is_failed(self) -> bool {
-        self >= Self::Failed
-    }
-}
-
-impl std::str::FromStr for ManagedState {
-    type Err = String;
-
-    fn from_str(word: &str) -> Result<Self, String> {
-        serde_json::from_value(word.to_uppercase().into()).map_err(|cause| cause.to_string())
-    }
-}
-
-impl std::fmt::Display for ManagedState {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Reason {
-    Exit,
-    Timeout,
-    OutOfMemory,
-    Preempted,
-    NodeFailure,
-    Cancelled,
-    EarlierTask,
-    PrimaryEnded,
-    NoContainer,
-    NoFiles,
-    NoRequeue,
-    Refused,
-    Unknown,
-}
-
-impl Reason {
-    pub fn parse(word: &str) -> Option<Self> {
-        serde_json::from_value(word.into()).ok()
-    }
-
-    /// The same cause, if it lies with Slurm or the kernel.
-    pub fn interruption(self) -> Option<End> {
-        let ends =
-            [End::Timeout, End::OutOfMemory, End::Preempted, End::NodeFailure, End::Cancelled];
-        ends.into_iter().find(|end| Self::from(*end) == self)
-    }
-}
-
-impl From<End> for Reason {
-    fn from(end: End) -> Self {
-        match end {
-            End::Completed => Self::Exit,
-            End::Cancelled => Self::Cancelled,
-            End::Timeout => Self::Timeout,
-            End::Preempted => Self::Preempted,
-            End::NodeFailure => Self::NodeFailure,
-            End::OutOfMemory => Self::OutOfMemory,
-            End::Failed => Self::Unknown,
-        }
     }
 }

@@ -1,10 +1,12 @@
 use super::sweep::SweepArgs;
 use super::{conclude, wait};
-use crate::api::{self, JobsLaunched, RunFilter};
+use crate::api;
+use crate::api::JobsLaunched;
+use crate::base::error::{Error, Result};
 use crate::cli::Context;
 use crate::cli::task_args::TaskArgs;
 use crate::cli::terminal::{on_interrupt, print, say};
-use crate::error::{Error, Result};
+use crate::model::filter::RunFilter;
 
 #[derive(clap::Args)]
 pub struct Args {

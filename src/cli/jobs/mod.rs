@@ -8,10 +8,11 @@ use super::Context;
 use super::logs::Following;
 use super::task_args::VariableArgs;
 use super::terminal::{on_interrupt, print, say};
-use crate::api::outcome::Conclusion;
-use crate::api::views::ManagedState;
-use crate::api::{self, RunFilter};
-use crate::error::{Error, Result};
+use crate::api;
+use crate::api::outcome::{Conclusion, summary};
+use crate::base::error::{Error, Result};
+use crate::model::filter::RunFilter;
+use crate::model::state::ManagedState;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -224,7 +225,7 @@ fn conclude(conclusion: &Conclusion) -> u8 {
         say(format_args!("Job {}: {}{about}", job.job_id, job.status));
     }
     if conclusion.jobs() > 1 {
-        say(format_args!("{} jobs: {}", conclusion.jobs(), api::summary(&conclusion.counts)));
+        say(format_args!("{} jobs: {}", conclusion.jobs(), summary(&conclusion.counts)));
     }
     conclusion.code()
 }

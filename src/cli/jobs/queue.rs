@@ -1,12 +1,15 @@
 use super::Which;
-use crate::api::views::{ManagedRow, ManagedState, ManagedView, SweepView};
-use crate::api::{self, RunFilter};
-use crate::cli::Context;
-use crate::cli::output::{self, Output, or_dash};
+use crate::api;
+use crate::api::outcome::summary;
+use crate::api::views::{ManagedRow, ManagedView, SweepView};
+use crate::base::error::{Context as _, Result};
+use crate::base::{text, timing};
+use crate::cli::output::{Output, or_dash};
 use crate::cli::terminal::{print, say, warn};
-use crate::error::{Context as _, Result};
-use crate::slurm::TimeLimit;
-use crate::{text, timing};
+use crate::cli::{Context, output};
+use crate::model::filter::RunFilter;
+use crate::model::slurm::TimeLimit;
+use crate::model::state::ManagedState;
 
 const COLUMNS: [&str; 15] = [
     "ID",
@@ -170,7 +173,7 @@ fn sweep_row(first: &ManagedView, sweep: &SweepView) -> Vec<String> {
         "-".into(),
         sweep.recoveries.to_string(),
         or_dash(going.or(states().max())),
-        api::summary(&sweep.counts),
+        summary(&sweep.counts),
     ];
     cells.resize(COLUMNS.len(), "-".into());
     cells

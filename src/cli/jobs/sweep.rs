@@ -1,8 +1,8 @@
 //! From a sweep's flags to the variables of each of its jobs.
 
+use crate::base::error::{Error, Result};
 use crate::cli::task_args::read_env_file;
-use crate::error::{Error, Result};
-use crate::task::{Assignment, Member, Sweep};
+use crate::model::task::{Assignment, Member, Sweep};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sweep (one job for every combination)")]

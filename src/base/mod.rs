@@ -1,0 +1,17 @@
+//! What every layer needs: errors, quoting, text, time, paths, and the user on the other end.
+
+pub mod caller;
+pub mod error;
+pub mod loopback;
+pub mod paths;
+pub mod shell;
+pub mod spawn;
+pub mod text;
+pub mod timing;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// A bug in one request must not take the lock away from all later ones.
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

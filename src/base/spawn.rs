@@ -1,0 +1,72 @@
+//! Starts programs for a command: another `tow` that outlives this one, `ssh`, and a browser.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use crate::base::error::{Context, Error, Result};
+use crate::base::paths;
+use crate::base::paths::Paths;
+
+/// Returns once the child has called `announce`.
+pub fn detached(paths: &Paths, arguments: &[&str], log: &Path, limit: Duration) -> Result<()> {
+    let program = std::env::current_exe().context("cannot find tow itself")?;
+    #[expect(clippy::disallowed_methods, reason = "this module's one job")]
+    let mut command = Command::new(program);
+    command.args(arguments).env("TOW_HOME", &paths.home);
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(paths::open_private(log)?);
+    let mut child = command.spawn().context("cannot start tow in the background")?;
+    let (sender, answer) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        let line =
+            child.stdout.take().and_then(|stdout| BufReader::new(stdout).lines().next()?.ok());
+        let _ = sender.send(line.and_then(|line| serde_json::from_str::<Result<()>>(&line).ok()));
+        let _ = child.wait();
+    });
+    answer.recv_timeout(limit).ok().flatten().unwrap_or_else(|| {
+        Err(Error::new(format!("`tow {}` did not start", arguments.join(" ")))
+            .hint(format!("see {}", log.display())))
+    })
+}
+
+/// Runs OpenSSH on this terminal, and returns its status.
+pub fn ssh(arguments: &[&str]) -> Result<u8> {
+    #[expect(clippy::disallowed_methods, reason = "this module's one job")]
+    let status = Command::new("ssh").args(arguments).status().context("cannot run ssh");
+    let status = status.map_err(|error| error.hint("install OpenSSH's client"))?;
+    Ok(status.code().map_or(u8::MAX, |code| code as u8))
+}
+
+/// Returns whether a browser was started. With no desktop, one would take over the terminal.
+pub fn browser(url: &str) -> bool {
+    let set = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let usual = match cfg!(target_os = "macos") {
+        true => Some("open"),
+        false => (set("WSL_DISTRO_NAME").map(|_| "wslview"))
+            .or(set("DISPLAY").or(set("WAYLAND_DISPLAY")).map(|_| "xdg-open")),
+    };
+    set("BROWSER").as_deref().or(usual).is_some_and(|program| {
+        #[expect(clippy::disallowed_methods, reason = "this module's one job")]
+        let mut command = Command::new(program);
+        command.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        command.spawn().is_ok()
+    })
+}
+
+/// Leaves the parent's terminal and directory, and the pipes that its own caller may be waiting on.
+pub fn leave_parent() {
+    let _ = nix::unistd::setsid();
+    let _ = std::env::set_current_dir("/");
+    let open = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    let inherited: Vec<i32> =
+        open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for descriptor in inherited.into_iter().filter(|descriptor| *descriptor > 2) {
+        let _ = nix::unistd::close(descriptor);
+    }
+}
+
+/// Tells the parent how the start went.
+pub fn announce(outcome: &Result<()>) {
+    let _ = writeln!(std::io::stdout(), "{}", serde_json::to_string(outcome).unwrap_or_default());
+}

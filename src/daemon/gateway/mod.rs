@@ -1,0 +1,55 @@
+//! `ssh NAME`: an SSH server in the daemon, whose channels are streams into an allocation.
+//!
+//! It listens on a Unix socket that only the user can open, so it asks for no key.
+
+mod channel;
+mod server;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use russh::keys::PrivateKey;
+use serde::{Deserialize, Serialize};
+use tokio::io::AsyncReadExt;
+use tokio::net::{UnixListener, UnixStream};
+
+use crate::base::error::Result;
+use crate::base::paths::Paths;
+use crate::work::allocation::Allocations;
+
+/// The first line of a connection.
+#[derive(Serialize, Deserialize)]
+pub struct Destination {
+    pub name: String,
+    pub node: u32,
+}
+
+pub fn socket(paths: &Paths) -> Result<PathBuf> {
+    Ok(paths.socket()?.with_file_name("ssh.sock"))
+}
+
+pub async fn serve(listener: UnixListener, key: PrivateKey, allocations: Arc<Allocations>) {
+    let config = Arc::new(server::config(key));
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => {
+                drop(tokio::spawn(greet(stream, config.clone(), allocations.clone())))
+            }
+            Err(_) => tokio::time::sleep(crate::base::timing::NOTICEABLE).await,
+        }
+    }
+}
+
+async fn greet(
+    mut stream: UnixStream,
+    config: Arc<russh::server::Config>,
+    allocations: Arc<Allocations>,
+) -> Option<()> {
+    let mut line = Vec::new();
+    while line.last() != Some(&b'\n') && line.len() < 1000 {
+        line.push(stream.read_u8().await.ok()?);
+    }
+    let Destination { name, node } = serde_json::from_slice(&line).ok()?;
+    let handler = server::Handler::new(allocations.named(&name).ok()?, node);
+    russh::server::run_stream(config, stream, handler).await.ok()?.await.ok()
+}

@@ -1,0 +1,13 @@
+//! Tasks, settings, Slurm's output and the choice of a placement, as values. It does no I/O.
+
+pub mod autostop;
+pub mod catalog;
+pub mod filter;
+pub mod gpu;
+pub mod name;
+pub mod plan;
+pub mod settings;
+pub mod slurm;
+pub mod state;
+pub mod task;
+pub mod yaml;

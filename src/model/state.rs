@@ -1,0 +1,135 @@
+//! The states of jobs, which are both stored and shown.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::slurm::job::End;
+
+/// SkyPilot's states, in the order that a job passes through them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum JobState {
+    /// Stored before it is sent. It may or may not have arrived.
+    #[default]
+    Init,
+    Pending,
+    SettingUp,
+    Running,
+    Succeeded,
+    Failed,
+    FailedSetup,
+    FailedDriver,
+    Cancelled,
+}
+
+impl JobState {
+    pub fn is_final(self) -> bool {
+        self > Self::Running
+    }
+
+    pub fn parse(word: &str) -> Option<Self> {
+        serde_json::from_value(word.into()).ok()
+    }
+}
+
+impl std::fmt::Display for JobState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// SkyPilot's states.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum ManagedState {
+    #[default]
+    Pending,
+    Starting,
+    Running,
+    WindingDown,
+    Recovering,
+    Cancelling,
+    Succeeded,
+    Cancelled,
+    Failed,
+    FailedSetup,
+    FailedPrechecks,
+    FailedNoResource,
+    FailedController,
+}
+
+impl ManagedState {
+    pub fn is_final(self) -> bool {
+        self >= Self::Succeeded
+    }
+
+    pub fn is_failed(self) -> bool {
+        self >= Self::Failed
+    }
+}
+
+impl std::str::FromStr for ManagedState {
+    type Err = String;
+
+    fn from_str(word: &str) -> Result<Self, String> {
+        serde_json::from_value(word.to_uppercase().into()).map_err(|cause| cause.to_string())
+    }
+}
+
+impl std::fmt::Display for ManagedState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    Exit,
+    Timeout,
+    OutOfMemory,
+    Preempted,
+    NodeFailure,
+    Cancelled,
+    EarlierTask,
+    PrimaryEnded,
+    NoContainer,
+    NoFiles,
+    NoRequeue,
+    Refused,
+    Unknown,
+}
+
+impl Reason {
+    pub fn parse(word: &str) -> Option<Self> {
+        serde_json::from_value(word.into()).ok()
+    }
+
+    /// The same cause, if it lies with Slurm or the kernel.
+    pub fn interruption(self) -> Option<End> {
+        let ends =
+            [End::Timeout, End::OutOfMemory, End::Preempted, End::NodeFailure, End::Cancelled];
+        ends.into_iter().find(|end| Self::from(*end) == self)
+    }
+}
+
+impl From<End> for Reason {
+    fn from(end: End) -> Self {
+        match end {
+            End::Completed => Self::Exit,
+            End::Cancelled => Self::Cancelled,
+            End::Timeout => Self::Timeout,
+            End::Preempted => Self::Preempted,
+            End::NodeFailure => Self::NodeFailure,
+            End::OutOfMemory => Self::OutOfMemory,
+            End::Failed => Self::Unknown,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PortForward {
+    pub local: u16,
+    pub remote: u16,
+    /// Its index in the allocation.
+    pub node: u32,
+}

@@ -1,0 +1,123 @@
+//! The scripts of managed jobs. One batch script serves every member of a sweep.
+
+use super::{Blueprint, Driver, JobSpec};
+use crate::base::shell::{assign, export, quote};
+use crate::model::task::{Assignment, Recovery};
+
+const DRIVER: Driver = Driver(&[include_str!("sh/managed.sh")], "run_managed");
+
+/// One task of a launch.
+pub struct Stage<'a> {
+    pub job: JobSpec<'a>,
+    pub index: usize,
+    pub recovery: &'a Recovery,
+    /// The name of its snapshot's directory.
+    pub snapshot: &'a str,
+    pub order: Order<'a>,
+    pub has_secrets: bool,
+}
+
+pub enum Order<'a> {
+    /// It shares the job's workdir, and starts when the task before it has succeeded.
+    InSeries { alone: bool },
+    /// It has its own, and may end so many seconds after the primary tasks.
+    Beside { primaries: &'a [usize], outlasts_by: Option<u32> },
+}
+
+/// Shell text that sets each member's own variables, or with `secret` its secrets.
+pub fn member_variables(
+    members: impl Iterator<Item = (u32, impl AsRef<[Assignment]>)>,
+    secret: bool,
+) -> String {
+    let mut cases = String::new();
+    for (index, variables) in members {
+        let own: String = variables
+            .as_ref()
+            .iter()
+            .filter(|own| own.secret == secret)
+            .map(|own| export(&own.name, &own.value))
+            .collect();
+        if !own.is_empty() {
+            cases += &format!("{index})\n{own};;\n");
+        }
+    }
+    if cases.is_empty() { cases } else { format!("case ${{TOW_MEMBER:-}} in\n{cases}esac\n") }
+}
+
+/// Shell text with which a job takes the newest file of a task's secrets.
+pub fn read_secrets(task: usize) -> String {
+    format!(
+        "for tow_file in \"$TOW_LAUNCH\"/jobs/{task}/secrets-*; do :; done; . \"$tow_file\" || exit\n"
+    )
+}
+
+/// SkyPilot's variables. `stem` is what the ids of all tasks start with.
+pub fn managed_identity(
+    stem: &str,
+    jobs: u32,
+    tasks: usize,
+    index: usize,
+    group: Option<&str>,
+) -> String {
+    let id = |index| format!("{}_\"$TOW_MANAGED\"-{index}", quote(stem));
+    let all: Vec<_> = (0..tasks).map(id).collect();
+    format!(
+        "export SKYPILOT_TASK_ID={} SKYPILOT_TASK_IDS={}\n\
+         export SKYPILOT_MANAGED_JOB_ID=\"$TOW_MANAGED\" SKYPILOT_JOB_RANK=\"$TOW_MEMBER\" SKYPILOT_NUM_JOBS={jobs}\n{}",
+        id(index),
+        all.join("'\n'"),
+        group.map(|name| export("SKYPILOT_JOBGROUP_NAME", name)).unwrap_or_default()
+    )
+}
+
+impl Stage<'_> {
+    /// The part of the script that holds the task. Its arguments are `MEMBER.ATTEMPT`, one for each
+    /// element of the array.
+    pub fn text(&self) -> String {
+        let Self { index, recovery, .. } = self;
+        let numbers = |all: &mut dyn Iterator<Item = String>| all.collect::<Vec<_>>().join(" ");
+        let (own, after, primaries, outlast) = match self.order {
+            Order::InSeries { .. } => {
+                ("", index.checked_sub(1).map(|n| n.to_string()), String::new(), 0)
+            }
+            Order::Beside { primaries, outlasts_by } => {
+                let watched = primaries.iter().filter(|_| outlasts_by.is_some());
+                (
+                    "/task-$task",
+                    None,
+                    numbers(&mut watched.map(usize::to_string)),
+                    outlasts_by.unwrap_or(0),
+                )
+            }
+        };
+        let mut closing = String::from(". \"$TOW_LAUNCH/members.sh\" || exit\n");
+        if self.has_secrets {
+            closing += &read_secrets(*index);
+        }
+        [
+            format!("task={index} max_errors={} max_slots={} grace={} outlast={outlast}\n", recovery.on_errors, recovery.on_timeout, recovery.grace),
+            assign("free_codes", &numbers(&mut recovery.exit_codes.iter().map(u8::to_string))),
+            assign("timeout_signal", recovery.signal.as_deref().unwrap_or("TERM")),
+            assign("after", &after.unwrap_or_default()),
+            assign("primaries", &primaries),
+            assign("in_series", if matches!(self.order, Order::InSeries { alone: false }) { "1" } else { "" }),
+            "shift \"${SLURM_ARRAY_TASK_ID:-0}\"\nmember=${1%.*} attempt=${1#*.}\n".into(),
+            "export TOW_LAUNCH=$launch TOW_MEMBER=$member TOW_MANAGED=$((first + member))\n".into(),
+            format!("export TOW_SNAPSHOT=${{launch%/jobs/*}}/snapshots/{}\n", quote(self.snapshot)),
+            format!("dir=$launch/$TOW_MANAGED{own}\nhold=$launch/$TOW_MANAGED/task-$task\njob=$hold/jobs/1\n"),
+            "TOW_WORKDIR=$dir/home/sky_workdir\n".into(),
+            "[[ -z $TOW_PRIVATE_HOME ]] || TOW_PRIVATE_HOME=$dir/home\n".into(),
+            "mounts+=(\"${launch%/jobs/*}:${launch%/jobs/*}\")\npython_on_nodes=1 has_manifest=1\ntrap '' USR2\n".into(),
+            "(umask 077 && mkdir -p \"$job\" \"$dir/home\") || exit\n".into(),
+            self.job.files(false).and(&closing).heredocs(),
+        ]
+        .concat()
+    }
+}
+
+impl Blueprint {
+    /// `launch` is the launch's directory, and `first` the id of its first job.
+    pub fn managed(&self, name: &str, launch: &str, first: u32, task: &str) -> String {
+        self.script(name, &format!("{}first={first}\n", assign("launch", launch)), task, &DRIVER)
+    }
+}

@@ -1,0 +1,169 @@
+//! Streams into a running allocation: sessions, ports, and scripts on a node.
+
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use super::{Allocation, Allocations};
+use crate::api::{Attach, Attached};
+use crate::base::caller::Caller;
+use crate::base::error::{Error, Result};
+use crate::base::paths::random_hex;
+use crate::base::shell::export;
+use crate::base::{locked, shell, timing};
+use crate::model::autostop::WaitFor;
+use crate::model::task::{MAX_VARIABLE_BYTES, Purpose};
+use crate::script;
+use crate::script::{Program, Session};
+use crate::site::relay::{Place, Stream};
+
+/// Keeps an allocation from counting as idle.
+pub struct InUse {
+    _stop: oneshot::Sender<()>,
+}
+
+impl Allocations {
+    /// Gets ready for an ssh that was given `host`.
+    pub async fn connect(&self, name: &str, host: &str, caller: &Caller) -> Result<()> {
+        let hosts =
+            crate::ssh::hosts::Hosts { paths: &self.services.paths, origin: &caller.origin };
+        if !host.ends_with(".tow") && hosts.is_taken(host) {
+            self.publish_hosts(caller, false)?;
+            return Err(Error::new(format!(
+                "your ssh configuration now has a Host {host} of its own"
+            ))
+            .hint(format!(
+                "run the same command again to reach that; the allocation is {host}.tow"
+            )));
+        }
+        let allocation = self.named(name)?;
+        allocation.wait_until_ready(caller).await?;
+        allocation.reach(caller).await.map(drop)
+    }
+
+    pub async fn attach(&self, request: Attach, caller: &Caller) -> Result<Attached> {
+        let allocation = self.named(&request.name)?;
+        let (task, _) = request.task.load(Purpose::Exec, &self.services.paths, caller)?;
+        let [process] = &allocation.record().processes(&request.selection, true)?[..] else {
+            return Err(Error::usage("a terminal belongs to one process")
+                .hint("choose it with --point, as in --point host=1"));
+        };
+        if task.processes.len() > 1 {
+            caller.warn("a terminal belongs to one process, so `per_host` is not used");
+        }
+        // It becomes an argument, quoted twice over.
+        if task.run.as_ref().is_some_and(|script| {
+            shell::quote(&shell::quote(script)).len() > MAX_VARIABLE_BYTES - 1024
+        }) {
+            return Err(Error::usage("with a terminal, a command has a limit of 127 KiB")
+                .hint("send it as a file in the workdir, and run that"));
+        }
+        let sources = self.scan_for(&allocation, &task, request.sync, caller).await?;
+        allocation.wait_until_ready(caller).await?;
+        self.send_files(&allocation, &task, sources, caller).await?;
+        let own = task.variables.plain().chain(task.variables.secrets());
+        let mut environment: String = own.map(|(name, value)| export(name, value)).collect();
+        environment += "cd \"$TOW_WORKDIR\"\n";
+        environment
+            .extend(process.variables.iter().map(|(name, value)| export(name, &value.to_string())));
+        environment.extend(request.cwd.as_deref().map(script::change_directory));
+        let ticket = format!("tow-{}", random_hex(16));
+        let program = task.run.map_or(Program::Shell, Program::Script);
+        locked(&allocation.tickets).insert(ticket.clone(), (program, environment));
+        let (expiring, own) = (allocation.clone(), ticket.clone());
+        tokio::spawn(async move {
+            tokio::time::sleep(timing::CALL).await;
+            locked(&expiring.tickets).remove(&own);
+        });
+        self.publish_hosts(caller, false)?;
+        Ok(Attached { node: process.node, ticket })
+    }
+}
+
+impl Allocation {
+    pub fn open_session(self: &Arc<Self>, node: u32, mut session: Session) -> Stream {
+        if let Program::Command(text) = &session.program
+            && let Some((program, environment)) = locked(&self.tickets).remove(text)
+        {
+            (session.program, session.environment) = (program, environment);
+        }
+        let record = self.record();
+        let own: String =
+            record.recipe.variables.iter().map(|(name, value)| export(name, value)).collect();
+        let about = script::cluster_variables(&record.name, &record.placement, &record.user);
+        session.environment.insert_str(0, &(about + &own));
+        self.open(Some(node), true, session.script())
+    }
+
+    pub fn open_port(self: &Arc<Self>, node: u32, host: &str, port: u32) -> Stream {
+        self.open(Some(node), false, shell::join(["open_port", host, &port.to_string()]))
+    }
+
+    /// On a node, or on the login node. `with_sessions` starts that node's session host.
+    pub(super) fn open(
+        self: &Arc<Self>,
+        node: Option<u32>,
+        with_sessions: bool,
+        script: String,
+    ) -> Stream {
+        let this = self.clone();
+        let target = async move {
+            let (site, caller) = this.background()?;
+            let Some(index) = node else { return Ok((site, caller, Place::default())) };
+            let link = this.link_unless_queued(&caller).await?.filter(|_| this.state().is_ready());
+            let record = this.record();
+            let (Some(link), Some(node), Some(id)) =
+                (link, record.nodes.get(index as usize), record.slurm_id)
+            else {
+                return Err(
+                    Error::new(format!("{} is not up", this.name)).hint("`tow status` shows why")
+                );
+            };
+            if with_sessions {
+                tokio::spawn(
+                    async move { link.call(format!("tell 'sessions {}'", index + 1)).await },
+                );
+            }
+            let mut step = vec![format!("--jobid={id}"), format!("--nodelist={node}")];
+            step.extend(record.blueprint.step_options());
+            Ok((site, caller, Place { step, door: format!("{}/{node}/door", record.scratch) }))
+        };
+        self.relays.open(target, script)
+    }
+
+    /// The runner hears of it only while we live and are connected, so a dead session never counts.
+    pub fn in_use(self: &Arc<Self>) -> InUse {
+        let (stop, mut stopped) = oneshot::channel();
+        let this = self.clone();
+        tokio::spawn(async move {
+            this.set(|state| state.sessions += 1);
+            while tokio::time::timeout(timing::IN_USE, {
+                this.tell_active().await;
+                &mut stopped
+            })
+            .await
+            .is_err()
+            {}
+            this.tell_active().await;
+            this.set(|state| state.sessions -= 1);
+        });
+        InUse { _stop: stop }
+    }
+
+    async fn tell_active(&self) {
+        let Ok((_, caller)) = self.background() else { return };
+        if let Ok(Some(link)) = self.link_unless_queued(&caller).await {
+            let _ = link.call("tell 'active 1'".into()).await;
+        }
+    }
+}
+
+impl super::State {
+    /// When the idle time began, if it has.
+    pub fn idle_since(&self) -> Option<i64> {
+        let wait_for = self.record.autostop.wait_for;
+        let jobs = wait_for != WaitFor::None && self.jobs.values().any(|job| !job.state.is_final());
+        let sessions = wait_for == WaitFor::JobsAndSsh && self.sessions > 0;
+        (self.is_ready() && !jobs && !sessions && self.busy_at > 0).then_some(self.busy_at)
+    }
+}

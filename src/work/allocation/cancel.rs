@@ -1,0 +1,110 @@
+//! `cancel`: ends jobs, and leaves their allocation.
+
+use super::handle::Outage;
+use super::{Allocation, Allocations, State};
+use crate::api::Cancel;
+use crate::base::caller::Caller;
+use crate::base::error::{Error, Result};
+use crate::base::shell::quote;
+use crate::base::{text, timing};
+use crate::model::state::JobState;
+
+impl Allocations {
+    pub async fn cancel(&self, request: Cancel, caller: &Caller) -> Result<()> {
+        for allocation in self.select(std::slice::from_ref(&request.name))? {
+            allocation.catch_up(caller).await?;
+            let ids = choose(&allocation.state(), &request, caller)?;
+            if !ids.is_empty() {
+                let jobs = if ids.len() == 1 { "job" } else { "jobs" };
+                caller
+                    .confirm(
+                        request.yes,
+                        format!("Cancel {jobs} {} on {}?", text::list(&ids), allocation.name),
+                    )
+                    .await?;
+                allocation.cancel(&ids, caller).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn choose(state: &State, request: &Cancel, caller: &Caller) -> Result<Vec<u32>> {
+    let name = &state.record.name;
+    let mut ids = Vec::new();
+    for id in &request.jobs {
+        match state.job(Some(*id))?.state {
+            ended if ended.is_final() => {
+                caller.note(format!("Job {id} on {name} has already ended: {ended}."))
+            }
+            _ => ids.push(*id),
+        }
+    }
+    if request.jobs.is_empty() {
+        let unfinished = state.jobs.values().rev().filter(|job| !job.state.is_final());
+        match request.all {
+            true => ids.extend(unfinished.rev().map(|job| job.id)),
+            false => ids.extend(
+                unfinished.filter(|job| job.state > JobState::Pending).map(|job| job.id).next(),
+            ),
+        }
+        if ids.is_empty() {
+            caller.note(format!("No job is running on {name}. `tow queue {name}` lists them all."));
+        }
+    }
+    Ok(ids)
+}
+
+impl Allocation {
+    async fn cancel(&self, ids: &[u32], caller: &Caller) -> Result<()> {
+        self.update(|state| {
+            state
+                .jobs
+                .values_mut()
+                .filter(|job| ids.contains(&job.id))
+                .for_each(|job| job.cancel_requested = true);
+            ids.to_vec()
+        })?;
+        let record = self.record();
+        // The newest go first, so that none starts in the place of an older one.
+        let newest_first = || ids.iter().rev();
+        let marks: String =
+            newest_first().map(|id| format!(": >{id}/cancelled; rm -f {id}/secrets\n")).collect();
+        let requests: Vec<_> = newest_first().map(|id| format!("cancel {id}")).collect();
+        let script =
+            format!("cd {}/jobs || exit\n{marks}true", quote(&record.hold_dir(record.hold)));
+        self.deliver(&script, &requests.join("\n"), caller)
+            .await?
+            .or(|| Error::new("cannot reach the jobs' directory"))?;
+        self.note(|state| {
+            let queued = state.is_queued();
+            for job in state.jobs.values_mut().filter(|job| queued && ids.contains(&job.id)) {
+                (job.state, job.ended_at) = (JobState::Cancelled, Some(timing::now()));
+            }
+            ids.to_vec()
+        });
+
+        let ended = |state: &State| {
+            let jobs = state.jobs.values().filter(|job| ids.contains(&job.id));
+            jobs.map(|job| job.state.is_final().then_some((job.id, job.state)))
+                .collect::<Option<Vec<_>>>()
+        };
+        let Ok(ended) =
+            tokio::time::timeout(timing::CANCEL, self.until(caller, Outage::GiveUp, ended)).await
+        else {
+            return Err(Error::no_answer("the jobs were told to stop, and have not yet").hint(
+                format!(
+                    "`tow queue {0}` shows when they have; `tow down {0}` ends everything",
+                    self.name
+                ),
+            ));
+        };
+        for (id, state) in ended? {
+            caller.note(match state {
+                JobState::Cancelled => format!("Cancelled job {id} on {}.", self.name),
+                other => format!("Job {id} on {} had already ended: {other}.", self.name),
+            });
+        }
+        Ok(())
+    }
+}

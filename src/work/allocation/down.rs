@@ -1,0 +1,168 @@
+//! `down` and `stop`: give the nodes back, and keep the files.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use super::handle::Outage;
+use super::{Allocation, Allocations};
+use crate::api::Down;
+use crate::base::caller::Caller;
+use crate::base::error::{Error, Result};
+use crate::base::{text, timing};
+use crate::store::AllocationRecord;
+
+impl Allocations {
+    pub async fn down(&self, request: Down, caller: &Caller) -> Result<()> {
+        let mut chosen = self.select_or_all(&request.names)?;
+        chosen.retain(|a| {
+            !request.only_sandbox || a.record().sites_file == self.services.paths.sandbox_sites()
+        });
+        if chosen.is_empty() && !request.only_sandbox {
+            caller.note("There are no allocations.");
+        }
+        for allocation in chosen.extract_if(.., |allocation| allocation.record().is_done()) {
+            caller.note(format!("{} is already released.", allocation.name));
+        }
+        if request.stop {
+            let stopped =
+                join_all(chosen.iter().map(|own| self.is_surely_stopped(own, caller))).await;
+            let mut stopped = stopped.into_iter();
+            for allocation in chosen.extract_if(.., |_| stopped.next() == Some(true)) {
+                caller.note(format!("{} is already stopped.", allocation.name));
+            }
+        }
+        if chosen.is_empty() {
+            return Ok(());
+        }
+        let unfinished: usize = chosen
+            .iter()
+            .map(|a| a.state().jobs.values().filter(|job| !job.state.is_final()).count())
+            .sum();
+        let ending = if unfinished > 0 {
+            format!(", ending {}", text::count(unfinished, "job"))
+        } else {
+            String::new()
+        };
+        let names = text::list(chosen.iter().map(|allocation| &allocation.name));
+        let verb = if request.stop { "Stop" } else { "Release" };
+        caller.confirm(request.yes, format!("{verb} {names}{ending}?")).await?;
+
+        let release = async |name: &str| {
+            let _turn = self.lock_name(name).await;
+            // A launch may have given the name new nodes while we waited.
+            let Some(allocation) = self.current(name) else { return Ok(()) };
+            self.release(allocation, &request, caller).await
+        };
+        let outcomes = join_all(chosen.iter().map(|allocation| release(&allocation.name))).await;
+        let mut failures: Vec<Error> = outcomes.into_iter().filter_map(Result::err).collect();
+        let _ = self.publish_hosts(caller, false);
+        let last = failures.pop();
+        caller.warn_all(failures.iter().map(Error::summary));
+        last.map_or(Ok(()), Err)
+    }
+
+    /// False also if its site cannot tell, which `release` then reports.
+    async fn is_surely_stopped(&self, allocation: &Arc<Allocation>, caller: &Caller) -> bool {
+        if !allocation.record().has_ended() || allocation.state().is_retrying {
+            return false;
+        }
+        let _turn = self.lock_name(&allocation.name).await;
+        let Some(current) = self.current(&allocation.name) else { return true };
+        self.settle(current, caller).await.is_ok_and(|now| now.record().has_ended())
+    }
+
+    /// Needs the name's lock.
+    async fn release(
+        &self,
+        mut allocation: Arc<Allocation>,
+        request: &Down,
+        caller: &Caller,
+    ) -> Result<()> {
+        let Down { purge, stop, .. } = *request;
+        let confirmed = async {
+            loop {
+                // While its link is open, no other computer can have started it again.
+                let was_live = allocation.state().link.is_some();
+                if !allocation.record().has_ended() {
+                    allocation.ask_to_leave(stop, caller);
+                    allocation.reach(caller).await?;
+                    allocation
+                        .until(caller, Outage::GiveUp, |state| {
+                            state.record.has_ended().then_some(())
+                        })
+                        .await?;
+                }
+                allocation.set(|state| state.is_retrying = false);
+                let later = if was_live {
+                    None
+                } else {
+                    self.started_elsewhere(&allocation, !stop, caller).await?
+                };
+                let Some(later) = later else { return Ok(()) };
+                allocation = later;
+            }
+        };
+        let limit = if purge { timing::LISTING } else { timing::RELEASE };
+        let outcome = tokio::time::timeout(limit, confirmed)
+            .await
+            .unwrap_or_else(|_| Err(Error::no_answer("Slurm has not let go yet")));
+        let record = allocation.record();
+        let (name, site) = (&record.name, &record.placement.site);
+        match outcome {
+            Ok(()) => {
+                allocation.ask_to_leave(stop, caller);
+                caller.note(match stop {
+                    true => format!(
+                        "Stopped {name}. `tow start {name}` gets new nodes with the same files."
+                    ),
+                    false => {
+                        format!("Released {name}. Its files stay in {site}:{}", record.workdir())
+                    }
+                });
+            }
+            Err(error) if purge => {
+                allocation.ask_to_leave(stop, caller);
+                allocation.update(|state| {
+                    state.end("it was forgotten with --purge".into(), Vec::new(), timing::now())
+                })?;
+                allocation.wake.notify_one();
+                caller.warn(format!(
+                    "{name} is forgotten, but may still hold nodes ({}); on {site}, run: scancel --name={}",
+                    error.summary(),
+                    record.tag()
+                ));
+            }
+            Err(error) if record.has_ended() => {
+                // It must stay listed, so that it can be tried again.
+                self.install(AllocationRecord { released: false, ..record.clone() }, caller)?;
+                return Err(Error::no_answer(format!(
+                    "cannot tell whether another computer has started {name} again"
+                ))
+                .details([error.summary()])
+                .hint(format!("try again; `tow down --purge {name}` forgets it instead")));
+            }
+            Err(error) => {
+                return Err(Error::no_answer(format!("{name} may still hold its nodes")).details([error.summary()]).hint(format!(
+                    "the daemon releases them as soon as it can; `tow status` shows when. `tow down --purge {name}` forgets it instead"
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Allocation {
+    /// Stores the intent, which the watcher carries out.
+    fn ask_to_leave(&self, stop: bool, caller: &Caller) {
+        let stored = self.update(|state| {
+            state.record.stopped |= stop;
+            state.record.released |= !stop;
+            state.is_retrying = false;
+            None
+        });
+        // A full disk here is no reason to keep GPUs there.
+        caller.warn_all(stored.err().map(|error| error.message));
+        self.ask_again();
+    }
+}

@@ -1,0 +1,79 @@
+//! Closes an allocation that Slurm has let go of, by what its hold's directory tells.
+
+use std::time::Instant;
+
+use super::Allocation;
+use crate::base::caller::Caller;
+use crate::base::error::Result;
+use crate::base::shell::assign;
+use crate::base::timing;
+use crate::model::slurm::container;
+use crate::model::slurm::job::End;
+use crate::script::FORGET_SECRETS;
+use crate::site::Site;
+use crate::store::AllocationRecord;
+
+/// Also removes any secret that a killed script left behind.
+fn script(record: &AllocationRecord) -> String {
+    format!(
+        "{}if cd \"$hold\"; then\n{FORGET_SECRETS}\n\
+         section released; cat released 2>/dev/null; section log; tail -c 3000 slurm.log 2>/dev/null\n\
+         section began; compgen -G 'jobs/*/ranks'\n\
+         section events; stat --cached=never events &>/dev/null; cat events && section whole && exit\nfi\n\
+         ! is_absent \"$hold/events\" || section absent",
+        assign("hold", &record.hold_dir(record.hold))
+    )
+}
+
+/// While the journal cannot be read and might tell how a job ended, this fails and changes nothing.
+/// `vanished_at` keeps when the journal was first found missing.
+pub async fn end(
+    allocation: &Allocation,
+    site: &Site,
+    why: String,
+    vanished_at: &mut Option<Instant>,
+    caller: &Caller,
+) -> Result<()> {
+    let record = allocation.record();
+    let output = site.run(caller, &script(&record)).await?;
+    let never_written = output.has("absent") && record.slurm_id.is_none();
+    let is_known = output.has("whole") || never_written;
+    let all_is_told = !record.nodes.is_empty()
+        && allocation.state().jobs.values().all(|job| job.state.is_final());
+    if !is_known && !all_is_told && !record.is_leaving() {
+        let is_purged = output.has("absent")
+            && vanished_at.get_or_insert_with(Instant::now).elapsed() > timing::VANISHED;
+        if !is_purged {
+            let error = site.unreadable(&record.hold_dir(record.hold)).quoting(&output.stderr);
+            return Err(error.details([
+                "Slurm has let go of its nodes, and how its jobs ended is not known yet",
+            ]));
+        }
+    }
+    let log = output.text("log");
+    let why = if let Some(cause) = End::in_log(&log).filter(|end| *end != End::Cancelled) {
+        cause.to_string()
+    } else if container::did_not_start(&log) {
+        "its container did not start".into()
+    } else {
+        why
+    };
+    crate::base::locked(&allocation.listeners).clear();
+    tracing::info!(allocation = record.name, "ended: {why}");
+    allocation.update(|state| {
+        // Another computer may have released it.
+        state.record.released |= output.text("released").trim() == "down";
+        state.interrupted_by = End::in_log(&log);
+        let mut touched = state.hear_all(&output.text("events"));
+        state.never_ran =
+            is_known && state.record.nodes.is_empty() && output.text("began").is_empty();
+        // What the script printed explains a failed start; after a good one it is only noise.
+        let details = match state.record.nodes.is_empty() {
+            true if container::did_not_start(&log) => container::explain(&log),
+            true => log.lines().map(String::from).collect(),
+            false => Vec::new(),
+        };
+        touched.extend(state.end(why, details, timing::now()));
+        touched
+    })
+}

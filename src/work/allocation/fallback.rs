@@ -1,0 +1,324 @@
+//! Tries a launch's placements in turn, until one has started. Never two at once.
+//!
+//! A try that failed stays on record, with its files, until the next takes its place. So `status`
+//! and `down` see a launch for as long as it goes on, and after a crash it is a stopped allocation.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::handle::Outage;
+use super::submit::NewJob;
+use super::{Allocation, Allocations, State, lifetime};
+use crate::base::caller::Caller;
+use crate::base::error::{Error, Result};
+use crate::base::paths::{random_hex, user_name};
+use crate::base::shell::quote;
+use crate::base::timing;
+use crate::model::autostop::AutostopFlags;
+use crate::model::plan::Candidate;
+use crate::model::settings::Settings;
+use crate::model::task::Task;
+use crate::site::Site;
+use crate::store::{AllocationRecord, Phase};
+use crate::work::files::{Sources, Target};
+use crate::work::placement::{Choice, Wish};
+
+/// A launch that has no nodes yet.
+pub struct Order {
+    pub name: String,
+    pub task: Task,
+    pub settings: Settings,
+    pub sources: Sources,
+    pub autostop: AutostopFlags,
+    pub wish: Wish,
+    /// Those that are left to try, best first.
+    pub choices: VecDeque<Choice>,
+    /// What has the name, as far as this launch knows: a stopped allocation, or its own last try.
+    pub latest: Option<Arc<Allocation>>,
+    /// Whether the name had files before this launch. Each try then gets the same directory.
+    pub keeps_files: bool,
+    /// The choice that was submitted last.
+    pub tried: Option<Choice>,
+}
+
+type Turn = tokio::sync::OwnedMutexGuard<()>;
+
+type Submitted = (Arc<Allocation>, Option<u32>);
+
+impl Allocations {
+    /// Shows the best placement, and refuses what could not work there.
+    pub(super) async fn preview(&self, order: &Order, caller: &Caller) -> Result<()> {
+        let (choice, record) = (&order.choices[0], self.draft(order, &order.choices[0])?);
+        caller.note(choice.describe(&order.name));
+        if record.autostop.minutes > 0 {
+            caller.note(format!("  autostop    it {}", lifetime::describe(record.autostop)));
+        }
+        Target::of(&choice.site, &record).check(&order.sources, caller).await
+    }
+
+    fn draft(&self, order: &Order, choice: &Choice) -> Result<AllocationRecord> {
+        let Order { name, task, .. } = order;
+        let (batch, Candidate { scope, wanted, .. }) = (choice.batch(task)?, &choice.candidate);
+        let stopped = order.latest.as_ref().filter(|_| order.keeps_files);
+        let previous = stopped.map(|allocation| allocation.record());
+        let id = previous
+            .as_ref()
+            .map_or_else(|| format!("{name}-{}", random_hex(8)), |own| own.id.clone());
+        let mut record = AllocationRecord {
+            dir: previous
+                .as_ref()
+                .map_or(format!("{}/allocations/{id}", choice.root()?), |own| own.dir.clone()),
+            hold: stopped.map_or(1, |own| own.state().next_hold()),
+            id,
+            name: name.clone(),
+            sites_file: choice.site.pool.access.file.clone(),
+            placement: batch.placement.clone(),
+            volumes: task
+                .volumes
+                .iter()
+                .filter_map(|v| Some((v.path.clone(), v.host.clone()?)))
+                .collect(),
+            real_home: scope.real_home.unwrap_or(false),
+            blueprint: batch.blueprint(name),
+            autostop: order.autostop.over(wanted.autostop.or(scope.autostop)).unwrap_or_default(),
+            meshes: task.meshes.clone(),
+            user: user_name(),
+            ..AllocationRecord::default()
+        };
+        record.recipe.remember(previous.map(|previous| previous.recipe.trees).unwrap_or_default());
+        record.recipe.remember(order.sources.roots());
+        Ok(record)
+    }
+
+    /// A launch that gets nowhere leaves nothing, since its command tells why.
+    pub(super) async fn submit_first(
+        &self,
+        order: &mut Order,
+        turn: Turn,
+        caller: &Caller,
+    ) -> Result<Submitted> {
+        let outcome = self.submit_somewhere(order, turn, caller).await;
+        if outcome.is_err() {
+            let _turn = self.lock_name(&order.name).await;
+            if self.is_still_ours(order) {
+                self.discard_latest(order, caller).await?;
+            }
+            order.latest.iter().for_each(|latest| latest.set(|state| state.is_retrying = false));
+        }
+        outcome
+    }
+
+    /// Whether no other command has released, stopped or started the name.
+    fn is_still_ours(&self, order: &Order) -> bool {
+        match (self.current(&order.name), &order.latest) {
+            (Some(now), Some(latest)) => Arc::ptr_eq(&now, latest) && now.state().is_retrying,
+            (now, latest) => now.is_none() && latest.is_none(),
+        }
+    }
+
+    /// A site whose answer is unknown ends the search, since it may have the job.
+    async fn submit_somewhere(
+        &self,
+        order: &mut Order,
+        mut turn: Turn,
+        caller: &Caller,
+    ) -> Result<Submitted> {
+        let began = Instant::now();
+        loop {
+            let Some(mut choice) = order.choices.pop_front() else {
+                // Other commands get their turn meanwhile, and `down` ends the wait.
+                drop(turn);
+                let placing = async {
+                    caller.pause(timing::retry_pause(began.elapsed())).await?;
+                    self.services.place(&order.task, &order.settings, order.wish, caller).await
+                };
+                let choices = tokio::select! {
+                    choices = placing => choices?,
+                    () = called_off(order.latest.as_deref()) => Vec::new(),
+                };
+                turn = self.lock_name(&order.name).await;
+                if !self.is_still_ours(order) {
+                    return Err(Error::new(format!(
+                        "another command has released, stopped or started {}, so this launch has ended",
+                        order.name
+                    )));
+                }
+                order.choices = choices.into();
+                continue;
+            };
+            // The submission itself tells of a refusal.
+            let _ = choice.ask_if_unasked(caller).await;
+            let record = self.draft(order, &choice)?;
+            let _claim = self.services.claims.for_use(&record.id).await;
+            let error = match self.submit_to(order, &choice, record.clone(), caller).await {
+                Ok(submitted) => {
+                    submitted.0.set(|state| state.has_fallback = !order.choices.is_empty());
+                    order.tried = Some(choice);
+                    return Ok(submitted);
+                }
+                Err(error) => error,
+            };
+            match self.with_id(&record.id) {
+                Some(tried)
+                    if !tried.record().has_ended()
+                        || !(order.keeps_files || tried.state().never_ran) =>
+                {
+                    return Err(error);
+                }
+                Some(tried) => order.latest = Some(tried),
+                None if order.keeps_files => {}
+                None => self.discard(&record, &choice.site, caller).await?,
+            }
+            order.latest.iter().for_each(|latest| latest.set(|state| state.is_retrying = true));
+            if caller.is_gone() || (order.choices.is_empty() && !order.wish.retry) {
+                return Err(error);
+            }
+            caller.warn(format!(
+                "{} is passed over: {}",
+                record.placement.place(),
+                error.summary()
+            ));
+            order.choices.front().inspect(|next| caller.note(next.describe(&order.name)));
+        }
+    }
+
+    async fn submit_to(
+        &self,
+        order: &mut Order,
+        choice: &Choice,
+        mut record: AllocationRecord,
+        caller: &Caller,
+    ) -> Result<Submitted> {
+        let (batch, scope) = (choice.batch(&order.task)?, &choice.candidate.scope);
+        choice.prepare_image(&batch, caller).await?;
+        let target = Target::of(&choice.site, &record);
+        let synced = caller
+            .unless_gone(target.sync(&order.task, order.sources.clone(), &self.services, caller))
+            .await?;
+        let together = scope.setup_together.unwrap_or(false);
+        record.recipe.learn(&order.task, together, &synced.placed);
+        let patience = scope.provision_timeout.filter(|seconds| *seconds >= 0);
+        record.give_up_at =
+            patience.map(|seconds| timing::now().saturating_add(seconds).saturating_add(1));
+        let job = NewJob::new(
+            order.task.clone(),
+            record.placement.gpus_per_node(),
+            together,
+            synced,
+            &record,
+        )?;
+        let login = batch.container.as_ref().and_then(|container| container.login.as_ref());
+        self.discard_latest(order, caller).await?;
+        let (allocation, job) = self.acquire(record, &choice.site, login, job, caller).await?;
+        self.open_doors(&allocation, &choice.candidate.wanted.ports, &order.settings, caller);
+        Ok((allocation, job))
+    }
+
+    /// Discards this launch's own last try, if it has one.
+    async fn discard_latest(&self, order: &mut Order, caller: &Caller) -> Result<()> {
+        let keeps_files = order.keeps_files;
+        let Some(tried) = order.latest.take_if(|_| !keeps_files) else { return Ok(()) };
+        self.discard(&tried.record(), &tried.background()?.0, caller).await
+    }
+
+    /// Removes every trace of a fresh allocation that never ran anything. That is checked once more
+    /// as it is deleted; a directory that stays is left to `clean`.
+    async fn discard(&self, record: &AllocationRecord, site: &Site, caller: &Caller) -> Result<()> {
+        // A slow sbatch that still brings the job about finds no script's directory, and fails.
+        let script = format!(
+            "cd {0} || exit\nevents=$(read_optional hold-1/events) && [[ $events != *' up '* && ! -e hold-2 ]] || exit\n\
+             ! compgen -G 'hold-1/jobs/*/ranks' && remove_tree {0}",
+            quote(&record.dir)
+        );
+        let _ = site.pool.run(caller, &script, timing::SURVEY).await;
+        crate::base::locked(&self.current)
+            .extract_if(.., |other| other.state().record.id == record.id)
+            .for_each(|gone| gone.retire());
+        self.services.store.remove_allocation(&record.id)
+    }
+
+    /// Stays with a launch that has somewhere else to go until it has started, even if its command leaves.
+    pub(super) async fn shepherd(
+        self: &Arc<Self>,
+        order: Order,
+        first: Submitted,
+        detached: bool,
+        caller: &Caller,
+    ) -> Result<Submitted> {
+        let may_retreat = order.tried.as_ref().is_some_and(|own| own.facts.policy.enforces_limits);
+        if order.choices.is_empty() && !order.wish.retry && !may_retreat {
+            return Ok(first);
+        }
+        let (this, own, lasting) = (self.clone(), first.clone(), caller.lasting());
+        let following = tokio::spawn(async move { this.fall_back(order, own, &lasting).await });
+        if detached {
+            return Ok(first);
+        }
+        caller.unless_gone(async { following.await.unwrap_or_else(|_| Err(Error::bug())) }).await
+    }
+
+    async fn fall_back(
+        &self,
+        mut order: Order,
+        mut submitted: Submitted,
+        caller: &Caller,
+    ) -> Result<Submitted> {
+        loop {
+            let allocation = submitted.0.clone();
+            let decided =
+                |state: &State| (state.is_ready() || state.record.has_ended()).then_some(());
+            allocation.until(caller, Outage::SitOut, decided).await?;
+            let turn = self.lock_name(&order.name).await;
+            let record = allocation.record();
+            let Phase::Ended { why, details } = &record.phase else { return Ok(submitted) };
+            let is_latest =
+                self.current(&order.name).is_some_and(|own| Arc::ptr_eq(&own, &allocation));
+            let own_jobs =
+                allocation.state().jobs.values().filter(|job| job.hold == record.hold).count();
+            // Someone who cancels it in Slurm means it, and a job that was added meanwhile would be lost.
+            if !is_latest
+                || record.is_leaving()
+                || !allocation.state().never_ran
+                || why.contains("cancelled")
+                || own_jobs > submitted.1.iter().len()
+            {
+                return Ok(submitted);
+            }
+            if record.placement.image.is_some() && !details.is_empty() {
+                order.choices.retain(|choice| choice.site.name != record.placement.site);
+            }
+            let obstacle = allocation.state().obstacle.clone();
+            if let (Some(obstacle), Some(mut choice)) = (&obstacle, order.tried.take())
+                && let Some(modest) = obstacle.retreat(&choice.candidate.placement)
+            {
+                choice.candidate.placement = modest;
+                order.choices.push_front(choice);
+            }
+            if order.choices.is_empty() && (!order.wish.retry || obstacle.is_some()) {
+                return Ok(submitted);
+            }
+            let lines = [format!("{} is passed over: {why}", record.placement.place())]
+                .into_iter()
+                .chain(details.clone());
+            caller.warn(lines.collect::<Vec<_>>().join("\n  "));
+            allocation.set(|state| state.is_retrying = true);
+            order.latest = Some(allocation);
+            order.choices.front().inspect(|next| caller.note(next.describe(&order.name)));
+            let outcome = self.submit_somewhere(&mut order, turn, caller).await;
+            // If it gets nowhere, the last try stays, and `status` says why it has no nodes.
+            order.latest.iter().for_each(|latest| latest.set(|state| state.is_retrying = false));
+            submitted = outcome?;
+        }
+    }
+}
+
+/// Ends when a command calls the retrying off.
+async fn called_off(latest: Option<&Allocation>) {
+    match latest {
+        Some(latest) => {
+            drop(latest.changes().wait_for(|state| !state.is_retrying || state.retired).await)
+        }
+        None => std::future::pending().await,
+    }
+}

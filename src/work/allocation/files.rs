@@ -1,0 +1,132 @@
+//! `sync`: files to an allocation, once or for as long as the user watches.
+
+use std::time::Instant;
+
+use super::{Allocation, Allocations};
+use crate::api::Push;
+use crate::base::caller::Caller;
+use crate::base::error::{Error, Kind, Result};
+use crate::base::{locked, timing};
+use crate::model::task::{Destination, Task};
+use crate::work::files::{Sources, Synced, Target};
+
+impl Allocations {
+    pub(super) async fn scan(&self, task: &Task, caller: &Caller) -> Result<Sources> {
+        Sources::scan(task, caller, &self.services.paths.home).await
+    }
+
+    /// The task's own files. With `sync`, also those that were sent before, as `tow sync` sends them.
+    pub(super) async fn scan_for(
+        &self,
+        allocation: &Allocation,
+        task: &Task,
+        sync: bool,
+        caller: &Caller,
+    ) -> Result<Sources> {
+        let own = self.scan(task, caller).await?;
+        if !sync {
+            return Ok(own);
+        }
+        let mut trees = allocation.record().recipe.trees;
+        trees.retain(|(destination, _)| !own.goes_to(destination));
+        let all = own.under(Sources::again(trees, caller, &self.services.paths.home).await?);
+        if all.is_empty() { Err(nothing_to_sync(&allocation.name)) } else { Ok(all) }
+    }
+
+    pub async fn push(&self, request: Push, caller: &Caller) -> Result<()> {
+        let allocation = self.named(&request.name)?;
+        if allocation.record().released {
+            return allocation.state().gone().map_or(Ok(()), Err);
+        }
+        let mut trees = allocation.record().recipe.trees;
+        if let Some(path) = &request.workdir {
+            let top = Destination::Workdir(String::new());
+            trees.retain(|(destination, _)| *destination != top);
+            trees.insert(0, (top, caller.origin.resolve(path)));
+        }
+        if trees.is_empty() {
+            return Err(nothing_to_sync(&request.name));
+        }
+        let (mut sent, mut speaker) = (None, caller.clone());
+        loop {
+            let began = Instant::now();
+            let round = async {
+                let sources =
+                    Sources::again(trees.clone(), &speaker, &self.services.paths.home).await?;
+                let (pause, fingerprint) =
+                    (timing::watch_poll(began.elapsed()), Some(sources.fingerprint()));
+                if fingerprint != sent {
+                    let synced =
+                        self.send_files(&allocation, &Task::default(), sources, caller).await?;
+                    locked(&allocation.unnoticed).extend(synced.new_paths);
+                }
+                Ok((pause, fingerprint))
+            };
+            let pause = match round.await {
+                Ok((pause, fingerprint)) => {
+                    if sent.is_none() {
+                        caller.note(format!(
+                            "{} is up to date.{}",
+                            request.name,
+                            if request.watch { " Watching for changes." } else { "" }
+                        ));
+                    }
+                    sent = fingerprint;
+                    pause
+                }
+                Err(error) => bear(error, sent.is_some(), caller)?,
+            };
+            if !request.watch {
+                return Ok(());
+            }
+            // A scan's notices would be the same each time.
+            speaker = Caller::background(caller.origin.clone());
+            caller.pause(pause).await?;
+            allocation.state().gone().map_or(Ok(()), Err)?;
+        }
+    }
+}
+
+fn nothing_to_sync(name: &str) -> Error {
+    Error::new(format!("no local files were ever sent to {name}"))
+        .hint("name a directory with --workdir")
+}
+
+/// A watch goes on through an outage, or a file that an editor has just moved.
+pub(super) fn bear(error: Error, watching: bool, caller: &Caller) -> Result<std::time::Duration> {
+    if !watching || error.kind == Kind::Login || caller.is_gone() {
+        return Err(error);
+    }
+    caller.warn(format!("{}; trying again", error.summary()));
+    Ok(timing::PATIENCE / 4)
+}
+
+impl Allocations {
+    pub(super) async fn send_files(
+        &self,
+        to: &Allocation,
+        task: &Task,
+        sources: Sources,
+        caller: &Caller,
+    ) -> Result<Synced> {
+        let record = to.record();
+        if sources.is_empty() {
+            if self.services.store.is_sending(&record.id)? {
+                caller.warn(format!(
+                    "an upload to {} has not finished, so some files may be old; `tow sync` sends them",
+                    to.name
+                ));
+            }
+            return Ok(Synced::default());
+        }
+        let (site, roots) = (to.reach(caller).await?, sources.roots());
+        let target = Target::of(&site, &record);
+        target.check(&sources, caller).await?;
+        let _turn = to.syncing.lock().await;
+        let synced = caller.unless_gone(target.sync(task, sources, &self.services, caller)).await?;
+        // `start` may have given the allocation another handle meanwhile.
+        self.with_id(&record.id)
+            .inspect(|now| now.set(|state| state.record.recipe.remember(roots)));
+        Ok(synced)
+    }
+}

@@ -1,0 +1,135 @@
+//! `launch`: gets nodes for a name, unless it has them, and runs a task there.
+
+use std::sync::Arc;
+
+use super::fallback::Order;
+use super::handle::Outage;
+use super::{Allocation, Allocations, State};
+use crate::api::{Launch, Launched};
+use crate::base::caller::Caller;
+use crate::base::error::{Error, Result};
+use crate::base::paths::{random_hex, user_name};
+use crate::base::timing;
+use crate::model::name::check_name;
+use crate::model::settings::Settings;
+use crate::model::task::{Purpose, Task};
+use crate::store::{AllocationRecord, Phase};
+use crate::work::placement::Wish;
+
+impl Allocations {
+    /// `None` after a dry run. The caller gets the same as a part, once Slurm has the job.
+    pub async fn launch(
+        self: &Arc<Self>,
+        request: Launch,
+        caller: &Caller,
+    ) -> Result<Option<Launched>> {
+        let name = request.name.clone().map_or_else(|| Ok(default_name()), check_name)?;
+        let (mut task, settings) =
+            request.task.load(Purpose::Launch, &self.services.paths, caller)?;
+        task.setup.take_if(|_| request.skip_setup);
+        let sources = self.scan(&task, caller).await?;
+
+        let turn = caller.unless_gone(async { Ok(self.lock_name(&name).await) }).await?;
+        if let Some(allocation) = self.current(&name) {
+            caller.unless_gone(self.settle(allocation, caller)).await?;
+        }
+        let (allocation, job) = match self.current(&name) {
+            Some(live) if !live.record().has_ended() => {
+                let wanted = live.admit(&task, caller)?;
+                let placement = live.record().placement;
+                caller.note(format!(
+                    "Reusing {name} on {}: {}.",
+                    placement.place(),
+                    placement.resources()
+                ));
+                if request.dry_run {
+                    return Ok(None);
+                }
+                let synced = self.send_files(&live, &task, sources, caller).await?;
+                let job =
+                    live.run(task, &wanted, Purpose::Launch, &settings, synced, caller).await?;
+                if let Some(autostop) = request.autostop.over(wanted.autostop) {
+                    live.set_autostop(autostop, caller).await?;
+                }
+                self.open_doors(&live, &wanted.ports, &settings, caller);
+                drop(turn);
+                caller.part(&Launched { name: name.clone(), job });
+                (live, job)
+            }
+            stopped => {
+                if let Some(previous) = &stopped {
+                    stay_with_files(&mut task, &previous.record(), caller)?;
+                }
+                let wish = Wish { all: request.dry_run, retry: request.retry, managed: false };
+                let choices =
+                    caller.unless_gone(self.services.place(&task, &settings, wish, caller)).await?;
+                let mut order = Order {
+                    name: name.clone(),
+                    task,
+                    settings,
+                    sources,
+                    autostop: request.autostop,
+                    wish,
+                    choices: choices.into(),
+                    keeps_files: stopped.is_some(),
+                    latest: stopped,
+                    tried: None,
+                };
+                self.preview(&order, caller).await?;
+                if request.dry_run {
+                    return Ok(None);
+                }
+                caller.confirm(request.yes, format!("Launch {name}?")).await?;
+                let first = self.submit_first(&mut order, turn, caller).await?;
+                caller.part(&Launched { name: name.clone(), job: first.1 });
+                self.shepherd(order, first, request.detached, caller).await?
+            }
+        };
+        if request.see_start {
+            let known = |state: &State| match &state.record.phase {
+                Phase::Ended { .. } => state.gone().map(Err),
+                Phase::Queued { reason, .. } => (reason != "None").then_some(Ok(())),
+                _ => state.is_ready().then_some(Ok(())),
+            };
+            let waiting = allocation.until(caller, Outage::SitOut, known);
+            if let Ok(Ok(outcome)) = tokio::time::timeout(timing::DETACHED_START, waiting).await {
+                outcome?;
+            }
+        }
+        Ok(Some(Launched { name, job }))
+    }
+
+    /// Forwards the task's ports, and lets ssh find the nodes. Neither is worth failing a launch for.
+    pub(super) fn open_doors(
+        &self,
+        allocation: &Arc<Allocation>,
+        ports: &[u16],
+        settings: &Settings,
+        caller: &Caller,
+    ) {
+        let forwards = ports.iter().map(|port| allocation.add_forward(None, *port, 0, caller));
+        let include = settings.global().ssh_config != Some(false);
+        let failures =
+            forwards.chain([self.publish_hosts(caller, include)]).filter_map(Result::err);
+        caller.warn_all(failures.map(|error| error.summary()));
+    }
+}
+
+fn stay_with_files(task: &mut Task, previous: &AllocationRecord, caller: &Caller) -> Result<()> {
+    let (name, site) = (&previous.name, &previous.placement.site);
+    task.alternatives.retain(|r| r.site.as_ref().is_none_or(|named| named == site));
+    task.alternatives.iter_mut().for_each(|r| r.site = Some(site.clone()));
+    if task.alternatives.is_empty() {
+        return Err(Error::new(format!(
+            "{name} has its files on {site}, and the task names another site"
+        ))
+        .hint(format!("choose another name, or free this one with `tow down {name}`")));
+    }
+    caller.note(format!("{name} holds no nodes; it gets new ones and keeps its files."));
+    Ok(())
+}
+
+fn default_name() -> String {
+    let user: String = user_name().chars().filter(char::is_ascii_alphanumeric).take(20).collect();
+    format!("sky-{}-{user}", random_hex(4)).trim_end_matches('-').into()
+}

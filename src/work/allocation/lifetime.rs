@@ -1,0 +1,110 @@
+//! `autostop` and `start`. `stop` is a `down` that keeps the name.
+
+use super::submit::NewJob;
+use super::{Allocation, Allocations};
+use crate::api::{SetAutostop, Start};
+use crate::base::caller::Caller;
+use crate::base::error::{Error, Result};
+use crate::base::shell::quote;
+use crate::base::text;
+use crate::model::autostop::Autostop;
+use crate::model::task::{Assignment, Login, Task};
+use crate::work::files::Synced;
+
+impl Allocations {
+    pub async fn autostop(&self, request: SetAutostop, caller: &Caller) -> Result<()> {
+        let mut chosen = self.select_or_all(&request.names)?;
+        chosen.retain(|allocation| !request.names.is_empty() || !allocation.record().has_ended());
+        for allocation in chosen {
+            allocation.set_autostop(request.autostop, caller).await?;
+        }
+        Ok(())
+    }
+
+    /// Asks for the same resources again. Returns the job that repeats the setup, if there is one.
+    pub async fn start(&self, request: Start, caller: &Caller) -> Result<Option<u32>> {
+        let _turn = caller.unless_gone(async { Ok(self.lock_name(&request.name).await) }).await?;
+        let allocation = self.settle(self.named(&request.name)?, caller).await?;
+        let previous = allocation.record();
+        let autostop = request.autostop.over(Some(previous.autostop));
+        if previous.released {
+            return allocation.state().gone().map_or(Ok(None), Err);
+        } else if !previous.has_ended() {
+            caller.note(format!("{} already has its nodes, or is queued for them.", previous.name));
+            if let Some(autostop) = autostop.filter(|new| *new != previous.autostop) {
+                allocation.set_autostop(autostop, caller).await?;
+            }
+            return Ok(None);
+        }
+        let recipe = &previous.recipe;
+        // On the host, what setup made is still there.
+        let in_container = previous.placement.image.is_some();
+        let mut task = Task {
+            name: Some("setup".into()),
+            num_nodes: Some(previous.placement.nodes),
+            setup: recipe.setup.clone().filter(|_| in_container),
+            ..Task::default()
+        };
+        let plain = recipe.variables.iter().cloned().map(|(name, value)| Assignment {
+            name,
+            value,
+            secret: false,
+        });
+        plain.chain(request.variables).try_for_each(|given| task.variables.assign(&given))?;
+        if task.setup.is_some() || previous.blueprint.logs_in {
+            recipe.secrets.iter().for_each(|name| task.variables.require(name));
+            task.variables.require_all()?;
+        }
+        let login = Login::of(&task.variables)?.filter(|_| previous.blueprint.logs_in);
+        let site = allocation.reach(caller).await?;
+        let placement = &previous.placement;
+        caller
+            .confirm(
+                request.yes,
+                format!(
+                    "Start {} on {} with {}?",
+                    previous.name,
+                    placement.place(),
+                    placement.resources()
+                ),
+            )
+            .await?;
+        // A sync may have changed it while the question was open.
+        let mut record = allocation.record().for_hold(allocation.state().next_hold());
+        record.autostop = autostop.unwrap_or_default();
+        let synced = Synced { placed: recipe.placed.clone(), ..Synced::default() };
+        let job = NewJob::new(task, 0, recipe.setup_together, synced, &record)?;
+        let (_, job) = self.acquire(record, &site, login.as_ref(), job, caller).await?;
+        self.publish_hosts(caller, false).map(|()| job)
+    }
+}
+
+impl Allocation {
+    pub(super) async fn set_autostop(&self, autostop: Autostop, caller: &Caller) -> Result<()> {
+        let record = self.record();
+        let script =
+            format!("echo {} >{}/autostop", autostop.line(), quote(&record.hold_dir(record.hold)));
+        self.deliver(&script, "autostop 1", caller)
+            .await?
+            .or(|| Error::new("cannot set the autostop"))?;
+        self.set(|state| state.record.autostop = autostop);
+        caller.note(format!("{} {}.", self.name, describe(autostop)));
+        Ok(())
+    }
+}
+
+pub(super) fn describe(autostop: Autostop) -> String {
+    let idle = match autostop.wait_for {
+        crate::model::autostop::WaitFor::JobsAndSsh => " with no job or shell",
+        crate::model::autostop::WaitFor::Jobs => " with no job",
+        crate::model::autostop::WaitFor::None => ", whatever runs",
+    };
+    match (autostop.minutes, autostop.down) {
+        (0, _) => "does not end when idle".into(),
+        (minutes, down) => format!(
+            "{} after {}{idle}",
+            if down { "is released" } else { "stops" },
+            text::count(minutes, "minute")
+        ),
+    }
+}

@@ -1,0 +1,211 @@
+//! Puts a job where the runner finds it.
+
+use std::sync::Arc;
+
+use super::handle::Outage;
+use super::link::Link;
+use super::{Allocation, State};
+use crate::base::caller::Caller;
+use crate::base::error::{Error, Kind, Result};
+use crate::base::paths::{random_hex, user_name};
+use crate::base::shell::quote;
+use crate::base::timing;
+use crate::model::state::JobState;
+use crate::model::task::Task;
+use crate::script;
+use crate::script::JobSpec;
+use crate::store::{AllocationRecord, JobRecord, found};
+use crate::work::files::Synced;
+
+/// The script's status when another computer has taken the job's number.
+const NUMBER_TAKEN: i32 = 17;
+const TRIES: usize = 5;
+
+pub struct NewJob {
+    pub record: JobRecord,
+    files: String,
+    /// Tells a repeat of this job's script from another job with the same number.
+    token: String,
+}
+
+impl NewJob {
+    /// `None` if the task has nothing to run.
+    pub fn new(
+        mut task: Task,
+        gpus: u32,
+        setup_together: bool,
+        synced: Synced,
+        to: &AllocationRecord,
+    ) -> Result<Option<Self>> {
+        synced.variables.iter().try_for_each(|variable| task.variables.assign(variable))?;
+        let now = jiff::ZonedDateTime::now();
+        let spec = JobSpec {
+            task: &task,
+            allocation: &to.name,
+            placement: &to.placement,
+            gpus,
+            user: &user_name(),
+            identity: &script::job_identity(&format!(
+                "sky-{}_{}",
+                now.strftime("%Y-%m-%d-%H-%M-%S-%6f"),
+                to.name
+            )),
+            setup_together,
+            placed: &synced.placed,
+            new_paths: if to.slurm_id.is_some() { &synced.new_paths } else { &[] },
+        };
+        let record = JobRecord {
+            hold: to.hold,
+            name: task.name.clone(),
+            user: spec.user.into(),
+            nodes: task.nodes(),
+            gpus,
+            git_commit: synced.git_commit.clone(),
+            submitted_at: timing::now(),
+            points: task.points(),
+            ..JobRecord::default()
+        };
+        Ok(spec.has_work().then(|| Self {
+            record,
+            files: spec.files(true).write(),
+            token: random_hex(16),
+        }))
+    }
+
+    /// Safe to repeat. The rename both claims the number and shows the runner a whole job.
+    pub fn script(&self, hold_dir: &str) -> String {
+        let (id, token) = (self.record.id, &self.token);
+        let record =
+            serde_json::json!({"format": script::FORMAT, "token": token, "job": self.record});
+        format!(
+            "umask 077 && job=.new-{token} && mkdir -p {0}/jobs/\"$job\" && cd {0}/jobs || exit\n{1}\
+             printf '%s\\n' {2} >\"$job/job.json\" || exit\n\
+             mv -T \"$job\" {id} 2>/dev/null || {{ rm -r --one-file-system \"$job\"; [[ $(<{id}/job.json) == *{token}* ]] || exit {NUMBER_TAKEN}; }}\n",
+            quote(hold_dir),
+            self.files,
+            quote(&record.to_string()),
+        )
+    }
+}
+
+impl State {
+    pub(super) fn next_job_id(&self) -> u32 {
+        self.jobs.keys().next_back().map_or(1, |last| last + 1)
+    }
+}
+
+impl Allocation {
+    /// Returns the job's number once it will run with nobody connected.
+    pub(super) async fn submit(&self, mut job: NewJob, caller: &Caller) -> Result<u32> {
+        let _turn = self.sending.lock().await;
+        self.link_unless_queued(caller).await?;
+        let hold_dir = self.record().hold_dir(job.record.hold);
+        loop {
+            let id = self.state().next_job_id().max(job.record.id + 1);
+            job.record.id = id;
+            let forget = || self.note(|state| state.jobs.remove(&id).map(|_| id));
+            self.update(|state| {
+                state.jobs.insert(id, job.record.clone());
+                Some(id)
+            })
+            .inspect_err(|_| forget())?;
+            let output = self
+                .deliver(&job.script(&hold_dir), &format!("submit {id}"), caller)
+                .await
+                .map_err(|error| {
+                    error.details([format!(
+                        "job {id} may have arrived; `tow queue {}` will tell",
+                        self.name
+                    )])
+                })?;
+            if output.status == NUMBER_TAKEN {
+                forget();
+                continue;
+            }
+            output
+                .or(|| {
+                    Error::new(format!("cannot write the job to {hold_dir}"))
+                        .hint("check your quota there")
+                })
+                .inspect_err(|_| forget())?;
+            self.mark_sent(id);
+            return Ok(id);
+        }
+    }
+
+    pub(super) fn mark_sent(&self, id: u32) {
+        self.note(|state| {
+            state.jobs.get_mut(&id).filter(|job| job.state == JobState::Init)?.state =
+                JobState::Pending;
+            Some(id)
+        });
+    }
+
+    /// Runs a repeatable script in the hold's directory, and has the runner see what it left.
+    ///
+    /// A queued allocation's runner looks when it starts. One that is running must be told, and
+    /// the first can become the second at any moment.
+    pub(super) async fn deliver(
+        &self,
+        script: &str,
+        request: &str,
+        caller: &Caller,
+    ) -> Result<crate::ssh::transport::Output> {
+        let mut tries = 0;
+        loop {
+            tries += 1;
+            let link = self.link_unless_queued(caller).await?;
+            let result = match &link {
+                // A runner that cannot be told is ending, and its jobs are closed with it.
+                Some(link) => link.call(format!("{script}\ntell {}; true", quote(request))).await,
+                None => self.reach(caller).await?.run(caller, script).await,
+            };
+            match (result, link) {
+                (Ok(output), None) if output.status == 0 => {
+                    self.refresh(caller).await?;
+                    if self.state().is_queued() {
+                        return Ok(output);
+                    }
+                }
+                (Err(error), Some(link)) if error.kind == Kind::NoAnswer && tries < TRIES => {
+                    let replaced = |state: &State| {
+                        (!state.link.as_ref().is_some_and(|now| now.is_same(&link))).then_some(())
+                    };
+                    self.until(caller, Outage::GiveUp, replaced).await?;
+                }
+                (result, _) => return result,
+            }
+        }
+    }
+}
+
+/// Repeats what a cut connection may have lost. The runner ignores what it has seen, and fails a
+/// job whose files never came.
+pub async fn remind(allocation: Arc<Allocation>, link: Link) {
+    let _turn = allocation.sending.lock().await;
+    let request = |job: &JobRecord| match job.state {
+        state if state.is_final() => None,
+        _ if job.cancel_requested => Some(format!("cancel {}", job.id)),
+        JobState::Init | JobState::Pending => Some(format!("submit {}", job.id)),
+        _ => None,
+    };
+    let mut requests = Vec::from_iter(allocation.state().in_grace.then(|| "ending 1".into()));
+    requests.extend(allocation.state().jobs.values().filter_map(request));
+    if !requests.is_empty() {
+        let _ = link.call(format!("tell {}", crate::base::shell::join(requests))).await;
+    }
+}
+
+/// Fills in what another computer wrote of its job, which the journal has only the states of.
+pub async fn describe(allocation: Arc<Allocation>, link: Link, id: u32) -> Option<()> {
+    let record = allocation.record();
+    let script = format!("cat {}/jobs/{id}/job.json", quote(&record.hold_dir(record.hold)));
+    let own = found::job(link.call(script).await.ok()?.bytes(""), &record).ok()?;
+    allocation.note(|state| {
+        let job = state.jobs.get_mut(&id)?;
+        (job.name, job.user, job.git_commit) = (own.name, own.user, own.git_commit);
+        (job.nodes, job.gpus, job.points) = (own.nodes, own.gpus, own.points);
+        Some(id)
+    });
+    Some(())
+}

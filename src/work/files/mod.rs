@@ -1,0 +1,163 @@
+//! Brings a task's files to the cluster: once, through the login node, and only what changed.
+
+mod archive;
+mod download;
+mod fetch;
+mod git_refs;
+mod listing;
+mod pack;
+mod remarks;
+mod resume;
+mod scan;
+mod staging;
+mod survey;
+mod tree;
+mod upload;
+
+use std::path::Path;
+
+pub use download::{Fetched, download};
+pub use scan::Sources;
+pub use survey::path_list;
+
+use crate::base::caller::Caller;
+use crate::base::error::{Error, Result};
+use crate::base::shell;
+use crate::base::shell::quote;
+use crate::model::task::{Assignment, Destination, Task};
+use crate::script::Placed;
+use crate::site::Site;
+use crate::store::AllocationRecord;
+use crate::work::services::Services;
+
+/// The allocation or snapshot that files go to.
+pub struct Target<'a> {
+    pub site: &'a Site,
+    /// What its list of sent files is kept under.
+    pub id: &'a str,
+    /// Empty makes paths relative.
+    pub dir: &'a str,
+    pub in_container: bool,
+    pub real_home: bool,
+}
+
+/// What a job needs to know of its files.
+#[derive(Default)]
+pub struct Synced {
+    pub placed: Vec<Placed>,
+    pub new_paths: Vec<String>,
+    pub git_commit: Option<String>,
+    pub variables: Vec<Assignment>,
+}
+
+impl<'a> Target<'a> {
+    pub fn of(site: &'a Site, record: &'a AllocationRecord) -> Self {
+        Self {
+            site,
+            id: &record.id,
+            dir: &record.dir,
+            in_container: record.placement.image.is_some(),
+            real_home: record.real_home,
+        }
+    }
+
+    /// Where a destination's files are kept, below `dir`; and the path at which each node must
+    /// show them, if that is another.
+    fn locate(&self, destination: &Destination) -> (String, Option<String>) {
+        let join =
+            |base: &str, path: &str| format!("{base}/{path}").trim_end_matches('/').to_string();
+        match destination {
+            Destination::Workdir(path) => (join("home/sky_workdir", path), None),
+            Destination::Home(path) if self.in_container => {
+                (join("mounts/root", path), Some(join("/root", path)))
+            }
+            Destination::Home(path) => (join("home", path), None),
+            Destination::Root(path) => (join("mounts", path), Some(format!("/{path}"))),
+        }
+    }
+
+    /// The destinations that lead out of `dir`, through its link to the user's real cache.
+    pub fn cached_paths(&self, sources: &Sources) -> Vec<String> {
+        let kept = sources.destinations().map(|destination| self.locate(destination).0);
+        kept.filter(|path| Path::new(path).starts_with("home/.cache")).collect()
+    }
+
+    /// Towline's directory on the site, of which `dir` is two levels down.
+    fn root(&self) -> &str {
+        self.dir.rsplitn(3, '/').last().unwrap_or_default()
+    }
+
+    /// A command that makes the allocation's directory, for the user alone.
+    pub fn make_directory(dir: &str) -> String {
+        format!("(umask 077 && mkdir -p {}/home/sky_workdir)", quote(dir))
+    }
+
+    pub fn vanished(&self) -> Error {
+        Error::new(format!("files vanished from {} as they arrived", self.site.name))
+            .hint("a purge may be running there; run the command again")
+    }
+
+    /// Refuses destinations that cannot work here, and sources that the site has no tool for.
+    pub async fn check(&self, sources: &Sources, caller: &Caller) -> Result<()> {
+        let mut outside = Vec::new();
+        for destination in sources.destinations().filter(|_| !self.in_container) {
+            match destination {
+                Destination::Home(path) if self.real_home => {
+                    return Err(Error::new(format!("file_mounts ~/{path} would write over files in your real home"))
+                        .hint("use a relative destination, which lands in the workdir, or set `home: private`"));
+                }
+                Destination::Root(path) => outside.push(format!("/{path}")),
+                _ => {}
+            }
+        }
+        if !outside.is_empty() {
+            let script = format!(
+                "for path in {}; do at=$path; until [[ -e $at ]]; do at=$(dirname \"$at\"); done; \
+                 [[ -w $at ]] || {{ echo \"$path: you may not write to $at\" >&2; failed=1; }}; done; exit ${{failed:-0}}",
+                shell::join(outside)
+            );
+            self.site.run(caller, &script).await?.or(|| {
+                Error::new(format!("file_mounts cannot be written on {} without root", self.site.name))
+                    .hint("use a path under ~/ or /tmp/, or a relative one; with an image_id, any path works")
+            })?;
+        }
+        fetch::check_tools(sources, self.site, caller).await
+    }
+
+    /// What is known of the files without sending them.
+    pub fn foresee(&self, sources: &Sources) -> Synced {
+        let placed = sources.destinations().filter_map(|destination| {
+            let (kept, shown_at) = self.locate(destination);
+            Some(Placed {
+                kept_at: Path::new(self.dir).join(kept).display().to_string(),
+                shown_at: shown_at?,
+            })
+        });
+        let mut synced = Synced {
+            placed: placed.collect(),
+            git_commit: sources.git_commit.clone(),
+            ..Synced::default()
+        };
+        // A mount inside another must find the outer one in place.
+        synced.placed.sort_by_key(|mount| mount.shown_at.len());
+        synced
+    }
+
+    pub async fn sync(
+        &self,
+        task: &Task,
+        sources: Sources,
+        services: &Services,
+        caller: &Caller,
+    ) -> Result<Synced> {
+        let mut synced = self.foresee(&sources);
+        if let Some(git) = &sources.git {
+            fetch::clone(git, self, caller, &mut synced).await?;
+        }
+        for (destination, url) in &sources.buckets {
+            fetch::copy(url, destination, task, self, caller).await?;
+        }
+        synced.new_paths = upload::upload(sources.trees, self, services, caller).await?;
+        Ok(synced)
+    }
+}

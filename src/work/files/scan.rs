@@ -1,0 +1,161 @@
+//! Lists what a task would send. It needs no cluster, so a wrong path is found first.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::tree::Tree;
+use crate::base::caller::Caller;
+use crate::base::error::{Context, Error, Result};
+use crate::base::paths;
+use crate::model::task::{Destination, Source, Task, Workdir};
+
+#[derive(Clone, Default)]
+pub struct Sources {
+    /// Stands for the contents of a repository or bucket, which may be other ones next time.
+    nonce: String,
+    pub(super) trees: Vec<Tree>,
+    pub(super) buckets: Vec<(Destination, String)>,
+    pub(super) git: Option<Git>,
+    pub(super) git_commit: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Git {
+    pub url: String,
+    pub reference: Option<String>,
+}
+
+impl Sources {
+    /// `own_home` is Towline's directory, which holds keys and is never sent as part of another.
+    pub async fn scan(task: &Task, caller: &Caller, own_home: &Path) -> Result<Self> {
+        if task.workdir.is_none() && task.mounts.is_empty() {
+            return Ok(Self::default());
+        }
+        let (task, caller, own_home) = (task.clone(), caller.clone(), own_home.to_owned());
+        let scanning = tokio::task::spawn_blocking(move || Self::gather(&task, &caller, &own_home));
+        scanning.await.context("the scan of local files failed")?
+    }
+
+    fn gather(task: &Task, caller: &Caller, own_home: &Path) -> Result<Self> {
+        let mut sources = Self::default();
+        let tree = |field: &str, path: &str, destination| {
+            Tree::scan(field, path, destination, caller, own_home)
+        };
+        match &task.workdir {
+            Some(Workdir::Git { url, reference }) => {
+                sources.git = Some(Git { url: url.clone(), reference: reference.clone() })
+            }
+            Some(Workdir::Local(path)) => {
+                let tree = tree("workdir", path, Destination::Workdir(String::new()))?;
+                if !tree.root.is_dir() {
+                    return Err(Error::new(format!("workdir {path} is not a directory"))
+                        .hint("send one file with file_mounts"));
+                }
+                sources.git_commit = head_commit(&tree.root);
+                sources.trees.push(tree);
+            }
+            None => {}
+        }
+        for mount in &task.mounts {
+            let destination = |path: &str| Destination::parse(path).map_err(Error::new);
+            match &mount.source {
+                Source::Copy(url) if url.contains("://") => {
+                    sources.buckets.push((destination(&mount.destination)?, url.clone()))
+                }
+                Source::Copy(path) => sources.trees.push(tree(
+                    "the file_mounts source",
+                    path,
+                    destination(&mount.destination)?,
+                )?),
+                Source::Several(all) => {
+                    for path in all {
+                        let name = Path::new(path).file_name().unwrap_or_default().display();
+                        let inside = destination(&format!("{}/{name}", mount.destination))?;
+                        sources.trees.push(tree("the file_mounts source", path, inside)?);
+                    }
+                }
+                Source::Mounted(_) | Source::NewBucket => {}
+            }
+        }
+        if sources.git.is_some() || !sources.buckets.is_empty() {
+            sources.nonce = paths::random_hex(16);
+        }
+        Ok(sources)
+    }
+
+    /// The local files that were sent before, as they are now.
+    pub async fn again(
+        roots: Vec<(Destination, PathBuf)>,
+        caller: &Caller,
+        own_home: &Path,
+    ) -> Result<Self> {
+        let (caller, own_home) = (caller.clone(), own_home.to_owned());
+        let scanning = tokio::task::spawn_blocking(move || {
+            let tree = |(to, root): (Destination, PathBuf)| {
+                Tree::scan("the source", &root.to_string_lossy(), to, &caller, &own_home)
+            };
+            Ok(Self {
+                trees: roots.into_iter().map(tree).collect::<Result<_>>()?,
+                ..Self::default()
+            })
+        });
+        scanning.await.context("the scan of local files failed")?
+    }
+
+    /// These, under the local files of `mounts`, which win where they meet.
+    pub fn under(mut self, mounts: Self) -> Self {
+        self.trees.extend(mounts.trees);
+        self
+    }
+
+    pub fn goes_to(&self, destination: &Destination) -> bool {
+        let is_workdir = *destination == Destination::Workdir(String::new());
+        (is_workdir && self.git.is_some()) || self.destinations().any(|own| own == destination)
+    }
+
+    pub fn roots(&self) -> Vec<(Destination, PathBuf)> {
+        let storable = self.trees.iter().filter(|tree| tree.root.to_str().is_some());
+        storable.map(|tree| (tree.destination.clone(), tree.root.clone())).collect()
+    }
+
+    /// Changes whenever a file does.
+    pub fn fingerprint(&self) -> blake3::Hash {
+        let mut hasher = blake3::Hasher::new();
+        for item in self.trees.iter().flat_map(|tree| &tree.items) {
+            hasher.update(item.path.as_os_str().as_encoded_bytes()).update(item.stamp.as_bytes());
+        }
+        hasher.finalize()
+    }
+
+    /// The same only for the same files, laid out the same way.
+    pub fn snapshot_name(&self, in_container: bool) -> String {
+        let about =
+            format!("{} {in_container} {} {:?}", self.fingerprint(), self.nonce, self.roots());
+        blake3::hash(about.as_bytes()).to_hex()[..20].into()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.git.is_none() && self.destinations().next().is_none()
+    }
+
+    pub(super) fn destinations(&self) -> impl Iterator<Item = &Destination> {
+        self.trees.iter().map(|tree| &tree.destination).chain(self.buckets.iter().map(|(to, _)| to))
+    }
+}
+
+fn head_commit(workdir: &Path) -> Option<String> {
+    let git = workdir.ancestors().map(|parent| parent.join(".git")).find(|git| git.is_dir())?;
+    let read =
+        |name: &str| fs::read_to_string(git.join(name)).ok().map(|text| text.trim().to_string());
+    let head = read("HEAD")?;
+    let Some(branch) = head.strip_prefix("ref: ") else { return Some(head) };
+    let packed = || {
+        Some(
+            read("packed-refs")?
+                .lines()
+                .find_map(|line| line.strip_suffix(branch)?.strip_suffix(' '))?
+                .into(),
+        )
+    };
+    read(branch).or_else(packed)
+}

@@ -1,0 +1,88 @@
+//! Reads a job's output by offsets, so that a cut connection loses and repeats nothing.
+
+mod merge;
+
+use std::ops::Range;
+
+use merge::Merger;
+pub use merge::Style;
+
+use crate::base::caller::Caller;
+use crate::base::error::{Error, Result};
+use crate::base::shell::quote;
+use crate::ssh::transport::Output;
+
+/// The most log that one call fetches.
+const BUDGET: usize = 1 << 20;
+
+pub struct Reader {
+    enter: String,
+    ranks: u32,
+    merger: Merger,
+    /// Start at each rank's last so many lines.
+    tail: Option<u32>,
+}
+
+pub enum Read {
+    Complete,
+    /// Read again at once.
+    More,
+    Some,
+    Nothing,
+}
+
+impl Reader {
+    pub fn new(dir: &str, ranks: Range<u32>, style: Style, tail: Option<u32>) -> Self {
+        let functions = concat!(include_str!("../../script/sh/files.sh"), include_str!("logs.sh"));
+        let enter = format!(
+            "{functions}cd {0} || {{ is_absent {0} && section absent; exit; }}\n",
+            quote(dir)
+        );
+        Self { enter, ranks: ranks.end, merger: Merger::new(ranks, style), tail }
+    }
+
+    /// What to run next, on a host that sees the logs.
+    pub fn script(&self) -> String {
+        match self.tail {
+            Some(lines) => format!("{}find_tails {lines} {}", self.enter, self.ranks),
+            None => format!("{}read_logs {BUDGET} {}", self.enter, self.merger.offsets()),
+        }
+    }
+
+    /// Shows what the script printed. With `last`, the logs have stopped growing.
+    pub async fn take(&mut self, output: Output, last: bool, caller: &Caller) -> Result<Read> {
+        if !last && (output.status != 0 || output.has("absent")) {
+            // The job goes on, and its storage may come back.
+            return Ok(Read::Nothing);
+        } else if output.has("absent") {
+            caller.warn("the job's log is not on the cluster; it may have been purged or cleaned");
+            return Ok(Read::Complete);
+        }
+        let output = output.or(|| {
+            Error::new("cannot read the job's log")
+                .hint("the queue's `-o json` gives its path on the cluster")
+        })?;
+        if let Some(lines) = self.tail.take() {
+            if self.merger.skip_to(&output.text("")) {
+                caller.note(format!("Showing each node's last {lines} lines; --tail 0 shows all."));
+            }
+            return Ok(Read::More);
+        }
+        let chunks = || {
+            output
+                .sections()
+                .filter(|(name, _)| name.contains('-'))
+                .map(|(name, bytes)| (name, &bytes[..]))
+        };
+        let fetched: usize = chunks().map(|(_, bytes)| bytes.len()).sum();
+        let complete = last && fetched < BUDGET;
+        let (text, taken) = self.merger.take(chunks(), &output.text("ranks"), last, complete);
+        caller.log(&text).await?;
+        Ok(match taken {
+            _ if complete => Read::Complete,
+            0 => Read::Nothing,
+            _ if fetched == BUDGET => Read::More,
+            _ => Read::Some,
+        })
+    }
+}

@@ -1,0 +1,116 @@
+//! Takes on a launch that was found on a cluster.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::Managed;
+use super::submissions::slots;
+use crate::base::caller::Caller;
+use crate::base::error::{Error, Result};
+use crate::base::{text, timing};
+use crate::model::filter::RunFilter;
+use crate::model::state::{ManagedState, Reason};
+use crate::site::Site;
+use crate::ssh::transport::Output;
+use crate::store::{LaunchRecord, RunRecord, found};
+
+/// Defines `show_launch`, whose sections `adopt` takes.
+pub const FIND_LAUNCHES: &str = concat!(include_str!("submissions.sh"), include_str!("find.sh"));
+
+const NEVER_SUBMITTED: &str =
+    "the computer that launched it had not submitted it; `tow jobs retry` does";
+const RUNS_AT_ONCE: usize = 2000;
+
+impl Managed {
+    /// The launches of which a search could tell nothing new.
+    pub fn settled_tokens(&self) -> Result<Vec<String>> {
+        self.services.store.whole_launches(NEVER_SUBMITTED)
+    }
+
+    pub async fn adopt(
+        self: &Arc<Self>,
+        shown: &Output,
+        site: &Site,
+        caller: &Caller,
+    ) -> Result<()> {
+        if !shown.has("whole") {
+            return Err(Error::no_answer("not all its files could be read"));
+        }
+        let found = found::launch(shown.bytes("record"), &shown.text("launch"))?;
+        let mut target = found.launch.targets[0].clone();
+        (target.site, target.sites_file) = (site.name.clone(), site.pool.access.file.clone());
+        let (store, post) = (&self.services.store, self.post(&target.key()));
+        let _turn = post.turn.lock().await;
+        let own = store.launch_with_token(&found.launch.token)?;
+        let is_new = own.is_none();
+        let mut launch = match own {
+            Some(own)
+                if (own.first, own.jobs, own.stages.len())
+                    == (found.launch.first, found.launch.jobs, found.launch.stages.len()) =>
+            {
+                own
+            }
+            Some(_) => {
+                return Err(Error::new("its record differs from that of the same launch here"));
+            }
+            None => LaunchRecord {
+                id: store.reserve_ids(found.launch.jobs)?,
+                targets: Vec::new(),
+                ..found.launch.clone()
+            },
+        };
+        if launch.targets.iter().all(|own| own.site != target.site) {
+            launch.targets.push(target);
+        }
+        let (target, slots) = (launch.target(&site.name), slots(&shown.text("submissions")));
+        let mut runs = found.runs().peekable();
+        while runs.peek().is_some() {
+            let mut page: Vec<RunRecord> =
+                runs.by_ref().take(RUNS_AT_ONCE).collect::<Result<_>>()?;
+            for run in &mut page {
+                (run.job, run.launch, run.leaving) = (launch.id + run.member(), launch.id, false);
+                run.assign(&launch, target);
+                let submitted = slots
+                    .get(&(run.member(), run.task))
+                    .filter(|(attempt, _)| *attempt == run.attempt);
+                run.slot = submitted.map(|(_, slot)| slot.clone());
+                // Its own computer may still submit it, so this one must not.
+                if run.slot.is_none() && !run.state.is_final() {
+                    run.close(ManagedState::FailedNoResource, Reason::Refused, timing::now());
+                    run.details = Some(NEVER_SUBMITTED.into());
+                }
+            }
+            page.sort_by_key(|run| (run.job, run.task));
+            let span = (page[0].job, page[page.len() - 1].job);
+            let mut stored = HashMap::new();
+            for own in store.each_run(&RunFilter { span: Some(span), ..RunFilter::default() })? {
+                let own = own?;
+                stored.insert(
+                    (own.job, own.task),
+                    (own.tried.len(), own.details.as_deref() == Some(NEVER_SUBMITTED)),
+                );
+            }
+            // A job that moved is on record at both sites.
+            page.retain(|run| {
+                stored.get(&(run.job, run.task)).is_none_or(|(tried, unsubmitted)| {
+                    *tried < run.tried.len() || (*unsubmitted && run.slot.is_some())
+                })
+            });
+            if !page.is_empty() {
+                store.save_launch(&launch)?;
+                self.save(page, false)?;
+            }
+        }
+        post.stir();
+        if is_new {
+            caller.note(format!(
+                "Found {} named {} on {}, from id {}.",
+                text::count(launch.jobs, "managed job"),
+                text::printable_line(&launch.name),
+                site.name,
+                launch.id
+            ));
+        }
+        Ok(())
+    }
+}

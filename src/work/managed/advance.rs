@@ -1,0 +1,228 @@
+//! How news from Slurm and from the job itself changes a run. No I/O.
+
+use std::collections::HashMap;
+
+use crate::base::timing::is_time;
+use crate::model::slurm::job::{End, SlurmState};
+use crate::model::slurm::reason;
+use crate::model::state::{ManagedState, Reason};
+use crate::store::RunRecord;
+use crate::store::found::MAX_COUNT;
+
+/// What the batch script last said of a run, in the name of a file.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Mark {
+    serial: u32,
+    /// `None` if Slurm interrupted it.
+    state: Option<ManagedState>,
+    recoveries: u32,
+    started_at: Option<i64>,
+    at: i64,
+    code: Option<i32>,
+    reason: Option<Reason>,
+}
+
+impl Mark {
+    pub fn is_final(&self) -> bool {
+        self.state.is_some_and(ManagedState::is_final)
+    }
+
+    pub fn was_preempted(&self) -> bool {
+        self.reason == Some(Reason::Preempted)
+    }
+}
+
+/// By member, task and attempt.
+pub type Marks = HashMap<(u32, u32, u32), Mark>;
+
+pub fn marks(listing: &str) -> Marks {
+    let parse = |name: &str| {
+        let [member, task, attempt, serial, state, recoveries, _, _, _, started, at, code, reason] =
+            name.split('.').collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        let mark = Mark {
+            serial: serial.parse().ok()?,
+            state: state.parse().ok(),
+            recoveries: recoveries.parse().ok().filter(|count| *count < MAX_COUNT)?,
+            started_at: started.parse().ok().filter(|at| *at > 0 && is_time(*at)),
+            at: at.parse().ok().filter(|at| is_time(*at))?,
+            code: code.parse().ok(),
+            reason: Reason::parse(reason),
+        };
+        Some(((member.parse().ok()?, task.parse().ok()?, attempt.parse().ok()?), mark))
+    };
+    let mut all: Vec<_> = listing.lines().filter_map(parse).collect();
+    all.sort_by_key(|(_, mark)| mark.serial);
+    all.into_iter().collect()
+}
+
+/// What Slurm has to say of a run.
+#[derive(Debug, Clone, Copy)]
+pub enum Sighting<'a> {
+    Listed(&'a SlurmState),
+    /// Not in the listing, which proves nothing.
+    Missing,
+    /// The controller has forgotten it. Its log or the accounts may tell how it ended.
+    Gone(Option<End>),
+}
+
+impl RunRecord {
+    pub(super) fn key(&self) -> (u32, u32, u32) {
+        (self.member(), self.task, self.attempt)
+    }
+
+    pub(super) fn close(&mut self, state: ManagedState, reason: Reason, at: i64) {
+        (self.state, self.reason, self.ended_at) = (state, Some(reason), Some(at));
+        (self.details, self.leaving) = (None, false);
+    }
+
+    pub(super) fn advance(
+        &mut self,
+        slurm: Sighting<'_>,
+        mark: Option<&Mark>,
+        cancel: bool,
+        now: i64,
+    ) {
+        use ManagedState::*;
+        if let Some(mark) = mark {
+            (self.started_at, self.recoveries) = (mark.started_at, mark.recoveries);
+            self.has_begun = true;
+        }
+        let said = mark.and_then(|mark| mark.state);
+        let has_nodes = matches!(
+            slurm,
+            Sighting::Listed(
+                SlurmState::Running { .. } | SlurmState::Suspended | SlurmState::Leaving
+            )
+        );
+        if let Some((mark, state)) = mark.zip(said.filter(|state| state.is_final())) {
+            if has_nodes {
+                (self.state, self.details) = (WindingDown, None);
+            } else {
+                self.exit_code = mark.code;
+                self.close(state, mark.reason.unwrap_or(Reason::Unknown), mark.at);
+            }
+            return;
+        }
+        let ended_at = mark.filter(|_| said.is_none()).map_or(now, |mark| mark.at);
+        let end = match slurm {
+            Sighting::Missing => return,
+            Sighting::Listed(SlurmState::Ended(end)) => Some(*end),
+            Sighting::Gone(end) => end,
+            Sighting::Listed(_) if cancel => return self.state = Cancelling,
+            Sighting::Listed(SlurmState::Leaving) => return,
+            Sighting::Listed(SlurmState::Suspended) => {
+                return self.details = Some("Slurm has suspended it".into());
+            }
+            Sighting::Listed(SlurmState::Pending { reason, .. }) => {
+                let cause = mark.map(|mark| match mark.reason.and_then(Reason::interruption) {
+                    Some(End::Cancelled) | None => "Slurm requeued it".into(),
+                    Some(cause) => cause.to_string(),
+                });
+                self.details = Some(match cause {
+                    // Slurm gives a requeued job a start time of its own.
+                    Some(cause) if reason == "BeginTime" => cause,
+                    Some(cause) => format!("{cause}; {}", reason::waiting(reason)),
+                    None => reason::waiting(reason),
+                });
+                self.state = if mark.is_some() { Recovering } else { Pending };
+                // The script counts this one when it starts again.
+                self.recoveries += u32::from(mark.is_some());
+                return;
+            }
+            Sighting::Listed(SlurmState::Running { in_grace, .. }) => {
+                self.details =
+                    in_grace.then(|| "it was preempted, and is in its grace period".into());
+                self.state = match said {
+                    Some(Running) => Running,
+                    None if mark.is_some() => return,
+                    _ if self.recoveries > 0 => Recovering,
+                    _ => Starting,
+                };
+                return;
+            }
+        };
+        match end {
+            // The script exits with 0 only once the task has succeeded.
+            Some(End::Completed) if said.is_some() || mark.is_none() => {
+                self.exit_code = Some(0);
+                self.close(Succeeded, Reason::Exit, now);
+            }
+            _ if cancel => self.close(Cancelled, Reason::Cancelled, ended_at),
+            Some(End::Cancelled) => self.close(Cancelled, Reason::Cancelled, ended_at),
+            Some(End::Completed | End::Failed) | None => {
+                self.close(FailedController, Reason::Unknown, ended_at)
+            }
+            Some(end) => self.close(Failed, end.into(), ended_at),
+        }
+    }
+
+    /// Why it ended or waits, in plain words.
+    pub fn explanation(&self) -> Option<String> {
+        let words = match (self.reason, self.exit_code) {
+            (None, _) if self.slot.is_none() && self.details.is_none() => {
+                "the daemon is about to submit it"
+            }
+            (None, _) | (Some(Reason::Refused), _) => return self.details.clone(),
+            (Some(Reason::Exit), Some(0) | None) => return None,
+            (Some(Reason::Exit), Some(code)) => return Some(format!("exit code {code}")),
+            (Some(Reason::Timeout), _) => "it reached its time limit",
+            (Some(Reason::OutOfMemory), _) => "it ran out of memory",
+            (Some(Reason::Preempted), _) => "it was preempted, and the site does not requeue",
+            (Some(Reason::NodeFailure), _) => "a node failed",
+            (Some(Reason::Cancelled), _) => "it was cancelled",
+            (Some(Reason::EarlierTask), _) => "an earlier task did not succeed",
+            (Some(Reason::PrimaryEnded), _) => "its group's primary tasks ended",
+            (Some(Reason::NoContainer), _) => "its container did not start",
+            (Some(Reason::NoFiles), _) => {
+                "its files could not be copied, or were no longer as launched"
+            }
+            (Some(Reason::NoRequeue), _) => "Slurm would not requeue it",
+            (Some(Reason::Unknown), _) => "it ended with no word of how",
+        };
+        Some(words.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn news_becomes_states() {
+        let running = SlurmState::Running { head: "n".into(), ends_at: None, in_grace: false };
+        let pending = SlurmState::Pending { reason: "BeginTime".into(), expected_start: None };
+        let [timeout, completed] = [End::Timeout, End::Completed].map(SlurmState::Ended);
+        let listed = Sighting::Listed;
+        for (slurm, said, expected) in [
+            (listed(&pending), "", "PENDING None 0"),
+            (listed(&running), "", "STARTING None 0"),
+            (listed(&running), "RUNNING.0.-.-", "RUNNING None 0"),
+            (listed(&pending), "INTERRUPTED.0.-.-", "RECOVERING None 1"),
+            (listed(&running), "STARTING.1.-.-", "RECOVERING None 1"),
+            (listed(&running), "FAILED.0.3.exit", "WINDING_DOWN None 0"),
+            (Sighting::Missing, "FAILED.2.137.out_of_memory", "FAILED Some(OutOfMemory) 2"),
+            (Sighting::Missing, "RUNNING.0.-.-", "PENDING None 0"),
+            (listed(&timeout), "INTERRUPTED.0.-.-", "FAILED Some(Timeout) 0"),
+            (listed(&completed), "INTERRUPTED.0.-.-", "FAILED_CONTROLLER Some(Unknown) 0"),
+            (Sighting::Gone(Some(End::Preempted)), "RUNNING.0.-.-", "FAILED Some(Preempted) 0"),
+            (listed(&completed), "", "SUCCEEDED Some(Exit) 0"),
+            (Sighting::Gone(None), "", "FAILED_CONTROLLER Some(Unknown) 0"),
+        ] {
+            let parts: Vec<_> = said.split('.').chain([""; 3]).collect();
+            let name = format!(
+                "0.0.0.2.{}.{}.0.0.0.5.9.{}.{}\nvoid-a",
+                parts[0], parts[1], parts[2], parts[3]
+            );
+            let (mut run, marks) = (RunRecord::default(), marks(&name));
+            run.advance(slurm, marks.get(&run.key()), false, 10);
+            assert_eq!(
+                format!("{} {:?} {}", run.state, run.reason, run.recoveries),
+                expected,
+                "{slurm:?} {said}"
+            );
+        }
+    }
+}

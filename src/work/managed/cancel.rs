@@ -1,0 +1,85 @@
+//! `jobs cancel`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Managed;
+use crate::api::CancelJobs;
+use crate::base::caller::Caller;
+use crate::base::error::{Error, Result};
+use crate::base::{text, timing};
+use crate::store::RunRecord;
+
+impl RunRecord {
+    /// Whether `word` is its number or name. No word means every task.
+    pub fn is_task(&self, word: Option<&str>) -> bool {
+        word.is_none_or(|word| {
+            self.task.to_string() == word || self.task_name.as_deref() == Some(word)
+        })
+    }
+}
+
+/// "job 7" or "12 jobs", given the job of each run.
+pub fn named(jobs: impl Iterator<Item = u32>) -> String {
+    match Vec::from_iter(jobs.collect::<std::collections::BTreeSet<_>>())[..] {
+        [job] => format!("job {job}"),
+        ref jobs => text::count(jobs.len(), "job"),
+    }
+}
+
+impl Managed {
+    pub async fn cancel(self: &Arc<Self>, request: CancelJobs, caller: &Caller) -> Result<()> {
+        let (store, filter) = (&self.services.store, &request.filter);
+        if !filter.unfinished {
+            self.chosen(filter)?;
+        }
+        self.follow_retries(filter, caller).await?;
+        let (mut runs, mut has_task) = (Vec::new(), false);
+        for run in store.each_run(filter)? {
+            let run = run?;
+            if run.is_task(request.task.as_deref()) {
+                has_task = true;
+                runs.extend((!run.state.is_final()).then_some((run.job, run.task)));
+            }
+        }
+        if let Some(task) = request.task.as_ref().filter(|_| !has_task) {
+            return Err(Error::new(format!("there is no task {task}"))
+                .kind(crate::base::error::Kind::NoSuchJob)
+                .hint("`tow jobs queue` lists each job's tasks"));
+        }
+        if runs.is_empty() {
+            caller.note("There is nothing to cancel: no such job is still going.");
+            return Ok(());
+        }
+        let part = request.task.as_ref().map(|task| format!("task {task} of ")).unwrap_or_default();
+        let what = part + &named(runs.iter().map(|(job, _)| *job));
+        caller.confirm(request.yes, format!("Cancel {what}?")).await?;
+        store.ask_to_cancel(&runs)?;
+        let mut changes = self.changes.subscribe();
+        let ended = async {
+            while runs.iter().any({
+                let asked = store.to_cancel()?;
+                move |run| asked.contains(run)
+            }) {
+                if let Some((site, error)) =
+                    self.freshen(filter, Duration::ZERO, caller).await?.pop()
+                {
+                    return Err(error.details([format!("so its jobs may still run on {site}")]));
+                }
+                let _ = tokio::time::timeout(timing::NOTICEABLE / 4, changes.changed()).await;
+            }
+            Ok(())
+        };
+        let late = |_| Err(Error::no_answer("Slurm has not let go yet"));
+        let outcome = caller
+            .unless_gone(async {
+                tokio::time::timeout(timing::RELEASE, ended).await.unwrap_or_else(late)
+            })
+            .await;
+        outcome.map_err(|error| {
+            error.hint("the daemon cancels them as soon as it can; `tow jobs queue` shows when")
+        })?;
+        caller.note(format!("Cancelled {what}."));
+        Ok(())
+    }
+}

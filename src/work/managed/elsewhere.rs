@@ -1,0 +1,99 @@
+//! Follows the attempts that another computer's `jobs retry` has submitted.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use super::Managed;
+use super::submissions::slots;
+use crate::base::caller::Caller;
+use crate::base::error::{Error, Result};
+use crate::base::shell::quote;
+use crate::base::timing;
+use crate::model::filter::RunFilter;
+use crate::model::state::ManagedState;
+use crate::store::{RunRecord, SiteKey};
+
+/// A launch with a single submission has not been retried, and seeing that takes no process.
+const SHOW_RETRIED: &str = r#"show_retried() {
+  local all=("$2"/slurm/*.members)
+  [[ ${#all[@]} == 1 && -e ${all[0]} ]] || is_absent "$2/slurm" || { section "launch-$1" && list_submissions "$2"; }
+}
+"#;
+
+impl Managed {
+    /// A site that does not answer soon gets a notice.
+    pub async fn follow_retries(
+        self: &Arc<Self>,
+        filter: &RunFilter,
+        caller: &Caller,
+    ) -> Result<()> {
+        use ManagedState::*;
+        let states = vec![
+            Failed,
+            FailedSetup,
+            FailedPrechecks,
+            FailedNoResource,
+            FailedController,
+            Cancelled,
+        ];
+        let failed = RunFilter { states, unfinished: false, ..filter.clone() };
+        let sites = self.services.store.sites(&failed)?;
+        let quiet = Caller::background(caller.origin.clone());
+        let each = sites.iter().map(async |key| {
+            tokio::time::timeout(timing::LISTING, self.follow_on(key, &failed, &quiet))
+                .await
+                .unwrap_or_else(|_| Err(Error::no_answer("it has not answered yet")))
+                .unwrap_or_else(|error| {
+                    let (site, why) = (&key.name, error.summary());
+                    caller.warn(format!("{site} was not asked for retries from elsewhere: {why}"));
+                })
+        });
+        join_all(each).await;
+        Ok(())
+    }
+
+    async fn follow_on(
+        self: &Arc<Self>,
+        key: &SiteKey,
+        failed: &RunFilter,
+        caller: &Caller,
+    ) -> Result<()> {
+        let (store, post) = (&self.services.store, self.post(key));
+        let mut script = format!("{}{SHOW_RETRIED}", include_str!("submissions.sh"));
+        let mut launches = Vec::new();
+        for id in store.launch_ids(&failed.clone().on(key))? {
+            let launch = store.launch(id)?;
+            let dir = launch.dir(launch.target(&key.name));
+            script += &format!(
+                "show_retried {id} {0} || {{ section unreadable; echo {0}; }}\n",
+                quote(&dir)
+            );
+            launches.push((id, RunFilter::launch(&launch).on(key)));
+        }
+        let site = self.reach(key, caller).await?;
+        let output = site.answered(site.run(caller, &script).await?)?;
+        for (id, here) in launches {
+            let submitted = slots(&output.text(&format!("launch-{id}")));
+            if submitted.values().all(|(attempt, _)| *attempt == 0) {
+                continue;
+            }
+            let followed = |mut run: RunRecord| {
+                let (attempt, slot) = submitted.get(&(run.member(), run.task))?;
+                (run.state.is_final() && *attempt > run.attempt).then(|| {
+                    run.renew();
+                    (run.attempt, run.slot) = (*attempt, Some(slot.clone()));
+                    run
+                })
+            };
+            for page in store.pages(&here)? {
+                let runs: Vec<_> = store.runs(&page)?.into_iter().filter_map(followed).collect();
+                if !runs.is_empty() {
+                    self.save(runs, false)?;
+                    post.stir();
+                }
+            }
+        }
+        output.text("unreadable").lines().next().map_or(Ok(()), |dir| Err(site.unreadable(dir)))
+    }
+}

@@ -1,0 +1,122 @@
+//! Learns how runs ended that Slurm has let go of, and that left no final state in `states`.
+//!
+//! The batch script also writes its final state to Slurm's log, which is open already and so needs
+//! no inode. Slurm's own notices there, and its accounts, tell of the ends that it caused.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::Managed;
+use super::advance::{Mark, Sighting, marks};
+use super::states::{AllStates, States};
+use crate::base::caller::Caller;
+use crate::base::error::Result;
+use crate::base::shell::quote;
+use crate::base::{shell, timing};
+use crate::model::filter::RunFilter;
+use crate::model::slurm::job::End;
+use crate::model::state::ManagedState;
+use crate::site::Site;
+use crate::store::RunRecord;
+
+/// What is left of a run outside `states`.
+#[derive(Default)]
+pub struct Remains {
+    /// The script's own last word.
+    pub mark: Option<Mark>,
+    pub end: Option<End>,
+    /// Whether its log was read, or is surely not there.
+    pub complete: bool,
+}
+
+/// For each of the runs, in order.
+pub async fn remains(site: &Site, runs: &[&RunRecord], caller: &Caller) -> Result<Vec<Remains>> {
+    let (mut script, mut ids) = (include_str!("ends.sh").to_string(), BTreeSet::new());
+    for run in runs {
+        let slot = run.slot.as_ref();
+        let stem = format!("{}/slurm/{}", run.launch_dir, slot.map_or("", |slot| &slot.tag));
+        let index =
+            slot.and_then(|slot| slot.index).map(|index| format!("_{index}")).unwrap_or_default();
+        script += &format!(
+            "show_log {}\n",
+            shell::join([format!("{stem}{index}.log"), format!("{stem}.members")])
+        );
+        ids.extend(slot.and_then(|slot| slot.id.as_deref()).filter(|id| !id.is_empty()));
+    }
+    if runs.is_empty() {
+        return Ok(Vec::new());
+    } else if !ids.is_empty() {
+        script += &format!(
+            "section accounts; timeout 20 sacct -nPX --jobs={} --format=JobID,State,JobName",
+            quote(&Vec::from_iter(ids).join(","))
+        );
+    }
+    let output = site.run(caller, &script).await?;
+    let accounts = output.text("accounts");
+    let accounted = |run: &RunRecord| {
+        let slot = run.slot.as_ref()?;
+        End::accounted(&accounts, &slot.tag, slot.id.as_ref()?, slot.index)
+    };
+    let each = runs.iter().zip(output.parts(&["run"])).map(|(run, part)| {
+        let log = part.text("log");
+        let said: Vec<_> = log.lines().filter_map(|line| line.strip_prefix("tow-state ")).collect();
+        // Only a cancellation ends a job that Slurm never started.
+        let unstarted = part.has("unstarted") && !run.has_begun;
+        Remains {
+            mark: marks(&said.join("\n")).remove(&run.key()).filter(Mark::is_final),
+            end: accounted(run).or(End::in_log(&log)).or(unstarted.then_some(End::Cancelled)),
+            complete: part.has("log") || part.has("absent"),
+        }
+    });
+    Ok(each.collect())
+}
+
+impl Managed {
+    /// Corrects ended runs by their final marks. One may have been closed while its directory was
+    /// away, or by an older tow that could not read it.
+    pub(super) async fn correct_by_marks(&self, filter: &RunFilter, caller: &Caller) -> Result<()> {
+        let store = &self.services.store;
+        for key in store.sites(filter)? {
+            let (site, mut states) = (self.reach(&key, caller).await?, AllStates::default());
+            for page in store.pages(&filter.clone().on(&key))? {
+                let dirs: BTreeSet<_> =
+                    store.runs(&page)?.into_iter().map(|run| run.launch_dir).collect();
+                states.read(&site, dirs.iter().map(String::as_str).collect(), caller).await?;
+                // Read again, since a command may have changed them during the call.
+                let mut runs = store.runs(&page)?;
+                runs.retain_mut(|run| {
+                    let was = run.state;
+                    if let Some(mark) =
+                        states.mark(run).filter(|mark| was.is_final() && mark.is_final())
+                    {
+                        run.advance(Sighting::Gone(None), Some(mark), false, timing::now());
+                    }
+                    run.state != was
+                });
+                self.save(runs, false)?;
+            }
+            for states in states.0.into_values() {
+                if let States::Unreadable(error) = states {
+                    return Err(error);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Looks again at the runs that ended with no word of how, as far as their sites answer soon.
+    pub async fn look_again_at_unknown(
+        self: &Arc<Self>,
+        filter: &RunFilter,
+        caller: &Caller,
+    ) -> Result<()> {
+        let unknown = RunFilter { states: vec![ManagedState::FailedController], ..filter.clone() };
+        let sites = self.services.store.sites(&unknown)?;
+        let each = sites.iter().map(async |key| {
+            let own = unknown.clone().on(key);
+            tokio::time::timeout(timing::LISTING, self.correct_by_marks(&own, caller)).await
+        });
+        futures_util::future::join_all(each).await;
+        Ok(())
+    }
+}

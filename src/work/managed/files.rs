@@ -1,0 +1,164 @@
+//! What a launch keeps on a site: its record, its scripts, and its secrets.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use tokio::sync::mpsc;
+
+use super::Managed;
+use crate::base::caller::Caller;
+use crate::base::error::{Context, Error, Result};
+use crate::base::shell;
+use crate::base::shell::quote;
+use crate::model::filter::RunFilter;
+use crate::script;
+use crate::script::FORGET_SECRETS;
+use crate::site::Site;
+use crate::store::{LaunchRecord, RunRecord, SiteKey, TargetRecord};
+
+/// A longer file is streamed, since a script is copied several times on its way.
+const INLINE_BYTES: usize = 1 << 20;
+
+/// A command that writes a file with builtins alone, so that no secret shows in a process list.
+pub fn put(path: &str, text: &str) -> String {
+    format!("printf %s {} >{} || exit\n", quote(text), quote(path))
+}
+
+/// The same for a task's secrets. The name is fresh, since a host may remember the last one's removal.
+pub fn put_secrets(task: usize, text: &str) -> String {
+    let name = format!("jobs/{task}/secrets-{}", jiff::Timestamp::now().as_microsecond());
+    format!("old=(jobs/{task}/secrets-*)\n{}rm -f \"${{old[@]}}\"\n", put(&name, text))
+}
+
+pub fn cannot_write(site: &Site, dir: &str) -> Error {
+    Error::new(format!("cannot write to {dir} on {}", site.name))
+        .hint("check its permissions and your quota, or choose another directory with the setting `workdir`")
+}
+
+/// Returns a command for the directory `dir` that gives the file `name` these contents in one step.
+pub async fn stage_file(
+    site: &Site,
+    (dir, name): (&str, &str),
+    mut pieces: impl Iterator<Item = Result<String>>,
+    caller: &Caller,
+) -> Result<String> {
+    let (fresh, mut text) =
+        (format!("{name}.{}", crate::base::paths::random_hex(8)), String::new());
+    let rename = format!("mv -f {fresh} {name} || exit\n");
+    while text.len() < INLINE_BYTES {
+        match pieces.next() {
+            Some(piece) => text += &piece?,
+            None => return Ok(put(&fresh, &text) + &rename),
+        }
+    }
+    let (chunks, input) = mpsc::channel(2);
+    let compress = async move {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        for piece in [Ok(text)].into_iter().chain(pieces) {
+            encoder.write_all(piece?.as_bytes()).context("cannot compress")?;
+            if encoder.get_ref().len() > 32 << 10 {
+                let _ = chunks.send(std::mem::take(encoder.get_mut()).into()).await;
+            }
+        }
+        let _ = chunks.send(encoder.finish().context("cannot compress")?.into()).await;
+        Ok::<_, Error>(())
+    };
+    let script = format!("umask 077 && mkdir -p {0} && cd {0} && gzip -d >{fresh}", quote(dir));
+    let (output, ()) = tokio::try_join!(site.pool.feed(caller, &script, input), compress)?;
+    output.or(|| cannot_write(site, dir)).map(|_| rename)
+}
+
+impl Managed {
+    /// Makes the launch's directory, and runs `more` in it. `runs` are all that the site has of it.
+    pub(super) async fn furnish(
+        &self,
+        site: &Site,
+        launch: &LaunchRecord,
+        runs: impl Iterator<Item = Result<RunRecord>>,
+        more: &str,
+        caller: &Caller,
+    ) -> Result<()> {
+        let target = launch.target(&site.name);
+        let dir = launch.dir(target);
+        let mut script = format!(
+            "umask 077 && mkdir -p {0} && cd {0} && mkdir -p states slurm jobs/{{0..{1}}} || exit\n",
+            quote(&dir),
+            launch.stages.len() - 1
+        );
+        for (index, stage) in target.stages.iter().enumerate() {
+            script += &put(
+                &format!("batch-{index}.sh"),
+                &stage.blueprint.managed(&launch.token, &dir, launch.first, &stage.text),
+            );
+        }
+        let snapshots: String =
+            target.stages.iter().map(|stage| format!("{}\n", stage.snapshot)).collect();
+        let head =
+            serde_json::json!({"format": script::FORMAT, "site": site.name, "launch": launch})
+                .to_string();
+        let mut count = 0;
+        let runs = runs.map(|run| {
+            count += 1;
+            let json = serde_json::to_string(&run?).context("cannot encode a job")?;
+            Ok(if count == 1 { json } else { format!(",{json}") })
+        });
+        let opening = format!("{},\"runs\":[", &head[..head.len() - 1]);
+        let record = [Ok(opening)].into_iter().chain(runs).chain([Ok("]}".into())]);
+        script += &stage_file(site, (&dir, "launch.json"), record, caller).await?;
+        script += &(put("snapshots", &snapshots) + &put("expected", &format!("{count}\n")));
+        site.run(caller, &(script + more)).await?.or(|| cannot_write(site, &dir)).map(drop)
+    }
+
+    /// For those of these launches that have ended on the site. The jobs do this themselves, unless
+    /// Slurm ends the last one.
+    pub(super) async fn forget_secrets(
+        &self,
+        site: &Site,
+        key: &SiteKey,
+        launches: BTreeSet<u32>,
+        caller: &Caller,
+    ) -> Result<()> {
+        let (store, mut dirs) = (&self.services.store, Vec::new());
+        let busy = store.launch_ids(&RunFilter::default().on(key).unfinished())?;
+        // One that has been cleaned meanwhile has no directory.
+        for launch in launches.difference(&busy).filter_map(|id| store.launch(*id).ok()) {
+            dirs.extend((!launch.secrets.is_empty()).then(|| launch.dir(launch.target(&key.name))));
+        }
+        if !dirs.is_empty() {
+            site.run(
+                caller,
+                &format!(
+                    "for dir in {}; do (cd \"$dir\" && {FORGET_SECRETS}); done",
+                    shell::join(dirs)
+                ),
+            )
+            .await?;
+        }
+        Ok(())
+    }
+}
+
+impl RunRecord {
+    /// Gives a run that has no place in Slurm to a site.
+    pub(super) fn assign(&mut self, launch: &LaunchRecord, target: &TargetRecord) {
+        let placement = &target.stages[self.task as usize].placement;
+        let options = target.stages[self.task as usize].blueprint.arguments("");
+        self.begins_later = options.iter().any(|option| option.starts_with("--begin"));
+        (self.launch_dir, self.sites_file) = (launch.dir(target), target.sites_file.clone());
+        let job = format!("{}/{}", self.launch_dir, launch.first + self.member());
+        self.dir = format!("{job}/task-{}", self.task);
+        self.workdir =
+            format!("{}/home/sky_workdir", if launch.in_series { &job } else { &self.dir });
+        (self.site, self.partition, self.resources) =
+            (target.site.clone(), placement.partition.clone(), placement.resources());
+    }
+
+    /// As it was before it was submitted.
+    pub(super) fn renew(&mut self) {
+        (self.slot, self.leaving, self.state) = (None, false, Default::default());
+        (self.started_at, self.ended_at, self.recoveries) = (None, None, 0);
+        (self.exit_code, self.reason, self.details) = (None, None, None);
+    }
+}

@@ -1,0 +1,242 @@
+//! `jobs launch`: a job, a pipeline, a group or a sweep, from its file to Slurm's queue.
+
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+
+use super::feed::HELD_BACK;
+use super::{Managed, spread};
+use crate::api::{JobsLaunch, JobsLaunched};
+use crate::base::caller::Caller;
+use crate::base::error::{Error, Result};
+use crate::base::paths::random_hex;
+use crate::base::text;
+use crate::model::filter::RunFilter;
+use crate::model::plan::Candidate;
+use crate::model::state::ManagedState;
+use crate::model::task::{Header, Purpose, Sweep, Task, check_environment};
+use crate::store::LaunchRecord;
+use crate::work::files::Sources;
+use crate::work::placement::{Choice, Wish};
+
+/// All that is settled before any site is written to.
+pub(super) struct Plan {
+    pub header: Header,
+    pub tasks: Vec<Task>,
+    pub sources: Vec<Sources>,
+    pub sweep: Sweep,
+    /// For each site that could take it, best first: a choice for each task.
+    pub sites: Vec<Vec<Choice>>,
+}
+
+impl Managed {
+    /// `None` after a dry run.
+    pub async fn launch(
+        self: &Arc<Self>,
+        request: JobsLaunch,
+        caller: &Caller,
+    ) -> Result<Option<JobsLaunched>> {
+        let JobsLaunch { at_once, yes, dry_run, retry, .. } = request;
+        let mut plan = caller
+            .unless_gone(self.plan(request, Wish { all: dry_run, retry, managed: true }, caller))
+            .await?;
+        let jobs = plan.sweep.jobs();
+        let name = plan.header.name.clone().or(plan.tasks[0].name.clone()).unwrap_or("task".into());
+        let shares = |plan: &Plan| {
+            let rooms: Vec<_> =
+                plan.sites.iter().map(|choices| choices[0].candidate.room).collect();
+            spread::spread(jobs, at_once, &rooms)
+        };
+        for (choices, (count, _)) in
+            plan.sites.iter().zip(shares(&plan)).filter(|(_, (count, _))| *count > 0)
+        {
+            for (choice, task) in choices.iter().zip(&plan.tasks) {
+                let title = task.name.as_ref().filter(|_| choices.len() > 1).unwrap_or(&name);
+                caller.note(choice.describe(&if jobs > 1 {
+                    format!("{} of {name}", text::count(count, "job"))
+                } else {
+                    title.clone()
+                }));
+            }
+        }
+        if dry_run {
+            return Ok(None);
+        }
+        caller
+            .confirm(
+                yes,
+                format!(
+                    "Launch {}?",
+                    if jobs > 1 { text::count(jobs, "job") } else { name.clone() }
+                ),
+            )
+            .await?;
+
+        let id = self.services.store.reserve_ids(jobs)?;
+        let prepared = loop {
+            let shares = shares(&plan);
+            match caller
+                .unless_gone(async { Ok(self.prepare(&plan, id, &name, &shares, caller).await) })
+                .await
+            {
+                Ok(Ok(prepared)) => break prepared,
+                Ok(Err((site, error))) if plan.sites.len() > 1 => {
+                    caller.warn(format!("{site} is passed over: {}", error.summary()));
+                    plan.sites.retain(|choices| choices[0].site.name != site);
+                }
+                Ok(Err((_, error))) | Err(error) => return Err(error),
+            }
+        };
+        self.services.store.save_launch(&prepared.launch)?;
+        self.save(prepared.runs(&plan), true)?;
+        self.submit_now(&prepared.launch, caller).await?;
+        Ok(Some(JobsLaunched { first: id, last: id + jobs - 1 }))
+    }
+
+    async fn plan(&self, mut request: JobsLaunch, wish: Wish, caller: &Caller) -> Result<Plan> {
+        let sweep = &mut request.sweep;
+        sweep.check()?;
+        // A value that every job has satisfies the task. The mark shows where one would be substituted.
+        let mark = format!("tow-swept-{}", random_hex(8));
+        request.task.overrides.variables.extend(sweep.shared(&mark));
+        let (header, loaded) =
+            request.task.load_all(Purpose::Managed, &self.services.paths, caller)?;
+        let (mut tasks, settings): (Vec<_>, Vec<_>) = loaded.into_iter().unzip();
+        if sweep.jobs() > 1 && tasks.len() > 1 {
+            return Err(Error::usage("a sweep takes one task, not a pipeline or a group")
+                .hint("launch one for each set of values, in a loop"));
+        }
+        for task in &mut tasks {
+            if format!("{:?}", (&task.workdir, &task.mounts, &task.volumes)).contains(&mark) {
+                return Err(Error::usage("a swept variable is used in `workdir`, `file_mounts` or `volumes`, which a sweep's jobs share")
+                    .hint("mount the directory above it and choose in `run`, or launch the jobs in a loop"));
+            }
+            task.variables.forget_value(&mark);
+            sweep.keep_secrets_of(&task.variables);
+            let common = task.variables.size();
+            sweep.members().try_for_each(|member| {
+                let own =
+                    member.variables.iter().filter(|own| task.variables.get(&own.name).is_none());
+                check_environment(common + own.map(|own| own.size()).sum::<usize>())
+            })?;
+            if task.setup.is_none() && task.run.is_none() {
+                return Err(Error::usage("a managed job needs something to run")
+                    .hint("give a command, or a task with `run`"));
+            }
+        }
+        let sources = try_join_all(
+            tasks.iter().map(|task| Sources::scan(task, caller, &self.services.paths.home)),
+        )
+        .await?;
+        let wish = Wish { all: wish.all || sweep.jobs() > 1 || tasks.len() > 1, ..wish };
+        let mut each = try_join_all(
+            tasks
+                .iter()
+                .zip(&settings)
+                .map(|(task, settings)| self.services.place(task, settings, wish, caller)),
+        )
+        .await?;
+        let order: indexmap::IndexSet<String> =
+            each[0].iter().map(|choice| choice.site.name.clone()).collect();
+        let mut on = |site: &String| {
+            each.iter_mut()
+                .map(|choices| {
+                    Some(
+                        choices
+                            .remove(choices.iter().position(|choice| choice.site.name == *site)?),
+                    )
+                })
+                .collect::<Option<Vec<_>>>()
+        };
+        let sites: Vec<_> = order.iter().filter_map(&mut on).collect();
+        if sites.is_empty() {
+            return Err(Error::new("no one site can run all the tasks")
+                .hint("they share Slurm's dependencies and a directory; launch them separately"));
+        }
+        for Candidate { placement, wanted, .. } in
+            sites.iter().flatten().map(|choice| &choice.candidate)
+        {
+            let grace = wanted
+                .recovery
+                .as_ref()
+                .filter(|recovery| recovery.on_timeout > 0)
+                .map(|recovery| recovery.grace);
+            if let Some(limit) = placement.time.filter(|limit| Some(limit.0) <= grace) {
+                return Err(Error::new(format!(
+                    "the time limit of {limit} is over before `timeout_grace` begins"
+                ))
+                .hint("shorten job_recovery's timeout_grace"));
+            }
+        }
+        Ok(Plan { header, tasks, sources, sweep: request.sweep, sites })
+    }
+
+    /// Submits what the sites take now, and says what is left to the daemon.
+    pub(super) async fn submit_now(
+        self: &Arc<Self>,
+        launch: &LaunchRecord,
+        caller: &Caller,
+    ) -> Result<()> {
+        let (store, all) = (&self.services.store, RunFilter::launch(launch));
+        let mut fed = Vec::new();
+        // A refusal sends jobs on to a site that had none.
+        while let Some(key) = store.busy_sites(&all)?.into_iter().find(|key| !fed.contains(key)) {
+            let post = self.post(&key);
+            let feeding = async {
+                let site = self.reach(&key, caller).await?;
+                let mut memory = post.turn.lock().await;
+                self.feed(&site, &all.clone().on(&key), &mut memory, caller).await?;
+                self.forget_secrets(&site, &key, [launch.id].into(), caller).await
+            };
+            let trouble = feeding.await.err();
+            post.stir();
+            caller.warn_all(trouble.map(|error| {
+                format!(
+                    "{}; the daemon finds out what {} has taken, and submits the rest",
+                    error.summary(),
+                    key.name
+                )
+            }));
+            fed.push(key);
+        }
+        let count = |filter: &RunFilter| {
+            store.tally(filter).map(|all| all.iter().map(|own| own.count).sum::<u32>())
+        };
+        let first = |filter: RunFilter| {
+            store.runs(&RunFilter { jobs: Some(1), ..filter }).map(|runs| runs.into_iter().next())
+        };
+        let refused = RunFilter { states: vec![ManagedState::FailedNoResource], ..all.clone() };
+        if let Some(run) = first(refused.clone())? {
+            let words = run.details.unwrap_or_default();
+            let error = Error::new(format!(
+                "{} of {} could not be submitted",
+                count(&refused)?,
+                text::count(count(&all)?, "task")
+            ));
+            return Err(error
+                .hint(crate::model::slurm::reason::refusal_hint(&words))
+                .details([words]));
+        }
+        let held = RunFilter { due: true, ..all.clone() };
+        if let Some(run) = first(held.clone())? {
+            let why = run.details.filter(|why| why != HELD_BACK).map(|why| format!(" ({why})"));
+            caller.warn(format!(
+                "held back on this computer: {} of {}, as the site takes no more for now{}. The daemon submits them as others end, so it must be running.",
+                count(&held)?,
+                text::count(count(&all)?, if launch.stages.len() > 1 { "task" } else { "job" }),
+                why.unwrap_or_default()
+            ));
+        }
+        for key in store.sites(&all)? {
+            let Some(run) = first(all.clone().on(&key))? else { continue };
+            caller.note(match launch.jobs {
+                1 => format!("Outputs are kept in {}:{}", run.site, run.workdir),
+                _ => format!(
+                    "Outputs are kept in {}:{}/ID/home/sky_workdir",
+                    run.site, run.launch_dir
+                ),
+            });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,121 @@
+//! Managed jobs: tasks that are Slurm batch jobs of their own, and need nobody to watch them.
+//!
+//! The database is the only state. Each site has one watcher, which polls Slurm, submits what was
+//! held back, cancels, and moves jobs away. Commands store what they want and wake it.
+
+mod adopt;
+mod advance;
+mod cancel;
+mod elsewhere;
+mod ends;
+mod feed;
+mod files;
+mod hopeless;
+mod launch;
+mod listing;
+mod new_values;
+mod outputs;
+mod poll;
+mod prepare;
+mod relocate;
+mod retry;
+mod snapshot;
+mod spread;
+mod states;
+mod submissions;
+mod wait;
+mod watch;
+
+use std::borrow::Borrow;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+pub use adopt::FIND_LAUNCHES;
+pub use snapshot::family as snapshot_family;
+
+use self::watch::Post;
+use crate::base::caller::{Caller, Origin};
+use crate::base::error::{Error, Kind, Result};
+use crate::base::locked;
+use crate::model::filter::RunFilter;
+use crate::site::Site;
+use crate::store::{RunRecord, SiteKey};
+use crate::work::services::Services;
+
+pub struct Managed {
+    services: Arc<Services>,
+    posts: Mutex<HashMap<SiteKey, Arc<Post>>>,
+    /// The latest command's surroundings, so that the watchers can use its agent.
+    origin: Mutex<Arc<Origin>>,
+    /// Held while a snapshot is sent, so that it is sent once.
+    uploading: tokio::sync::Mutex<()>,
+    /// Tells of any change to a run.
+    changes: tokio::sync::watch::Sender<()>,
+}
+
+impl Managed {
+    /// Takes up where the last daemon stopped.
+    pub fn resume(services: Arc<Services>, origin: Arc<Origin>) -> Result<Arc<Self>> {
+        let managed = Arc::new(Self {
+            services,
+            posts: Mutex::default(),
+            origin: Mutex::new(origin),
+            uploading: Default::default(),
+            changes: Default::default(),
+        });
+        for site in managed.services.store.busy_sites(&RunFilter::default())? {
+            managed.post(&site);
+        }
+        Ok(managed)
+    }
+
+    /// Has the watchers that were refused a login try again.
+    pub fn retry_sites(&self) {
+        locked(&self.posts).values().for_each(|post| post.stir());
+    }
+
+    fn background(&self) -> Caller {
+        Caller::background(locked(&self.origin).clone())
+    }
+
+    /// Logs in on the caller's behalf if need be, which a watcher may not do by itself.
+    async fn reach(&self, site: &SiteKey, caller: &Caller) -> Result<Arc<Site>> {
+        *locked(&self.origin) = caller.origin.clone();
+        let site = self.services.sites.get(caller, &site.file, &site.name)?;
+        site.pool.connect(caller).await?;
+        Ok(site)
+    }
+
+    fn save(
+        &self,
+        runs: impl IntoIterator<Item = impl Borrow<RunRecord>>,
+        intent: bool,
+    ) -> Result<()> {
+        self.services.store.save_runs(runs, intent).inspect(|()| self.changes.send_replace(()))
+    }
+
+    /// The ids of the jobs that a command names, which must be some.
+    fn chosen(&self, filter: &RunFilter) -> Result<Vec<u32>> {
+        let jobs = self.services.store.job_ids(filter)?;
+        let missing = filter
+            .ids
+            .iter()
+            .find(|(first, last)| !jobs.iter().any(|job| (first..=last).contains(&job)));
+        let what = match (missing, filter.names.first()) {
+            (Some((first, last)), _) if first != last => {
+                format!("there is no managed job from {first} up to {last}")
+            }
+            (Some((id, _)), _) => format!("there is no managed job {id}"),
+            _ if !jobs.is_empty() => return Ok(jobs),
+            (_, Some(name)) => format!("there is no managed job named `{name}`"),
+            _ => "there are no managed jobs".into(),
+        };
+        Err(Error::new(what).kind(Kind::NoSuchJob).hint("`tow jobs queue` lists them"))
+    }
+
+    /// The same jobs as a filter that takes in none that are launched later.
+    fn pinned(&self, filter: &RunFilter) -> Result<RunFilter> {
+        let jobs = self.chosen(filter)?;
+        Ok(filter.narrowed_to(&jobs))
+    }
+}

@@ -1,0 +1,192 @@
+//! `jobs logs` and `jobs gather`, which read shared storage from the login node.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::Managed;
+use crate::api::{GatherJobs, JobLogs};
+use crate::base::caller::Caller;
+use crate::base::error::{Error, Kind, Result};
+use crate::base::shell::{assign, quote};
+use crate::base::timing;
+use crate::model::filter::RunFilter;
+use crate::model::slurm::container;
+use crate::model::state::{ManagedState, Reason};
+use crate::site::relay::{Place, Relays};
+use crate::store::RunRecord;
+use crate::work::files;
+use crate::work::files::Fetched;
+use crate::work::logs::{Read, Reader, Style};
+
+const DOWNLOADS_AT_ONCE: usize = 3;
+
+impl Managed {
+    /// Shows each job's tasks in turn, and returns which jobs those were.
+    pub async fn logs(self: &Arc<Self>, request: &JobLogs, caller: &Caller) -> Result<RunFilter> {
+        let (mut filter, mut jobs) = (request.filter.clone(), self.chosen(&request.filter)?);
+        if filter.ids.is_empty() && filter.names.is_empty() && jobs.len() > 1 {
+            let (first, last) = (jobs[0], jobs.split_off(jobs.len() - 1)[0]);
+            caller.note(format!("Showing job {last}, the last of its sweep; `tow jobs logs {first}-{last}` shows all."));
+            jobs = vec![last];
+        }
+        filter = filter.narrowed_to(&jobs);
+        self.follow_retries(&filter, caller).await?;
+        let mut shown = false;
+        for job in &jobs {
+            let mut runs = self.services.store.runs(&RunFilter::job(*job))?;
+            runs.retain(|run| run.is_task(request.task.as_deref()));
+            runs.sort_by_key(|run| run.auxiliary);
+            if let Some(run) = runs.first().filter(|_| jobs.len() > 1) {
+                caller.note(format!("Job {job}: {} {}", run.name, run.label).trim_end());
+            }
+            for run in &runs {
+                self.show((*job, run.task as usize), jobs.len() > 1, request, caller).await?;
+                shown = true;
+            }
+        }
+        if !shown {
+            let (which, task) = (
+                super::cancel::named(jobs.iter().copied()),
+                request.task.as_deref().unwrap_or_default(),
+            );
+            return Err(Error::new(format!("there is no task {task} in {which}"))
+                .kind(Kind::NoSuchJob)
+                .hint(format!("`tow jobs queue {}` lists its tasks", jobs[0])));
+        }
+        Ok(filter)
+    }
+
+    /// With `numbered`, each line's label has the job's id.
+    async fn show(
+        self: &Arc<Self>,
+        (job, task): (u32, usize),
+        numbered: bool,
+        request: &JobLogs,
+        caller: &Caller,
+    ) -> Result<()> {
+        let filter = &RunFilter::job(job);
+        let mut changes = self.changes.subscribe();
+        let (mut reader, mut grew_at, began) =
+            (None::<(String, Reader)>, Instant::now(), Instant::now());
+        loop {
+            let trouble = self.news(filter, caller).await?;
+            let run = self.services.store.runs(filter)?.into_iter().nth(task);
+            let run =
+                run.ok_or_else(|| Error::new(format!("job {job} was removed with `tow clean`")))?;
+            let last = run.state.is_final() || !request.follow;
+            let waits = matches!(run.state, ManagedState::Pending | ManagedState::Recovering)
+                && began.elapsed() > timing::NOTICEABLE;
+            let why = run
+                .explanation()
+                .filter(|_| waits && !last)
+                .map(|why| format!("Job {} waits: {why}", run.job));
+            caller.waiting(trouble.or(why).unwrap_or_default());
+            // A directory that is looked for too early may stay hidden.
+            if run.has_begun {
+                let launch = self.services.store.launch(run.launch)?;
+                let nodes = launch.target(&run.site).stages[task].placement.nodes;
+                let name = run.task_name.as_ref().unwrap_or(&run.name);
+                let name = if numbered { format!("{name} #{job}") } else { name.clone() };
+                let points = launch.stages[task].points.clone();
+                let ranks = nodes.max(points.len() as u32);
+                let style =
+                    Style { name, alone: nodes == 1, color: request.color, points, bare: false };
+                reader.take_if(|(dir, _)| *dir != run.dir);
+                let (_, reader) = reader.get_or_insert_with(|| {
+                    (run.dir.clone(), Reader::new(&run.logs(), 0..ranks, style, request.tail))
+                });
+                let output = async {
+                    self.reach(&run.site_key(), caller).await?.run(caller, &reader.script()).await
+                }
+                .await;
+                match output {
+                    Err(error) if error.kind == Kind::NoAnswer && request.follow => {}
+                    output => match reader.take(output?, last, caller).await? {
+                        Read::Complete => return self.advise(&run, caller).await,
+                        Read::More => continue,
+                        Read::Some => grew_at = Instant::now(),
+                        Read::Nothing => {}
+                    },
+                }
+            } else if last {
+                return Ok(());
+            }
+            let change =
+                tokio::time::timeout(timing::log_poll(grew_at.elapsed()) * 4, changes.changed());
+            caller.unless_gone(async { Ok(change.await.is_ok()) }).await?;
+        }
+    }
+
+    async fn advise(&self, run: &RunRecord, caller: &Caller) -> Result<()> {
+        if run.reason == Some(Reason::NoContainer) {
+            let log = self
+                .reach(&run.site_key(), caller)
+                .await?
+                .run(caller, &format!("tail -c 3000 {}/setup-0.log", quote(&run.logs())))
+                .await?;
+            caller.note(format!("hint: {}", container::hint(&log.text(""))));
+        }
+        Ok(())
+    }
+
+    /// Several jobs get a folder each, named by id. Returns the local directory.
+    pub async fn gather(self: &Arc<Self>, request: GatherJobs, caller: &Caller) -> Result<PathBuf> {
+        self.freshen(&request.filter, timing::JOBS_FRESH, caller).await?;
+        let several = self.chosen(&request.filter)?.len() > 1 || request.remote.is_none();
+        // A pipeline's tasks share a workdir.
+        let mut last_workdir = String::new();
+        let runs = self.services.store.each_run(&request.filter)?.filter(|run| {
+            run.as_ref().map_or(true, |run| {
+                run.has_begun
+                    && (std::mem::replace(&mut last_workdir, run.workdir.clone()) != run.workdir
+                        || request.remote.is_none())
+            })
+        });
+        let (local, relays) = (caller.origin.resolve(&request.local), Arc::new(Relays::default()));
+        let fetch = async |run: Result<RunRecord>| {
+            let run = run?;
+            let site = self.reach(&run.site_key(), caller).await?;
+            let mut into = if several { local.join(run.job.to_string()) } else { local.clone() };
+            if run.tasks > 1 && (request.remote.is_none() || run.workdir.starts_with(&run.dir)) {
+                into.push(format!("task-{}", run.task));
+            }
+            let (path, pattern) = match &request.remote {
+                Some(path) => {
+                    (format!("{}/{}", run.workdir, path.trim_start_matches("~/sky_workdir")), "*")
+                }
+                None => (run.logs(), "*.log"),
+            };
+            let open = |script| {
+                let place = (site.clone(), caller.clone(), Place::default());
+                relays.open(async { Ok(place) }, script)
+            };
+            files::download(
+                open,
+                &assign("path", &path),
+                pattern,
+                &into,
+                &self.services.store,
+                caller,
+            )
+            .await
+        };
+        let fetching = stream::iter(runs)
+            .map(fetch)
+            .buffer_unordered(DOWNLOADS_AT_ONCE)
+            .try_collect::<Vec<_>>();
+        let all = caller.unless_gone(fetching).await?;
+        let (asked, found) = (all.len(), all.iter().flatten().count());
+        let what = request.remote.as_deref().unwrap_or("log");
+        let Some(fetched) = all.into_iter().flatten().reduce(Fetched::and) else {
+            return Err(Error::new(format!("none of these jobs has `{what}` yet")).hint("a path starts in the job's workdir; `tow jobs queue` shows which jobs have started"));
+        };
+        fetched.tell(&request.local, caller);
+        if found < asked {
+            caller.warn(format!("{} of {asked} jobs have no {what}", asked - found));
+        }
+        Ok(local)
+    }
+}

@@ -1,0 +1,244 @@
+//! One look at a site's jobs: one squeue, and one listing for each launch that was submitted.
+//!
+//! A run ends only on evidence: its script's final state, or Slurm's word together with a `states`
+//! directory that could be read. Without that it keeps its last state, and says why.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::time::Instant;
+
+use super::Managed;
+use super::advance::{Mark, Sighting};
+use super::ends::remains;
+use super::listing::{Listing, slurm_ids};
+use super::states::{AllStates, States};
+use super::submissions::resolve_doubts;
+use crate::base::caller::Caller;
+use crate::base::error::Result;
+use crate::base::timing;
+use crate::model::filter::RunFilter;
+use crate::model::slurm::job::{End, SlurmState};
+use crate::model::slurm::reason;
+use crate::model::state::{ManagedState, Reason};
+use crate::site::Site;
+use crate::store::RunRecord;
+use crate::work::placement::Inquiry;
+
+/// Logs that are read in one call, to learn how jobs ended.
+const LOGS_AT_ONCE: usize = 300;
+
+/// By job and task: Slurm's reason for each run that is queued and has never started.
+pub type Waiting = HashMap<(u32, u32), String>;
+
+/// What a round has learned of its site. Runs are brought up to it page by page.
+pub struct Look<'a> {
+    pub site: &'a Site,
+    pub listing: Listing,
+    pub states: AllStates,
+    /// The job and task of each run that is to be cancelled.
+    pub cancel: HashSet<(u32, u32)>,
+    /// When each launch's directory was first found missing.
+    pub vanished: &'a mut HashMap<String, Instant>,
+    /// Opened when a limit is first found to hold a job back.
+    pub inquiry: Option<Inquiry>,
+}
+
+impl Look<'_> {
+    fn is_to_end(&self, run: &RunRecord) -> bool {
+        self.cancel.contains(&(run.job, run.task))
+    }
+
+    /// Why a launch's runs cannot be followed now.
+    pub fn doubt(&self, dir: &str) -> Option<String> {
+        match self.states.0.get(dir)? {
+            States::Listed(_) => None,
+            States::Absent => Some(format!("{dir} has vanished from {}", self.site.name)),
+            States::Unreadable(error) => Some(error.summary()),
+        }
+    }
+
+    async fn read_states(&mut self, runs: &[RunRecord], caller: &Caller) -> Result<()> {
+        // A job that waits may have run since the last look, and been requeued.
+        let may_have_run = |run: &&RunRecord| match self.listing.queued_for(run) {
+            Some(_) if runs.len() > 200 => run.started_at.is_some() || run.jobs > 1,
+            _ => run.slot.is_some(),
+        };
+        let dirs: BTreeSet<_> =
+            runs.iter().filter(may_have_run).map(|run| run.launch_dir.as_str()).collect();
+        self.states.read(self.site, dirs, caller).await?;
+        for (dir, states) in &mut self.states.0 {
+            match states {
+                States::Absent => {
+                    if self.vanished.entry(dir.clone()).or_insert_with(Instant::now).elapsed()
+                        > timing::VANISHED
+                    {
+                        *states = States::Listed(HashMap::new());
+                    }
+                }
+                States::Listed(marks) if marks.is_empty() => {}
+                _ => drop(self.vanished.remove(dir)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes in the listing and the marks. Returns false if the run has ended and its log must say how.
+    fn advance(&self, run: &mut RunRecord, now: i64) -> bool {
+        let (listed, mark, to_end) =
+            (self.listing.find(run), self.states.mark(run), self.is_to_end(run));
+        let doubt = self.doubt(&run.launch_dir);
+        self.listing.partition(run).into_iter().for_each(|real| run.partition.clone_from(real));
+        let needs_log = match listed {
+            _ if mark.is_some_and(Mark::is_final) => false,
+            Some(SlurmState::Ended(end)) => *end == End::Failed || doubt.is_some(),
+            _ => self.listing.has_forgotten(run),
+        };
+        match doubt {
+            Some(doubt) => run.details = Some(format!("unconfirmed: {doubt}")),
+            None if needs_log => {}
+            None => {
+                run.advance(listed.map_or(Sighting::Missing, Sighting::Listed), mark, to_end, now)
+            }
+        }
+        !needs_log
+    }
+
+    async fn close_by_logs(
+        &self,
+        runs: &mut [&mut RunRecord],
+        now: i64,
+        caller: &Caller,
+    ) -> Result<()> {
+        let found =
+            remains(self.site, &runs.iter().map(|run| &**run).collect::<Vec<_>>(), caller).await?;
+        for (run, remains) in runs.iter_mut().zip(found) {
+            let end = match self.listing.find(run) {
+                Some(SlurmState::Ended(end)) => Some(*end),
+                _ => remains.end,
+            };
+            let all_was_read = remains.complete && self.states.are_known(run);
+            if remains.mark.is_some()
+                || end == Some(End::Completed)
+                || all_was_read
+                || self.is_to_end(run)
+            {
+                let mark = remains.mark.as_ref().or(self.states.mark(run));
+                run.advance(Sighting::Gone(end), mark, self.is_to_end(run), now);
+            } else if !remains.complete {
+                run.details =
+                    Some("unconfirmed: Slurm has let go of it, and its log cannot be read".into());
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Managed {
+    /// Brings the runs up to date, and cancels those that are to end. All are stored but for
+    /// those that may yet go to another site.
+    pub(super) async fn poll(
+        &self,
+        look: &mut Look<'_>,
+        runs: &mut [RunRecord],
+        caller: &Caller,
+    ) -> Result<Waiting> {
+        let (before, site) = (runs.to_vec(), look.site);
+        for own in runs.chunk_by_mut(|one, next| one.launch == next.launch) {
+            // A launch whose directory cannot be read holds up no other.
+            if let Err(error) = resolve_doubts(site, own, &look.listing, caller).await {
+                look.states.0.insert(own[0].launch_dir.clone(), States::Unreadable(error));
+            }
+        }
+        look.read_states(runs, caller).await?;
+        for run in runs.iter() {
+            if !look.states.mark(run).is_some_and(Mark::is_final) {
+                look.listing.look_up(site, run, caller).await?;
+            }
+        }
+        let (look, now, mut unexplained) = (&*look, timing::now(), Vec::new());
+        for run in runs.iter_mut().filter(|run| !run.leaving) {
+            if run.slot.is_none() {
+                if look.is_to_end(run) {
+                    run.close(ManagedState::Cancelled, Reason::Cancelled, now);
+                }
+            } else if !look.advance(run, now) {
+                unexplained.push(run);
+            }
+        }
+        for some in unexplained.chunks_mut(LOGS_AT_ONCE) {
+            look.close_by_logs(some, now, caller).await?;
+        }
+        let listing = &look.listing;
+        let mut held_by_slurm = Vec::new();
+        for run in runs.iter_mut().filter(|run| run.releases < timing::RELEASES) {
+            if listing.queued_for(run).is_some_and(reason::is_failed_launch) {
+                run.releases += 1;
+                held_by_slurm.push(run.clone());
+            }
+        }
+        site.release(caller, &slurm_ids(&held_by_slurm)).await?;
+        let doomed = self.follow_others(runs, now)?;
+        let changed =
+            runs.iter().zip(&before).filter(|(new, old)| new != old && !new.failed_to_start());
+        self.save(changed.map(|(new, _)| new), false)?;
+
+        let live = |run: &RunRecord| listing.find(run).is_some_and(SlurmState::is_live);
+        let ending = runs.iter().filter(|run| {
+            live(run) && (look.is_to_end(run) || doomed.contains(&(run.job, run.task)))
+        });
+        site.cancel_ids(caller, &slurm_ids(ending)).await?;
+        let staying = || runs.iter().filter(|run| !look.is_to_end(run));
+        let requeued = staying()
+            .filter(|run| listing.queued_for(run) == Some("BeginTime") && !run.begins_later);
+        let (preempted, others): (Vec<_>, Vec<_>) = requeued
+            .partition(|run| look.states.mark(run).is_some_and(|mark| mark.was_preempted()));
+        site.hasten(caller, &slurm_ids(others), false).await?;
+        site.hasten(caller, &slurm_ids(preempted), true).await?;
+        let fresh = staying()
+            .filter(|run| look.states.mark(run).is_none() && look.doubt(&run.launch_dir).is_none());
+        Ok(fresh
+            .filter_map(|run| Some(((run.job, run.task), listing.queued_for(run)?.into())))
+            .collect())
+    }
+
+    /// Ends the tasks whose fate hangs on another's. Returns those that Slurm may still have queued.
+    fn follow_others(&self, runs: &mut [RunRecord], now: i64) -> Result<BTreeSet<(u32, u32)>> {
+        let mut doomed = BTreeSet::new();
+        for own in runs.chunk_by_mut(|one, next| one.job == next.job).filter(|own| own[0].tasks > 1)
+        {
+            let (job, in_series) =
+                (own[0].job, self.services.store.launch(own[0].launch)?.in_series);
+            let mut all = self.services.store.runs(&RunFilter::job(job))?;
+            own.iter().for_each(|run| all[run.task as usize] = run.clone());
+            for run in own.iter_mut().filter(|run| {
+                run.started_at.is_none()
+                    && matches!(run.reason, None | Some(Reason::Cancelled | Reason::Unknown))
+            }) {
+                let failed_before =
+                    all[..run.task as usize].iter().any(|other| other.state.is_failed());
+                let cancelled_before = all[..run.task as usize]
+                    .iter()
+                    .any(|other| other.state == ManagedState::Cancelled);
+                let reason = match in_series {
+                    true if failed_before => Reason::EarlierTask,
+                    true if cancelled_before => Reason::Cancelled,
+                    false
+                        if run.auxiliary
+                            && all
+                                .iter()
+                                .all(|other| other.auxiliary || other.state.is_final()) =>
+                    {
+                        Reason::PrimaryEnded
+                    }
+                    _ => continue,
+                };
+                // One that Slurm still has is closed once it has let go.
+                if run.slot.is_none() || run.state.is_final() {
+                    run.close(ManagedState::Cancelled, reason, now);
+                } else {
+                    doomed.insert((run.job, run.task));
+                }
+            }
+        }
+        Ok(doomed)
+    }
+}

@@ -1,0 +1,304 @@
+//! Turns a launch's plan into records, and into files on the sites that get its jobs.
+
+use futures_util::future::try_join_all;
+
+use super::files::{put_secrets, stage_file};
+use super::launch::Plan;
+use super::{Managed, snapshot};
+use crate::base::caller::Caller;
+use crate::base::error::{Error, Result};
+use crate::base::paths::{random_hex, user_name};
+use crate::base::shell::export;
+use crate::base::timing;
+use crate::model::task::MASK;
+use crate::script;
+use crate::script::{JobSpec, Order, Stage};
+use crate::store::{LaunchRecord, PlacedStage, RunRecord, StageRecord, TargetRecord};
+use crate::work::claims::Claim;
+use crate::work::files::{Synced, Target};
+use crate::work::placement::Choice;
+
+/// A launch whose files are on its sites, and that is not stored yet.
+pub struct Prepared {
+    pub launch: LaunchRecord,
+    /// How many jobs each of its targets gets.
+    counts: Vec<u32>,
+    /// Of each task's workdir.
+    commits: Vec<Option<String>>,
+    at: i64,
+    _claims: Vec<Claim>,
+}
+
+impl Prepared {
+    /// They are made as they are asked for, since there may be 100,000.
+    pub fn runs<'a>(&'a self, plan: &'a Plan) -> impl Iterator<Item = RunRecord> + Send + 'a {
+        let launch = &self.launch;
+        let targets = launch.targets.iter().zip(&self.counts);
+        let places =
+            targets.flat_map(|(target, count)| std::iter::repeat_n(target, *count as usize));
+        plan.sweep.members().zip(places).zip(launch.id..).flat_map(
+            move |((member, target), job)| {
+                let shown = member
+                    .variables
+                    .into_iter()
+                    .map(|own| (own.name, if own.secret { MASK.into() } else { own.value }));
+                let parameters: Vec<(String, String)> = shown.collect();
+                let swept = parameters
+                    .iter()
+                    .take(member.swept)
+                    .map(|(name, value)| format!("{name}={value}"));
+                let label = member.file.into_iter().chain(swept).collect::<Vec<_>>().join(" ");
+                (0..).zip(&plan.tasks).map(move |(index, task)| {
+                    let mut run = RunRecord {
+                        job,
+                        task: index,
+                        launch: launch.id,
+                        jobs: launch.jobs,
+                        tasks: plan.tasks.len() as u32,
+                        name: launch.name.clone(),
+                        task_name: task.name.clone(),
+                        label: label.clone(),
+                        parameters: parameters.clone(),
+                        auxiliary: plan.header.outlasts_by(task).is_some(),
+                        git_commit: self.commits[index as usize].clone(),
+                        submitted_at: self.at,
+                        ..RunRecord::default()
+                    };
+                    run.assign(launch, target);
+                    run
+                })
+            },
+        )
+    }
+}
+
+impl Managed {
+    /// Sends each site what its jobs need. An error comes with the site that failed.
+    pub(super) async fn prepare(
+        &self,
+        plan: &Plan,
+        id: u32,
+        name: &str,
+        shares: &[(u32, Option<u32>)],
+        caller: &Caller,
+    ) -> Result<Prepared, (String, Error)> {
+        let Plan { header, tasks, sweep, .. } = plan;
+        let variables = |secret| {
+            script::member_variables(
+                (0..).zip(sweep.members().map(|member| member.variables)),
+                secret,
+            )
+        };
+        let member_secrets = variables(true);
+        let secrets: Vec<String> = tasks
+            .iter()
+            .map(|task| {
+                task.variables
+                    .secrets()
+                    .map(|(name, value)| export(name, value))
+                    .collect::<String>()
+                    + &member_secrets
+            })
+            .collect();
+        let own_names = sweep.values().filter(|own| own.secret).map(|own| own.name.as_str());
+        let names: indexmap::IndexSet<&str> = tasks
+            .iter()
+            .flat_map(|task| task.variables.secrets())
+            .map(|(name, _)| name)
+            .chain(own_names)
+            .collect();
+        let mut launch = LaunchRecord {
+            id,
+            first: id,
+            token: random_hex(8),
+            name: name.into(),
+            jobs: sweep.jobs(),
+            in_series: !header.parallel,
+            stages: plan.sites[0]
+                .iter()
+                .zip(tasks)
+                .map(|(choice, task)| StageRecord {
+                    points: task.points(),
+                    recovery: choice.candidate.wanted.recovery.clone().unwrap_or_default(),
+                })
+                .collect(),
+            targets: Vec::new(),
+            secrets: names.into_iter().map(String::from).collect(),
+        };
+        let at = |site: &str| {
+            let site = site.to_string();
+            move |error: Error| (site, error)
+        };
+        let family = |choice: &Choice, index: usize| {
+            plan.sources[index].snapshot_name(snapshot_place(choice).in_container)
+        };
+        let mut claims = vec![self.services.claims.for_use(&launch.dir_name()).await];
+        let families: indexmap::IndexSet<_> = plan
+            .sites
+            .iter()
+            .flat_map(|choices| {
+                choices.iter().zip(0..).map(|(choice, index)| family(choice, index))
+            })
+            .collect();
+        for family in families {
+            claims.push(self.services.claims.for_use(&family).await);
+        }
+        let sending =
+            plan.sites.iter().zip(shares).map(async |(choices, (count, _))| match count {
+                0 => Ok(None),
+                _ => self
+                    .send_snapshots(plan, choices, caller)
+                    .await
+                    .map(Some)
+                    .map_err(at(&choices[0].site.name)),
+            });
+        let sent = try_join_all(sending).await?;
+        let synced: Vec<_> =
+            sent.iter().flatten().take(1).flatten().map(|(_, synced)| synced).collect();
+        let stem = format!(
+            "sky-managed-{}_{name}",
+            jiff::ZonedDateTime::now().strftime("%Y-%m-%d-%H-%M-%S-%6f")
+        );
+        for ((choices, (_, at_once)), sent) in plan.sites.iter().zip(shares).zip(&sent) {
+            let stages = (0..tasks.len()).map(|index| {
+                // A site that has no jobs yet gets the snapshot from another, should one move there.
+                let snapshot = sent.as_ref().map_or_else(
+                    || snapshot::fresh_name(&family(&choices[index], index)),
+                    |sent| sent[index].0.clone(),
+                );
+                placed(
+                    plan,
+                    &launch,
+                    index,
+                    &choices[index],
+                    (snapshot, synced[index]),
+                    &stem,
+                    !secrets[index].is_empty(),
+                )
+            });
+            let Choice { site, facts, candidate, .. } = &choices[0];
+            launch.targets.push(TargetRecord {
+                site: site.name.clone(),
+                sites_file: site.pool.access.file.clone(),
+                root: choices[0].root().map_err(at(&site.name))?,
+                longest_array: facts.longest_array,
+                at_once: *at_once,
+                patience: candidate.scope.provision_timeout.filter(|seconds| *seconds >= 0),
+                stages: stages.collect::<Result<_>>().map_err(at(&site.name))?,
+            });
+        }
+
+        let prepared = Prepared {
+            launch,
+            counts: shares.iter().map(|(count, _)| *count).collect(),
+            commits: synced.iter().map(|own| own.git_commit.clone()).collect(),
+            at: timing::now(),
+            _claims: claims,
+        };
+        let launch = &prepared.launch;
+        let secrets = (0..).zip(&secrets).filter(|(_, text)| !text.is_empty());
+        let secrets: String = secrets.map(|(index, text)| put_secrets(index, text)).collect();
+        let used = launch.targets.iter().zip(&prepared.counts).filter(|(_, count)| **count > 0);
+        let furnishing = used.map(async |(target, _)| {
+            let own = async {
+                let site = self.reach(&target.key(), caller).await?;
+                let members = [Ok(variables(false))].into_iter();
+                let more = stage_file(&site, (&launch.dir(target), "members.sh"), members, caller)
+                    .await?
+                    + &secrets;
+                let runs = prepared.runs(plan).filter(|run| run.site == target.site).map(Ok);
+                self.furnish(&site, launch, runs, &more, caller).await
+            };
+            own.await.map_err(at(&target.site))
+        });
+        try_join_all(furnishing).await?;
+        Ok(prepared)
+    }
+
+    /// For each task, the name of its snapshot and what is known of its files.
+    async fn send_snapshots(
+        &self,
+        plan: &Plan,
+        choices: &[Choice],
+        caller: &Caller,
+    ) -> Result<Vec<(String, Synced)>> {
+        let mut all = Vec::new();
+        for ((choice, task), sources) in choices.iter().zip(&plan.tasks).zip(&plan.sources) {
+            choice.prepare_image(&choice.batch(task)?, caller).await?;
+            all.push(
+                self.snapshot(
+                    snapshot_place(choice),
+                    &choices[0].root()?,
+                    task,
+                    sources.clone(),
+                    caller,
+                )
+                .await?,
+            );
+        }
+        Ok(all)
+    }
+}
+
+fn snapshot_place(choice: &Choice) -> Target<'_> {
+    let (placement, scope) = (&choice.candidate.placement, &choice.candidate.scope);
+    Target {
+        site: &choice.site,
+        id: "",
+        dir: "",
+        in_container: placement.image.is_some(),
+        real_home: scope.real_home == Some(true),
+    }
+}
+
+fn placed(
+    plan: &Plan,
+    launch: &LaunchRecord,
+    index: usize,
+    choice: &Choice,
+    (snapshot, synced): (String, &Synced),
+    stem: &str,
+    has_secrets: bool,
+) -> Result<PlacedStage> {
+    let mut task = plan.tasks[index].clone();
+    synced.variables.iter().try_for_each(|variable| task.variables.assign(variable))?;
+    let (batch, recovery) = (choice.batch(&task)?, &launch.stages[index].recovery);
+    let primaries: Vec<_> = (0..plan.tasks.len())
+        .filter(|other| plan.header.outlasts_by(&plan.tasks[*other]).is_none())
+        .collect();
+    let stage = Stage {
+        job: JobSpec {
+            task: &task,
+            allocation: &launch.name,
+            placement: batch.placement,
+            gpus: batch.placement.gpus_per_node(),
+            user: &user_name(),
+            identity: &script::managed_identity(
+                stem,
+                launch.jobs,
+                plan.tasks.len(),
+                index,
+                plan.header.parallel.then_some(&launch.name),
+            ),
+            setup_together: batch.scope.setup_together.unwrap_or(false),
+            placed: &snapshot_place(choice).foresee(&plan.sources[index]).placed,
+            new_paths: &[],
+        },
+        index,
+        recovery,
+        snapshot: &snapshot,
+        order: match plan.header.parallel {
+            true => {
+                Order::Beside { primaries: &primaries, outlasts_by: plan.header.outlasts_by(&task) }
+            }
+            false => Order::InSeries { alone: plan.tasks.len() == 1 },
+        },
+        has_secrets,
+    };
+    Ok(PlacedStage {
+        placement: batch.placement.clone(),
+        blueprint: batch.blueprint(""),
+        text: stage.text(),
+        snapshot,
+    })
+}

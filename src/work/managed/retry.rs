@@ -1,0 +1,187 @@
+//! `jobs retry`: runs failed jobs again, under their ids and with their workdirs.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Managed;
+use super::cancel::named;
+use super::files::{put, put_secrets};
+use super::new_values::NewValues;
+use super::submissions::{Slots, slots};
+use crate::api::RetryJobs;
+use crate::base::caller::Caller;
+use crate::base::error::Result;
+use crate::base::shell::quote;
+use crate::model::filter::RunFilter;
+use crate::model::state::{ManagedState, Reason};
+use crate::site::Site;
+use crate::store::{LaunchRecord, RunRecord, SiteKey};
+
+/// By job and task, the attempt that failed.
+type Failed = HashMap<(u32, u32), u32>;
+
+impl Managed {
+    pub async fn retry(self: &Arc<Self>, request: RetryJobs, caller: &Caller) -> Result<()> {
+        let store = &self.services.store;
+        self.freshen(&request.filter, Duration::ZERO, caller).await?;
+        let filter = self.pinned(&request.filter)?;
+        // What has succeeded must never run again, whatever is on record here.
+        for (id, key) in self.failed(&filter, request.with_cancelled)?.into_keys() {
+            self.correct_by_marks(&RunFilter::launch(&store.launch(id)?).on(&key), caller).await?;
+        }
+        let failed = self.failed(&filter, request.with_cancelled)?;
+        if failed.is_empty() {
+            caller.note("There is nothing to retry: no such job has failed. --cancelled takes cancelled ones too.");
+            return Ok(());
+        }
+        let mut launches = Vec::new();
+        for id in failed.keys().map(|(id, _)| *id).collect::<BTreeSet<_>>() {
+            let mut launch = store.launch(id)?;
+            let values = NewValues::new(&request, &mut launch, store, caller)?;
+            launches.push((launch, values));
+        }
+        let which = named(failed.values().flat_map(|own| own.keys().map(|(job, _)| *job)));
+        caller.confirm(request.yes, format!("Run {which} again?")).await?;
+        let mut submitted = Vec::new();
+        for (launch, values) in launches {
+            let _claim = self.services.claims.for_use(&launch.dir_name()).await;
+            // `clean` may have come while the question was open.
+            store.launch(launch.id).and_then(|_| store.save_launch(&launch))?;
+            for ((_, key), own) in failed.iter().filter(|((id, _), _)| *id == launch.id) {
+                submitted.extend(self.retry_on(key, &launch, own, &values, caller).await?);
+            }
+            self.submit_now(&launch, caller).await?;
+        }
+        if !submitted.is_empty() {
+            caller.note(format!("Submitted {} again.", named(submitted.into_iter())));
+        }
+        Ok(())
+    }
+
+    /// The runs that are to run again, by launch and site.
+    fn failed(
+        &self,
+        filter: &RunFilter,
+        with_cancelled: bool,
+    ) -> Result<BTreeMap<(u32, SiteKey), Failed>> {
+        let (store, mut failed) = (&self.services.store, BTreeMap::<_, Failed>::new());
+        let counts = |run: &RunRecord| {
+            run.state.is_failed() || (with_cancelled && run.reason == Some(Reason::Cancelled))
+        };
+        for page in store.pages(filter)? {
+            for job in store.runs(&page)?.chunk_by(|one, next| one.job == next.job) {
+                if job.iter().all(|run| run.state.is_final())
+                    && job.iter().any(|run| !run.auxiliary && counts(run))
+                {
+                    for run in job
+                        .iter()
+                        .filter(|run| run.state != ManagedState::Succeeded || run.auxiliary)
+                    {
+                        failed
+                            .entry((run.launch, run.site_key()))
+                            .or_default()
+                            .insert((run.job, run.task), run.attempt);
+                    }
+                }
+            }
+        }
+        Ok(failed)
+    }
+
+    /// Returns the jobs that are now to be submitted.
+    async fn retry_on(
+        self: &Arc<Self>,
+        key: &SiteKey,
+        launch: &LaunchRecord,
+        failed: &Failed,
+        values: &NewValues,
+        caller: &Caller,
+    ) -> Result<Vec<u32>> {
+        let (store, post, site) =
+            (&self.services.store, self.post(key), self.reach(key, caller).await?);
+        let _turn = post.turn.lock().await;
+        let here = RunFilter::launch(launch).on(key);
+        // Another retry on this computer may have come first.
+        let is_due = |run: &RunRecord| {
+            run.state.is_final() && failed.get(&(run.job, run.task)) == Some(&run.attempt)
+        };
+        let submitted = submissions(&site, &launch.dir(launch.target(&key.name)), caller).await?;
+        // So may one on another computer, and then that attempt is followed instead.
+        let theirs = |run: &RunRecord| {
+            submitted.get(&(run.member(), run.task)).filter(|(attempt, _)| *attempt > run.attempt)
+        };
+        let renewed = |mut run: RunRecord| {
+            if is_due(&run) {
+                let followed = theirs(&run).cloned();
+                run.renew();
+                match followed {
+                    Some((attempt, slot)) => (run.attempt, run.slot) = (attempt, Some(slot)),
+                    None => {
+                        run.attempt += 1;
+                        values.apply(&mut run);
+                    }
+                }
+            }
+            run
+        };
+        let (mut again, mut succeeded, mut changes, mut followed) =
+            (String::new(), String::new(), BTreeMap::new(), Vec::new());
+        for run in store.each_run(&here)? {
+            let run = run?;
+            if is_due(&run) && theirs(&run).is_some() {
+                followed.push(run.job);
+            } else if is_due(&run) {
+                again += &format!(" {}.{}", run.member(), run.task);
+                changes.insert(run.member(), values.changes(&run));
+            } else if run.tasks > 1 && run.state == ManagedState::Succeeded {
+                succeeded += &format!(" {}.{}.{}", run.member(), run.task, run.attempt);
+            }
+        }
+        if !followed.is_empty() {
+            caller.warn(format!(
+                "another computer has retried {} already; that attempt is followed",
+                named(followed.into_iter())
+            ));
+        }
+        let jobs = changes.keys().map(|member| launch.id + member).collect();
+        if !again.is_empty() {
+            let mut more = format!(
+                "{}forget_states{again} && restore_successes{succeeded} || exit\n",
+                include_str!("retry.sh")
+            );
+            more += &format!(
+                "[[ -e members.sh ]] || {}",
+                put("members.sh", &values.members_script(store.each_run(&here)?)?)
+            );
+            more +=
+                &format!("printf %s {} >>members.sh || exit\n", quote(&values.additions(changes)));
+            more.extend(
+                (0..launch.stages.len())
+                    .filter(|_| !values.secrets.is_empty())
+                    .map(|task| put_secrets(task, &values.secrets)),
+            );
+            self.furnish(
+                &site,
+                launch,
+                store.each_run(&here)?.map(|run| run.map(renewed)),
+                &more,
+                caller,
+            )
+            .await?;
+        }
+        for page in store.pages(&here)? {
+            self.save(store.runs(&page)?.into_iter().filter(is_due).map(renewed), true)?;
+        }
+        Ok(jobs)
+    }
+}
+
+async fn submissions(site: &Site, dir: &str, caller: &Caller) -> Result<Slots> {
+    let script = format!(
+        "{0}is_absent {1}/slurm || list_submissions {1}",
+        include_str!("submissions.sh"),
+        quote(dir)
+    );
+    Ok(slots(&site.run(caller, &script).await?.or(|| site.unreadable(dir))?.text("")))
+}

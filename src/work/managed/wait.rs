@@ -1,0 +1,57 @@
+//! `jobs wait`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Managed;
+use crate::api::WaitJobs;
+use crate::api::outcome::summary;
+use crate::base::caller::Caller;
+use crate::base::error::{Error, Kind, Result};
+use crate::base::timing;
+use crate::model::filter::RunFilter;
+
+impl Managed {
+    /// Returns which jobs it waited for, once all have ended.
+    pub async fn wait(
+        self: &Arc<Self>,
+        WaitJobs(filter): WaitJobs,
+        caller: &Caller,
+    ) -> Result<RunFilter> {
+        self.follow_retries(&filter, caller).await?;
+        let filter = self.pinned(&filter)?;
+        let mut changes = self.changes.subscribe();
+        loop {
+            let trouble = self.news(&filter, caller).await?;
+            let mut counts = BTreeMap::new();
+            self.services
+                .store
+                .tally(&filter)?
+                .iter()
+                .for_each(|tally| *counts.entry(tally.state).or_default() += tally.count);
+            if counts.keys().all(|state| state.is_final()) {
+                caller.waiting("");
+                return Ok(filter);
+            }
+            let doubt = self.doubts().pop().map(|doubt| format!(" ({doubt})")).unwrap_or_default();
+            caller.waiting(trouble.unwrap_or(summary(&counts) + &doubt));
+            let change = tokio::time::timeout(timing::PATIENCE, changes.changed());
+            caller.unless_gone(async { Ok(change.await.is_ok()) }).await?;
+        }
+    }
+
+    /// Sits out an outage, and returns what to say of it.
+    pub(super) async fn news(
+        self: &Arc<Self>,
+        filter: &RunFilter,
+        caller: &Caller,
+    ) -> Result<Option<String>> {
+        match caller.unless_gone(self.freshen(filter, timing::JOBS_FRESH, caller)).await?.pop() {
+            Some((_, error @ Error { kind: Kind::Login | Kind::Failed, .. })) => Err(error),
+            trouble => {
+                Ok(trouble
+                    .map(|(site, error)| format!("{site}: trying again: {}", error.summary())))
+            }
+        }
+    }
+}

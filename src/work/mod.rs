@@ -1,0 +1,12 @@
+//! What the daemon does for a request, and by itself: launching, watching and sending files.
+
+pub mod allocation;
+pub mod check;
+pub mod claims;
+pub mod clean;
+pub mod discover;
+pub mod files;
+pub mod logs;
+pub mod managed;
+pub mod placement;
+pub mod services;

@@ -1,0 +1,218 @@
+//! Asks the sites, and ranks the placements that Slurm would accept.
+
+mod choice;
+mod obstacle;
+mod remedy;
+mod render;
+mod request;
+mod trial;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+pub use choice::Choice;
+pub use obstacle::{Inquiry, Obstacle};
+
+use crate::base::caller::Caller;
+use crate::base::error::{Error, Kind, Result};
+use crate::base::{text, timing};
+use crate::model::plan;
+use crate::model::plan::{Misfit, Plan, Readiness, Start};
+use crate::model::settings::Settings;
+use crate::model::slurm::reason;
+use crate::model::task::Task;
+use crate::site::{Answer, Site, ask_all, is_late, none_answered};
+use crate::work::services::Services;
+
+/// The most placements that one site's sbatch is asked about.
+const MAX_TRIALS: usize = 8;
+
+#[derive(Clone, Copy, Default)]
+pub struct Wish {
+    /// Wait for every site, even if the first could start the task now.
+    pub all: bool,
+    /// Keep asking while sites are out of reach or refuse.
+    pub retry: bool,
+    /// The task can be held back while a site takes no more jobs.
+    pub managed: bool,
+}
+
+/// What one site could do for a task.
+#[derive(Default)]
+struct Heard {
+    choices: Vec<Choice>,
+    misfits: Vec<Misfit>,
+    refusals: Vec<(String, Error)>,
+}
+
+impl Services {
+    /// Best first, and never empty. Fails with `NoAnswer` or `Login` only if no site could be asked.
+    pub async fn place(
+        &self,
+        task: &Task,
+        settings: &Settings,
+        wish: Wish,
+        caller: &Caller,
+    ) -> Result<Vec<Choice>> {
+        let began = Instant::now();
+        loop {
+            match self.survey(task, settings, wish, caller).await {
+                Err((error, true)) if wish.retry => {
+                    caller.waiting(format!("Trying again: {}", error.summary()));
+                    caller.pause(timing::retry_pause(began.elapsed())).await?;
+                }
+                outcome => {
+                    caller.waiting("");
+                    return outcome.map_err(|(error, _)| error);
+                }
+            }
+        }
+    }
+
+    /// The error comes with whether it may pass.
+    async fn survey(
+        &self,
+        task: &Task,
+        settings: &Settings,
+        wish: Wish,
+        caller: &Caller,
+    ) -> Result<Vec<Choice>, (Error, bool)> {
+        let named: Option<Vec<&str>> =
+            task.alternatives.iter().map(|r| r.site.as_deref()).collect();
+        let sites = self
+            .sites
+            .list(caller, settings, &named.unwrap_or_default())
+            .map_err(|error| (error, false))?;
+        let shared = Arc::new((task.clone(), settings.clone()));
+        let ask = |site: Arc<Site>| {
+            let (caller, shared) = (caller.clone(), shared.clone());
+            async move { hear(site, &shared.0, &shared.1, wish, &caller).await }
+        };
+        let enough = |answers: &[Answer<Heard>]| {
+            let ideal = |c: &Choice| c.is_ideal() && !c.site.is_sandbox;
+            let has_ideal = |a: &Answer<Heard>| matches!(&a.result, Some(Ok(heard)) if heard.choices.iter().any(ideal));
+            let first = answers.iter().position(has_ideal).filter(|_| !wish.all)?;
+            let earlier_done = answers[..first].iter().all(|answer| answer.result.is_some());
+            // The others are what a managed job falls back on.
+            Some(if earlier_done && !wish.managed {
+                timing::OTHER_SITE_GRACE
+            } else {
+                timing::SLOW_SITE_GRACE
+            })
+        };
+        let (mut all, mut failures, mut answered) = (Heard::default(), Vec::new(), false);
+        for (name, answer) in ask_all(&sites, ask, enough).await {
+            match answer {
+                Ok(heard) => {
+                    answered = true;
+                    all.choices.extend(heard.choices);
+                    all.misfits.extend(heard.misfits);
+                    all.refusals.extend(heard.refusals);
+                }
+                Err(error) => failures.push((name, error)),
+            }
+        }
+        let may_pass = !all.refusals.is_empty()
+            || failures.iter().any(|(_, error)| error.kind == Kind::NoAnswer);
+        if !answered {
+            return Err((none_answered(failures), may_pass));
+        }
+        let Heard { mut choices, mut misfits, refusals } = all;
+        misfits.extend(refusals.iter().map(|(place, error)| Misfit::refused(place, error)));
+        misfits.extend(failures.iter().map(|(place, error)| Misfit::unheard(place, error)));
+        // Simulated GPUs are never preferred to real ones, however long the queue.
+        if choices.iter().any(|choice| !choice.site.is_sandbox) {
+            choices.retain(|choice| !choice.site.is_sandbox);
+        }
+        choices.sort_by_key(|choice| choice.start.rank(&choice.candidate));
+        let Some(best) = choices.first() else {
+            return Err((plan::nothing_fits(task, &misfits).kind(Kind::NoFit), may_pass));
+        };
+        if choices.len() + misfits.len() > 1 {
+            caller.note(table(&choices, &misfits));
+        }
+        let passed_over =
+            failures.iter().filter(|(_, error)| !is_late(error) || best.start != Start::Now);
+        caller.warn_all(
+            passed_over.map(|(place, e)| format!("{place} is passed over: {}", e.summary())),
+        );
+        caller.warn_all(best.candidate.notices.clone());
+        if best.site.is_sandbox && best.candidate.placement.gpu.is_some() {
+            caller.warn("the GPUs of the site `local` are simulated");
+        }
+        Ok(choices)
+    }
+}
+
+async fn hear(
+    site: Arc<Site>,
+    task: &Task,
+    settings: &Settings,
+    wish: Wish,
+    caller: &Caller,
+) -> Result<Heard> {
+    let look = async || {
+        let facts = Arc::new(site.facts(caller).await?);
+        Ok::<_, Error>((Plan::merge([plan::plan(task, settings, &facts)]), facts))
+    };
+    let (mut plan, mut facts) = look().await?;
+    // Nothing is refused for a limit that may have been lifted since it was read.
+    let is_barred = |plan: &Plan| plan.candidates.is_empty() && !plan.barred.is_empty();
+    if is_barred(&plan) && site.forget_policy(timing::SLOW_SITE_GRACE) {
+        (plan, facts) = look().await?;
+    }
+    if is_barred(&plan)
+        && Choice::new(plan.barred[0].0.clone(), &site, &facts).is_freed_by_filter(caller).await?
+    {
+        plan.candidates.push(plan.barred.remove(0).0);
+    }
+    let candidates = std::mem::take(&mut plan.candidates).into_iter().take(MAX_TRIALS);
+    let choices = candidates.map(|candidate| Choice::new(candidate, &site, &facts)).collect();
+    let (mut heard, mut first_refused) =
+        (Heard { misfits: plan.reasons(), ..Heard::default() }, None);
+    for (choice, outcome) in trial::try_all(choices, wish, caller).await {
+        let candidate = &choice.candidate;
+        match outcome {
+            Ok(()) => heard.choices.push(choice),
+            Err(error) => {
+                let doubts =
+                    candidate.notices.iter().filter(|_| candidate.readiness == Readiness::Doubtful);
+                heard.refusals.push((candidate.placement.place(), error.details(doubts)));
+                first_refused.get_or_insert(choice);
+            }
+        }
+    }
+    // Such a job is better sized for the partition that it ends up in.
+    if heard.choices.iter().any(|choice| choice.moved_to.is_none()) {
+        heard.choices.retain(|choice| choice.moved_to.is_none());
+    }
+    if let (Some(choice), [(_, error), ..], []) =
+        (first_refused, &mut heard.refusals[..], &heard.choices[..])
+        && error.kind == Kind::Failed
+        && !reason::is_about_their_number(&error.summary())
+    {
+        let demands = match choice.unknown_name() {
+            None => choice.find_remedy(false, caller).await.and_then(|own| choice.demands(own)),
+            hint => hint,
+        };
+        error.hint = demands.or(error.hint.take());
+    }
+    Ok(heard)
+}
+
+fn table(choices: &[Choice], misfits: &[Misfit]) -> String {
+    let row = |(index, choice): (usize, &Choice)| {
+        let placement = &choice.candidate.placement;
+        vec![
+            if index == 0 { "*" } else { "" }.into(),
+            placement.place(),
+            placement.resources(),
+            choice.start.to_string(),
+        ]
+    };
+    let out = misfits.iter().map(|misfit| {
+        vec![String::new(), misfit.place.clone(), "-".into(), format!("out: {}", misfit.why)]
+    });
+    let rows: indexmap::IndexSet<_> = choices.iter().enumerate().map(row).chain(out).collect();
+    text::table(&["", "PLACE", "RESOURCES", "START"], rows)
+}

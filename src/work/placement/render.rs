@@ -1,0 +1,71 @@
+//! `render`.
+
+use super::Wish;
+use crate::api::Render;
+use crate::base::caller::Caller;
+use crate::base::error::{Error, Kind, Result};
+use crate::base::paths::user_name;
+use crate::model::plan;
+use crate::model::plan::Candidate;
+use crate::model::task::Purpose;
+use crate::script;
+use crate::script::{Batch, JobSpec};
+use crate::work::services::Services;
+
+impl Services {
+    /// The script for plain sbatch: fitted to a site if one answers, and as written if none does.
+    pub async fn render(&self, request: Render, caller: &Caller) -> Result<String> {
+        let (task, settings) = request.task.load(Purpose::Render, &self.paths, caller)?;
+        let name = task.name.as_deref().unwrap_or("towline");
+        let placed = match self.place(&task, &settings, Wish::default(), caller).await {
+            Err(error) if matches!(error.kind, Kind::NoAnswer | Kind::Login | Kind::NoSite) => {
+                Err(error)
+            }
+            placed => Ok(placed?.swap_remove(0)),
+        };
+        let offline = plan::without_site(&task, &settings);
+        let (batch, base) = match &placed {
+            Ok(choice) => {
+                let base = choice.facts.base(&choice.candidate.scope)?;
+                (choice.batch(&task)?, choice.candidate.scope.workdir.as_ref().map(|_| base))
+            }
+            Err(error) => {
+                caller.warn(format!(
+                    "{}; the script is not fitted to a cluster, so check its #SBATCH lines",
+                    error.summary()
+                ));
+                let Candidate { placement, scope, .. } = &offline;
+                let expand = |path: &str| match path.contains('$') {
+                    true => Err(Error::new(format!("{path} needs a site's variables"))
+                        .hint("write the path out, or set the site up")),
+                    false => Ok(path.to_string()),
+                };
+                let base = scope.workdir.as_deref().map(expand).transpose()?;
+                let container =
+                    script::container(&task, placement, scope, base.as_deref(), expand)?;
+                (Batch { placement, scope, container }, base)
+            }
+        };
+        if placed.is_ok() {
+            caller.note(format!(
+                "Fitted to {}. Time limit: {}.",
+                batch.placement.place(),
+                batch.placement.time_limit()
+            ));
+        }
+        let job = JobSpec {
+            task: &task,
+            allocation: name,
+            placement: batch.placement,
+            gpus: batch.placement.gpus_per_node(),
+            user: &user_name(),
+            identity: &script::job_identity(&format!("sky-{name}")),
+            setup_together: batch.scope.setup_together.unwrap_or(false),
+            placed: &[],
+            new_paths: &[],
+        };
+        let (script, notices) = script::standalone(&batch, &job, base.as_deref(), request.hold);
+        caller.warn_all(notices);
+        Ok(script)
+    }
+}

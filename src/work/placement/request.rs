@@ -1,0 +1,103 @@
+//! From what a command was given to a task and its settings.
+
+use crate::api::{Entry, TaskRequest};
+use crate::base::caller::Caller;
+use crate::base::error::{Error, Result};
+use crate::base::paths;
+use crate::base::paths::Paths;
+use crate::model::settings::Settings;
+use crate::model::task::{Header, Purpose, Task};
+use crate::model::{settings, task};
+use crate::site::read_settings;
+
+/// Flags that cannot mean the same for several tasks.
+const ONE_TASKS_OWN: [&str; 7] =
+    ["gpus", "cpus", "memory", "num_nodes", "instance_type", "image_id", "ports"];
+
+/// Each task of a file gets its own copy of the command line's variables.
+const MAX_VARIABLES_OF_ALL_TASKS: usize = 8 << 20;
+
+impl Entry {
+    /// A task from a program has the same limit as one from a file.
+    fn check_size(&self) -> Result<()> {
+        match self {
+            Self::File { text, .. } | Self::Command(text) => task::check_size(text.len()),
+            Self::Fields(fields) => task::check_size(fields.to_string().len()),
+        }
+    }
+}
+
+impl TaskRequest {
+    pub fn load(
+        &self,
+        purpose: Purpose,
+        paths: &Paths,
+        caller: &Caller,
+    ) -> Result<(Task, Settings)> {
+        Ok(self.load_all(purpose, paths, caller)?.1.swap_remove(0))
+    }
+
+    /// Only a managed job may have several tasks.
+    pub fn load_all(
+        &self,
+        purpose: Purpose,
+        paths: &Paths,
+        caller: &Caller,
+    ) -> Result<(Header, Vec<(Task, Settings)>)> {
+        self.entry.check_size()?;
+        let (mut header, tasks) = match &self.entry {
+            Entry::Command(text) => (Header::default(), vec![Task::command(text)]),
+            Entry::Fields(fields) => {
+                let file = task::from_fields(fields)?;
+                caller.warn_all(file.notices);
+                (file.header, file.tasks)
+            }
+            Entry::File { name, text } => {
+                let file = task::parse(name, text)?;
+                if file.tasks.len() > 1 && purpose != Purpose::Managed {
+                    return Err(Error::new(format!(
+                        "{name} holds {} tasks, and this command runs one",
+                        file.tasks.len()
+                    ))
+                    .hint("`tow jobs launch` runs pipelines and job groups"));
+                }
+                caller.warn_all(file.notices);
+                (file.header, file.tasks)
+            }
+        };
+        let (files, mut notices, mut layers) =
+            (read_settings(paths, caller)?, Vec::new(), Vec::new());
+        for given in &self.config {
+            layers.push(match paths::read_text(&caller.origin.resolve(given)).ok().flatten() {
+                Some(text) => settings::from_file(given, &text, &mut notices)?,
+                None => settings::from_assignment(given, &mut notices)?,
+            });
+        }
+        let mut overrides = self.overrides.clone();
+        if let Some((_, name)) = overrides.fields.iter().find(|(key, _)| key == "name") {
+            header.name = settings::one_line(name).ok();
+        }
+        for (key, _) in overrides.fields.extract_if(.., |(key, _)| {
+            tasks.len() > 1 && (key == "name" || ONE_TASKS_OWN.contains(&key.as_str()))
+        }) {
+            notices.extend((key != "name").then(|| {
+                format!("--{} is ignored for a file of several tasks", key.replace('_', "-"))
+            }));
+        }
+        let (mut loaded, mut variables) = (Vec::new(), 0);
+        for mut task in tasks {
+            task.settings.extend(layers.clone());
+            notices.extend(overrides.apply(&mut task)?);
+            caller.warn_all(notices.drain(..));
+            caller.warn_all(task.prepare(purpose)?);
+            variables += task.variables.size();
+            if variables > MAX_VARIABLES_OF_ALL_TASKS {
+                return Err(Error::usage("the tasks' variables pass the limit of 8 MiB in all")
+                    .hint("send the long ones as files in the workdir"));
+            }
+            let settings = Settings { files: files.files.clone(), task: task.settings.clone() };
+            loaded.push((task, settings));
+        }
+        Ok((header, loaded))
+    }
+}

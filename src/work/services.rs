@@ -1,0 +1,13 @@
+//! What all work shares.
+
+use crate::base::paths::Paths;
+use crate::site::Sites;
+use crate::store::Store;
+use crate::work::claims::Claims;
+
+pub struct Services {
+    pub paths: Paths,
+    pub store: Store,
+    pub sites: Sites,
+    pub claims: Claims,
+}
