@@ -94,7 +94,7 @@ impl Site {
         receipt: &str,
     ) -> Submission {
         let script = format!(
-            "({prepare}) && cd {} || exit\nsection sbatch\n{}submit {}",
+            "({prepare}) && cd {} || exit\n[[ -n $tow_interactive ]] || section plain-profile\nsection sbatch\n{}submit {}",
             quote(directory),
             include_str!("submit.sh"),
             shell::join([receipt].into_iter().chain(arguments.iter().map(String::as_str)))
@@ -105,6 +105,12 @@ impl Site {
             Err(error) => return Submission::Unknown(error),
         };
         if let Some(id) = job::submitted_id(&output.text("sbatch")) {
+            if output.has("plain-profile") {
+                caller.warn(format!(
+                    "an interactive login on {} failed or took over 15 s, so the job has only what your profile sets for scripts",
+                    self.name
+                ));
+            }
             return Submission::Accepted(id);
         }
         if !output.has("sbatch") {

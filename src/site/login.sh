@@ -20,6 +20,8 @@ login_report() (
   tow_limiter=$(PATH=$PATH:/usr/bin:/bin type -P timeout)
   # shellcheck disable=SC2030
   [[ -z $tow_idle_limit ]] || export TMOUT=$tow_idle_limit
+  # Some profiles end early on a dumb terminal.
+  export TERM=xterm
   builtin cd && exec "$tow_limiter" -s KILL "$@" "$tow_report" 20>&1 >/dev/null <<<"$tow_report"
 ) 2>/dev/null
 
@@ -36,7 +38,7 @@ read_profile() {
   } < <(login_report "$@")
   clear_variables
   take_variables < <(printf '%s\0' "${tow_entries[@]}")
-  unset TOW_READ
+  unset TOW_READ TERM
   # Below level 2, a bash that finds itself under sshd reads ~/.bashrc, even for a script of ours.
   export SHLVL=2
   export TOW_UMASK=${tow_own%%$'\n'*}

@@ -47,6 +47,9 @@ fn logins_apply_and_a_task_changes_only_its_copies() {
 
     put(&w.local("home/.netrc"), "machine newer login me password hunter2\n");
     put(&w.local("home/.gitconfig"), "[user]\n\tname = Newer\n");
+    put(&w.local("home/.config/git/config"), "[include]\n\tpath = ~/work.git\n");
+    put(&w.local("home/work.git"), "[user]\n\temail = me@work\n");
+    assert_eq!(w.run("exec dev", "git config user.email").lines(), ["me@work"]);
     assert_eq!(
         w.run("exec dev", "cut -d' ' -f2 ~/.netrc; git config user.name").lines(),
         ["newer", "Other"]
@@ -88,7 +91,11 @@ fn a_profile_that_starts_another_shell_or_needs_a_terminal_still_arrives() {
     assert_eq!(launch("export LATE=late; sleep 20 &"), "early late");
     assert_eq!(launch("export LATE=before-zsh; exec zsh"), "early before-zsh");
     assert!(!w.local("home/logged-out").exists() && !w.local("home/.bash_history").exists());
+    assert_eq!(launch("[ $TERM != dumb ] || return; export LATE=late"), "early late");
     assert_eq!(launch("export LATE=late; exec false"), "early");
+    for command in ["launch -y true", "jobs launch -y true"] {
+        w.ok(command).says("only what your profile sets for scripts");
+    }
     w.ok("api stop");
     w.ok("check").says("only what your profile sets for scripts");
 
@@ -132,6 +139,21 @@ fn commands_get_the_launchs_variables_and_sweeps_their_size() {
     assert_eq!(w.run("jobs launch -y", places).lines(), [".venv"]);
 }
 
+/// A tool of the profile's Python names that Python in its first line, as torchrun does.
+#[test]
+fn installed_tools_see_what_pip_adds_and_missing_certificates_are_dropped() {
+    let w = World::sandbox();
+    put(&w.local("home/bin/tool"), "#!/usr/bin/python3\nimport added\n");
+    crate::world::chmod(&w.local("home/bin/tool"), 0o755);
+    let profile = "PATH=$HOME/bin:/usr/bin:$PATH\nexport NIX_SSL_CERT_FILE=/tmp/gone/ca.crt PIP_CERT=/etc/passwd\n";
+    put(&w.local("home/.bash_profile"), profile);
+    let script = "echo 'print(\"added\")' >$(python -c 'import site; print(site.getsitepackages()[0])')/added.py
+        tool; echo ${NIX_SSL_CERT_FILE-gone} $PIP_CERT";
+    for command in ["launch -y", "jobs launch -y"] {
+        assert_eq!(w.run(command, script).lines(), ["added", "gone /etc/passwd"]);
+    }
+}
+
 #[test]
 #[ignore = "needs conda and uv: set TOW_TEST_TORCH to the directory that has them"]
 fn conda_and_uv_work_beside_torch() {
@@ -149,12 +171,15 @@ fn conda_and_uv_work_beside_torch() {
         "task.yaml",
         "workdir: .\nsetup: uv venv -q --offline && source .venv/bin/activate\nrun: |\n  set -e\n  \
          python -c 'import sys, torch; print(sys.prefix != sys.base_prefix)'\n  \
-         (source .venv/bin/activate; basename $VIRTUAL_ENV)\n  conda activate mine; python",
+         (source .venv/bin/activate; basename $VIRTUAL_ENV)\n  conda activate mine; python\n  \
+         conda deactivate; conda activate base; eval \"$(conda shell.bash hook)\"\n  \
+         echo 'import sys; print(sys.prefix != sys.base_prefix)' >own.py; python own.py\n  \
+         torchrun --standalone own.py 2>/dev/null",
     );
     for command in ["launch", "jobs launch"] {
         assert_eq!(
             w.ok(&format!("{command} -y task.yaml")).lines(),
-            ["True", ".venv", "my python"]
+            ["True", ".venv", "my python", "True", "True"]
         );
     }
 }

@@ -8,7 +8,7 @@ use crate::production::Production;
 use crate::registry::{Registry, Runtime, on_both_runtimes};
 use crate::world::{Ran, World, eventually, put};
 
-on_both_runtimes!(mpi_runs_in_containers);
+on_both_runtimes!(mpi_runs_in_containers, a_container_that_srun_starts_has_only_its_jobs_gpus);
 
 /// Open MPI otherwise refuses root, and takes the sandbox's two nodes for one with shared memory.
 const MPI_PROFILE: &str = "PATH=$HOME/bin:$PATH
@@ -94,6 +94,8 @@ fn a_task_starts_once_or_on_every_node_or_many_times_on_each() {
             many
         );
     }
+    let step = "[ $NODE_RANK != 0 ] || srun sh -c 'echo ${NODE_RANK-none} $SLURM_NTASKS_PER_NODE'";
+    assert_eq!(w.run("exec dev --num-nodes 2", step).lines(), ["none 1"; 2]);
     assert_eq!(w.ok("exec dev many.yaml").sorted_lines(), many[..4]);
 
     // Its ranks hold their nodes' GPUs, so a job that names one waits.
@@ -103,13 +105,15 @@ fn a_task_starts_once_or_on_every_node_or_many_times_on_each() {
     );
     w.ok("exec dev -d hold.yaml");
     w.ok("exec dev -d --gpus H100:1 true");
-    eventually(|| w.states("dev")[3..] == ["RUNNING", "PENDING"]);
+    eventually(|| w.states("dev")[4..] == ["RUNNING", "PENDING"]);
     put(&w.workdir("dev").join("go"), "");
-    eventually(|| w.states("dev")[3..] == ["SUCCEEDED"; 2]);
+    eventually(|| w.states("dev")[4..] == ["SUCCEEDED"; 2]);
 
     w.run("exec dev --num-nodes 2", "#SBATCH --time=5\nsrun true")
         .says("run_on: head")
         .says("only comments");
+    w.write("four.yaml", "num_nodes: 2\nper_host: {gpu: 2}\nrun: srun true");
+    w.ok("validate four.yaml").says("starts 4 times").says("in place of `per_host`");
     w.write("both.yaml", "run_on: head\nper_host: {gpu: 2}\nrun: 'true'");
     w.tow("validate both.yaml", &[]).exits(1).says("keep one of them");
     w.write("bad.yaml", "run_on: tail\nper_host: {host: 2, gpu: 0}\nrun: 'true'");
@@ -141,7 +145,29 @@ fn srun_in_a_job_has_only_that_jobs_gpus() {
         assert_eq!(inner("--gpus H100:2", "-n 2 --gpus-per-task=1"), "node1 1; node1 2");
         assert_eq!(inner("--gpus H100:1 --num-nodes 2", ""), "node1 1; node2 0");
         assert_eq!(inner("--gpus H100:4", ""), "node2 0,1,2,3");
+        assert_eq!(inner("--gpus H100:1 --num-nodes 2", "--export=NONE"), "node1 1; node2 0");
+        for options in ["", "--task-prolog /bin/true"] {
+            let each = format!("{options} -n 2 --gpus-per-task=1");
+            assert_eq!(inner("--gpus H100:2", &each), "node1 1; node1 2");
+            let greedy = w.tow("exec dev --gpus H100:1", &[&format!("srun {each} true")]);
+            greedy.exits(100).says("more GPUs than this job has");
+        }
     }
+}
+
+fn a_container_that_srun_starts_has_only_its_jobs_gpus(runtime: Runtime) {
+    let w = runtime.sandbox();
+    let (_registry, image) = Registry::with_busybox(&w);
+    w.run(&format!("jobs launch -y {image}"), "true");
+    w.ok("launch -y -c dev --gpus H100:2");
+    w.run("exec dev -d --gpus H100:1", "sleep 600");
+    eventually(|| w.states("dev") == ["RUNNING"]);
+    let way_in = match runtime {
+        Runtime::Pyxis => "--container-image=$(echo $TOW_REAL_HOME/.towline/images/*.sqsh)",
+        Runtime::Apptainer => "apptainer -s exec $TOW_REAL_HOME/.towline/images/*.sif",
+    };
+    let script = format!("srun {way_in} sh -c 'echo gpu $CUDA_VISIBLE_DEVICES'");
+    assert_eq!(w.run("exec dev --gpus H100:1", &script).lines(), ["gpu 1"]);
 }
 
 #[test]
@@ -179,9 +205,9 @@ fn the_libraries_find_their_ranks(w: &World, flags: &str, head: &str) {
         ("", "python ranks.py jax".into(), 2),
         ("per_host: {worker: 2}", "python ranks.py torch".into(), 4),
     ];
-    cases.extend(
-        flags.is_empty().then(|| ("run_on: head", "srun python ranks.py jax-slurm".into(), 2)),
-    );
+    for command in ["srun python ranks.py jax-slurm", "srun python fit.py"] {
+        cases.extend(flags.is_empty().then(|| ("run_on: head", command.into(), 2)));
+    }
     for (field, command, size) in cases {
         w.write("task.yaml", format!("{head}\n{field}\nrun: PATH={bin}:$PATH; {command}"));
         assert_eq!(

@@ -6,6 +6,8 @@ use super::Task;
 const LAUNCHERS: [&str; 4] = ["srun", "mpirun", "mpiexec", "horovodrun"];
 const BEFORE_A_COMMAND: [&str; 10] =
     ["exec", "time", "env", "nohup", "then", "else", "do", "if", "command", "{"];
+/// Each runs a command that follows its own arguments.
+const WRAPPERS: [&str; 4] = ["timeout", "nice", "stdbuf", "taskset"];
 
 impl Task {
     pub fn script_notices(&self) -> Vec<String> {
@@ -17,11 +19,14 @@ impl Task {
                 ));
             }
         }
-        let copies = (self.nodes() as usize).max(self.processes.len());
+        let sizes = self.per_host.iter().map(|(_, size)| *size as usize);
+        let copies =
+            sizes.fold(self.nodes() as usize, usize::saturating_mul).max(self.processes.len());
+        let instead = if self.per_host.is_empty() { "" } else { " in place of `per_host`" };
         let run = self.run.as_deref().filter(|_| copies > 1 && !self.run_on_head);
         notices.extend(run.and_then(unguarded_launcher).map(|name| {
             format!(
-                "`run` starts {copies} times, so its {name} would run everything {copies} times; write `run_on: head` in the task, or leave {name} out"
+                "`run` starts {copies} times, so its {name} would run everything {copies} times; write `run_on: head` in the task{instead}, or leave {name} out"
             )
         }));
         notices
@@ -50,9 +55,17 @@ fn unguarded_launcher(script: &str) -> Option<&'static str> {
         {
             return None;
         }
-        let program = words().find(|word| !word.contains('=') && !BEFORE_A_COMMAND.contains(word));
-        let name = program.and_then(|path| path.trim_start_matches('(').rsplit('/').next());
-        if let Some(found) = LAUNCHERS.into_iter().find(|own| Some(*own) == name) {
+        let names: Vec<_> = words()
+            .skip_while(|word| word.contains('=') || BEFORE_A_COMMAND.contains(word))
+            .filter_map(|path| path.trim_start_matches('(').rsplit('/').next())
+            .collect();
+        let programs = match &names[..] {
+            // As in `uv run` and `conda run`.
+            [tool, "run", rest @ ..] if !LAUNCHERS.contains(tool) => rest,
+            [tool, rest @ ..] if WRAPPERS.contains(tool) => rest,
+            all => &all[..all.len().min(1)],
+        };
+        if let Some(found) = LAUNCHERS.into_iter().find(|own| programs.contains(own)) {
             return Some(found);
         }
     }
@@ -69,6 +82,8 @@ mod tests {
             ("srun python train.py", Some("srun")),
             ("cd x && OMP_NUM_THREADS=1 time /opt/mpi/bin/mpirun ./a", Some("mpirun")),
             ("echo $SKYPILOT_NODE_RANK\nsrun torchrun --node-rank=$NODE_RANK a", Some("srun")),
+            ("timeout 1h srun a", Some("srun")),
+            ("conda run -n a mpirun a", Some("mpirun")),
             ("if [ -e data ]; then srun a; fi", Some("srun")),
             ("if [ \"$SKYPILOT_NODE_RANK\" = 0 ]; then\n  mpirun a\nfi", None),
             ("((NODE_RANK == 0)) || exit 0; srun a", None),

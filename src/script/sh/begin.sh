@@ -25,12 +25,24 @@ begin() {
   export TOW_SLURM_ID=$SLURM_JOB_ID TOW_REAL_HOME=$HOME
   # Each node's shell finds its own.
   export -n HOSTNAME
+  drop_missing_certificates
   keep_job_variables
   lift_limits
   fit_steps_to_job
   # With a site's default PMI, each node's step would be an MPI world of its own.
   step_options=(--mpi=none "${step_options[@]}" --quiet --unbuffered --export=ALL --ntasks-per-node=1 --chdir=/)
   write_scripts
+}
+
+# A tool that is pointed at a file which only the login node has would trust nothing.
+drop_missing_certificates() {
+  local name
+  for name in $(compgen -e); do
+    case $name in
+      TOW_*) ;;
+      *CERT* | *CA_BUNDLE* | *CAINFO* | *CAFILE* | *CA_FILE* | *SSL_ROOTS*) [[ ${!name} != /* || ${!name} == *:* || -e ${!name} ]] || unset "$name" ;;
+    esac
+  done
 }
 
 # A step replaces these with its own, and a task gets the job's back.

@@ -44,8 +44,11 @@ else
   # conda activates its base for every login, which is no wish to have packages installed there.
   if [ -n "${TOW_PYTHON:-}" ] && [ -z "${VIRTUAL_ENV:-}" ] && { [ -z "${CONDA_PREFIX:-}" ] || [ "${CONDA_DEFAULT_ENV:-}" = base ]; }; then
     export VIRTUAL_ENV="$TOW_PYTHON" PATH="$TOW_PYTHON/bin:$PATH"
-    # Then `conda activate` goes to the front of PATH, and not in the base's place behind ours.
-    [ -z "${CONDA_PREFIX:-}" ] || CONDA_SHLVL=0
+    # Another environment must go to the front of PATH, while the base stays behind ours. mamba
+    # cannot be told to stack them, and so is told that none is active.
+    if [ -n "${CONDA_PREFIX:-}" ]; then
+      if [ -z "${MAMBA_EXE:-}" ]; then export CONDA_AUTO_STACK="${CONDA_SHLVL:-1}"; else CONDA_SHLVL=0; fi
+    fi
   fi
 fi
 [ "$HOME" = "${TOW_REAL_HOME:-}" ] || [ ! -f "$HOME/.config/huggingface/token" ] || export HF_TOKEN_PATH="$HOME/.config/huggingface/token"

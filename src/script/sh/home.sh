@@ -36,9 +36,20 @@ copy_logins() {
     [[ -e $own && ! ${originals[index]} -nt $dir/.logins ]] || stale+=("$index")
   done
   ((${#stale[@]})) || return 0
-  for index in "${stale[@]}"; do install -D -m 600 "${originals[index]}" "$TOW_PRIVATE_HOME/${logins[index]}"; done
+  for index in "${stale[@]}"; do copy_login "${originals[index]}" "$TOW_PRIVATE_HOME/${logins[index]}"; done
   # In the past, so that a change in this same second shows.
   touch -d '2 seconds ago' "$dir/.logins" && touch -c -r "$dir/.logins" "${copies[@]}"
+}
+
+# copy_login ORIGINAL COPY: a path in a setting goes on meaning the real home.
+copy_login() {
+  local text form
+  install -D -m 600 "$1" "$2" || return
+  case $2 in *gitconfig* | */git/config | *pip.conf | *uv.toml | *condarc | */.mambarc | */.npmrc | */kube/config) ;; *) return 0 ;; esac
+  text=$(<"$2")
+  # shellcheck disable=SC2016,SC2088
+  for form in '~/' '$HOME/' '${HOME}/'; do text=${text//"$form"/"$HOME"/}; done
+  printf '%s\n' "$text" >"$2"
 }
 
 # shellcheck disable=SC2317

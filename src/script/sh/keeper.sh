@@ -27,7 +27,7 @@ printf %s "${TOW_LOGINS:-}" | while IFS= read -r own && IFS= read -r original; d
   { [ ! -e "/root/$own" ] && [ -f "$original" ] && umask 077 && mkdir -p "/root/$(dirname "$own")"; } || continue
   case $own in
     *gitconfig* | */git/config | *pip.conf | *uv.toml | *condarc | .mambarc | .npmrc | .curlrc | .wgetrc)
-      grep -vE '(=|: |- ) *["!]?/[A-Za-z]' "$original"
+      grep -vE '(^|=|: |- ) *["!]?/[A-Za-z]' "$original"
       ;;
     *) cat "$original" ;;
   esac >"/root/$own"

@@ -33,13 +33,14 @@ takes_value() {
 }
 
 new_step() {
-  local tow_options=() tow_option
+  local tow_options=() tow_option tow_counted=${SLURM_NTASKS:-} tow_no_prolog=''
   while [[ ${1:-} == -?* && $1 != -- ]]; do
     if takes_value "$1" && (($# > 1)); then tow_option=("$1" "$2"); else tow_option=("$1"); fi
     shift "${#tow_option[@]}"
     case ${tow_option[*]} in
       # The CPUs of a whole node are too many for each of several tasks.
-      -n* | --ntasks* | --tasks-per-node*) [[ -n ${SLURM_NTASKS:-} ]] || unset SLURM_CPUS_PER_TASK ;;
+      -n* | --ntasks* | --tasks-per-node*) tow_counted=1 && { [[ -n ${SLURM_NTASKS:-} ]] || unset SLURM_CPUS_PER_TASK; } ;;
+      --container* | --export* | --task-prolog*) tow_no_prolog=1 ;;
       # Slurm would choose among all the allocation's GPUs, so the prolog does it.
       --gpus-per-task* | --gres[=\ ]gpu* | --gpus* | -G* | --gpu-bind*)
         if [[ -n ${TOW_SHARE_OF:-} ]]; then
@@ -50,8 +51,20 @@ new_step() {
     esac
     tow_options+=("${tow_option[@]}")
   done
-  [[ -z ${TOW_SHARE_OF:-} ]] || tow_options=(--gres="$TOW_NODE_GRES" ${TOW_OTHER_NODES:+--exclude="$TOW_OTHER_NODES"} "${tow_options[@]}")
-  run_real "${tow_options[@]}" "$@"
+  # That is the default, but Lightning refuses a step that does not state it.
+  [[ -n $tow_counted ]] || tow_options=(--ntasks-per-node=1 "${tow_options[@]}")
+  [[ ${SLURM_NNODES:-1} == 1 ]] || unset NODE_RANK
+  [[ -n ${TOW_SHARE_OF:-} ]] || run_real "${tow_options[@]}" "$@"
+
+  local tow_share=(--gres="$TOW_NODE_GRES" ${TOW_OTHER_NODES:+--exclude="$TOW_OTHER_NODES"}) tow_cases
+  # The prolog would not run, or not find its way. So a first step asks the nodes, and a shell applies their answers.
+  if [[ -n $tow_no_prolog ]] && (($#)); then
+    unset SLURM_TASK_PROLOG
+    tow_cases=$(run_real "${tow_share[@]}" --ntasks-per-node=1 --mpi=none --export=ALL "$TOW_TOOLS/own-gpus" cases </dev/null) || exit
+    [[ $1 != -- ]] || shift
+    set -- /bin/sh -c "case \$SLURMD_NODENAME:\$SLURM_LOCALID in $tow_cases esac; exec \"\$@\"" sh "$@"
+  fi
+  run_real "${tow_share[@]}" "${tow_options[@]}" "$@"
 }
 
 # Prints Slurm's numbers of the GPUs that the job's rank on this node holds. It may still be starting.
@@ -77,9 +90,23 @@ own_gpus() {
     own=()
     for index in "${!all[@]}"; do [[ ,$held, != *,"${all[index]}",* ]] || own+=("${numbers[index]}"); done
     [[ -z ${TOW_GPUS_PER_TASK:-} ]] || own=("${own[@]:SLURM_LOCALID*TOW_GPUS_PER_TASK:TOW_GPUS_PER_TASK}")
+    ((${#own[@]} >= ${TOW_GPUS_PER_TASK:-0})) || return
     (IFS=, && echo "export $name=${own[*]}")
   done
   echo "export SLURM_GPUS_ON_NODE=${#own[@]}"
+}
+
+tow_too_few='tow: srun asks for more GPUs than this job has'
+
+# Prints this node's branches of a `case` on NODE:LOCAL_TASK.
+gpu_cases() {
+  local last=$((${TOW_GPUS_PER_TASK:-0} ? SLURM_GPUS_ON_NODE : 0)) lines task
+  for ((SLURM_LOCALID = 0; SLURM_LOCALID <= last; SLURM_LOCALID++)); do
+    lines=$(own_gpus) || lines="echo $tow_too_few >&2; exit 1"
+    task=$SLURM_LOCALID
+    ((task < last)) || task='*'
+    echo "$SLURMD_NODENAME:$task) ${lines//$'\n'/;} ;;"
+  done
 }
 
 # A job that the task has submitted inherits its PATH.
@@ -87,8 +114,9 @@ if [[ ${SLURM_JOB_ID:-} != "${TOW_SLURM_ID:-}" ]]; then
   [[ $0 == */own-gpus ]] || run_real "$@"
   exit 0
 fi
-case $0 in
-  */own-gpus) own_gpus ;;
-  */srun) new_step "$@" ;;
+case ${0##*/}:${1:-} in
+  own-gpus:cases) gpu_cases ;;
+  own-gpus:*) own_gpus || { echo "print $tow_too_few" && exit 1; } ;;
+  srun:*) new_step "$@" ;;
   *) new_job "$@" ;;
 esac

@@ -177,7 +177,7 @@ impl RunRecord {
             (Some(Reason::PrimaryEnded), _) => "its group's primary tasks ended",
             (Some(Reason::NoContainer), _) => "its container did not start",
             (Some(Reason::NoFiles), _) => {
-                "its files could not be copied, or were no longer as launched"
+                "its files or scratch directory could not be made, or were no longer as launched"
             }
             (Some(Reason::NoRequeue), _) => "Slurm would not requeue it",
             (Some(Reason::Unknown), _) => "it ended with no word of how",
