@@ -1,8 +1,6 @@
 //! Where Towline keeps things on this computer.
 
-use std::fs::{
-    DirBuilder, File, OpenOptions, {self},
-};
+use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::Read;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};

@@ -20,6 +20,8 @@ pub const CALL: Duration = seconds(120);
 pub const SURVEY: Duration = seconds(30);
 /// For an upload, a clone or a copy from a bucket.
 pub const TRANSFER: Duration = seconds(24 * 3600);
+/// How long a launch's reading of the profile is good for its submission.
+pub const FRESH_PROFILE: Duration = Duration::from_secs(20);
 /// How long a site's software and configuration are taken to stay the same.
 pub const SITE_SETUP_CACHE: Duration = seconds(300);
 /// How long a site that has not even greeted us is waited for, once another has answered.

@@ -1,9 +1,7 @@
 use std::io::Read;
 
 use super::Context;
-use super::output::{
-    Output, {self},
-};
+use super::output::{self, Output};
 use super::terminal::{print, say};
 use crate::base::error::{Context as _, Error, Kind, Result};
 use crate::base::paths::Paths;

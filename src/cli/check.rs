@@ -1,9 +1,7 @@
 use console::style;
 
 use super::Context;
-use super::output::{
-    Output, {self},
-};
+use super::output::{self, Output};
 use super::terminal::print_raw;
 use crate::api;
 use crate::api::{Level, Report};

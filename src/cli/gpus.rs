@@ -3,9 +3,7 @@ use std::collections::BTreeMap;
 use regex_lite::RegexBuilder;
 
 use super::Context;
-use super::output::{
-    Output, or_dash, {self},
-};
+use super::output::{self, Output, or_dash};
 use super::terminal::{print, say, warn};
 use crate::api;
 use crate::api::views::{GpuView, SiteGpus};

@@ -1,9 +1,7 @@
 use indexmap::IndexMap;
 
 use super::Context;
-use super::output::{
-    Output, or_dash, {self},
-};
+use super::output::{self, Output, or_dash};
 use super::terminal::{print, say};
 use crate::api;
 use crate::api::views::JobView;

@@ -1,7 +1,5 @@
 use super::Context;
-use super::output::{
-    Output, or_dash, {self},
-};
+use super::output::{self, Output, or_dash};
 use super::terminal::{print, say, warn};
 use crate::api;
 use crate::api::views::{AllocationStatus, AllocationView};

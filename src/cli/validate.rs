@@ -2,9 +2,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::output::{
-    Output, {self},
-};
+use super::output::{self, Output};
 use super::terminal::{print, warn};
 use crate::base::error::Result;
 use crate::base::{paths, text};

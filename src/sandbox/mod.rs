@@ -8,9 +8,7 @@ mod programs;
 #[cfg(target_os = "linux")]
 mod supervisor;
 
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 

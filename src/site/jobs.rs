@@ -2,6 +2,7 @@
 //! id and directory once someone has renamed it.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -81,6 +82,14 @@ impl Site {
             _ if is_silence(&output.stderr) => self.answered(output).map(|_| Verdict::default()),
             _ if later.iter().any(|words| output.stderr.contains(words)) => Ok(Verdict::default()),
             _ => Err(self.refusal(&output.stderr)),
+        }
+    }
+
+    /// Starts reading the user's profile for a submission that may follow.
+    pub fn expect_submission(self: &Arc<Self>, caller: &Caller) {
+        if self.pool.expect_fresh() {
+            let (site, caller) = (self.clone(), Caller::background(caller.origin.clone()));
+            tokio::spawn(async move { site.pool.add_shell(&caller).await });
         }
     }
 

@@ -4,13 +4,9 @@ use std::sync::Mutex;
 
 use axum::Router;
 use axum::extract::{Request, State};
-use axum::http::header::{
-    HeaderName, HeaderValue, {self},
-};
+use axum::http::header::{self, HeaderName, HeaderValue};
 use axum::http::{HeaderMap, StatusCode};
-use axum::middleware::{
-    Next, {self},
-};
+use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
 use tokio::sync::watch;

@@ -6,9 +6,7 @@ use indexmap::IndexMap;
 
 use super::limits::Allowance;
 use super::placement::NodeSize;
-use super::size::{
-    Size, TooBig, {self},
-};
+use super::size::{self, Size, TooBig};
 use super::{Candidate, Misfit, PlacedGpu, Readiness, Room, SiteFacts};
 use crate::base::text;
 use crate::model::catalog::Offer;

@@ -5,9 +5,7 @@ use std::collections::HashMap;
 use indexmap::IndexMap;
 
 use super::Memory;
-use super::gres::{
-    Gpus, {self},
-};
+use super::gres::{self, Gpus};
 
 /// A size of 0 lifts sinfo's 20-character cut. Features come last: they are free text.
 pub const FORMAT: &str = "NodeList:0|,Partition:0|,StateLong:0|,CPUsState:0|,Threads:0|,\

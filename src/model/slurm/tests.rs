@@ -1,9 +1,7 @@
 //! The parsers on what three releases of Slurm printed for one cluster: two nodes of four H200,
 //! with half of an array of four running.
 
-use super::job::{
-    SlurmState, Verdict, {self},
-};
+use super::job::{self, SlurmState, Verdict};
 use super::policy::Policy;
 use super::usage::Usage;
 use super::{TimeLimit, node, partition};

@@ -27,6 +27,8 @@ pub struct Pool {
     /// Held during a login, so that ten commands make one attempt.
     logins: tokio::sync::Mutex<Logins>,
     idle: Mutex<Vec<Shell>>,
+    /// A shell that started before this may have an outdated profile.
+    fresh_since: Mutex<Option<Instant>>,
     calls: Semaphore,
     greeted: AtomicBool,
 }
@@ -53,6 +55,7 @@ impl Pool {
             prelude,
             logins: Default::default(),
             idle: Mutex::default(),
+            fresh_since: Mutex::default(),
             calls: Semaphore::new(CALLS_AT_ONCE),
             greeted: AtomicBool::new(false),
         }
@@ -82,14 +85,34 @@ impl Pool {
         self.keep(shell, result)
     }
 
-    /// The same, in a shell that has just read the user's start-up files.
+    /// Lets the next `run_fresh` use any shell that starts from now on. Returns whether an older
+    /// one is kept, so that none would start unless `add_shell` is called.
+    pub fn expect_fresh(&self) -> bool {
+        *locked(&self.fresh_since) = Some(Instant::now());
+        locked(&self.idle).iter().any(|shell| !shell.is_closed())
+    }
+
+    pub async fn add_shell(&self, caller: &Caller) {
+        if let Ok(Some(mut shell)) = self.new_shell(caller).await {
+            let result = shell.call(":", timing::CALL).await;
+            let _ = self.keep(shell, result);
+        }
+    }
+
+    /// Like `run_once`, in a shell that has just read the user's start-up files.
     pub async fn run_fresh(
         &self,
         caller: &Caller,
         script: &str,
         limit: Duration,
     ) -> Result<Output> {
-        let Some(mut shell) = self.new_shell(caller).await? else {
+        let since =
+            locked(&self.fresh_since).take().filter(|at| at.elapsed() < timing::FRESH_PROFILE);
+        let is_fresh =
+            |shell: &mut Shell| since.is_some_and(|at| shell.started_at > at) && !shell.is_closed();
+        let ready = locked(&self.idle).extract_if(.., is_fresh).next();
+        let shell = if ready.is_some() { ready } else { self.new_shell(caller).await? };
+        let Some(mut shell) = shell else {
             locked(&self.idle).clear();
             return self.run_once(caller, script, limit).await;
         };

@@ -8,9 +8,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::runtime::{Handle, RuntimeFlavor};
-use tokio::sync::mpsc::{
-    UnboundedReceiver, {self},
-};
+use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Pipe;

@@ -1,12 +1,10 @@
 //! A remote bash that runs script after script. Its other half is `serve.sh`.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use tokio::io::AsyncWriteExt;
-use tokio::sync::mpsc::{
-    Receiver, UnboundedReceiver, {self},
-};
+use tokio::sync::mpsc::{self, Receiver, UnboundedReceiver};
 
 use super::Pipe;
 use crate::base::error::{Error, Result};
@@ -18,6 +16,7 @@ pub struct Shell {
     mark: String,
     /// Text to send ahead of the next script, which saves a round trip.
     unsent: String,
+    pub(super) started_at: Instant,
 }
 
 #[derive(Debug, Default)]
@@ -30,8 +29,13 @@ pub struct Output {
 
 impl Shell {
     pub(super) fn new(pipe: Pipe, site: &str) -> Self {
-        let mut shell =
-            Self { pipe, site: site.into(), mark: String::new(), unsent: String::new() };
+        let mut shell = Self {
+            pipe,
+            site: site.into(),
+            mark: String::new(),
+            unsent: String::new(),
+            started_at: Instant::now(),
+        };
         shell.serve("");
         shell
     }

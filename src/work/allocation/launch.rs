@@ -60,7 +60,12 @@ impl Allocations {
                 if let Some(previous) = &stopped {
                     stay_with_files(&mut task, &previous.record(), caller)?;
                 }
-                let wish = Wish { all: request.dry_run, retry: request.retry, managed: false };
+                let wish = Wish {
+                    all: request.dry_run,
+                    retry: request.retry,
+                    managed: false,
+                    will_submit: !request.dry_run,
+                };
                 let choices =
                     caller.unless_gone(self.services.place(&task, &settings, wish, caller)).await?;
                 let mut order = Order {

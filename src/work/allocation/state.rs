@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::journal::{
-    Line, {self},
-};
+use super::journal::{self, Line};
 use super::link::Link;
 use crate::base::error::{Error, Kind};
 use crate::base::text;

@@ -6,9 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::archive::{Reader, unpack};
-use super::listing::{
-    FileKind, Listed, {self},
-};
+use super::listing::{self, FileKind, Listed};
 use super::tree::stamp;
 use crate::base::caller::Caller;
 use crate::base::error::{Context, Error, Result};

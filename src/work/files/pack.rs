@@ -1,11 +1,7 @@
 //! Writes an upload's tar stream.
 
-use std::fs::{
-    File, {self},
-};
-use std::io::{
-    BufWriter, Read, Seek, SeekFrom, Write, {self},
-};
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 

@@ -1,8 +1,6 @@
 //! Walks one local source, leaving out what its ignore files name.
 
-use std::fs::{
-    Metadata, {self},
-};
+use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 

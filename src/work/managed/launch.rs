@@ -38,7 +38,11 @@ impl Managed {
     ) -> Result<Option<JobsLaunched>> {
         let JobsLaunch { at_once, yes, dry_run, retry, .. } = request;
         let mut plan = caller
-            .unless_gone(self.plan(request, Wish { all: dry_run, retry, managed: true }, caller))
+            .unless_gone(self.plan(
+                request,
+                Wish { all: dry_run, retry, managed: true, will_submit: !dry_run },
+                caller,
+            ))
             .await?;
         let jobs = plan.sweep.jobs();
         let name = plan.header.name.clone().or(plan.tasks[0].name.clone()).unwrap_or("task".into());

@@ -35,6 +35,8 @@ pub struct Wish {
     pub retry: bool,
     /// The task can be held back while a site takes no more jobs.
     pub managed: bool,
+    /// False for a dry run.
+    pub will_submit: bool,
 }
 
 /// What one site could do for a task.
@@ -151,6 +153,9 @@ async fn hear(
     wish: Wish,
     caller: &Caller,
 ) -> Result<Heard> {
+    if wish.will_submit {
+        site.expect_submission(caller);
+    }
     let look = async || {
         let facts = Arc::new(site.facts(caller).await?);
         Ok::<_, Error>((Plan::merge([plan::plan(task, settings, &facts)]), facts))

@@ -7,9 +7,7 @@ use russh::keys::agent::client::AgentClient;
 use russh::keys::signature::Signer as _;
 use russh::keys::ssh_encoding::Encode;
 use russh::keys::ssh_key::public::KeyData;
-use russh::keys::{
-    HashAlg, PrivateKey, PublicKey, {self},
-};
+use russh::keys::{self, HashAlg, PrivateKey, PublicKey};
 use tokio::net::UnixStream;
 
 use crate::base::caller::{Caller, Question};
