@@ -49,6 +49,29 @@ pub struct Volume {
     pub host: Option<HostMount>,
 }
 
+impl Task {
+    /// Each path, URL and git reference in `workdir`, `file_mounts` and `volumes`.
+    pub fn paths(&self) -> Vec<&String> {
+        let mut paths = match &self.workdir {
+            Some(Workdir::Local(path)) => vec![path],
+            Some(Workdir::Git { url, reference }) => [url].into_iter().chain(reference).collect(),
+            None => Vec::new(),
+        };
+        for Mount { destination, source } in &self.mounts {
+            paths.push(destination);
+            match source {
+                Source::Copy(path) => paths.push(path),
+                Source::Several(several) => paths.extend(several),
+                Source::Mounted(_) | Source::NewBucket => {}
+            }
+        }
+        for Volume { path, host } in &self.volumes {
+            paths.extend([path].into_iter().chain(host.as_ref().map(|host| &host.host_path)));
+        }
+        paths
+    }
+}
+
 impl Destination {
     pub fn parse(text: &str) -> Result<Self, String> {
         if text.contains("://") {

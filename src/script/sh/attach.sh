@@ -18,9 +18,9 @@ serve_sessions() {
   session_hosts[$1]=$!
 }
 
-# furnish DIRECTORY: lends a container the node's own bash, terminal and SFTP server, with their libraries.
+# copy_session_tools DIRECTORY: lends a container the node's own bash, terminal and SFTP server, with their libraries.
 # shellcheck disable=SC2317
-furnish() {
+copy_session_tools() {
   local program name files loader
   mkdir -p "$1/lib" || return
   for name in bash script sftp-server; do

@@ -21,7 +21,7 @@ start_up() {
   # A container outlives its job, and an ending job can start no step: so this one waits.
   srun "${step_options[@]}" --overlap --nodes="$count" --ntasks="$count" --cpus-per-task="$cpus" \
     --job-name=tow-steward --kill-on-bad-exit=0 \
-    bash -c "$(declare -f steward lend_tools furnish unpack add_driver_files remove_container outlast_signals await_sweep is_ending
+    bash -c "$(declare -f steward lend_tools copy_session_tools unpack add_driver_files remove_container outlast_signals await_sweep is_ending
       declare -p run hold noexec image container mounts gpus_per_node self patience); steward" \
     <>"$run/sweep" >"$run/containers" &
   steward=$!
@@ -136,7 +136,7 @@ give_up() {
 # shellcheck disable=SC2317
 lend_tools() {
   [[ -z $noexec ]] || { mkdir -p "$hold/tools-$SLURMD_NODENAME" && ln -sfn "$hold/tools-$SLURMD_NODENAME" "$box/door/tools"; }
-  furnish "$box/door/tools"
+  copy_session_tools "$box/door/tools"
 }
 
 # Runs on each node, outside its container. What is to last as long as the container reads the FIFO

@@ -3,17 +3,17 @@
 #
 # Its state is the name of one empty file in $launch/states, so that a single listing tells of a
 # whole sweep. Names are never looked up, so no host remembers missing one.
-phase_began() { [[ $1 != run ]] || mark RUNNING; }
+phase_began() { [[ $1 != run ]] || record_state RUNNING; }
 setup_ended() { ((code)) || set_up=1; }
 # shellcheck disable=SC2317
-furnish() { :; }
+copy_session_tools() { :; }
 # shellcheck disable=SC2317
 report() { :; }
 
 no_scratch() { run= && make_scratch 2>>"$hold/jobs/1/setup-0.log"; }
 
-# mark STATE [CODE [REASON]]
-mark() {
+# record_state STATE [CODE [REASON]]
+record_state() {
   local old=$state_file now
   printf -v now '%(%s)T' -1
   [[ $1 != RUNNING || $started != 0 ]] || started=$now
@@ -66,7 +66,7 @@ run_managed() {
   fi
   : >>"$hold/jobs/1/ranks"
   exec 2>>"$hold/jobs/1/setup-0.log"
-  mark STARTING
+  record_state STARTING
   # A submission that was given up may have been made again.
   for file in "$launch"/states/void-*; do
     [[ ${file##*/void-} != "$SLURM_JOB_NAME" ]] || { rm -f "$state_file" && exit 1; }
@@ -80,23 +80,23 @@ run_managed() {
     ! primaries_ended || finish CANCELLED - primary_ended
     follow_primaries &
   fi
-  trap 'mark_interrupted; exit 143' TERM
+  trap 'record_interruption; exit 143' TERM
   [[ -n $run ]] || finish FAILED_PRECHECKS - no_files
   copy_files || finish FAILED_PRECHECKS - no_files
   prepare_nodes
   mkfifo "$run/inbox-1" "$run/gate-1" || exit
   exec 4<>"$run/inbox-1"
   # With cgroups, the ranks would be killed with this script before they have saved their state.
-  [[ -z $TOW_CGROUP ]] || trap 'interrupted=1; mark_interrupted' TERM
+  [[ -z $TOW_CGROUP ]] || trap 'interrupted=1; record_interruption' TERM
   trap 'echo "tow pause $((grace > 20 ? grace - 10 : grace)) ${timeout_signal:-TERM}" >&4' USR2
   while attempt_task; do :; done
 }
 
 # shellcheck disable=SC2317
-mark_interrupted() {
+record_interruption() {
   local cause
   logged_cause
-  mark INTERRUPTED - "$cause"
+  record_state INTERRUPTED - "$cause"
 }
 
 # Each job has its own copy of the snapshot, and keeps it through recoveries.
@@ -164,14 +164,14 @@ attempt_task() {
   fi
   again=$((again + 1))
   note "it failed with exit code $code; recovery $((restarts + again))"
-  mark STARTING
+  record_state STARTING
   ((SECONDS - began >= 10)) || sleep $((again < 30 ? again : 30))
 }
 
 # requeue WORDS REASON
 requeue() {
   note "$1"
-  mark INTERRUPTED - "$2"
+  record_state INTERRUPTED - "$2"
   trap 'exit 143' TERM
   scontrol requeue "$self" || finish FAILED - no_requeue
   sleep 600 &
@@ -182,7 +182,7 @@ requeue() {
 # finish STATE CODE REASON: the last job of a launch takes its secrets away.
 finish() {
   local files expected
-  mark "$@"
+  record_state "$@"
   files=("$launch"/states/*.{SUCCEEDED,FAILED*,CANCELLED}.*)
   read -r expected <"$launch/expected" || expected=1000000
   [[ $1 == SUCCEEDED || -z $in_series ]] || expected=0

@@ -3,7 +3,7 @@ phase_began() { :; }
 no_scratch() { exit 1; }
 setup_ended() { :; }
 # shellcheck disable=SC2317
-furnish() { :; }
+copy_session_tools() { :; }
 # shellcheck disable=SC2317
 report() { echo "$*" >&2; }
 

@@ -23,9 +23,9 @@ const RECEIPT_BYTES: u64 = 512 << 10;
 
 #[derive(Default)]
 struct Progress {
-    mark: String,
-    /// Output from before the mark, which is the last stream's. `None` once the mark is found.
-    before_mark: Option<Vec<u8>>,
+    delimiter: String,
+    /// Output from before the delimiter, which is the last stream's. `None` once the delimiter is found.
+    before_delimiter: Option<Vec<u8>>,
     ready: VecDeque<Piece>,
     received: u64,
     delivered: u64,
@@ -48,9 +48,9 @@ pub async fn carry(
     if script.contains('\0') {
         return Err(Error::new("the command holds a NUL character"));
     }
-    let mark = format!("tow-{}", random_hex(16));
-    let mut request = format!("open {} {mark}\n{script}", script.len()).into_bytes();
-    let mut at = Progress { mark, before_mark: Some(Vec::new()), ..Progress::default() };
+    let delimiter = format!("tow-{}", random_hex(16));
+    let mut request = format!("open {} {delimiter}\n{script}", script.len()).into_bytes();
+    let mut at = Progress { delimiter, before_delimiter: Some(Vec::new()), ..Progress::default() };
     let beat = timing::LINK_HEARTBEAT;
     let mut heartbeat = interval_at(Instant::now() + beat, beat);
     let (mut input_ended, mut give_up_at) = (false, None::<Instant>);
@@ -102,14 +102,14 @@ fn lost() -> Error {
 
 impl Progress {
     fn take_output(&mut self, mut chunk: Bytes) {
-        if let Some(before) = &mut self.before_mark {
+        if let Some(before) = &mut self.before_delimiter {
             before.extend_from_slice(&chunk);
-            let Some(found) = memchr::memmem::find(before, self.mark.as_bytes()) else {
-                before.drain(..before.len().saturating_sub(self.mark.len()));
+            let Some(found) = memchr::memmem::find(before, self.delimiter.as_bytes()) else {
+                before.drain(..before.len().saturating_sub(self.delimiter.len()));
                 return;
             };
-            chunk = before.split_off(found + self.mark.len()).into();
-            self.before_mark = None;
+            chunk = before.split_off(found + self.delimiter.len()).into();
+            self.before_delimiter = None;
         }
         self.received += chunk.len() as u64;
         self.ready.extend((!chunk.is_empty()).then_some(Piece::Out(chunk)));
@@ -117,7 +117,7 @@ impl Progress {
     }
 
     fn take_report(&mut self, line: &str) {
-        let Some(report) = line.strip_prefix(&self.mark) else {
+        let Some(report) = line.strip_prefix(&self.delimiter) else {
             if !line.starts_with("tow-") && self.complaints.len() < 1000 {
                 self.complaints += &format!("{line}\n");
             }

@@ -1,17 +1,17 @@
 # shellcheck shell=bash
 # Carries one stream after another between the daemon and a process or port on this host.
 #
-# stdin has requests, a line each. stdout has a stream's mark and then its bytes as they are, and
+# stdin has requests, a line each. stdout has a stream's delimiter and then its bytes as they are, and
 # stderr has reports. Each side sends only so far ahead of the other's receipts, so no request ever
 # waits behind data, and the step stays alive while a reader stalls.
 relay() {
-  local door=${1:-$(mktemp -d 2>/dev/null || mktemp -d -p /tmp)} silence=$2 kind size mark script woken status
+  local door=${1:-$(mktemp -d 2>/dev/null || mktemp -d -p /tmp)} silence=$2 kind size delimiter script woken status
   (umask 077 && mkdir -p "$door") && [[ -O $door ]] || exit
   trap 'rmdir "$door" "${door%/*}" "${door%/*/*}" 2>/dev/null' EXIT
   [[ -n $1 ]] || trap 'rm -rf --one-file-system "$door"' EXIT
   # Signals to a job are for its task.
   [[ -z ${SLURM_STEP_ID:-} ]] || { trap '' HUP INT QUIT ABRT USR1 USR2 ALRM XCPU VTALRM PROF IO PWR {34..64}; trap end_with_job TERM; }
-  while read -r -t "$silence" kind size mark; do
+  while read -r -t "$silence" kind size delimiter; do
     [[ $kind == open ]] || continue
     LC_ALL=C IFS= read -r -N "$size" script || return
     # In the background, since a trap runs only between commands.
@@ -27,14 +27,14 @@ end_with_job() {
   [[ $(timeout 2 squeue --noheader --states=all --jobs="$SLURM_JOB_ID" --format=%T 2>/dev/null) == RUNNING ]] || exit
 }
 
-say() { echo "$mark $*" >&2; }
+say() { echo "$delimiter $*" >&2; }
 
 carry() {
   local box pump='' helpers=() count=0 one two alive=1 tries=0
   set -m
   box=$(mktemp -d "$door/XXXXXX") && cd "$box" && mkfifo queue seen heard in out err status || exit
   exec 8<>seen 9<>heard
-  printf %s "$mark"
+  printf %s "$delimiter"
   if eval "$script" 2>complaint </dev/null; then
     say opened
     { feed; cd / && rm -rf --one-file-system "$box"; } <queue >&5 5>&- 6<&- &
@@ -64,7 +64,7 @@ carry() {
     [[ " $pump ${helpers[*]} " != *" $one "* ]] || kill -KILL -- "-$one"
   done 2>/dev/null
   [[ -n $pump ]] || rm -rf --one-file-system "$box"
-  # No late byte may follow the next stream's mark.
+  # No late byte may follow the next stream's delimiter.
   [[ -z $pump ]] || wait "$pump" 2>/dev/null
   while [[ -n $pump ]] && ((tries++ < 20)) && kill -0 -- "-$pump" 2>/dev/null; do sleep 0.005; done
   [[ -n $alive ]]

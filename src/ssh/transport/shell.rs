@@ -13,7 +13,7 @@ use crate::base::paths::random_hex;
 pub struct Shell {
     pipe: Pipe,
     site: String,
-    mark: String,
+    delimiter: String,
     /// Text to send ahead of the next script, which saves a round trip.
     unsent: String,
     pub(super) started_at: Instant,
@@ -32,7 +32,7 @@ impl Shell {
         let mut shell = Self {
             pipe,
             site: site.into(),
-            mark: String::new(),
+            delimiter: String::new(),
             unsent: String::new(),
             started_at: Instant::now(),
         };
@@ -41,8 +41,9 @@ impl Shell {
     }
 
     fn serve(&mut self, silence: &str) {
-        self.mark = format!("tow-{}", random_hex(16));
-        self.unsent += &format!("{}tow_serve {} {silence}\n", include_str!("serve.sh"), self.mark);
+        self.delimiter = format!("tow-{}", random_hex(16));
+        self.unsent +=
+            &format!("{}tow_serve {} {silence}\n", include_str!("serve.sh"), self.delimiter);
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -114,7 +115,7 @@ impl Shell {
             }
             stdin.flush().await
         };
-        let done = format!("\n{} done\n", self.mark);
+        let done = format!("\n{} done\n", self.delimiter);
         let mut received = Vec::new();
         let receive = async {
             while let Some(chunk) = stdout.recv().await {
@@ -134,7 +135,9 @@ impl Shell {
             }
         };
         match tokio::time::timeout(limit, both).await {
-            Ok(true) => Output::parse(received.into(), &self.mark).ok_or_else(|| self.lost(&[])),
+            Ok(true) => {
+                Output::parse(received.into(), &self.delimiter).ok_or_else(|| self.lost(&[]))
+            }
             Ok(false) => Err(self.lost(&received)),
             Err(_) => Err(Error::no_answer(format!(
                 "{} gave no answer within {} s",
@@ -149,8 +152,8 @@ impl Shell {
     }
 
     fn lost(&mut self, received: &[u8]) -> Error {
-        // Before the first mark, all that was printed is the login shell's own complaint.
-        let began = memchr::memmem::find(received, self.mark.as_bytes()).is_some();
+        // Before the first delimiter, all that was printed is the login shell's own complaint.
+        let began = memchr::memmem::find(received, self.delimiter.as_bytes()).is_some();
         let mut words = if began { Vec::new() } else { received.to_vec() };
         while let Ok(chunk) = self.pipe.stderr.try_recv() {
             words.extend_from_slice(&chunk);
@@ -162,9 +165,9 @@ impl Shell {
 }
 
 impl Output {
-    fn parse(all: Bytes, mark: &str) -> Option<Self> {
+    fn parse(all: Bytes, delimiter: &str) -> Option<Self> {
         let find = |bytes: &[u8], text: &str| memchr::memmem::find(bytes, text.as_bytes());
-        let (begin, frame) = (format!("{mark} begin\n"), format!("\n{mark} "));
+        let (begin, frame) = (format!("{delimiter} begin\n"), format!("\n{delimiter} "));
         let mut rest = all.slice(find(&all, &begin)? + begin.len()..);
         let (mut output, mut name) = (Self::default(), String::new());
         loop {

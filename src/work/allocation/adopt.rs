@@ -32,14 +32,14 @@ impl Allocations {
         }
         let _turn = self.lock_name(&record.name).await;
         if self.services.store.allocation(&record.id)?.is_none_or(|own| own.hold < record.hold) {
-            let name = self.take_on(record, shown, site, caller)?.name.clone();
+            let name = self.adopt_record(record, shown, site, caller)?.name.clone();
             caller.note(format!("Found {name} on {}.", site.name));
         }
         Ok(())
     }
 
     /// Needs the name's lock.
-    fn take_on(
+    fn adopt_record(
         &self,
         mut record: AllocationRecord,
         shown: &Output,
@@ -74,7 +74,7 @@ impl Allocations {
             let lines = events.lines().filter_map(journal::parse);
             lines
                 .filter(|line| matches!(line, journal::Line::Job { .. }))
-                .for_each(|line| _ = state.hear(line));
+                .for_each(|line| _ = state.apply_journal_line(line));
             for job in
                 state.jobs.values_mut().filter(|job| job.hold < hold && !job.state.is_final())
             {
@@ -139,7 +139,7 @@ impl Allocations {
             ))
         })?;
         caller.note(format!("Another computer has started {} since.", record.name));
-        self.take_on(later, &output, &site, caller).map(Some)
+        self.adopt_record(later, &output, &site, caller).map(Some)
     }
 
     /// The allocation as the cluster has it, with any release seen through. Needs the name's lock.

@@ -138,19 +138,19 @@ impl Allocation {
         tokio::spawn(async move {
             this.set(|state| state.sessions += 1);
             while tokio::time::timeout(timing::IN_USE, {
-                this.tell_active().await;
+                this.report_session_open().await;
                 &mut stopped
             })
             .await
             .is_err()
             {}
-            this.tell_active().await;
+            this.report_session_open().await;
             this.set(|state| state.sessions -= 1);
         });
         InUse { _stop: stop }
     }
 
-    async fn tell_active(&self) {
+    async fn report_session_open(&self) {
         let Ok((_, caller)) = self.background() else { return };
         if let Ok(Some(link)) = self.link_unless_queued(&caller).await {
             let _ = link.call("tell 'active 1'".into()).await;

@@ -85,7 +85,7 @@ impl Allocations {
                 // While its link is open, no other computer can have started it again.
                 let was_live = allocation.state().link.is_some();
                 if !allocation.record().has_ended() {
-                    allocation.ask_to_leave(stop, caller);
+                    allocation.request_release(stop, caller);
                     allocation.reach(caller).await?;
                     allocation
                         .until(caller, Outage::GiveUp, |state| {
@@ -111,7 +111,7 @@ impl Allocations {
         let (name, site) = (&record.name, &record.placement.site);
         match outcome {
             Ok(()) => {
-                allocation.ask_to_leave(stop, caller);
+                allocation.request_release(stop, caller);
                 caller.note(match stop {
                     true => format!(
                         "Stopped {name}. `tow start {name}` gets new nodes with the same files."
@@ -122,7 +122,7 @@ impl Allocations {
                 });
             }
             Err(error) if purge => {
-                allocation.ask_to_leave(stop, caller);
+                allocation.request_release(stop, caller);
                 allocation.update(|state| {
                     state.end("it was forgotten with --purge".into(), Vec::new(), timing::now())
                 })?;
@@ -154,7 +154,7 @@ impl Allocations {
 
 impl Allocation {
     /// Stores the intent, which the watcher carries out.
-    fn ask_to_leave(&self, stop: bool, caller: &Caller) {
+    fn request_release(&self, stop: bool, caller: &Caller) {
         let stored = self.update(|state| {
             state.record.stopped |= stop;
             state.record.released |= !stop;

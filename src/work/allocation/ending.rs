@@ -13,6 +13,28 @@ use crate::script::FORGET_SECRETS;
 use crate::site::Site;
 use crate::store::AllocationRecord;
 
+/// Why an allocation has no nodes any more.
+pub enum Cause {
+    Slurm(End),
+    /// Towline cancelled it, for this reason.
+    GivenUp(String),
+    NoContainer,
+    NeverSubmitted,
+    Forgotten,
+}
+
+impl Cause {
+    fn describe(self) -> String {
+        match self {
+            Self::Slurm(end) => end.to_string(),
+            Self::GivenUp(why) => why,
+            Self::NoContainer => "its container did not start".into(),
+            Self::NeverSubmitted => "its submission did not reach Slurm".into(),
+            Self::Forgotten => "it ended, and Slurm no longer knows why".into(),
+        }
+    }
+}
+
 /// Also removes any secret that a killed script left behind.
 fn script(record: &AllocationRecord) -> String {
     format!(
@@ -30,7 +52,7 @@ fn script(record: &AllocationRecord) -> String {
 pub async fn end(
     allocation: &Allocation,
     site: &Site,
-    why: String,
+    cause: Cause,
     vanished_at: &mut Option<Instant>,
     caller: &Caller,
 ) -> Result<()> {
@@ -51,20 +73,20 @@ pub async fn end(
         }
     }
     let log = output.text("log");
-    let why = if let Some(cause) = End::in_log(&log).filter(|end| *end != End::Cancelled) {
-        cause.to_string()
-    } else if container::did_not_start(&log) {
-        "its container did not start".into()
-    } else {
-        why
+    let cause = match End::in_log(&log).filter(|end| *end != End::Cancelled) {
+        Some(end) => Cause::Slurm(end),
+        None if container::did_not_start(&log) => Cause::NoContainer,
+        None => cause,
     };
+    let was_cancelled = matches!(cause, Cause::Slurm(End::Cancelled));
+    let why = cause.describe();
     crate::base::locked(&allocation.listeners).clear();
     tracing::info!(allocation = record.name, "ended: {why}");
     allocation.update(|state| {
         // Another computer may have released it.
         state.record.released |= output.text("released").trim() == "down";
-        state.interrupted_by = End::in_log(&log);
-        let mut touched = state.hear_all(&output.text("events"));
+        (state.interrupted_by, state.was_cancelled) = (End::in_log(&log), was_cancelled);
+        let mut touched = state.apply_journal(&output.text("events"));
         state.never_ran =
             is_known && state.record.nodes.is_empty() && output.text("began").is_empty();
         // What the script printed explains a failed start; after a good one it is only noise.

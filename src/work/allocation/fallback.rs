@@ -25,7 +25,7 @@ use crate::work::files::{Sources, Target};
 use crate::work::placement::{Choice, Wish};
 
 /// A launch that has no nodes yet.
-pub struct Order {
+pub struct PendingLaunch {
     pub name: String,
     pub task: Task,
     pub settings: Settings,
@@ -48,19 +48,19 @@ type Submitted = (Arc<Allocation>, Option<u32>);
 
 impl Allocations {
     /// Shows the best placement, and refuses what could not work there.
-    pub(super) async fn preview(&self, order: &Order, caller: &Caller) -> Result<()> {
-        let (choice, record) = (&order.choices[0], self.draft(order, &order.choices[0])?);
-        caller.note(choice.describe(&order.name));
+    pub(super) async fn preview(&self, launch: &PendingLaunch, caller: &Caller) -> Result<()> {
+        let (choice, record) = (&launch.choices[0], self.draft(launch, &launch.choices[0])?);
+        caller.note(choice.describe(&launch.name));
         if record.autostop.minutes > 0 {
             caller.note(format!("  autostop    it {}", lifetime::describe(record.autostop)));
         }
-        Target::of(&choice.site, &record).check(&order.sources, caller).await
+        Target::of(&choice.site, &record).check(&launch.sources, caller).await
     }
 
-    fn draft(&self, order: &Order, choice: &Choice) -> Result<AllocationRecord> {
-        let Order { name, task, .. } = order;
+    fn draft(&self, launch: &PendingLaunch, choice: &Choice) -> Result<AllocationRecord> {
+        let PendingLaunch { name, task, .. } = launch;
         let (batch, Candidate { scope, wanted, .. }) = (choice.batch(task)?, &choice.candidate);
-        let stopped = order.latest.as_ref().filter(|_| order.keeps_files);
+        let stopped = launch.latest.as_ref().filter(|_| launch.keeps_files);
         let previous = stopped.map(|allocation| allocation.record());
         let id = previous
             .as_ref()
@@ -81,37 +81,37 @@ impl Allocations {
                 .collect(),
             real_home: scope.real_home.unwrap_or(false),
             blueprint: batch.blueprint(name),
-            autostop: order.autostop.over(wanted.autostop.or(scope.autostop)).unwrap_or_default(),
+            autostop: launch.autostop.over(wanted.autostop.or(scope.autostop)).unwrap_or_default(),
             meshes: task.meshes.clone(),
             user: user_name(),
             ..AllocationRecord::default()
         };
         record.recipe.remember(previous.map(|previous| previous.recipe.trees).unwrap_or_default());
-        record.recipe.remember(order.sources.roots());
+        record.recipe.remember(launch.sources.roots());
         Ok(record)
     }
 
     /// A launch that gets nowhere leaves nothing, since its command tells why.
     pub(super) async fn submit_first(
         &self,
-        order: &mut Order,
+        launch: &mut PendingLaunch,
         turn: Turn,
         caller: &Caller,
     ) -> Result<Submitted> {
-        let outcome = self.submit_somewhere(order, turn, caller).await;
+        let outcome = self.submit_somewhere(launch, turn, caller).await;
         if outcome.is_err() {
-            let _turn = self.lock_name(&order.name).await;
-            if self.is_still_ours(order) {
-                self.discard_latest(order, caller).await?;
+            let _turn = self.lock_name(&launch.name).await;
+            if self.is_still_ours(launch) {
+                self.discard_latest(launch, caller).await?;
             }
-            order.latest.iter().for_each(|latest| latest.set(|state| state.is_retrying = false));
+            launch.latest.iter().for_each(|latest| latest.set(|state| state.is_retrying = false));
         }
         outcome
     }
 
     /// Whether no other command has released, stopped or started the name.
-    fn is_still_ours(&self, order: &Order) -> bool {
-        match (self.current(&order.name), &order.latest) {
+    fn is_still_ours(&self, launch: &PendingLaunch) -> bool {
+        match (self.current(&launch.name), &launch.latest) {
             (Some(now), Some(latest)) => Arc::ptr_eq(&now, latest) && now.state().is_retrying,
             (now, latest) => now.is_none() && latest.is_none(),
         }
@@ -120,41 +120,41 @@ impl Allocations {
     /// A site whose answer is unknown ends the search, since it may have the job.
     async fn submit_somewhere(
         &self,
-        order: &mut Order,
+        launch: &mut PendingLaunch,
         mut turn: Turn,
         caller: &Caller,
     ) -> Result<Submitted> {
         let began = Instant::now();
         loop {
-            let Some(mut choice) = order.choices.pop_front() else {
+            let Some(mut choice) = launch.choices.pop_front() else {
                 // Other commands get their turn meanwhile, and `down` ends the wait.
                 drop(turn);
                 let placing = async {
                     caller.pause(timing::retry_pause(began.elapsed())).await?;
-                    self.services.place(&order.task, &order.settings, order.wish, caller).await
+                    self.services.place(&launch.task, &launch.settings, launch.wish, caller).await
                 };
                 let choices = tokio::select! {
                     choices = placing => choices?,
-                    () = called_off(order.latest.as_deref()) => Vec::new(),
+                    () = retry_cancelled(launch.latest.as_deref()) => Vec::new(),
                 };
-                turn = self.lock_name(&order.name).await;
-                if !self.is_still_ours(order) {
+                turn = self.lock_name(&launch.name).await;
+                if !self.is_still_ours(launch) {
                     return Err(Error::new(format!(
                         "another command has released, stopped or started {}, so this launch has ended",
-                        order.name
+                        launch.name
                     )));
                 }
-                order.choices = choices.into();
+                launch.choices = choices.into();
                 continue;
             };
             // The submission itself tells of a refusal.
             let _ = choice.ask_if_unasked(caller).await;
-            let record = self.draft(order, &choice)?;
+            let record = self.draft(launch, &choice)?;
             let _claim = self.services.claims.for_use(&record.id).await;
-            let error = match self.submit_to(order, &choice, record.clone(), caller).await {
+            let error = match self.submit_to(launch, &choice, record.clone(), caller).await {
                 Ok(submitted) => {
-                    submitted.0.set(|state| state.has_fallback = !order.choices.is_empty());
-                    order.tried = Some(choice);
+                    submitted.0.set(|state| state.has_fallback = !launch.choices.is_empty());
+                    launch.tried = Some(choice);
                     return Ok(submitted);
                 }
                 Err(error) => error,
@@ -162,16 +162,16 @@ impl Allocations {
             match self.with_id(&record.id) {
                 Some(tried)
                     if !tried.record().has_ended()
-                        || !(order.keeps_files || tried.state().never_ran) =>
+                        || !(launch.keeps_files || tried.state().never_ran) =>
                 {
                     return Err(error);
                 }
-                Some(tried) => order.latest = Some(tried),
-                None if order.keeps_files => {}
+                Some(tried) => launch.latest = Some(tried),
+                None if launch.keeps_files => {}
                 None => self.discard(&record, &choice.site, caller).await?,
             }
-            order.latest.iter().for_each(|latest| latest.set(|state| state.is_retrying = true));
-            if caller.is_gone() || (order.choices.is_empty() && !order.wish.retry) {
+            launch.latest.iter().for_each(|latest| latest.set(|state| state.is_retrying = true));
+            if caller.is_gone() || (launch.choices.is_empty() && !launch.wish.retry) {
                 return Err(error);
             }
             caller.warn(format!(
@@ -179,46 +179,46 @@ impl Allocations {
                 record.placement.place(),
                 error.summary()
             ));
-            order.choices.front().inspect(|next| caller.note(next.describe(&order.name)));
+            launch.choices.front().inspect(|next| caller.note(next.describe(&launch.name)));
         }
     }
 
     async fn submit_to(
         &self,
-        order: &mut Order,
+        launch: &mut PendingLaunch,
         choice: &Choice,
         mut record: AllocationRecord,
         caller: &Caller,
     ) -> Result<Submitted> {
-        let (batch, scope) = (choice.batch(&order.task)?, &choice.candidate.scope);
+        let (batch, scope) = (choice.batch(&launch.task)?, &choice.candidate.scope);
         choice.prepare_image(&batch, caller).await?;
         let target = Target::of(&choice.site, &record);
         let synced = caller
-            .unless_gone(target.sync(&order.task, order.sources.clone(), &self.services, caller))
+            .unless_gone(target.sync(&launch.task, launch.sources.clone(), &self.services, caller))
             .await?;
         let together = scope.setup_together.unwrap_or(false);
-        record.recipe.learn(&order.task, together, &synced.placed);
+        record.recipe.learn(&launch.task, together, &synced.placed);
         let patience = scope.provision_timeout.filter(|seconds| *seconds >= 0);
         record.give_up_at =
             patience.map(|seconds| timing::now().saturating_add(seconds).saturating_add(1));
         let job = NewJob::new(
-            order.task.clone(),
+            launch.task.clone(),
             record.placement.gpus_per_node(),
             together,
             synced,
             &record,
         )?;
         let login = batch.container.as_ref().and_then(|container| container.login.as_ref());
-        self.discard_latest(order, caller).await?;
+        self.discard_latest(launch, caller).await?;
         let (allocation, job) = self.acquire(record, &choice.site, login, job, caller).await?;
-        self.open_doors(&allocation, &choice.candidate.wanted.ports, &order.settings, caller);
+        self.set_up_access(&allocation, &choice.candidate.wanted.ports, &launch.settings, caller);
         Ok((allocation, job))
     }
 
     /// Discards this launch's own last try, if it has one.
-    async fn discard_latest(&self, order: &mut Order, caller: &Caller) -> Result<()> {
-        let keeps_files = order.keeps_files;
-        let Some(tried) = order.latest.take_if(|_| !keeps_files) else { return Ok(()) };
+    async fn discard_latest(&self, launch: &mut PendingLaunch, caller: &Caller) -> Result<()> {
+        let keeps_files = launch.keeps_files;
+        let Some(tried) = launch.latest.take_if(|_| !keeps_files) else { return Ok(()) };
         self.discard(&tried.record(), &tried.background()?.0, caller).await
     }
 
@@ -239,19 +239,19 @@ impl Allocations {
     }
 
     /// Stays with a launch that has somewhere else to go until it has started, even if its command leaves.
-    pub(super) async fn shepherd(
+    pub(super) async fn spawn_fallback(
         self: &Arc<Self>,
-        order: Order,
+        launch: PendingLaunch,
         first: Submitted,
         detached: bool,
         caller: &Caller,
     ) -> Result<Submitted> {
-        let may_retreat = order.tried.as_ref().is_some_and(|own| own.facts.policy.enforces_limits);
-        if order.choices.is_empty() && !order.wish.retry && !may_retreat {
+        let may_retreat = launch.tried.as_ref().is_some_and(|own| own.facts.policy.enforces_limits);
+        if launch.choices.is_empty() && !launch.wish.retry && !may_retreat {
             return Ok(first);
         }
         let (this, own, lasting) = (self.clone(), first.clone(), caller.lasting());
-        let following = tokio::spawn(async move { this.fall_back(order, own, &lasting).await });
+        let following = tokio::spawn(async move { this.fall_back(launch, own, &lasting).await });
         if detached {
             return Ok(first);
         }
@@ -260,7 +260,7 @@ impl Allocations {
 
     async fn fall_back(
         &self,
-        mut order: Order,
+        mut launch: PendingLaunch,
         mut submitted: Submitted,
         caller: &Caller,
     ) -> Result<Submitted> {
@@ -269,33 +269,33 @@ impl Allocations {
             let decided =
                 |state: &State| (state.is_ready() || state.record.has_ended()).then_some(());
             allocation.until(caller, Outage::SitOut, decided).await?;
-            let turn = self.lock_name(&order.name).await;
+            let turn = self.lock_name(&launch.name).await;
             let record = allocation.record();
             let Phase::Ended { why, details } = &record.phase else { return Ok(submitted) };
             let is_latest =
-                self.current(&order.name).is_some_and(|own| Arc::ptr_eq(&own, &allocation));
+                self.current(&launch.name).is_some_and(|own| Arc::ptr_eq(&own, &allocation));
             let own_jobs =
                 allocation.state().jobs.values().filter(|job| job.hold == record.hold).count();
             // Someone who cancels it in Slurm means it, and a job that was added meanwhile would be lost.
             if !is_latest
                 || record.is_leaving()
                 || !allocation.state().never_ran
-                || why.contains("cancelled")
+                || allocation.state().was_cancelled
                 || own_jobs > submitted.1.iter().len()
             {
                 return Ok(submitted);
             }
             if record.placement.image.is_some() && !details.is_empty() {
-                order.choices.retain(|choice| choice.site.name != record.placement.site);
+                launch.choices.retain(|choice| choice.site.name != record.placement.site);
             }
             let obstacle = allocation.state().obstacle.clone();
-            if let (Some(obstacle), Some(mut choice)) = (&obstacle, order.tried.take())
+            if let (Some(obstacle), Some(mut choice)) = (&obstacle, launch.tried.take())
                 && let Some(modest) = obstacle.retreat(&choice.candidate.placement)
             {
                 choice.candidate.placement = modest;
-                order.choices.push_front(choice);
+                launch.choices.push_front(choice);
             }
-            if order.choices.is_empty() && (!order.wish.retry || obstacle.is_some()) {
+            if launch.choices.is_empty() && (!launch.wish.retry || obstacle.is_some()) {
                 return Ok(submitted);
             }
             let lines = [format!("{} is passed over: {why}", record.placement.place())]
@@ -303,18 +303,18 @@ impl Allocations {
                 .chain(details.clone());
             caller.warn(lines.collect::<Vec<_>>().join("\n  "));
             allocation.set(|state| state.is_retrying = true);
-            order.latest = Some(allocation);
-            order.choices.front().inspect(|next| caller.note(next.describe(&order.name)));
-            let outcome = self.submit_somewhere(&mut order, turn, caller).await;
+            launch.latest = Some(allocation);
+            launch.choices.front().inspect(|next| caller.note(next.describe(&launch.name)));
+            let outcome = self.submit_somewhere(&mut launch, turn, caller).await;
             // If it gets nowhere, the last try stays, and `status` says why it has no nodes.
-            order.latest.iter().for_each(|latest| latest.set(|state| state.is_retrying = false));
+            launch.latest.iter().for_each(|latest| latest.set(|state| state.is_retrying = false));
             submitted = outcome?;
         }
     }
 }
 
 /// Ends when a command calls the retrying off.
-async fn called_off(latest: Option<&Allocation>) {
+async fn retry_cancelled(latest: Option<&Allocation>) {
     match latest {
         Some(latest) => {
             drop(latest.changes().wait_for(|state| !state.is_retrying || state.retired).await)

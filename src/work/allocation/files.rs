@@ -74,7 +74,7 @@ impl Allocations {
                     sent = fingerprint;
                     pause
                 }
-                Err(error) => bear(error, sent.is_some(), caller)?,
+                Err(error) => retry_delay(error, sent.is_some(), caller)?,
             };
             if !request.watch {
                 return Ok(());
@@ -93,7 +93,11 @@ fn nothing_to_sync(name: &str) -> Error {
 }
 
 /// A watch goes on through an outage, or a file that an editor has just moved.
-pub(super) fn bear(error: Error, watching: bool, caller: &Caller) -> Result<std::time::Duration> {
+pub(super) fn retry_delay(
+    error: Error,
+    watching: bool,
+    caller: &Caller,
+) -> Result<std::time::Duration> {
     if !watching || error.kind == Kind::Login || caller.is_gone() {
         return Err(error);
     }

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use futures_util::future::join_all;
 
-use super::files::bear;
+use super::files::retry_delay;
 use super::{Allocation, Allocations};
 use crate::api::{Gather, GatherLogs};
 use crate::base::caller::Caller;
@@ -48,7 +48,7 @@ impl Allocations {
                     }
                     timing::gather_poll(began.elapsed())
                 }
-                Err(error) => bear(error, !first, caller)?,
+                Err(error) => retry_delay(error, !first, caller)?,
             };
             if !request.watch {
                 return Ok(());

@@ -149,7 +149,7 @@ impl Allocation {
         Ok(site)
     }
 
-    pub(super) async fn rest_if_parked(&self) {
+    pub(super) async fn wait_while_parked(&self) {
         if self.state().parked && self.state.receiver_count() == 0 {
             self.wake.notified().await;
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::fallback::Order;
+use super::fallback::PendingLaunch;
 use super::handle::Outage;
 use super::{Allocation, Allocations, State};
 use crate::api::{Launch, Launched};
@@ -35,7 +35,7 @@ impl Allocations {
         }
         let (allocation, job) = match self.current(&name) {
             Some(live) if !live.record().has_ended() => {
-                let wanted = live.admit(&task, caller)?;
+                let wanted = live.fitting_resources(&task, caller)?;
                 let placement = live.record().placement;
                 caller.note(format!(
                     "Reusing {name} on {}: {}.",
@@ -51,14 +51,14 @@ impl Allocations {
                 if let Some(autostop) = request.autostop.over(wanted.autostop) {
                     live.set_autostop(autostop, caller).await?;
                 }
-                self.open_doors(&live, &wanted.ports, &settings, caller);
+                self.set_up_access(&live, &wanted.ports, &settings, caller);
                 drop(turn);
                 caller.part(&Launched { name: name.clone(), job });
                 (live, job)
             }
             stopped => {
                 if let Some(previous) = &stopped {
-                    stay_with_files(&mut task, &previous.record(), caller)?;
+                    pin_to_previous_site(&mut task, &previous.record(), caller)?;
                 }
                 let wish = Wish {
                     all: request.dry_run,
@@ -68,7 +68,7 @@ impl Allocations {
                 };
                 let choices =
                     caller.unless_gone(self.services.place(&task, &settings, wish, caller)).await?;
-                let mut order = Order {
+                let mut launch = PendingLaunch {
                     name: name.clone(),
                     task,
                     settings,
@@ -80,14 +80,14 @@ impl Allocations {
                     latest: stopped,
                     tried: None,
                 };
-                self.preview(&order, caller).await?;
+                self.preview(&launch, caller).await?;
                 if request.dry_run {
                     return Ok(None);
                 }
                 caller.confirm(request.yes, format!("Launch {name}?")).await?;
-                let first = self.submit_first(&mut order, turn, caller).await?;
+                let first = self.submit_first(&mut launch, turn, caller).await?;
                 caller.part(&Launched { name: name.clone(), job: first.1 });
-                self.shepherd(order, first, request.detached, caller).await?
+                self.spawn_fallback(launch, first, request.detached, caller).await?
             }
         };
         if request.see_start {
@@ -105,7 +105,7 @@ impl Allocations {
     }
 
     /// Forwards the task's ports, and lets ssh find the nodes. Neither is worth failing a launch for.
-    pub(super) fn open_doors(
+    pub(super) fn set_up_access(
         &self,
         allocation: &Arc<Allocation>,
         ports: &[u16],
@@ -120,7 +120,11 @@ impl Allocations {
     }
 }
 
-fn stay_with_files(task: &mut Task, previous: &AllocationRecord, caller: &Caller) -> Result<()> {
+fn pin_to_previous_site(
+    task: &mut Task,
+    previous: &AllocationRecord,
+    caller: &Caller,
+) -> Result<()> {
     let (name, site) = (&previous.name, &previous.placement.site);
     task.alternatives.retain(|r| r.site.as_ref().is_none_or(|named| named == site));
     task.alternatives.iter_mut().for_each(|r| r.site = Some(site.clone()));

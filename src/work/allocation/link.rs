@@ -152,7 +152,7 @@ impl Listener<'_> {
                 let mut heard = None;
                 self.allocation.note(|state| {
                     let known = state.jobs.len();
-                    let id = state.hear(line);
+                    let id = state.apply_journal_line(line);
                     heard = id.filter(|_| state.jobs.len() > known);
                     id
                 });
@@ -166,7 +166,7 @@ impl Listener<'_> {
                     (state.link, state.trouble) = (Some(link.clone()), None);
                     state.cannot_enter = false;
                 });
-                tokio::spawn(submit::remind(self.allocation.clone(), link));
+                tokio::spawn(submit::resend_requests(self.allocation.clone(), link));
             } else if self.complaints.len() < 2000 {
                 self.complaints += &(line + "\n");
             }

@@ -15,7 +15,7 @@ use crate::store::JobRecord;
 use crate::work::logs::{Read, Reader, Style};
 
 impl State {
-    fn holding_up(&self, job: &JobRecord) -> &'static str {
+    fn waiting_for(&self, job: &JobRecord) -> &'static str {
         let others =
             || self.jobs.values().filter(|other| other.id != job.id && !other.state.is_final());
         if self.in_grace {
@@ -114,7 +114,7 @@ impl Allocation {
                 }
             } else if !told_pending && grew_at.elapsed() > timing::NOTICEABLE {
                 told_pending = true;
-                let awaited = self.state().holding_up(&job);
+                let awaited = self.state().waiting_for(&job);
                 caller.note(format!("Job {id} is waiting for {awaited}."));
             }
             let mut changes = self.changes();

@@ -44,7 +44,7 @@ impl Allocations {
         }
         let sources = self.scan_for(&allocation, &task, request.sync, caller).await?;
         allocation.link_unless_queued(caller).await?;
-        let wanted = allocation.admit(&task, caller)?;
+        let wanted = allocation.fitting_resources(&task, caller)?;
         let synced = self.send_files(&allocation, &task, sources, caller).await?;
         // The launch has put its mounts in place, and exec has no setup in which to do so.
         let synced = Synced { placed: Vec::new(), ..synced };
@@ -54,7 +54,7 @@ impl Allocations {
 
 impl Allocation {
     /// The task's first alternative that fits what is held.
-    pub(super) fn admit(&self, task: &Task, caller: &Caller) -> Result<Resources> {
+    pub(super) fn fitting_resources(&self, task: &Task, caller: &Caller) -> Result<Resources> {
         let record = self.record();
         let held = &record.placement;
         let refuse = |why: String| {

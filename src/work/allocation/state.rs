@@ -41,6 +41,8 @@ pub struct State {
     pub(super) last_hold: u32,
     /// It has ended, and its whole journal shows that it never took a job.
     pub(super) never_ran: bool,
+    /// It has ended because someone cancelled it in Slurm.
+    pub(super) was_cancelled: bool,
     /// It has ended without starting, and its launch is still looking for a place.
     pub is_retrying: bool,
     /// Another handle has taken its place, or it was discarded. Nothing of it is stored any more.
@@ -75,6 +77,7 @@ impl State {
             answered: 0,
             last_hold: 0,
             never_ran: false,
+            was_cancelled: false,
             is_retrying: false,
             retired: false,
             has_fallback: false,
@@ -128,7 +131,7 @@ impl State {
     }
 
     /// Takes in a line of the journal, which may have been seen before. Returns the job it changed.
-    pub(super) fn hear(&mut self, line: Line) -> Option<u32> {
+    pub(super) fn apply_journal_line(&mut self, line: Line) -> Option<u32> {
         match line {
             Line::Up { nodes, addresses } => {
                 (self.record.nodes, self.record.addresses) = (nodes, addresses);
@@ -198,8 +201,8 @@ impl State {
         }
     }
 
-    pub(super) fn hear_all(&mut self, journal: &str) -> Vec<u32> {
-        journal.lines().filter_map(|line| self.hear(journal::parse(line)?)).collect()
+    pub(super) fn apply_journal(&mut self, journal: &str) -> Vec<u32> {
+        journal.lines().filter_map(|line| self.apply_journal_line(journal::parse(line)?)).collect()
     }
 
     pub(super) fn begun_jobs(&self) -> Vec<u32> {

@@ -181,7 +181,7 @@ impl Allocation {
 
 /// Repeats what a cut connection may have lost. The runner ignores what it has seen, and fails a
 /// job whose files never came.
-pub async fn remind(allocation: Arc<Allocation>, link: Link) {
+pub async fn resend_requests(allocation: Arc<Allocation>, link: Link) {
     let _turn = allocation.sending.lock().await;
     let request = |job: &JobRecord| match job.state {
         state if state.is_final() => None,

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use tokio_util::task::AbortOnDropHandle;
 
+use super::ending::Cause;
 use super::{Allocation, ending, link};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Kind, Result, bug_on_request, catching_bugs};
@@ -101,7 +102,7 @@ impl Watcher {
                     (self.link, since) = (None, Instant::now());
                     self.allocation.set(|state| state.link = None);
                     self.link_closed(closed.unwrap_or_else(|_| Err(Error::bug())), pause).await;
-                    self.allocation.rest_if_parked().await;
+                    self.allocation.wait_while_parked().await;
                 }
             }
         }
@@ -139,7 +140,7 @@ impl Watcher {
             let closed = Error::no_answer("its nodes cannot be entered during the grace period");
             state.trouble = Some(if state.in_grace { closed } else { error });
             state.cannot_enter = journal.is_some();
-            state.hear_all(&journal.unwrap_or_default())
+            state.apply_journal(&journal.unwrap_or_default())
         });
         // Each try may spend a job step.
         let _ = tokio::time::timeout(pause, self.allocation.wake.notified()).await;
@@ -196,11 +197,11 @@ impl Watcher {
         }
         self.allocation.set(|state| state.observe(&job));
         if let Some(why) = job.state.queued_for() {
-            self.look_into(why, &job.id, &site, &caller).await?;
+            self.give_up_if_hopeless(why, &job.id, &site, &caller).await?;
         }
         self.cancelled = job.state == SlurmState::Leaving && record.is_leaving();
         match job.state {
-            SlurmState::Ended(end) => self.end(&site, &caller, end.to_string()).await,
+            SlurmState::Ended(end) => self.end(&site, &caller, Cause::Slurm(end)).await,
             SlurmState::Pending { .. }
                 if record.nodes.is_empty()
                     && record.give_up_at.is_some_and(|at| at <= timing::now()) =>
@@ -240,7 +241,13 @@ impl Watcher {
 
     /// Gives up a job that can never start, unless it has a place in the queue to lose and nothing
     /// to gain.
-    async fn look_into(&mut self, why: &str, id: &str, site: &Site, caller: &Caller) -> Result<()> {
+    async fn give_up_if_hopeless(
+        &mut self,
+        why: &str,
+        id: &str,
+        site: &Site,
+        caller: &Caller,
+    ) -> Result<()> {
         let is_known =
             |(last, at): &(String, Instant)| last == why && at.elapsed() < timing::SITE_SETUP_CACHE;
         if self.inquired.as_ref().is_some_and(is_known) || self.given_up.is_some() {
@@ -287,7 +294,7 @@ impl Watcher {
             state.link = None;
             state.interrupted_by =
                 End::in_log(&output.text("log")).filter(|end| *end != End::Cancelled);
-            let mut touched = state.hear_all(&output.text("events"));
+            let mut touched = state.apply_journal(&output.text("events"));
             touched.extend(state.close_jobs(|id| begun.contains(&id), timing::now()));
             touched
         })
@@ -324,10 +331,7 @@ impl Watcher {
         }
         let Some(id) = id else {
             self.cancel(site, caller).await?;
-            return self
-                .end(site, caller, "its submission did not reach Slurm".into())
-                .await
-                .map(|()| None);
+            return self.end(site, caller, Cause::NeverSubmitted).await.map(|()| None);
         };
         match site.look_up(caller, &id, &hold).await? {
             Lookup::Found(mut jobs) => Ok(jobs.pop()),
@@ -338,17 +342,15 @@ impl Watcher {
             .hint(format!("try again; `tow down --purge {}` forgets it", record.name))),
             Lookup::Forgotten => {
                 self.allocation.set(|state| state.record.slurm_id = Some(id));
-                self.end(site, caller, "it ended, and Slurm no longer knows why".into())
-                    .await
-                    .map(|()| None)
+                self.end(site, caller, Cause::Forgotten).await.map(|()| None)
             }
         }
     }
 
-    async fn end(&mut self, site: &Site, caller: &Caller, why: String) -> Result<()> {
+    async fn end(&mut self, site: &Site, caller: &Caller, cause: Cause) -> Result<()> {
         self.link = None;
         self.allocation.set(|state| state.link = None);
-        let why = self.given_up.clone().unwrap_or(why);
-        ending::end(&self.allocation, site, why, &mut self.vanished_at, caller).await
+        let cause = self.given_up.clone().map_or(cause, Cause::GivenUp);
+        ending::end(&self.allocation, site, cause, &mut self.vanished_at, caller).await
     }
 }

@@ -93,7 +93,9 @@ _ => error,
         site.pool.run(caller, &script, timing::SURVEY).await.map(|output| Probe(output.text("")))
     };
     let mut probe = look().await.map_err(failed("workdir"))?;
-    if request.fix && mend(site, probe.home(), request.yes, caller).await.map_err(failed("home"))? {
+    if request.fix
+        && apply_fixes(site, probe.home(), request.yes, caller).await.map_err(failed("home"))?
+    {
         probe = look().await.map_err(failed("workdir"))?;
     }
     found.extend(probe.tools());
@@ -124,7 +126,12 @@ _ => error,
 }
 
 /// Shows the fixes that the user may make, and makes them on a yes.
-async fn mend(site: &Site, findings: Vec<Finding>, yes: bool, caller: &Caller) -> Result<bool> {
+async fn apply_fixes(
+    site: &Site,
+    findings: Vec<Finding>,
+    yes: bool,
+    caller: &Caller,
+) -> Result<bool> {
     let commands: Vec<_> = findings.into_iter().filter_map(|finding| finding.command).collect();
     if commands.is_empty() {
         return Ok(false);

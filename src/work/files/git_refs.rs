@@ -7,7 +7,7 @@ use std::fs;
 use std::path::Path;
 
 use super::Target;
-use super::survey::{Outgoing, There};
+use super::survey::{Outgoing, RemoteFile};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
 use crate::base::shell::quote;
@@ -40,7 +40,7 @@ pub async fn keep_commits(files: &[Outgoing], target: &Target<'_>, caller: &Call
     }
     let new_dirs: HashSet<_> = files
         .iter()
-        .filter(|file| file.item.is_dir && file.there != There::Older)
+        .filter(|file| file.item.is_dir && file.there != RemoteFile::Older)
         .map(|file| &*file.remote)
         .collect();
     for (dir, outgoing) in
@@ -48,10 +48,9 @@ pub async fn keep_commits(files: &[Outgoing], target: &Target<'_>, caller: &Call
     {
         let (name, file) = outgoing[0];
         let local = file.local.ancestors().nth(name.split('/').count()).unwrap_or(&file.local);
-        if outgoing
-            .iter()
-            .any(|(name, file)| *name == "reftable/tables.list" && file.there == There::Foreign)
-        {
+        if outgoing.iter().any(|(name, file)| {
+            *name == "reftable/tables.list" && file.there == RemoteFile::Foreign
+        }) {
             return Err(Error::new(format!("the refs of {} have changed both here and on the cluster, so nothing was sent", local.display()))
                 .hint("push or fetch the cluster's commits and remove its .git there, or list .git in .skyignore"));
         }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexSet;
 
 use super::resume;
-use super::survey::{Outgoing, There};
+use super::survey::{Outgoing, RemoteFile};
 use crate::base::shell::quote_bytes;
 
 pub struct Staging {
@@ -42,7 +42,7 @@ fn line<'a>(command: &str, paths: impl IntoIterator<Item = &'a Path>) -> Vec<u8>
 impl Staging {
     /// `offsets` are by the key of each large file that can be resumed.
     pub fn of(files: &[Outgoing], offsets: &HashMap<String, u64>) -> Self {
-        let is_kept = |file: &Outgoing| file.item.is_dir && file.there == There::Older;
+        let is_kept = |file: &Outgoing| file.item.is_dir && file.there == RemoteFile::Older;
         let new_dirs: HashSet<&Path> = files
             .iter()
             .filter(|file| file.item.is_dir && !is_kept(file))
@@ -58,9 +58,9 @@ impl Staging {
                 continue;
             }
             match file.there {
-                There::Foreign => clearing.extend(line("set_aside", [path])),
-                There::OwnFile => clearing.extend(line("rm -f --", [path])),
-                There::Nothing | There::Older => {}
+                RemoteFile::Foreign => clearing.extend(line("set_aside", [path])),
+                RemoteFile::OwnFile => clearing.extend(line("rm -f --", [path])),
+                RemoteFile::Nothing | RemoteFile::Older => {}
             }
             let outermost =
                 path.ancestors().filter(|above| new_dirs.contains(above)).last().unwrap_or(path);

@@ -30,12 +30,12 @@ pub struct Outgoing {
     /// Below the allocation's directory.
     pub remote: PathBuf,
     pub item: Item,
-    pub there: There,
+    pub there: RemoteFile,
 }
 
 /// What is in an outgoing file's place on the cluster.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum There {
+pub enum RemoteFile {
     Nothing,
     /// An earlier version of the same file, or the same directory.
     Older,
@@ -72,7 +72,7 @@ pub async fn survey(
             let remote: PathBuf = below(&base);
             files.insert(
                 remote.clone().into_os_string(),
-                Outgoing { local: below(&root), remote, item, there: There::Nothing },
+                Outgoing { local: below(&root), remote, item, there: RemoteFile::Nothing },
             );
         }
     }
@@ -114,7 +114,7 @@ pub async fn survey(
             .filter(|_| displaced.as_ref().is_none_or(|above| !file.remote.starts_with(above)));
         let as_sent = there.zip(sent).is_some_and(|(there, sent)| **there == *sent.there);
         file.there = match there.and_then(|stamp| stamp.bytes().next()) {
-            None => There::Nothing,
+            None => RemoteFile::Nothing,
             Some(_) if sent.is_some_and(|sent| sent.here == file.item.stamp) => {
                 // git rewrites its own files whenever a job so much as asks for the status.
                 if !file.item.is_dir && !as_sent && !file.remote.iter().any(|part| part == ".git") {
@@ -124,18 +124,18 @@ pub async fn survey(
             }
             // A link that a job put in a directory's place is followed.
             Some(b'l') if file.item.is_dir && !as_sent => continue,
-            Some(b'd') if file.item.is_dir => There::Older,
-            Some(b'd') => There::Foreign,
-            Some(_) if as_sent && file.item.is_dir => There::OwnFile,
+            Some(b'd') if file.item.is_dir => RemoteFile::Older,
+            Some(b'd') => RemoteFile::Foreign,
+            Some(_) if as_sent && file.item.is_dir => RemoteFile::OwnFile,
             Some(_) => {
                 // A sync whose answer was lost left copies, and no receipt for them.
                 let copy = format!(" {} {}.000000000", file.item.size, file.item.modified);
                 let is_copy =
                     !file.item.is_dir && there.is_some_and(|there| there.ends_with(&copy));
-                if as_sent || is_copy { There::Older } else { There::Foreign }
+                if as_sent || is_copy { RemoteFile::Older } else { RemoteFile::Foreign }
             }
         };
-        if matches!(file.there, There::Foreign | There::OwnFile) {
+        if matches!(file.there, RemoteFile::Foreign | RemoteFile::OwnFile) {
             displaced = Some(file.remote.clone());
         }
         outgoing.push(file);

@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 
 use super::pack::{Progress, pack};
 use super::staging::Staging;
-use super::survey::{Outgoing, STAT, There, receipt, survey};
+use super::survey::{Outgoing, RemoteFile, STAT, receipt, survey};
 use super::tree::Tree;
 use super::{Target, git_refs, resume};
 use crate::base::caller::Caller;
@@ -65,7 +65,7 @@ pub async fn upload(
         include_str!("receive.sh"),
         quote(target.dir),
     );
-    let displaced: Vec<_> = files.iter().filter(|file| file.there == There::Foreign).collect();
+    let displaced: Vec<_> = files.iter().filter(|file| file.there == RemoteFile::Foreign).collect();
     let displaced =
         displaced.first().map(|first| text::and_more(first.local.display(), displaced.len()));
     let (progress, (chunks, input)) =
@@ -104,7 +104,7 @@ fn new_paths(files: &[Outgoing], target: &Target<'_>) -> Vec<String> {
     let paths = |older: bool| {
         files
             .iter()
-            .filter(move |file| (file.there == There::Older) == older)
+            .filter(move |file| (file.there == RemoteFile::Older) == older)
             .map(|file| file.remote.as_path())
     };
     let new: HashSet<&Path> = paths(false).collect();

@@ -39,8 +39,8 @@ impl Managed {
         let found = found::launch(shown.bytes("record"), &shown.text("launch"))?;
         let mut target = found.launch.targets[0].clone();
         (target.site, target.sites_file) = (site.name.clone(), site.pool.access.file.clone());
-        let (store, post) = (&self.services.store, self.post(&target.key()));
-        let _turn = post.turn.lock().await;
+        let (store, watcher) = (&self.services.store, self.watcher(&target.key()));
+        let _turn = watcher.turn.lock().await;
         let own = store.launch_with_token(&found.launch.token)?;
         let is_new = own.is_none();
         let mut launch = match own {
@@ -101,7 +101,7 @@ impl Managed {
                 self.save(page, false)?;
             }
         }
-        post.stir();
+        watcher.wake_soon();
         if is_new {
             caller.note(format!(
                 "Found {} named {} on {}, from id {}.",

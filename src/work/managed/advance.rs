@@ -11,7 +11,7 @@ use crate::store::found::MAX_COUNT;
 
 /// What the batch script last said of a run, in the name of a file.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Mark {
+pub struct StateFile {
     serial: u32,
     /// `None` if Slurm interrupted it.
     state: Option<ManagedState>,
@@ -22,7 +22,7 @@ pub struct Mark {
     reason: Option<Reason>,
 }
 
-impl Mark {
+impl StateFile {
     pub fn is_final(&self) -> bool {
         self.state.is_some_and(ManagedState::is_final)
     }
@@ -33,16 +33,16 @@ impl Mark {
 }
 
 /// By member, task and attempt.
-pub type Marks = HashMap<(u32, u32, u32), Mark>;
+pub type Marks = HashMap<(u32, u32, u32), StateFile>;
 
-pub fn marks(listing: &str) -> Marks {
+pub fn state_files(listing: &str) -> Marks {
     let parse = |name: &str| {
         let [member, task, attempt, serial, state, recoveries, _, _, _, started, at, code, reason] =
             name.split('.').collect::<Vec<_>>()[..]
         else {
             return None;
         };
-        let mark = Mark {
+        let state_file = StateFile {
             serial: serial.parse().ok()?,
             state: state.parse().ok(),
             recoveries: recoveries.parse().ok().filter(|count| *count < MAX_COUNT)?,
@@ -51,16 +51,16 @@ pub fn marks(listing: &str) -> Marks {
             code: code.parse().ok(),
             reason: Reason::parse(reason),
         };
-        Some(((member.parse().ok()?, task.parse().ok()?, attempt.parse().ok()?), mark))
+        Some(((member.parse().ok()?, task.parse().ok()?, attempt.parse().ok()?), state_file))
     };
     let mut all: Vec<_> = listing.lines().filter_map(parse).collect();
-    all.sort_by_key(|(_, mark)| mark.serial);
+    all.sort_by_key(|(_, state_file)| state_file.serial);
     all.into_iter().collect()
 }
 
 /// What Slurm has to say of a run.
 #[derive(Debug, Clone, Copy)]
-pub enum Sighting<'a> {
+pub enum Observation<'a> {
     Listed(&'a SlurmState),
     /// Not in the listing, which proves nothing.
     Missing,
@@ -80,46 +80,49 @@ impl RunRecord {
 
     pub(super) fn advance(
         &mut self,
-        slurm: Sighting<'_>,
-        mark: Option<&Mark>,
+        slurm: Observation<'_>,
+        state_file: Option<&StateFile>,
         cancel: bool,
         now: i64,
     ) {
         use ManagedState::*;
-        if let Some(mark) = mark {
-            (self.started_at, self.recoveries) = (mark.started_at, mark.recoveries);
+        if let Some(state_file) = state_file {
+            (self.started_at, self.recoveries) = (state_file.started_at, state_file.recoveries);
             self.has_begun = true;
         }
-        let said = mark.and_then(|mark| mark.state);
+        let said = state_file.and_then(|state_file| state_file.state);
         let has_nodes = matches!(
             slurm,
-            Sighting::Listed(
+            Observation::Listed(
                 SlurmState::Running { .. } | SlurmState::Suspended | SlurmState::Leaving
             )
         );
-        if let Some((mark, state)) = mark.zip(said.filter(|state| state.is_final())) {
+        if let Some((state_file, state)) = state_file.zip(said.filter(|state| state.is_final())) {
             if has_nodes {
                 (self.state, self.details) = (WindingDown, None);
             } else {
-                self.exit_code = mark.code;
-                self.close(state, mark.reason.unwrap_or(Reason::Unknown), mark.at);
+                self.exit_code = state_file.code;
+                self.close(state, state_file.reason.unwrap_or(Reason::Unknown), state_file.at);
             }
             return;
         }
-        let ended_at = mark.filter(|_| said.is_none()).map_or(now, |mark| mark.at);
+        let ended_at =
+            state_file.filter(|_| said.is_none()).map_or(now, |state_file| state_file.at);
         let end = match slurm {
-            Sighting::Missing => return,
-            Sighting::Listed(SlurmState::Ended(end)) => Some(*end),
-            Sighting::Gone(end) => end,
-            Sighting::Listed(_) if cancel => return self.state = Cancelling,
-            Sighting::Listed(SlurmState::Leaving) => return,
-            Sighting::Listed(SlurmState::Suspended) => {
+            Observation::Missing => return,
+            Observation::Listed(SlurmState::Ended(end)) => Some(*end),
+            Observation::Gone(end) => end,
+            Observation::Listed(_) if cancel => return self.state = Cancelling,
+            Observation::Listed(SlurmState::Leaving) => return,
+            Observation::Listed(SlurmState::Suspended) => {
                 return self.details = Some("Slurm has suspended it".into());
             }
-            Sighting::Listed(SlurmState::Pending { reason, .. }) => {
-                let cause = mark.map(|mark| match mark.reason.and_then(Reason::interruption) {
-                    Some(End::Cancelled) | None => "Slurm requeued it".into(),
-                    Some(cause) => cause.to_string(),
+            Observation::Listed(SlurmState::Pending { reason, .. }) => {
+                let cause = state_file.map(|state_file| {
+                    match state_file.reason.and_then(Reason::interruption) {
+                        Some(End::Cancelled) | None => "Slurm requeued it".into(),
+                        Some(cause) => cause.to_string(),
+                    }
                 });
                 self.details = Some(match cause {
                     // Slurm gives a requeued job a start time of its own.
@@ -127,17 +130,17 @@ impl RunRecord {
                     Some(cause) => format!("{cause}; {}", reason::waiting(reason)),
                     None => reason::waiting(reason),
                 });
-                self.state = if mark.is_some() { Recovering } else { Pending };
+                self.state = if state_file.is_some() { Recovering } else { Pending };
                 // The script counts this one when it starts again.
-                self.recoveries += u32::from(mark.is_some());
+                self.recoveries += u32::from(state_file.is_some());
                 return;
             }
-            Sighting::Listed(SlurmState::Running { in_grace, .. }) => {
+            Observation::Listed(SlurmState::Running { in_grace, .. }) => {
                 self.details =
                     in_grace.then(|| "it was preempted, and is in its grace period".into());
                 self.state = match said {
                     Some(Running) => Running,
-                    None if mark.is_some() => return,
+                    None if state_file.is_some() => return,
                     _ if self.recoveries > 0 => Recovering,
                     _ => Starting,
                 };
@@ -146,7 +149,7 @@ impl RunRecord {
         };
         match end {
             // The script exits with 0 only once the task has succeeded.
-            Some(End::Completed) if said.is_some() || mark.is_none() => {
+            Some(End::Completed) if said.is_some() || state_file.is_none() => {
                 self.exit_code = Some(0);
                 self.close(Succeeded, Reason::Exit, now);
             }
@@ -195,7 +198,7 @@ mod tests {
         let running = SlurmState::Running { head: "n".into(), ends_at: None, in_grace: false };
         let pending = SlurmState::Pending { reason: "BeginTime".into(), expected_start: None };
         let [timeout, completed] = [End::Timeout, End::Completed].map(SlurmState::Ended);
-        let listed = Sighting::Listed;
+        let listed = Observation::Listed;
         for (slurm, said, expected) in [
             (listed(&pending), "", "PENDING None 0"),
             (listed(&running), "", "STARTING None 0"),
@@ -203,21 +206,21 @@ mod tests {
             (listed(&pending), "INTERRUPTED.0.-.-", "RECOVERING None 1"),
             (listed(&running), "STARTING.1.-.-", "RECOVERING None 1"),
             (listed(&running), "FAILED.0.3.exit", "WINDING_DOWN None 0"),
-            (Sighting::Missing, "FAILED.2.137.out_of_memory", "FAILED Some(OutOfMemory) 2"),
-            (Sighting::Missing, "RUNNING.0.-.-", "PENDING None 0"),
+            (Observation::Missing, "FAILED.2.137.out_of_memory", "FAILED Some(OutOfMemory) 2"),
+            (Observation::Missing, "RUNNING.0.-.-", "PENDING None 0"),
             (listed(&timeout), "INTERRUPTED.0.-.-", "FAILED Some(Timeout) 0"),
             (listed(&completed), "INTERRUPTED.0.-.-", "FAILED_CONTROLLER Some(Unknown) 0"),
-            (Sighting::Gone(Some(End::Preempted)), "RUNNING.0.-.-", "FAILED Some(Preempted) 0"),
+            (Observation::Gone(Some(End::Preempted)), "RUNNING.0.-.-", "FAILED Some(Preempted) 0"),
             (listed(&completed), "", "SUCCEEDED Some(Exit) 0"),
-            (Sighting::Gone(None), "", "FAILED_CONTROLLER Some(Unknown) 0"),
+            (Observation::Gone(None), "", "FAILED_CONTROLLER Some(Unknown) 0"),
         ] {
             let parts: Vec<_> = said.split('.').chain([""; 3]).collect();
             let name = format!(
                 "0.0.0.2.{}.{}.0.0.0.5.9.{}.{}\nvoid-a",
                 parts[0], parts[1], parts[2], parts[3]
             );
-            let (mut run, marks) = (RunRecord::default(), marks(&name));
-            run.advance(slurm, marks.get(&run.key()), false, 10);
+            let (mut run, state_files) = (RunRecord::default(), state_files(&name));
+            run.advance(slurm, state_files.get(&run.key()), false, 10);
             assert_eq!(
                 format!("{} {:?} {}", run.state, run.reason, run.recoveries),
                 expected,

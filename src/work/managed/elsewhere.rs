@@ -41,7 +41,7 @@ impl Managed {
         let sites = self.services.store.sites(&failed)?;
         let quiet = Caller::background(caller.origin.clone());
         let each = sites.iter().map(async |key| {
-            tokio::time::timeout(timing::LISTING, self.follow_on(key, &failed, &quiet))
+            tokio::time::timeout(timing::LISTING, self.follow_retries_on(key, &failed, &quiet))
                 .await
                 .unwrap_or_else(|_| Err(Error::no_answer("it has not answered yet")))
                 .unwrap_or_else(|error| {
@@ -53,13 +53,13 @@ impl Managed {
         Ok(())
     }
 
-    async fn follow_on(
+    async fn follow_retries_on(
         self: &Arc<Self>,
         key: &SiteKey,
         failed: &RunFilter,
         caller: &Caller,
     ) -> Result<()> {
-        let (store, post) = (&self.services.store, self.post(key));
+        let (store, watcher) = (&self.services.store, self.watcher(key));
         let mut script = format!("{}{SHOW_RETRIED}", include_str!("submissions.sh"));
         let mut launches = Vec::new();
         for id in store.launch_ids(&failed.clone().on(key))? {
@@ -90,7 +90,7 @@ impl Managed {
                 let runs: Vec<_> = store.runs(&page)?.into_iter().filter_map(followed).collect();
                 if !runs.is_empty() {
                     self.save(runs, false)?;
-                    post.stir();
+                    watcher.wake_soon();
                 }
             }
         }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Managed;
-use super::advance::{Mark, Sighting, marks};
+use super::advance::{Observation, StateFile, state_files};
 use super::states::{AllStates, States};
 use crate::base::caller::Caller;
 use crate::base::error::Result;
@@ -21,16 +21,20 @@ use crate::store::RunRecord;
 
 /// What is left of a run outside `states`.
 #[derive(Default)]
-pub struct Remains {
+pub struct LeftoverLog {
     /// The script's own last word.
-    pub mark: Option<Mark>,
+    pub state_file: Option<StateFile>,
     pub end: Option<End>,
     /// Whether its log was read, or is surely not there.
     pub complete: bool,
 }
 
 /// For each of the runs, in order.
-pub async fn remains(site: &Site, runs: &[&RunRecord], caller: &Caller) -> Result<Vec<Remains>> {
+pub async fn remains(
+    site: &Site,
+    runs: &[&RunRecord],
+    caller: &Caller,
+) -> Result<Vec<LeftoverLog>> {
     let (mut script, mut ids) = (include_str!("ends.sh").to_string(), BTreeSet::new());
     for run in runs {
         let slot = run.slot.as_ref();
@@ -62,8 +66,10 @@ pub async fn remains(site: &Site, runs: &[&RunRecord], caller: &Caller) -> Resul
         let said: Vec<_> = log.lines().filter_map(|line| line.strip_prefix("tow-state ")).collect();
         // Only a cancellation ends a job that Slurm never started.
         let unstarted = part.has("unstarted") && !run.has_begun;
-        Remains {
-            mark: marks(&said.join("\n")).remove(&run.key()).filter(Mark::is_final),
+        LeftoverLog {
+            state_file: state_files(&said.join("\n"))
+                .remove(&run.key())
+                .filter(StateFile::is_final),
             end: accounted(run).or(End::in_log(&log)).or(unstarted.then_some(End::Cancelled)),
             complete: part.has("log") || part.has("absent"),
         }
@@ -74,7 +80,11 @@ pub async fn remains(site: &Site, runs: &[&RunRecord], caller: &Caller) -> Resul
 impl Managed {
     /// Corrects ended runs by their final marks. One may have been closed while its directory was
     /// away, or by an older tow that could not read it.
-    pub(super) async fn correct_by_marks(&self, filter: &RunFilter, caller: &Caller) -> Result<()> {
+    pub(super) async fn correct_by_state_files(
+        &self,
+        filter: &RunFilter,
+        caller: &Caller,
+    ) -> Result<()> {
         let store = &self.services.store;
         for key in store.sites(filter)? {
             let (site, mut states) = (self.reach(&key, caller).await?, AllStates::default());
@@ -86,10 +96,16 @@ impl Managed {
                 let mut runs = store.runs(&page)?;
                 runs.retain_mut(|run| {
                     let was = run.state;
-                    if let Some(mark) =
-                        states.mark(run).filter(|mark| was.is_final() && mark.is_final())
+                    if let Some(state_file) = states
+                        .state_file(run)
+                        .filter(|state_file| was.is_final() && state_file.is_final())
                     {
-                        run.advance(Sighting::Gone(None), Some(mark), false, timing::now());
+                        run.advance(
+                            Observation::Gone(None),
+                            Some(state_file),
+                            false,
+                            timing::now(),
+                        );
                     }
                     run.state != was
                 });
@@ -114,7 +130,7 @@ impl Managed {
         let sites = self.services.store.sites(&unknown)?;
         let each = sites.iter().map(async |key| {
             let own = unknown.clone().on(key);
-            tokio::time::timeout(timing::LISTING, self.correct_by_marks(&own, caller)).await
+            tokio::time::timeout(timing::LISTING, self.correct_by_state_files(&own, caller)).await
         });
         futures_util::future::join_all(each).await;
         Ok(())

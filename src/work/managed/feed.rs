@@ -7,7 +7,7 @@ use super::Managed;
 use super::files::put;
 use super::listing::Listing;
 use super::submissions::resolve_doubts;
-use super::watch::Memory;
+use super::watch::WatcherCache;
 use crate::base::caller::Caller;
 use crate::base::error::Result;
 use crate::base::paths::random_hex;
@@ -45,7 +45,7 @@ impl Managed {
         self: &Arc<Self>,
         site: &Site,
         chosen: &RunFilter,
-        memory: &mut Memory,
+        cache: &mut WatcherCache,
         caller: &Caller,
     ) -> Result<bool> {
         let (store, due, mut tried) =
@@ -61,7 +61,7 @@ impl Managed {
                 let blueprint = &target.stages[task as usize].blueprint;
                 let key = ["partition", "account", "qos"]
                     .map(|name| blueprint.option(name).map(String::from));
-                let throttle = memory.throttles.entry(key).or_default();
+                let throttle = cache.throttles.entry(key).or_default();
                 if throttle.full_at.is_some_and(|at| at.elapsed() <= timing::FULL_SITE) {
                     if store.explain(&own, HELD_BACK)? {
                         self.changes.send_replace(());
@@ -190,7 +190,14 @@ impl Managed {
                     run.close(ManagedState::FailedNoResource, Reason::Refused, timing::now());
                     run.details = Some(words.clone());
                 }
-                self.send_on(site, launch, batch, &Vec::from_iter(0..batch.len()), caller).await?;
+                self.move_to_next_site(
+                    site,
+                    launch,
+                    batch,
+                    &Vec::from_iter(0..batch.len()),
+                    caller,
+                )
+                .await?;
             }
         }
         Ok(true)

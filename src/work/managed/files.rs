@@ -72,7 +72,7 @@ pub async fn stage_file(
 
 impl Managed {
     /// Makes the launch's directory, and runs `more` in it. `runs` are all that the site has of it.
-    pub(super) async fn furnish(
+    pub(super) async fn write_launch_dir(
         &self,
         site: &Site,
         launch: &LaunchRecord,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::Managed;
-use super::poll::{Look, Waiting};
+use super::poll::{Round, Waiting};
 use crate::base::caller::Caller;
 use crate::base::error::Result;
 use crate::base::timing;
@@ -36,7 +36,7 @@ impl Managed {
     /// Returns true if stored runs were changed behind `runs`, which are then out of date.
     pub(super) async fn resolve_hopeless(
         self: &Arc<Self>,
-        look: &mut Look<'_>,
+        look: &mut Round<'_>,
         runs: &mut [RunRecord],
         waiting: &mut Waiting,
         findings: &mut HashMap<String, Finding>,
@@ -72,7 +72,10 @@ impl Managed {
                 let unstarted =
                     |index: &usize| waiting.remove(&(own[*index].job, own[*index].task)).is_some();
                 let unstarted: Vec<_> = (0..own.len()).filter(unstarted).collect();
-                match self.take_out(look.site, launch, own, &unstarted, obstacle, caller).await? {
+                match self
+                    .remove_from_queue(look.site, launch, own, &unstarted, obstacle, caller)
+                    .await?
+                {
                     Outcome::Kept => {}
                     Outcome::Gone => continue,
                     Outcome::Resized => return Ok(true),
@@ -94,7 +97,7 @@ impl Managed {
         self.save(queued.into_iter().map(|run| &*run), false)
     }
 
-    async fn take_out(
+    async fn remove_from_queue(
         self: &Arc<Self>,
         site: &Site,
         mut launch: LaunchRecord,
@@ -117,7 +120,10 @@ impl Managed {
                 runs[*index].details =
                     Some(format!("it can never start on {}: {}", site.name, obstacle.words));
             }
-            return self.send_on(site, &launch, runs, &free, caller).await.map(|()| Outcome::Gone);
+            return self
+                .move_to_next_site(site, &launch, runs, &free, caller)
+                .await
+                .map(|()| Outcome::Gone);
         };
         let here = RunFilter::launch(&launch).on(&runs[0].site_key());
         for target in launch.targets.iter_mut().filter(|target| target.site == site.name) {
@@ -125,7 +131,7 @@ impl Managed {
             stage.blueprint.resize(&stage.placement, &modest);
             stage.placement = modest.clone();
         }
-        self.furnish(site, &launch, store.each_run(&here)?, "", caller).await?;
+        self.write_launch_dir(site, &launch, store.each_run(&here)?, "", caller).await?;
         store.save_launch(&launch)?;
         // Its other arrays hold the old figure too, and a pipeline's later tasks depend on this one.
         for page in store.pages(&here.unfinished())? {

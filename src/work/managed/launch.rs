@@ -100,9 +100,9 @@ impl Managed {
     async fn plan(&self, mut request: JobsLaunch, wish: Wish, caller: &Caller) -> Result<Plan> {
         let sweep = &mut request.sweep;
         sweep.check()?;
-        // A value that every job has satisfies the task. The mark shows where one would be substituted.
-        let mark = format!("tow-swept-{}", random_hex(8));
-        request.task.overrides.variables.extend(sweep.shared(&mark));
+        // A value that every job has satisfies the task. The placeholder shows where one would be substituted.
+        let placeholder = format!("tow-swept-{}", random_hex(8));
+        request.task.overrides.variables.extend(sweep.shared(&placeholder));
         let (header, loaded) =
             request.task.load_all(Purpose::Managed, &self.services.paths, caller)?;
         let (mut tasks, settings): (Vec<_>, Vec<_>) = loaded.into_iter().unzip();
@@ -111,11 +111,11 @@ impl Managed {
                 .hint("launch one for each set of values, in a loop"));
         }
         for task in &mut tasks {
-            if format!("{:?}", (&task.workdir, &task.mounts, &task.volumes)).contains(&mark) {
+            if task.paths().iter().any(|path| path.contains(&placeholder)) {
                 return Err(Error::usage("a swept variable is used in `workdir`, `file_mounts` or `volumes`, which a sweep's jobs share")
                     .hint("mount the directory above it and choose in `run`, or launch the jobs in a loop"));
             }
-            task.variables.forget_value(&mark);
+            task.variables.forget_value(&placeholder);
             sweep.keep_secrets_of(&task.variables);
             let common = task.variables.size();
             sweep.members().try_for_each(|member| {
@@ -185,15 +185,15 @@ impl Managed {
         let mut fed = Vec::new();
         // A refusal sends jobs on to a site that had none.
         while let Some(key) = store.busy_sites(&all)?.into_iter().find(|key| !fed.contains(key)) {
-            let post = self.post(&key);
+            let watcher = self.watcher(&key);
             let feeding = async {
                 let site = self.reach(&key, caller).await?;
-                let mut memory = post.turn.lock().await;
+                let mut memory = watcher.turn.lock().await;
                 self.feed(&site, &all.clone().on(&key), &mut memory, caller).await?;
                 self.forget_secrets(&site, &key, [launch.id].into(), caller).await
             };
             let trouble = feeding.await.err();
-            post.stir();
+            watcher.wake_soon();
             caller.warn_all(trouble.map(|error| {
                 format!(
                     "{}; the daemon finds out what {} has taken, and submits the rest",

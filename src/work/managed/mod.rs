@@ -33,7 +33,7 @@ use std::sync::{Arc, Mutex};
 pub use adopt::FIND_LAUNCHES;
 pub use snapshot::family as snapshot_family;
 
-use self::watch::Post;
+use self::watch::SiteWatcher;
 use crate::base::caller::{Caller, Origin};
 use crate::base::error::{Error, Kind, Result};
 use crate::base::locked;
@@ -44,7 +44,7 @@ use crate::work::services::Services;
 
 pub struct Managed {
     services: Arc<Services>,
-    posts: Mutex<HashMap<SiteKey, Arc<Post>>>,
+    watchers: Mutex<HashMap<SiteKey, Arc<SiteWatcher>>>,
     /// The latest command's surroundings, so that the watchers can use its agent.
     origin: Mutex<Arc<Origin>>,
     /// Held while a snapshot is sent, so that it is sent once.
@@ -58,20 +58,20 @@ impl Managed {
     pub fn resume(services: Arc<Services>, origin: Arc<Origin>) -> Result<Arc<Self>> {
         let managed = Arc::new(Self {
             services,
-            posts: Mutex::default(),
+            watchers: Mutex::default(),
             origin: Mutex::new(origin),
             uploading: Default::default(),
             changes: Default::default(),
         });
         for site in managed.services.store.busy_sites(&RunFilter::default())? {
-            managed.post(&site);
+            managed.watcher(&site);
         }
         Ok(managed)
     }
 
     /// Has the watchers that were refused a login try again.
     pub fn retry_sites(&self) {
-        locked(&self.posts).values().for_each(|post| post.stir());
+        locked(&self.watchers).values().for_each(|watcher| watcher.wake_soon());
     }
 
     fn background(&self) -> Caller {

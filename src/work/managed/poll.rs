@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Instant;
 
 use super::Managed;
-use super::advance::{Mark, Sighting};
+use super::advance::{Observation, StateFile};
 use super::ends::remains;
 use super::listing::{Listing, slurm_ids};
 use super::states::{AllStates, States};
@@ -30,7 +30,7 @@ const LOGS_AT_ONCE: usize = 300;
 pub type Waiting = HashMap<(u32, u32), String>;
 
 /// What a round has learned of its site. Runs are brought up to it page by page.
-pub struct Look<'a> {
+pub struct Round<'a> {
     pub site: &'a Site,
     pub listing: Listing,
     pub states: AllStates,
@@ -42,7 +42,7 @@ pub struct Look<'a> {
     pub inquiry: Option<Inquiry>,
 }
 
-impl Look<'_> {
+impl Round<'_> {
     fn is_to_end(&self, run: &RunRecord) -> bool {
         self.cancel.contains(&(run.job, run.task))
     }
@@ -74,7 +74,7 @@ impl Look<'_> {
                         *states = States::Listed(HashMap::new());
                     }
                 }
-                States::Listed(marks) if marks.is_empty() => {}
+                States::Listed(state_files) if state_files.is_empty() => {}
                 _ => drop(self.vanished.remove(dir)),
             }
         }
@@ -83,21 +83,24 @@ impl Look<'_> {
 
     /// Takes in the listing and the marks. Returns false if the run has ended and its log must say how.
     fn advance(&self, run: &mut RunRecord, now: i64) -> bool {
-        let (listed, mark, to_end) =
-            (self.listing.find(run), self.states.mark(run), self.is_to_end(run));
+        let (listed, state_file, to_end) =
+            (self.listing.find(run), self.states.state_file(run), self.is_to_end(run));
         let doubt = self.doubt(&run.launch_dir);
         self.listing.partition(run).into_iter().for_each(|real| run.partition.clone_from(real));
         let needs_log = match listed {
-            _ if mark.is_some_and(Mark::is_final) => false,
+            _ if state_file.is_some_and(StateFile::is_final) => false,
             Some(SlurmState::Ended(end)) => *end == End::Failed || doubt.is_some(),
             _ => self.listing.has_forgotten(run),
         };
         match doubt {
             Some(doubt) => run.details = Some(format!("unconfirmed: {doubt}")),
             None if needs_log => {}
-            None => {
-                run.advance(listed.map_or(Sighting::Missing, Sighting::Listed), mark, to_end, now)
-            }
+            None => run.advance(
+                listed.map_or(Observation::Missing, Observation::Listed),
+                state_file,
+                to_end,
+                now,
+            ),
         }
         !needs_log
     }
@@ -116,13 +119,13 @@ impl Look<'_> {
                 _ => remains.end,
             };
             let all_was_read = remains.complete && self.states.are_known(run);
-            if remains.mark.is_some()
+            if remains.state_file.is_some()
                 || end == Some(End::Completed)
                 || all_was_read
                 || self.is_to_end(run)
             {
-                let mark = remains.mark.as_ref().or(self.states.mark(run));
-                run.advance(Sighting::Gone(end), mark, self.is_to_end(run), now);
+                let state_file = remains.state_file.as_ref().or(self.states.state_file(run));
+                run.advance(Observation::Gone(end), state_file, self.is_to_end(run), now);
             } else if !remains.complete {
                 run.details =
                     Some("unconfirmed: Slurm has let go of it, and its log cannot be read".into());
@@ -137,7 +140,7 @@ impl Managed {
     /// those that may yet go to another site.
     pub(super) async fn poll(
         &self,
-        look: &mut Look<'_>,
+        look: &mut Round<'_>,
         runs: &mut [RunRecord],
         caller: &Caller,
     ) -> Result<Waiting> {
@@ -150,7 +153,7 @@ impl Managed {
         }
         look.read_states(runs, caller).await?;
         for run in runs.iter() {
-            if !look.states.mark(run).is_some_and(Mark::is_final) {
+            if !look.states.state_file(run).is_some_and(StateFile::is_final) {
                 look.listing.look_up(site, run, caller).await?;
             }
         }
@@ -189,12 +192,14 @@ impl Managed {
         let staying = || runs.iter().filter(|run| !look.is_to_end(run));
         let requeued = staying()
             .filter(|run| listing.queued_for(run) == Some("BeginTime") && !run.begins_later);
-        let (preempted, others): (Vec<_>, Vec<_>) = requeued
-            .partition(|run| look.states.mark(run).is_some_and(|mark| mark.was_preempted()));
+        let (preempted, others): (Vec<_>, Vec<_>) = requeued.partition(|run| {
+            look.states.state_file(run).is_some_and(|state_file| state_file.was_preempted())
+        });
         site.hasten(caller, &slurm_ids(others), false).await?;
         site.hasten(caller, &slurm_ids(preempted), true).await?;
-        let fresh = staying()
-            .filter(|run| look.states.mark(run).is_none() && look.doubt(&run.launch_dir).is_none());
+        let fresh = staying().filter(|run| {
+            look.states.state_file(run).is_none() && look.doubt(&run.launch_dir).is_none()
+        });
         Ok(fresh
             .filter_map(|run| Some(((run.job, run.task), listing.queued_for(run)?.into())))
             .collect())

@@ -207,7 +207,7 @@ impl Managed {
                     .await?
                     + &secrets;
                 let runs = prepared.runs(plan).filter(|run| run.site == target.site).map(Ok);
-                self.furnish(&site, launch, runs, &more, caller).await
+                self.write_launch_dir(&site, launch, runs, &more, caller).await
             };
             own.await.map_err(at(&target.site))
         });

@@ -80,7 +80,7 @@ impl Managed {
             leave.retain(|index| !own[*index].state.is_final());
             let mut free = self.withdraw(site, own, &leave, caller).await?;
             free.extend((0..own.len()).filter(|index| own[*index].failed_to_start()));
-            self.send_on(site, &launch, own, &free, caller).await?;
+            self.move_to_next_site(site, &launch, own, &free, caller).await?;
         }
         Ok(())
     }
@@ -102,14 +102,17 @@ impl Managed {
         self.save(&some, true)?;
         site.hold(caller, &slurm_ids(&some)).await?;
         let listing = Listing::of_runs(site, &some, caller).await?;
-        let marks = AllStates::required(site, &some[0].launch_dir, caller).await.ok();
+        let state_files = AllStates::required(site, &some[0].launch_dir, caller).await.ok();
         let (mut free, mut stay) = (Vec::new(), Vec::new());
         for index in chosen {
             let run = &runs[*index];
             match listing.find(run) {
                 _ if run.slot.is_none() => free.push(*index),
                 // Without its states, it cannot be known that it never started.
-                _ if marks.as_ref().is_none_or(|marks| marks.contains_key(&run.key())) => {
+                _ if state_files
+                    .as_ref()
+                    .is_none_or(|state_files| state_files.contains_key(&run.key())) =>
+                {
                     stay.push(*index)
                 }
                 Some(SlurmState::Pending { reason, .. }) if reason.starts_with("JobHeld") => {
@@ -160,7 +163,7 @@ impl Managed {
     }
 
     /// Gives runs that have ended without starting to another site, if there is one, and stores them.
-    pub(super) async fn send_on(
+    pub(super) async fn move_to_next_site(
         self: &Arc<Self>,
         from: &Site,
         launch: &LaunchRecord,
@@ -194,7 +197,7 @@ impl Managed {
                 }
             }
             self.save(indexes.iter().map(|index| &runs[*index]), true)?;
-            self.post(&runs[indexes[0]].site_key()).stir();
+            self.watcher(&runs[indexes[0]].site_key()).wake_soon();
         }
         Ok(())
     }
@@ -242,7 +245,14 @@ impl Managed {
         let more = put("members.sh", &output.text(""))
             + &secrets.map(|text| put_secrets(0, &text)).unwrap_or_default();
         let stored = self.services.store.each_run(&RunFilter::launch(launch).on(&target.key()))?;
-        self.furnish(to, launch, stored.chain(moved.iter().cloned().map(Ok)), &more, caller).await
+        self.write_launch_dir(
+            to,
+            launch,
+            stored.chain(moved.iter().cloned().map(Ok)),
+            &more,
+            caller,
+        )
+        .await
     }
 }
 

@@ -28,7 +28,8 @@ impl Managed {
         let filter = self.pinned(&request.filter)?;
         // What has succeeded must never run again, whatever is on record here.
         for (id, key) in self.failed(&filter, request.with_cancelled)?.into_keys() {
-            self.correct_by_marks(&RunFilter::launch(&store.launch(id)?).on(&key), caller).await?;
+            self.correct_by_state_files(&RunFilter::launch(&store.launch(id)?).on(&key), caller)
+                .await?;
         }
         let failed = self.failed(&filter, request.with_cancelled)?;
         if failed.is_empty() {
@@ -98,9 +99,9 @@ impl Managed {
         values: &NewValues,
         caller: &Caller,
     ) -> Result<Vec<u32>> {
-        let (store, post, site) =
-            (&self.services.store, self.post(key), self.reach(key, caller).await?);
-        let _turn = post.turn.lock().await;
+        let (store, watcher, site) =
+            (&self.services.store, self.watcher(key), self.reach(key, caller).await?);
+        let _turn = watcher.turn.lock().await;
         let here = RunFilter::launch(launch).on(key);
         // Another retry on this computer may have come first.
         let is_due = |run: &RunRecord| {
@@ -161,7 +162,7 @@ impl Managed {
                     .filter(|_| !values.secrets.is_empty())
                     .map(|task| put_secrets(task, &values.secrets)),
             );
-            self.furnish(
+            self.write_launch_dir(
                 &site,
                 launch,
                 store.each_run(&here)?.map(|run| run.map(renewed)),

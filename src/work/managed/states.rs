@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::advance::{Mark, Marks, marks};
+use super::advance::{Marks, StateFile, state_files};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
 use crate::base::shell;
@@ -34,7 +34,7 @@ impl AllStates {
         for dir in dirs {
             let part = parts.next().unwrap_or_default();
             let states = if part.has("listed") {
-                States::Listed(marks(&part.text("listed")))
+                States::Listed(state_files(&part.text("listed")))
             } else if part.has("absent") {
                 States::Absent
             } else {
@@ -52,7 +52,7 @@ impl AllStates {
         let mut all = Self::default();
         all.read(site, [dir].into(), caller).await?;
         match all.0.remove(dir) {
-            Some(States::Listed(marks)) => Ok(marks),
+            Some(States::Listed(state_files)) => Ok(state_files),
             Some(States::Unreadable(error)) => Err(error),
             _ => Err(site.unreadable(&format!("{dir}/states")).details(["it is not there"])),
         }
@@ -63,8 +63,8 @@ impl AllStates {
         matches!(self.0.get(&run.launch_dir), Some(States::Listed(_)))
     }
 
-    pub fn mark(&self, run: &RunRecord) -> Option<&Mark> {
-        let States::Listed(marks) = self.0.get(&run.launch_dir)? else { return None };
-        marks.get(&run.key())
+    pub fn state_file(&self, run: &RunRecord) -> Option<&StateFile> {
+        let States::Listed(state_files) = self.0.get(&run.launch_dir)? else { return None };
+        state_files.get(&run.key())
     }
 }

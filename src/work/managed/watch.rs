@@ -13,7 +13,7 @@ use super::Managed;
 use super::feed::Throttle;
 use super::hopeless::Finding;
 use super::listing::Listing;
-use super::poll::Look;
+use super::poll::Round;
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Kind, Result, bug_on_request, catching_bugs};
 use crate::base::{locked, timing};
@@ -22,10 +22,10 @@ use crate::model::slurm::reason;
 use crate::model::state::ManagedState;
 use crate::store::SiteKey;
 
-pub struct Post {
+pub struct SiteWatcher {
     pub site: SiteKey,
     /// Held by whoever changes the site's runs.
-    pub turn: tokio::sync::Mutex<Memory>,
+    pub turn: tokio::sync::Mutex<WatcherCache>,
     wake: Notify,
     /// When the last round began, and what went wrong in it.
     last: watch::Sender<Option<(Instant, Option<Error>)>>,
@@ -38,7 +38,7 @@ pub struct Post {
 
 /// What a watcher has learned, and may forget.
 #[derive(Default)]
-pub struct Memory {
+pub struct WatcherCache {
     /// By partition, account and QOS, each of which may have a limit of its own.
     pub throttles: HashMap<[Option<String>; 3], Throttle>,
     /// By tag, for the submissions that a limit holds back.
@@ -49,9 +49,9 @@ pub struct Memory {
     vanished: HashMap<String, Instant>,
 }
 
-impl Post {
+impl SiteWatcher {
     /// Has the watcher look again soon.
-    pub fn stir(&self) {
+    pub fn wake_soon(&self) {
         self.is_starting.store(true, Relaxed);
         *locked(&self.changed_at) = Instant::now();
         self.wake.notify_one();
@@ -59,9 +59,9 @@ impl Post {
 }
 
 impl Managed {
-    pub(super) fn post(self: &Arc<Self>, site: &SiteKey) -> Arc<Post> {
+    pub(super) fn watcher(self: &Arc<Self>, site: &SiteKey) -> Arc<SiteWatcher> {
         let start = || {
-            let post = Arc::new(Post {
+            let watcher = Arc::new(SiteWatcher {
                 site: site.clone(),
                 doubts: Default::default(),
                 is_starting: Default::default(),
@@ -70,52 +70,52 @@ impl Managed {
                 last: Default::default(),
                 changed_at: Mutex::new(Instant::now()),
             });
-            tokio::spawn(self.clone().watch(post.clone()));
-            post
+            tokio::spawn(self.clone().watch(watcher.clone()));
+            watcher
         };
-        locked(&self.posts).entry(site.clone()).or_insert_with(start).clone()
+        locked(&self.watchers).entry(site.clone()).or_insert_with(start).clone()
     }
 
-    async fn watch(self: Arc<Self>, post: Arc<Post>) {
+    async fn watch(self: Arc<Self>, watcher: Arc<SiteWatcher>) {
         loop {
             let began = Instant::now();
-            let outcome = catching_bugs(self.round(&post)).await;
+            let outcome = catching_bugs(self.round(&watcher)).await;
             let rest = match &outcome {
                 Ok(busy) => !busy,
                 Err(error) => error.kind == Kind::Login,
             };
-            post.last.send_replace(Some((began, outcome.err())));
+            watcher.last.send_replace(Some((began, outcome.err())));
             // However often it is woken, Slurm gets a rest.
             let least = timing::jobs_rest(began.elapsed());
             tokio::time::sleep(least).await;
             let watched = self.changes.receiver_count() > 0;
-            let pause = timing::jobs_poll(locked(&post.changed_at).elapsed(), watched);
+            let pause = timing::jobs_poll(locked(&watcher.changed_at).elapsed(), watched);
             tokio::select! {
-                () = post.wake.notified() => {}
+                () = watcher.wake.notified() => {}
                 () = tokio::time::sleep(pause.saturating_sub(least)), if !rest => {}
             }
         }
     }
 
     /// Returns whether anything is in flight.
-    async fn round(self: &Arc<Self>, post: &Post) -> Result<bool> {
-        let memory = &mut *post.turn.lock().await;
+    async fn round(self: &Arc<Self>, watcher: &SiteWatcher) -> Result<bool> {
+        let cache = &mut *watcher.turn.lock().await;
         let (store, unfinished) =
-            (&self.services.store, RunFilter::default().on(&post.site).unfinished());
+            (&self.services.store, RunFilter::default().on(&watcher.site).unfinished());
         let launches = store.launch_ids(&unfinished)?;
         if launches.is_empty() {
-            locked(&post.doubts).clear();
+            locked(&watcher.doubts).clear();
             return Ok(false);
         }
         bug_on_request("site-watcher");
         let caller = self.background();
-        let site = self.reach(&post.site, &caller).await?;
-        let mut look = Look {
+        let site = self.reach(&watcher.site, &caller).await?;
+        let mut look = Round {
             site: &site,
             cancel: store.to_cancel()?,
             listing: Listing::of(&site, &store.tags(&unfinished)?, &caller).await?,
             states: Default::default(),
-            vanished: &mut memory.vanished,
+            vanished: &mut cache.vanished,
             inquiry: None,
         };
         let (mut ended, mut changed, mut is_starting) = (0, false, false);
@@ -123,13 +123,13 @@ impl Managed {
             let mut runs = store.runs(&page)?;
             let before: Vec<_> = runs.iter().map(|run| (run.state, run.slot.clone())).collect();
             let mut waiting = self.poll(&mut look, &mut runs, &caller).await?;
-            let findings = &mut memory.findings;
+            let findings = &mut cache.findings;
             if self.resolve_hopeless(&mut look, &mut runs, &mut waiting, findings, &caller).await? {
                 changed = true;
                 break;
             }
             ended += runs.iter().filter(|run| run.state.is_final()).count();
-            self.relocate(&site, &mut runs, &waiting, &mut memory.stuck, &caller).await?;
+            self.relocate(&site, &mut runs, &waiting, &mut cache.stuck, &caller).await?;
             changed |= runs
                 .iter()
                 .zip(&before)
@@ -139,16 +139,16 @@ impl Managed {
             });
             tokio::task::yield_now().await;
         }
-        *locked(&post.doubts) = look.states.0.keys().filter_map(|dir| look.doubt(dir)).collect();
-        memory.stuck.retain(|tag, _| look.listing.reasons(tag).any(reason::may_be_for_good));
-        memory.findings.retain(|tag, _| look.listing.reasons(tag).next().is_some());
+        *locked(&watcher.doubts) = look.states.0.keys().filter_map(|dir| look.doubt(dir)).collect();
+        cache.stuck.retain(|tag, _| look.listing.reasons(tag).any(reason::may_be_for_good));
+        cache.findings.retain(|tag, _| look.listing.reasons(tag).next().is_some());
         drop(look);
-        post.is_starting.store(is_starting, Relaxed);
-        memory.throttles.values_mut().for_each(|throttle| throttle.note_ends(ended));
-        changed |= self.feed(&site, &unfinished, memory, &caller).await?;
-        self.forget_secrets(&site, &post.site, launches, &caller).await?;
+        watcher.is_starting.store(is_starting, Relaxed);
+        cache.throttles.values_mut().for_each(|throttle| throttle.note_ends(ended));
+        changed |= self.feed(&site, &unfinished, cache, &caller).await?;
+        self.forget_secrets(&site, &watcher.site, launches, &caller).await?;
         if changed {
-            *locked(&post.changed_at) = Instant::now();
+            *locked(&watcher.changed_at) = Instant::now();
         }
         Ok(true)
     }
@@ -156,9 +156,9 @@ impl Managed {
     /// Gives the sites on which jobs are just starting a moment for one more round.
     pub async fn catch_starts(self: &Arc<Self>, filter: &RunFilter, caller: &Caller) -> Result<()> {
         let just_changed = |key: &&SiteKey| {
-            let post = self.post(key);
-            post.is_starting.load(Relaxed)
-                && locked(&post.changed_at).elapsed() < timing::JOBS_FRESH
+            let watcher = self.watcher(key);
+            watcher.is_starting.load(Relaxed)
+                && locked(&watcher.changed_at).elapsed() < timing::JOBS_FRESH
         };
         let sites = self.services.store.busy_sites(filter)?;
         let each = sites.iter().filter(just_changed).map(async |key| {
@@ -172,7 +172,10 @@ impl Managed {
 
     /// Why some launches' states are only the last known, though their sites answer.
     pub fn doubts(&self) -> Vec<String> {
-        locked(&self.posts).values().flat_map(|post| locked(&post.doubts).clone()).collect()
+        locked(&self.watchers)
+            .values()
+            .flat_map(|watcher| locked(&watcher.doubts).clone())
+            .collect()
     }
 
     /// Waits for news of these runs that is younger than `age`. Returns why some is missing.
@@ -186,15 +189,15 @@ impl Managed {
         let limit = if caller.is_background() { timing::LISTING } else { timing::CALL };
         let sites = self.services.store.busy_sites(filter)?;
         let news = async |site: &SiteKey| {
-            let post = self.post(site);
-            let mut rounds = post.last.subscribe();
+            let watcher = self.watcher(site);
+            let mut rounds = watcher.last.subscribe();
             let last = rounds.borrow().clone();
             if last.as_ref().is_none_or(|(began, _)| began.elapsed() > age / 4) {
-                post.wake.notify_one();
+                watcher.wake.notify_one();
             }
             if last.is_some_and(|(_, trouble)| trouble.is_some()) {
                 self.reach(site, caller).await?;
-                post.wake.notify_one();
+                watcher.wake.notify_one();
             }
             let fresh = |last: &Option<(Instant, Option<Error>)>| {
                 last.as_ref().is_some_and(|(began, trouble)| {

@@ -41,7 +41,7 @@ pub struct Wish {
 
 /// What one site could do for a task.
 #[derive(Default)]
-struct Heard {
+struct SiteOffers {
     choices: Vec<Choice>,
     misfits: Vec<Misfit>,
     refusals: Vec<(String, Error)>,
@@ -88,11 +88,11 @@ impl Services {
         let shared = Arc::new((task.clone(), settings.clone()));
         let ask = |site: Arc<Site>| {
             let (caller, shared) = (caller.clone(), shared.clone());
-            async move { hear(site, &shared.0, &shared.1, wish, &caller).await }
+            async move { ask_site(site, &shared.0, &shared.1, wish, &caller).await }
         };
-        let enough = |answers: &[Answer<Heard>]| {
+        let enough = |answers: &[Answer<SiteOffers>]| {
             let ideal = |c: &Choice| c.is_ideal() && !c.site.is_sandbox;
-            let has_ideal = |a: &Answer<Heard>| matches!(&a.result, Some(Ok(heard)) if heard.choices.iter().any(ideal));
+            let has_ideal = |a: &Answer<SiteOffers>| matches!(&a.result, Some(Ok(offers)) if offers.choices.iter().any(ideal));
             let first = answers.iter().position(has_ideal).filter(|_| !wish.all)?;
             let earlier_done = answers[..first].iter().all(|answer| answer.result.is_some());
             // The others are what a managed job falls back on.
@@ -102,14 +102,14 @@ impl Services {
                 timing::SLOW_SITE_GRACE
             })
         };
-        let (mut all, mut failures, mut answered) = (Heard::default(), Vec::new(), false);
+        let (mut all, mut failures, mut answered) = (SiteOffers::default(), Vec::new(), false);
         for (name, answer) in ask_all(&sites, ask, enough).await {
             match answer {
-                Ok(heard) => {
+                Ok(offers) => {
                     answered = true;
-                    all.choices.extend(heard.choices);
-                    all.misfits.extend(heard.misfits);
-                    all.refusals.extend(heard.refusals);
+                    all.choices.extend(offers.choices);
+                    all.misfits.extend(offers.misfits);
+                    all.refusals.extend(offers.refusals);
                 }
                 Err(error) => failures.push((name, error)),
             }
@@ -119,7 +119,7 @@ impl Services {
         if !answered {
             return Err((none_answered(failures), may_pass));
         }
-        let Heard { mut choices, mut misfits, refusals } = all;
+        let SiteOffers { mut choices, mut misfits, refusals } = all;
         misfits.extend(refusals.iter().map(|(place, error)| Misfit::refused(place, error)));
         misfits.extend(failures.iter().map(|(place, error)| Misfit::unheard(place, error)));
         // Simulated GPUs are never preferred to real ones, however long the queue.
@@ -146,13 +146,13 @@ impl Services {
     }
 }
 
-async fn hear(
+async fn ask_site(
     site: Arc<Site>,
     task: &Task,
     settings: &Settings,
     wish: Wish,
     caller: &Caller,
-) -> Result<Heard> {
+) -> Result<SiteOffers> {
     if wish.will_submit {
         site.expect_submission(caller);
     }
@@ -173,26 +173,26 @@ async fn hear(
     }
     let candidates = std::mem::take(&mut plan.candidates).into_iter().take(MAX_TRIALS);
     let choices = candidates.map(|candidate| Choice::new(candidate, &site, &facts)).collect();
-    let (mut heard, mut first_refused) =
-        (Heard { misfits: plan.reasons(), ..Heard::default() }, None);
+    let (mut offers, mut first_refused) =
+        (SiteOffers { misfits: plan.reasons(), ..SiteOffers::default() }, None);
     for (choice, outcome) in trial::try_all(choices, wish, caller).await {
         let candidate = &choice.candidate;
         match outcome {
-            Ok(()) => heard.choices.push(choice),
+            Ok(()) => offers.choices.push(choice),
             Err(error) => {
                 let doubts =
                     candidate.notices.iter().filter(|_| candidate.readiness == Readiness::Doubtful);
-                heard.refusals.push((candidate.placement.place(), error.details(doubts)));
+                offers.refusals.push((candidate.placement.place(), error.details(doubts)));
                 first_refused.get_or_insert(choice);
             }
         }
     }
     // Such a job is better sized for the partition that it ends up in.
-    if heard.choices.iter().any(|choice| choice.moved_to.is_none()) {
-        heard.choices.retain(|choice| choice.moved_to.is_none());
+    if offers.choices.iter().any(|choice| choice.moved_to.is_none()) {
+        offers.choices.retain(|choice| choice.moved_to.is_none());
     }
     if let (Some(choice), [(_, error), ..], []) =
-        (first_refused, &mut heard.refusals[..], &heard.choices[..])
+        (first_refused, &mut offers.refusals[..], &offers.choices[..])
         && error.kind == Kind::Failed
         && !reason::is_about_their_number(&error.summary())
     {
@@ -202,7 +202,7 @@ async fn hear(
         };
         error.hint = demands.or(error.hint.take());
     }
-    Ok(heard)
+    Ok(offers)
 }
 
 fn table(choices: &[Choice], misfits: &[Misfit]) -> String {
