@@ -177,7 +177,7 @@ pub(super) fn load(file: &Path, origin: &Origin) -> Result<Option<Config>> {
 
 /// OpenSSH does not mind what bytes a comment holds, so neither does this.
 pub(super) fn read(file: &Path) -> Result<Option<String>> {
-    Ok(paths::read_small(file)?.map(|bytes| text::unix_lines(&encoding_rs::UTF_8.decode(&bytes).0)))
+    Ok(paths::read_small(file)?.map(|bytes| text::decode_lossy(&bytes)))
 }
 
 impl Local for Origin {

@@ -68,11 +68,8 @@ impl Hosts<'_> {
     /// The user's own configuration, without what it includes of ours.
     fn own(&self) -> Result<Config> {
         let bytes = paths::read_small(&self.own_file())?.unwrap_or_default();
-        let config = Config::parse(
-            &self.own_file(),
-            &crate::base::text::unix_lines(&String::from_utf8_lossy(&bytes)),
-            self.origin,
-        )?;
+        let config =
+            Config::parse(&self.own_file(), &crate::base::text::decode_lossy(&bytes), self.origin)?;
         Ok(config.without(&self.file()))
     }
 

@@ -59,11 +59,11 @@ impl Store {
         self.records("SELECT record FROM launches", [])
     }
 
-    /// The tokens of the launches that have all their runs, none of them with these details.
-    pub fn whole_launches(&self, details: &str) -> Result<Vec<String>> {
+    /// The tokens of the launches that have all their runs, none of them `found_unsubmitted`.
+    pub fn whole_launches(&self) -> Result<Vec<String>> {
         let query = "SELECT token FROM launches JOIN runs ON launch = id GROUP BY id \
-            HAVING count(DISTINCT job) = launches.record ->> 'jobs' AND NOT max(runs.record ->> 'details' IS ?)";
-        self.with(|db| db.prepare(query)?.query_map([details], |row| row.get(0))?.collect())
+            HAVING count(DISTINCT job) = launches.record ->> 'jobs' AND NOT max(runs.record ->> 'found_unsubmitted' IS 1)";
+        self.with(|db| db.prepare(query)?.query_map([], |row| row.get(0))?.collect())
     }
 
     /// Forgets a launch's runs on one site, and the launch once it has none.

@@ -43,6 +43,8 @@ const MIGRATIONS: &[&str] = &["
         SELECT value ->> 'sites_file' FROM launches, json_each(launches.record, '$.targets')
         WHERE launches.id = runs.launch AND value ->> 'site' = runs.site), '');
     UPDATE runs SET record = json_set(record, '$.sites_file', sites_file);
+    UPDATE runs SET record = json_set(record, '$.found_unsubmitted', json('true'))
+        WHERE record ->> 'details' LIKE 'the computer that launched it had not submitted it%';
     DROP INDEX unfinished_runs;
     CREATE INDEX unfinished_runs ON runs (site, sites_file, job) WHERE done = 0;
     CREATE INDEX held_runs ON runs (site, sites_file, job) WHERE done = 0 AND held;
@@ -181,5 +183,26 @@ impl Store {
             db.execute("DELETE FROM jobs WHERE allocation = ? AND id = ?", params![allocation, id])
                 .map(drop)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_2_keeps_which_runs_were_found_unsubmitted() {
+        let sample = include_str!("../../fixtures/store/v2.sql");
+        let unsubmitted = "\"details\":\"the computer that launched it had not submitted it; x\"";
+        for (details, whole) in [("\"details\":null", 1), (unsubmitted, 0)] {
+            let directory = tempfile::tempdir().unwrap();
+            let path = directory.path().join("state.db");
+            let old = sample.replace("\"details\":null", details);
+            Connection::open(&path).unwrap().execute_batch(&old).unwrap();
+            let store = Store::open(&path).unwrap();
+            assert_eq!(store.whole_launches().unwrap().len(), whole);
+            let runs = store.runs(&Default::default()).unwrap();
+            assert_eq!(runs[0].found_unsubmitted, whole == 0);
+        }
     }
 }

@@ -106,9 +106,11 @@ pub struct RunRecord {
     pub sites_file: PathBuf,
     pub partition: String,
     pub resources: String,
-    /// Its launch's directory on that site, its own below that, and its workdir.
+    /// The directory of the whole launch on that site.
     pub launch_dir: String,
+    /// This run's own directory, below `launch_dir`.
     pub dir: String,
+    /// Where its scripts start. A pipeline's tasks share one.
     pub workdir: String,
     /// The sites that it has left.
     pub tried: Vec<String>,
@@ -116,6 +118,9 @@ pub struct RunRecord {
     pub attempt: u32,
     /// `None` while the daemon holds it back.
     pub slot: Option<Slot>,
+    /// It was found on a cluster, and the computer that launched it had not submitted it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub found_unsubmitted: bool,
     /// It is being taken out of its site's queue.
     pub leaving: bool,
     /// The user asked for a start time, which is not a requeue's hold.

@@ -87,8 +87,8 @@ impl Allocations {
         self.publish_hosts(caller, false).map(|()| allocation)
     }
 
-    /// For an allocation that has ended here: its newer self, if another computer has started it
-    /// again. With `mark_down`, others are told that it is released if there is none. Needs the name's lock.
+    /// Adopts and returns an ended allocation's new Slurm job, if another computer has started one.
+    /// If none has, `mark_down` records on the cluster that the allocation is released. Needs the name's lock.
     pub(super) async fn started_elsewhere(
         &self,
         allocation: &Allocation,
@@ -142,7 +142,7 @@ impl Allocations {
         self.adopt_record(later, &output, &site, caller).map(Some)
     }
 
-    /// The allocation as the cluster has it, with any release seen through. Needs the name's lock.
+    /// The allocation as the cluster has it, once any release in progress has finished. Needs the name's lock.
     pub(super) async fn settle(
         &self,
         mut allocation: Arc<Allocation>,

@@ -131,7 +131,7 @@ impl Allocation {
         self.relays.open(target, script)
     }
 
-    /// The runner hears of it only while we live and are connected, so a dead session never counts.
+    /// Reports a session to the runner again and again, so that a dead connection stops counting as use.
     pub fn in_use(self: &Arc<Self>) -> InUse {
         let (stop, mut stopped) = oneshot::channel();
         let this = self.clone();

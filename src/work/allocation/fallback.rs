@@ -34,7 +34,7 @@ pub struct PendingLaunch {
     pub wish: Wish,
     /// Those that are left to try, best first.
     pub choices: VecDeque<Choice>,
-    /// What has the name, as far as this launch knows: a stopped allocation, or its own last try.
+    /// The allocation that last had this name: a stopped one, or this launch's latest try.
     pub latest: Option<Arc<Allocation>>,
     /// Whether the name had files before this launch. Each try then gets the same directory.
     pub keeps_files: bool,
@@ -91,7 +91,7 @@ impl Allocations {
         Ok(record)
     }
 
-    /// A launch that gets nowhere leaves nothing, since its command tells why.
+    /// If no site takes the launch, its record is removed, since the command shows the error.
     pub(super) async fn submit_first(
         &self,
         launch: &mut PendingLaunch,
@@ -238,7 +238,7 @@ impl Allocations {
         self.services.store.remove_allocation(&record.id)
     }
 
-    /// Stays with a launch that has somewhere else to go until it has started, even if its command leaves.
+    /// Runs `fall_back` in the daemon if the launch has other placements, so that it outlives its command.
     pub(super) async fn spawn_fallback(
         self: &Arc<Self>,
         launch: PendingLaunch,
@@ -313,7 +313,7 @@ impl Allocations {
     }
 }
 
-/// Ends when a command calls the retrying off.
+/// Returns when another command, such as `down`, has ended the launch's retries.
 async fn retry_cancelled(latest: Option<&Allocation>) {
     match latest {
         Some(latest) => {

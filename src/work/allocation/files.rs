@@ -92,7 +92,7 @@ fn nothing_to_sync(name: &str) -> Error {
         .hint("name a directory with --workdir")
 }
 
-/// A watch goes on through an outage, or a file that an editor has just moved.
+/// How long `--watch` waits after an error, such as an outage or a moved file. Without it, the error stands.
 pub(super) fn retry_delay(
     error: Error,
     watching: bool,

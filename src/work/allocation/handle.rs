@@ -21,7 +21,7 @@ pub struct Allocation {
     pub name: String,
     pub(super) services: Arc<Services>,
     state: watch::Sender<State>,
-    /// The latest command's surroundings, so that the watcher can use its agent.
+    /// The latest command's environment, so that the watcher can use its ssh-agent.
     origin: Mutex<Arc<Origin>>,
     site: Mutex<Option<Arc<Site>>>,
     /// Tells the watcher that something is wanted of it.
@@ -39,7 +39,7 @@ pub struct Allocation {
     pub(super) listeners: Mutex<HashMap<u16, AbortOnDropHandle<()>>>,
 }
 
-/// How a waiting command takes it when the cluster is out of reach.
+/// Whether a waiting command fails or goes on waiting when the cluster cannot be reached.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Outage {
     GiveUp,
@@ -207,7 +207,7 @@ impl Allocation {
         self.until(caller, Outage::GiveUp, |state| is_enough(state).then_some(())).await
     }
 
-    /// Catches up, and sees a release through.
+    /// Like `catch_up`, and also waits for a release in progress to finish.
     pub(super) async fn settle(&self, caller: &Caller) -> Result<()> {
         self.catch_up(caller).await?;
         let settled =

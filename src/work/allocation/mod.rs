@@ -46,7 +46,7 @@ pub struct Allocations {
 }
 
 impl Allocations {
-    /// Takes up where the last daemon stopped.
+    /// Loads the stored allocations and starts their watchers.
     pub fn resume(services: Arc<Services>, origin: &Arc<Origin>) -> Result<Self> {
         let mut current = Vec::new();
         for record in services.store.current_allocations()? {

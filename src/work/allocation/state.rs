@@ -88,7 +88,7 @@ impl State {
         }
     }
 
-    /// Whether this is how things stand now, rather than how they stood.
+    /// Whether this state is confirmed, and not only the last that was known.
     pub fn is_current(&self) -> bool {
         self.record.has_ended() || self.link.is_some() || self.is_queued() || self.is_suspended()
     }
@@ -210,7 +210,7 @@ impl State {
         self.jobs.values().filter(begun).map(|job| job.id).collect()
     }
 
-    /// Slurm has let go. Returns the jobs that ended with it.
+    /// Records that the Slurm job has ended. Returns the jobs that ended with it.
     pub(super) fn end(&mut self, why: String, details: Vec<String>, now: i64) -> Vec<u32> {
         let why = match self.idled {
             Some(minutes) => format!("it was idle for {}", text::count(minutes, "minute")),

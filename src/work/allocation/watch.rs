@@ -1,6 +1,6 @@
 //! The watcher: follows one allocation in Slurm until it ends, and keeps its link open.
 //!
-//! While the link is open, its closing is the news, and Slurm is not asked at all.
+//! While the link is open, Slurm is not polled: the link closes when the job ends.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -81,7 +81,7 @@ impl Watcher {
             let refused = outcome.as_ref().is_err_and(|error| error.kind == Kind::Login);
             self.allocation.set(|state| {
                 state.answered = asked;
-                // That Slurm answers does not mend a link that will not open.
+                // An answer from Slurm does not clear the error of a link that will not open.
                 let linking = matches!(state.record.phase, Phase::Running { .. })
                     && state.link.is_none()
                     && !state.suspended;
@@ -122,7 +122,7 @@ impl Watcher {
             "for _ in {{1..60}}; do [[ $(<{}/events) != *' runner '* ]] || break; sleep 0.02; done",
             quote(&record.hold_dir(record.hold))
         );
-        // Not cancelled, since that would spend the shell.
+        // The call is left to finish, since a shell cannot be reused after a dropped call.
         let looking =
             tokio::spawn(async move { site.job_after(&caller, &record.tag(), &script).await });
         tokio::select! {
@@ -269,7 +269,7 @@ impl Watcher {
         Ok(())
     }
 
-    /// It may start this very moment, so it has ended only once Slurm says so.
+    /// Cancels a queued job. It may start meanwhile, so it counts as ended only once Slurm says so.
     async fn give_up(&mut self, why: String, site: &Site, caller: &Caller) -> Result<()> {
         self.cancel(site, caller).await?;
         self.given_up.get_or_insert(why);
@@ -300,7 +300,7 @@ impl Watcher {
         })
     }
 
-    /// The mark makes a job end itself, should a slow sbatch still bring it about later. Without it,
+    /// The file `released` makes a job end itself, should a slow sbatch still queue it. Without that file,
     /// nodes are still given back, but nothing is given up to be tried again.
     async fn cancel(&self, site: &Site, caller: &Caller) -> Result<()> {
         let record = self.allocation.record();

@@ -179,7 +179,7 @@ fn read_rules(directory: &Path, name: &str) -> Result<Option<Gitignore>> {
         return Ok(None);
     };
     let mut builder = GitignoreBuilder::new(directory);
-    for line in text::unix_lines(&encoding_rs::UTF_8.decode(&bytes).0).lines() {
+    for line in text::decode_lossy(&bytes).lines() {
         // Like git, pass over a pattern that is not one.
         let _ = builder.add_line(
             None,

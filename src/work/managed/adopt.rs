@@ -24,7 +24,7 @@ const RUNS_AT_ONCE: usize = 2000;
 impl Managed {
     /// The launches of which a search could tell nothing new.
     pub fn settled_tokens(&self) -> Result<Vec<String>> {
-        self.services.store.whole_launches(NEVER_SUBMITTED)
+        self.services.store.whole_launches()
     }
 
     pub async fn adopt(
@@ -77,7 +77,7 @@ impl Managed {
                 // Its own computer may still submit it, so this one must not.
                 if run.slot.is_none() && !run.state.is_final() {
                     run.close(ManagedState::FailedNoResource, Reason::Refused, timing::now());
-                    run.details = Some(NEVER_SUBMITTED.into());
+                    (run.found_unsubmitted, run.details) = (true, Some(NEVER_SUBMITTED.into()));
                 }
             }
             page.sort_by_key(|run| (run.job, run.task));
@@ -85,10 +85,7 @@ impl Managed {
             let mut stored = HashMap::new();
             for own in store.each_run(&RunFilter { span: Some(span), ..RunFilter::default() })? {
                 let own = own?;
-                stored.insert(
-                    (own.job, own.task),
-                    (own.tried.len(), own.details.as_deref() == Some(NEVER_SUBMITTED)),
-                );
+                stored.insert((own.job, own.task), (own.tried.len(), own.found_unsubmitted));
             }
             // A job that moved is on record at both sites.
             page.retain(|run| {

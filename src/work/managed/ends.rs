@@ -22,7 +22,7 @@ use crate::store::RunRecord;
 /// What is left of a run outside `states`.
 #[derive(Default)]
 pub struct LeftoverLog {
-    /// The script's own last word.
+    /// The final state that the batch script wrote to Slurm's log.
     pub state_file: Option<StateFile>,
     pub end: Option<End>,
     /// Whether its log was read, or is surely not there.
@@ -78,7 +78,7 @@ pub async fn remains(
 }
 
 impl Managed {
-    /// Corrects ended runs by their final marks. One may have been closed while its directory was
+    /// Corrects ended runs by their final state files. One may have been closed while its directory was
     /// away, or by an older tow that could not read it.
     pub(super) async fn correct_by_state_files(
         &self,

@@ -22,7 +22,7 @@ pub const HELD_BACK: &str =
 /// Each member is an argument of the batch script, and Slurm takes 1 MiB of those.
 const MOST_IN_ARRAY: usize = 10_000;
 
-/// How a site has taken jobs under one limit on their number.
+/// Paces submissions under one of a site's limits on the number of jobs.
 #[derive(Default)]
 pub struct Throttle {
     /// When it last refused a single one.

@@ -155,10 +155,11 @@ impl RunRecord {
             (target.site.clone(), placement.partition.clone(), placement.resources());
     }
 
-    /// As it was before it was submitted.
+    /// Resets the run to how it was before it was submitted.
     pub(super) fn renew(&mut self) {
         (self.slot, self.leaving, self.state) = (None, false, Default::default());
         (self.started_at, self.ended_at, self.recoveries) = (None, None, 0);
         (self.exit_code, self.reason, self.details) = (None, None, None);
+        self.found_unsubmitted = false;
     }
 }

@@ -45,7 +45,7 @@ use crate::work::services::Services;
 pub struct Managed {
     services: Arc<Services>,
     watchers: Mutex<HashMap<SiteKey, Arc<SiteWatcher>>>,
-    /// The latest command's surroundings, so that the watchers can use its agent.
+    /// The latest command's environment, so that the watchers can use its ssh-agent.
     origin: Mutex<Arc<Origin>>,
     /// Held while a snapshot is sent, so that it is sent once.
     uploading: tokio::sync::Mutex<()>,
@@ -54,7 +54,7 @@ pub struct Managed {
 }
 
 impl Managed {
-    /// Takes up where the last daemon stopped.
+    /// Starts a watcher for each site that has unfinished jobs.
     pub fn resume(services: Arc<Services>, origin: Arc<Origin>) -> Result<Arc<Self>> {
         let managed = Arc::new(Self {
             services,

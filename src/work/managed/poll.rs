@@ -81,7 +81,7 @@ impl Round<'_> {
         Ok(())
     }
 
-    /// Takes in the listing and the marks. Returns false if the run has ended and its log must say how.
+    /// Takes in the listing and the state files. Returns false if the run has ended and its log must say how.
     fn advance(&self, run: &mut RunRecord, now: i64) -> bool {
         let (listed, state_file, to_end) =
             (self.listing.find(run), self.states.state_file(run), self.is_to_end(run));
@@ -205,7 +205,7 @@ impl Managed {
             .collect())
     }
 
-    /// Ends the tasks whose fate hangs on another's. Returns those that Slurm may still have queued.
+    /// Ends the tasks that wait for a task that failed, or serve one that has ended. Returns those that Slurm may still have queued.
     fn follow_others(&self, runs: &mut [RunRecord], now: i64) -> Result<BTreeSet<(u32, u32)>> {
         let mut doomed = BTreeSet::new();
         for own in runs.chunk_by_mut(|one, next| one.job == next.job).filter(|own| own[0].tasks > 1)

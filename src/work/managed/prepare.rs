@@ -199,7 +199,7 @@ impl Managed {
         let secrets = (0..).zip(&secrets).filter(|(_, text)| !text.is_empty());
         let secrets: String = secrets.map(|(index, text)| put_secrets(index, text)).collect();
         let used = launch.targets.iter().zip(&prepared.counts).filter(|(_, count)| **count > 0);
-        let furnishing = used.map(async |(target, _)| {
+        let writing = used.map(async |(target, _)| {
             let own = async {
                 let site = self.reach(&target.key(), caller).await?;
                 let members = [Ok(variables(false))].into_iter();
@@ -211,7 +211,7 @@ impl Managed {
             };
             own.await.map_err(at(&target.site))
         });
-        try_join_all(furnishing).await?;
+        try_join_all(writing).await?;
         Ok(prepared)
     }
 

@@ -58,7 +58,7 @@ impl AllStates {
         }
     }
 
-    /// Whether a run that has no mark has truly left none.
+    /// Whether a run that has no state file truly has none, as against one that could not be read.
     pub fn are_known(&self, run: &RunRecord) -> bool {
         matches!(self.0.get(&run.launch_dir), Some(States::Listed(_)))
     }
