@@ -54,6 +54,8 @@ impl Batch<'_> {
         let Self { placement, scope, container, .. } = self;
         let home = if scope.real_home == Some(true) { "" } else { "$dir/home" };
         let gres = placement.gpu.as_ref().filter(|_| !scope.omits("gres")).map(|gpu| gpu.gres());
+        let chose_memory =
+            placement.memory.is_some() && placement.stated.is_some_and(|own| own.memory.is_none());
         let variables = [
             format!("TOW_PRIVATE_HOME={home}\n"),
             if allocation.is_empty() { String::new() } else { assign("allocation", allocation) },
@@ -61,6 +63,7 @@ impl Batch<'_> {
             assign("gres", &gres.unwrap_or_default()),
             format!("gpus_per_node={}\n", placement.gpus_per_node()),
             format!("cpus_per_core={}\n", placement.cpus_per_core.max(1)),
+            assign("chose_memory", if chose_memory { "1" } else { "" }),
             format!("warned_at={}\n", warning_lead(scope).unwrap_or(0)),
             format!("step_options=({})\n", shell::join(directives::arguments(&scope.srun_options))),
             container.as_ref().map(Container::variables).unwrap_or_default(),

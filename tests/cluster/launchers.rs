@@ -178,9 +178,14 @@ fn a_job_that_a_task_submits_gets_none_of_its_request() {
         "sbatch -Q -o inner.out --mem-per-cpu=100M --wrap '{inner}; touch done'; until [ -e done ]; do sleep 0.1; done; cat inner.out
          srun printenv SLURM_CPUS_PER_TASK; srun -n 2 echo twice"
     );
-    for command in ["launch -y --cpus 4", "jobs launch -y --cpus 4"] {
+    for command in ["launch -y --cpus 4 --memory 1", "jobs launch -y --cpus 4"] {
         assert_eq!(w.run(command, &script).lines(), ["ran", "4", "twice", "twice"]);
     }
+    // This sbatch goes round the wrapper.
+    let direct = "/usr/bin/sbatch -Q -W -o out --mem-per-cpu=100M --wrap 'srun echo ran'; cat out";
+    assert_eq!(w.run("launch -y", direct).lines(), ["ran"]);
+    let per_cpu = "launch -y --cpus 2 --memory 1 --config slurm.request_memory=per_cpu";
+    assert_eq!(w.run(per_cpu, "echo $SLURM_MEM_PER_CPU").lines(), ["512"]);
 }
 
 /// `flags` name an image, or nothing.

@@ -116,6 +116,7 @@ impl<'a> Oracle<'a> {
                 for name in ["NODE_RANK", "SLURM_NODEID", "SLURM_PROCID"] {
                     assert_eq!(seen[name], rank.to_string(), "{kind} {name}");
                 }
+                assert_eq!(seen["SLURM_MEM_PER_NODE"], "1024", "{kind}");
                 assert_eq!(seen["TOW_REAL_HOME"], self.plain["HOME"]);
                 // The sandbox's nodes share this computer's name, and Slurm gives a batch script the node's.
                 assert_eq!(seen["HOSTNAME"], host.trim(), "{kind}");
@@ -124,7 +125,7 @@ impl<'a> Oracle<'a> {
                     "{kind}: {}",
                     seen["PATH"]
                 );
-                for gone in ["SSH_CONNECTION", "DISPLAY", "XDG_RUNTIME_DIR", "SLURM_MEM_PER_NODE"] {
+                for gone in ["SSH_CONNECTION", "DISPLAY", "XDG_RUNTIME_DIR"] {
                     assert!(!seen.contains_key(gone), "{kind} {gone}");
                 }
             }

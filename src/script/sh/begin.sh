@@ -50,6 +50,8 @@ keep_job_variables() {
   local name names=(SLURM_JOB_NAME SLURM_TASKS_PER_NODE SLURM_MPI_TYPE SLURM_DISTRIBUTION)
   # One task a node may be Towline's own request, and Lightning would take it for the whole layout.
   [[ ${SLURM_NTASKS_PER_NODE:-} == 1 ]] || names+=(SLURM_NTASKS SLURM_NPROCS SLURM_NTASKS_PER_NODE)
+  # A job that the task submits must not inherit a request that the user never made.
+  [[ -n ${chose_memory:-} ]] || names+=(SLURM_MEM_PER_{NODE,CPU,GPU})
   for name in "${names[@]}"; do [[ -z ${!name:-} ]] || set_aside "$name" "${!name}"; done
 }
 

@@ -14,6 +14,8 @@ run_real() {
 }
 
 new_job() {
+  # The new job's srun would refuse two kinds of request for memory.
+  unset SLURM_MEM_PER_{NODE,CPU,GPU}
   unset SLURM_CPUS_PER_TASK SLURM_OVERLAP SLURM_JOB_GPUS NODE_RANK MASTER_ADDR MASTER_PORT
   [[ -z ${TOW_SHARE_OF:-} ]] || unset SLURM_TASK_PROLOG TOW_SHARE_OF
   [[ -z ${TOW_PYTHON_IS_LOCAL:-} || ${VIRTUAL_ENV:-} != "$TOW_PYTHON" || ! -e $TOW_PYTHON/pyvenv.cfg ]] ||
