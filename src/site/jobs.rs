@@ -87,10 +87,8 @@ impl Site {
 
     /// Starts reading the user's profile for a submission that may follow.
     pub fn expect_submission(self: &Arc<Self>, caller: &Caller) {
-        if self.pool.expect_fresh() {
-            let (site, caller) = (self.clone(), Caller::background(caller.origin.clone()));
-            tokio::spawn(async move { site.pool.add_shell(&caller).await });
-        }
+        let (site, caller) = (self.clone(), Caller::background(caller.origin.clone()));
+        tokio::spawn(async move { site.pool.prepare_fresh(&caller).await });
     }
 
     /// Runs `prepare`, and then sbatch in `directory`, once. The answer is also left in `receipt`.

@@ -27,8 +27,8 @@ pub struct Pool {
     /// Held during a login, so that ten commands make one attempt.
     logins: tokio::sync::Mutex<Logins>,
     idle: Mutex<Vec<Shell>>,
-    /// A shell that started before this may have an outdated profile.
-    fresh_since: Mutex<Option<Instant>>,
+    /// The shell of `prepare_fresh`, with when it started. Held while it starts.
+    fresh: tokio::sync::Mutex<Option<(Instant, Shell)>>,
     calls: Semaphore,
     greeted: AtomicBool,
 }
@@ -55,7 +55,7 @@ impl Pool {
             prelude,
             logins: Default::default(),
             idle: Mutex::default(),
-            fresh_since: Mutex::default(),
+            fresh: Default::default(),
             calls: Semaphore::new(CALLS_AT_ONCE),
             greeted: AtomicBool::new(false),
         }
@@ -85,17 +85,15 @@ impl Pool {
         self.keep(shell, result)
     }
 
-    /// Lets the next `run_fresh` use any shell that starts from now on. Returns whether an older
-    /// one is kept, so that none would start unless `add_shell` is called.
-    pub fn expect_fresh(&self) -> bool {
-        *locked(&self.fresh_since) = Some(Instant::now());
-        locked(&self.idle).iter().any(|shell| !shell.is_closed())
-    }
-
-    pub async fn add_shell(&self, caller: &Caller) {
-        if let Ok(Some(mut shell)) = self.new_shell(caller).await {
-            let result = shell.call(":", timing::CALL).await;
-            let _ = self.keep(shell, result);
+    /// Starts the shell for the next `run_fresh`, while other work goes on. It never logs in first.
+    pub async fn prepare_fresh(&self, caller: &Caller) {
+        let mut fresh = self.fresh.lock().await;
+        *fresh = None;
+        let is_logged_in =
+            self.logins.try_lock().is_ok_and(|own| own.open.iter().any(|c| !c.is_closed()));
+        if is_logged_in && let Ok(Some(mut shell)) = self.new_shell(caller).await {
+            let started_at = Instant::now();
+            *fresh = shell.call(":", timing::CALL).await.ok().map(|_| (started_at, shell));
         }
     }
 
@@ -106,11 +104,10 @@ impl Pool {
         script: &str,
         limit: Duration,
     ) -> Result<Output> {
-        let since =
-            locked(&self.fresh_since).take().filter(|at| at.elapsed() < timing::FRESH_PROFILE);
-        let is_fresh =
-            |shell: &mut Shell| since.is_some_and(|at| shell.started_at > at) && !shell.is_closed();
-        let ready = locked(&self.idle).extract_if(.., is_fresh).next();
+        let ready = self.fresh.lock().await.take();
+        let ready =
+            ready.filter(|(at, shell)| at.elapsed() < timing::FRESH_PROFILE && !shell.is_closed());
+        let ready = ready.map(|(_, shell)| shell);
         let shell = if ready.is_some() { ready } else { self.new_shell(caller).await? };
         let Some(mut shell) = shell else {
             locked(&self.idle).clear();
@@ -187,6 +184,9 @@ impl Pool {
                 return Ok(shell);
             }
             if let Some(shell) = self.new_shell(caller).await? {
+                return Ok(shell);
+            }
+            if let Some((_, shell)) = self.fresh.try_lock().ok().and_then(|mut own| own.take()) {
                 return Ok(shell);
             }
             // A short script may end first, and sshd frees a slot a moment after it is closed.

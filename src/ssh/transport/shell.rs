@@ -1,6 +1,6 @@
 //! A remote bash that runs script after script. Its other half is `serve.sh`.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::io::AsyncWriteExt;
@@ -16,7 +16,6 @@ pub struct Shell {
     delimiter: String,
     /// Text to send ahead of the next script, which saves a round trip.
     unsent: String,
-    pub(super) started_at: Instant,
 }
 
 #[derive(Debug, Default)]
@@ -29,13 +28,8 @@ pub struct Output {
 
 impl Shell {
     pub(super) fn new(pipe: Pipe, site: &str) -> Self {
-        let mut shell = Self {
-            pipe,
-            site: site.into(),
-            delimiter: String::new(),
-            unsent: String::new(),
-            started_at: Instant::now(),
-        };
+        let mut shell =
+            Self { pipe, site: site.into(), delimiter: String::new(), unsent: String::new() };
         shell.serve("");
         shell
     }
