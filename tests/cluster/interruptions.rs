@@ -22,6 +22,8 @@ fn production(runtime: Runtime) -> (Production, Registry, String) {
 
 fn a_preempted_task_keeps_its_container_and_has_not_succeeded(runtime: Runtime) {
     let (w, _registry, image) = production(runtime);
+    // Slurm's last TERM must find the batch script ready to record it, however long that pauses.
+    w.wrap("sleep", "[[ $1 != 5 ]] || set 600; exec $real \"$@\"");
     // It takes longer than KillWait, and needs the image's files.
     let save = "trap 'sleep 7; tool >saved; exit 0' TERM; : >began; sleep 600 & wait";
     let flags = format!("-y -d --qos scavenger --gpus H100:8 --partition gpu {image}");

@@ -12,6 +12,12 @@ report() { :; }
 
 no_scratch() { run= && make_scratch 2>>"$hold/jobs/1/setup-0.log"; }
 
+# A trap runs during `wait`, but not during a command, and Slurm's KILL soon follows its TERM.
+pause() {
+  sleep "$1" &
+  wait $!
+}
+
 # record_state STATE [CODE [REASON]]
 record_state() {
   local old=$state_file now
@@ -28,7 +34,7 @@ await_states() {
   local tries=60
   until true <"$launch/states/" || { is_absent "$launch/states" && mkdir "$launch/states"; }; do
     ((tries--)) || finish FAILED_PRECHECKS - no_files
-    sleep 5
+    pause 5
   done
 }
 
@@ -143,7 +149,7 @@ attempt_task() {
       [[ -z ${paused:-} ]] || break
       finish FAILED - timeout
     fi
-    sleep 5
+    pause 5
     [[ -z ${interrupted:-} ]] || exit 143
   done
   if [[ -n ${paused:-} ]]; then
@@ -165,7 +171,8 @@ attempt_task() {
   again=$((again + 1))
   note "it failed with exit code $code; recovery $((restarts + again))"
   record_state STARTING
-  ((SECONDS - began >= 10)) || sleep $((again < 30 ? again : 30))
+  ((SECONDS - began >= 10)) || pause $((again < 30 ? again : 30))
+  [[ -z ${interrupted:-} ]] || exit 143
 }
 
 # requeue WORDS REASON
@@ -174,8 +181,7 @@ requeue() {
   record_state INTERRUPTED - "$2"
   trap 'exit 143' TERM
   scontrol requeue "$self" || finish FAILED - no_requeue
-  sleep 600 &
-  wait $!
+  pause 600
   exit 143
 }
 
