@@ -143,7 +143,7 @@ impl Container {
         self.cached.as_ref()?;
         let [own, image, _] = scripts(self.runtime);
         Some(format!(
-            "{}{}{own}{image}report() {{ echo \"$*\" >&8; }}\n\
+            "{}{}{own}{image}report() {{ echo \"$*\" >&8; }}\non_progress=report\n\
              run=$(mktemp -d 2>/dev/null || mktemp -d -p /tmp) || exit\ntrap 'drop_claim; rm -rf --one-file-system \"$run\"' EXIT\nfetch_image && [[ $image == /* ]]",
             self.variables(),
             self.login.as_ref().map(login_lines).unwrap_or_default(),
@@ -153,10 +153,10 @@ impl Container {
 
 pub(super) fn scripts(runtime: Runtime) -> [&'static str; 3] {
     let own = match runtime {
-        Runtime::Pyxis => include_str!("sh/pyxis.sh"),
-        Runtime::Apptainer => include_str!("sh/apptainer.sh"),
+        Runtime::Pyxis => part!("pyxis"),
+        Runtime::Apptainer => part!("apptainer"),
     };
-    [own, include_str!("sh/image.sh"), include_str!("sh/container.sh")]
+    [own, part!("image"), part!("container")]
 }
 
 fn login_lines(login: &Login) -> String {

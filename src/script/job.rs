@@ -3,6 +3,7 @@
 use crate::base::shell;
 use crate::base::shell::{export, heredoc, quote};
 use crate::model::plan::Placement;
+use crate::model::settings::Scope;
 use crate::model::task::Task;
 
 pub struct JobSpec<'a> {
@@ -14,10 +15,28 @@ pub struct JobSpec<'a> {
     pub user: &'a str,
     /// Shell text that sets `SKYPILOT_TASK_ID` and its kin.
     pub identity: &'a str,
-    pub setup_together: bool,
+    pub options: JobOptions,
     pub placed: &'a [Placed],
     /// Paths that were just made, which a node may remember as missing.
     pub new_paths: &'a [String],
+}
+
+/// What the settings say of how a job runs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct JobOptions {
+    pub setup_together: bool,
+    /// What the job leaves running outlasts it.
+    #[serde(default)]
+    pub keep_daemons: bool,
+}
+
+impl JobOptions {
+    pub fn of(scope: &Scope) -> Self {
+        Self {
+            setup_together: scope.setup_together.unwrap_or(false),
+            keep_daemons: scope.keep_daemons.unwrap_or(false),
+        }
+    }
 }
 
 /// A file mount that is kept in the shared directory, and shown on each node at another path.
@@ -66,7 +85,7 @@ impl JobSpec<'_> {
     /// `with_secrets` keeps them in a file of their own; otherwise the job inherits them.
     pub fn files(&self, with_secrets: bool) -> JobFiles {
         let task = self.task;
-        let setup = match (self.has_setup(), self.setup_together) {
+        let setup = match (self.has_setup(), self.options.setup_together) {
             (false, _) => "-",
             (true, true) => "together",
             (true, false) => "head-first",
@@ -125,6 +144,7 @@ impl JobSpec<'_> {
             ("env.sh", env),
         ];
         files.extend((gpus < self.gpus).then(|| ("whole", "\n".into())));
+        files.extend(self.options.keep_daemons.then(|| ("keep-daemons", "\n".into())));
         files
             .extend(self.has_setup().then(|| ("setup.sh", task.setup.clone().unwrap_or_default())));
         files.extend(task.run.clone().map(|script| ("run.sh", script)));

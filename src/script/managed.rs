@@ -4,7 +4,7 @@ use super::{Blueprint, Driver, JobSpec};
 use crate::base::shell::{assign, export, quote};
 use crate::model::task::{Assignment, Recovery};
 
-const DRIVER: Driver = Driver(&[include_str!("sh/managed.sh")], "run_managed");
+const DRIVER: Driver = Driver(&[part!("managed")], "run_managed");
 
 /// One task of a launch.
 pub struct Stage<'a> {

@@ -3,6 +3,13 @@
 //! The fixed parts live in `sh/`. They are joined in the order of `script`, so each may use the
 //! variables and functions of those before it.
 
+/// The text of a file in `sh/`.
+macro_rules! part {
+    ($name:literal) => {
+        include_str!(concat!("sh/", $name, ".sh"))
+    };
+}
+
 mod container;
 mod directives;
 mod job;
@@ -12,7 +19,7 @@ mod standalone;
 
 pub use container::{Container, container, one_off, write_login};
 pub use directives::sbatch_arguments;
-pub use job::{JobSpec, Placed, cluster_variables, job_identity};
+pub use job::{JobOptions, JobSpec, Placed, cluster_variables, job_identity};
 pub use managed::{Order, Stage, managed_identity, member_variables, read_secrets};
 use serde::{Deserialize, Serialize};
 pub use session::{Program, Session, Terminal, change_directory};
@@ -91,23 +98,18 @@ fn body(part: &str) -> &str {
 
 /// Shell text that makes `$run` below this `tmpdir`, as a batch script does.
 pub fn scratch_trial(tmpdir: Option<&str>) -> String {
-    let functions = include_str!("sh/scratch.sh");
+    let functions = part!("scratch");
     format!("{}{functions}make_scratch", assign("tmp", tmpdir.unwrap_or_default()))
 }
+
+const WORKER: &str = concat!(part!("processes"), part!("gpus"), part!("ranks"), part!("worker"));
 
 /// What the script does once its nodes are ready: its parts, and the function to call.
 struct Driver(&'static [&'static str], &'static str);
 
-const HOLD: Driver = Driver(
-    &[
-        include_str!("sh/runner.sh"),
-        include_str!("sh/attach.sh"),
-        include_str!("sh/lifetime.sh"),
-        include_str!("sh/restore.sh"),
-    ],
-    "hold_nodes",
-);
-const ONCE: Driver = Driver(&[include_str!("sh/once.sh")], "run_once");
+const HOLD: Driver =
+    Driver(&[part!("queue"), part!("runner"), part!("lifetime"), part!("restore")], "hold_nodes");
+const ONCE: Driver = Driver(&[part!("once")], "run_once");
 
 impl Blueprint {
     /// The options as a command line, where they beat any `SBATCH_*` variable of the login shell.
@@ -146,50 +148,39 @@ impl Blueprint {
             let value = value.map(|value| format!("={}", shell::directive_value(&value)));
             out += &format!("#SBATCH --{name}{}\n", value.unwrap_or_default());
         }
-        out += &format!(
-            "\n# Written by Towline, format {FORMAT}.\n{}",
-            body(include_str!("sh/profile.sh"))
-        );
+        out += &format!("\n# Written by Towline, format {FORMAT}.\n{}", body(part!("profile")));
         out += &format!(
             "take_variables in-job < <(/usr/bin/env -0)\n\n{places}{}{task}",
             self.variables
         );
         out += "\n# From here on, nothing depends on the task.\n";
-        let (runtime, helper) = match self.runtime {
-            Some(runtime) => {
-                (container::scripts(runtime).to_vec(), ("keeper", include_str!("sh/keeper.sh")))
-            }
-            None => (
-                vec![include_str!("sh/home.sh"), include_str!("sh/host.sh")],
-                ("python", include_str!("sh/python.sh")),
-            ),
+        // Hooks and traps call functions by name, which shellcheck cannot follow.
+        out.insert_str("#!/bin/bash\n".len(), "# shellcheck disable=SC2317\n");
+        let runtime = match self.runtime {
+            Some(runtime) => [&container::scripts(runtime)[..], &[part!("session_tools")]].concat(),
+            None => vec![part!("home"), part!("host")],
         };
-        let (first, last) = (
-            [
-                include_str!("sh/files.sh"),
-                include_str!("sh/scratch.sh"),
-                include_str!("sh/logins.sh"),
-                include_str!("sh/nodes.sh"),
-                include_str!("sh/signals.sh"),
-            ],
-            [include_str!("sh/begin.sh")],
-        );
+        let first =
+            [part!("files"), part!("scratch"), part!("logins"), part!("nodes"), part!("signals")];
         for part in
-            [&first[..], &runtime[..], &[include_str!("sh/job.sh")], driver.0, &last].concat()
+            [&first[..], &runtime, &[part!("workers"), part!("job")], driver.0, &[part!("begin")]]
+                .concat()
         {
             out += body(part);
         }
         out += "\n";
-        if self.runtime.is_none() {
-            let tools = heredoc("\"$1\"", include_str!("sh/slurm_tools.sh"));
-            out += &format!("write_tools() {{\n{tools}}}\n\n");
+        let mut scripts =
+            vec![("worker", WORKER), ("enter", concat!(part!("inherit"), part!("enter")))];
+        scripts.extend((driver.1 == HOLD.1).then_some(("sessions", part!("sessions"))));
+        if self.runtime.is_some() {
+            scripts.push(("prepare_container", part!("prepare_container")));
+        } else {
+            scripts.extend([("python", part!("python")), ("mounts", part!("mounts"))]);
+            let tools = concat!("#!/bin/bash -p\n", part!("gpus"), part!("slurm_tools"));
+            out += &format!("write_tools() {{\n{}}}\n\n", heredoc("\"$1\"", tools));
         }
-        let enter = concat!(include_str!("sh/inherit.sh"), include_str!("sh/enter.sh"));
-        let steps = [("step", include_str!("sh/step.sh")), ("enter", enter), helper];
-        let sessions = (driver.1 == HOLD.1).then_some(("sessions", include_str!("sh/sessions.sh")));
-        let mounts = self.runtime.is_none().then_some(("mounts", include_str!("sh/mounts.sh")));
         out += "# write_scripts [missing]: all of them, or only those that are not there.\n# shellcheck disable=SC2120\nwrite_scripts() {\n";
-        for (name, text) in steps.into_iter().chain(sessions).chain(mounts) {
+        for (name, text) in scripts {
             let file = format!("\"$hold/{name}.sh\"");
             out += &format!(
                 "{{ [[ -n ${{1:-}} ]] && read -r _ <{file}; }} 2>/dev/null || {}",

@@ -74,7 +74,7 @@ impl Session {
             Some(Terminal { name, columns, rows }) => {
                 environment.insert_str(0, &export("TERM", name));
                 let inner = format!(
-                    "SHELL=$TOW_SHELL\ntty >\"$TOW_JOB/tty\"\nstty cols {columns} rows {rows} echo; stty iutf8 2>/dev/null\n{run}"
+                    "SHELL=$TOW_SHELL\ntty >\"$TOW_JOB/tty\"\nstty echo; {{ stty cols {columns} rows {rows}; stty iutf8; }} 2>/dev/null\n{run}"
                 );
                 let script = shell::join(["-qfec", &inner, "/dev/null"]);
                 let found = find("script", "a terminal needs util-linux");

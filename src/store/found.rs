@@ -100,6 +100,7 @@ pub fn allocation(bytes: &[u8], hold_dir: &str) -> Result<AllocationRecord> {
         recipe: super::records::Recipe { trees: Vec::new(), ..found.recipe },
         autostop: found.autostop,
         meshes: found.meshes,
+        has_workers: found.has_workers,
         user: found.user,
         launched_at: found.launched_at,
         ..AllocationRecord::default()

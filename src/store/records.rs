@@ -11,7 +11,7 @@ use crate::model::plan::Placement;
 use crate::model::settings::HostMount;
 use crate::model::state::{JobState, PortForward, Reason};
 use crate::model::task::{Destination, Meshes, Process, Selection, Task};
-use crate::script::{Blueprint, Placed};
+use crate::script::{Blueprint, JobOptions, Placed};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct AllocationRecord {
@@ -58,13 +58,17 @@ pub struct AllocationRecord {
     /// Where Slurm has it, which a submit filter may have chosen.
     #[serde(default)]
     pub partition: Option<String>,
+    /// False for a hold of the first release, in which each job is a step that ends with all it started.
+    #[serde(default)]
+    pub has_workers: bool,
 }
 
 /// What the last launch asked for, as far as `start`, `sync` and sessions need it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Recipe {
     pub setup: Option<String>,
-    pub setup_together: bool,
+    #[serde(flatten)]
+    pub options: JobOptions,
     pub placed: Vec<Placed>,
     pub variables: Vec<(String, String)>,
     /// Only their names.
@@ -80,10 +84,12 @@ impl Recipe {
     }
 
     /// A task with no setup leaves the last one standing, since that made the container what it is.
-    pub fn learn(&mut self, task: &Task, setup_together: bool, placed: &[Placed]) {
+    pub fn learn(&mut self, task: &Task, options: JobOptions, placed: &[Placed]) {
         if task.setup.is_some() {
-            (self.setup, self.setup_together) = (task.setup.clone(), setup_together);
+            (self.setup, self.options.setup_together) =
+                (task.setup.clone(), options.setup_together);
         }
+        self.options.keep_daemons = options.keep_daemons;
         self.placed.retain(|old| placed.iter().all(|new| new.shown_at != old.shown_at));
         self.placed.extend_from_slice(placed);
         self.variables.retain(|(name, _)| task.variables.get(name).is_none());

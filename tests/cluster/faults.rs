@@ -56,22 +56,3 @@ fn two_launches_of_one_name_share_its_nodes() {
     assert_eq!(w.squeue("%T"), "RUNNING");
     assert_eq!(w.states("dev"), ["SUCCEEDED"; 2]);
 }
-
-/// Pyxis's own words when `lsns` has missed a running container.
-#[test]
-fn a_step_that_misses_its_container_is_tried_again_a_few_times() {
-    let w = World::sandbox();
-    w.wrap(
-        "srun",
-        "[[ $* == *--job-name=sky-* || $* == *tow-sessions* ]] && rm ~/misses/$(ls ~/misses 2>/dev/null | head -n 1) 2>/dev/null || exec $real \"$@\"\n\
-         echo 'error: spank: required plugin spank_pyxis.so: task_init() failed with rc=-1' >&2; exit 1",
-    );
-    let miss =
-        |times: u32| w.ssh(&format!("mkdir -p ~/misses && cd ~/misses && touch $(seq {times})"));
-    miss(2);
-    assert_eq!(w.ok("launch -y -c dev echo once").lines(), ["once"]);
-    miss(2);
-    assert_eq!(crate::gateway::sh(&w, "ssh dev echo in").stdout, "in\n");
-    miss(5);
-    w.tow("exec dev true", &[]).exits(100).says("task_init() failed").says("FAILED_DRIVER");
-}

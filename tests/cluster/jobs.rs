@@ -149,23 +149,6 @@ fn a_secret_is_in_one_private_file_and_only_while_its_job_runs() {
     assert_eq!(holders(), "");
 }
 
-/// The sandbox has no cgroups, so the job claims them, and signals its task alone as Slurm then would.
-#[test]
-fn term_reaches_the_program_when_slurm_signals_only_the_task() {
-    let w = World::sandbox();
-    w.wrap("srun", "TOW_CGROUP=1 exec $real \"$@\"");
-    let program = "import os, signal, sys, time\n\
-                   signal.signal(signal.SIGTERM, lambda *_: (time.sleep(0.2), print('saved'), sys.exit()))\n\
-                   print(signal.getsignal(signal.SIGINT) == signal.SIG_IGN)\n\
-                   os.kill(int(sys.argv[1]), signal.SIGTERM)\ntime.sleep(60)";
-    w.write("program.py", program);
-    let ran = w
-        .tow("launch -y --workdir .", &["python program.py $PPID; echo went on"])
-        .exits(100)
-        .says("exit code 143");
-    assert_eq!(ran.lines(), ["False", "saved"]);
-}
-
 #[test]
 fn a_job_ends_what_it_left_running_and_nothing_else() {
     let w = World::sandbox();

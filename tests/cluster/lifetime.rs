@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use crate::gateway::sh;
 use crate::registry::{Registry, Runtime, on_both_runtimes};
-use crate::world::{World, eventually, put};
+use crate::world::{World, eventually};
 
 on_both_runtimes!(new_nodes_get_the_setup_again);
 
@@ -90,11 +90,11 @@ fn stop_start_and_requeue(w: &World, flags: &str, setups: [&str; 2]) {
 
     w.run("exec dev -d", "echo once >>runs; sleep 600");
     eventually(|| w.workdir("dev").join("runs").exists());
-    let before = sh(w, "ssh dev 'echo $TOW_DOOR'").stdout;
+    let before = sh(w, "ssh dev 'echo $TOW_SCRATCH'").stdout;
     let _ = std::fs::remove_file(w.home.join("mounted"));
     w.ssh("scontrol requeue $(squeue -ho %i)").exits(0);
     eventually(|| {
-        ![String::new(), before.clone()].contains(&sh(w, "ssh dev 'echo $TOW_DOOR'").stdout)
+        ![String::new(), before.clone()].contains(&sh(w, "ssh dev 'echo $TOW_SCRATCH'").stdout)
     });
     let times = w.squeue("%V %S");
     let (requeued, started) = times.split_once(' ').unwrap();
@@ -131,22 +131,12 @@ fn status_tells_of_a_preemption() {
 
 #[test]
 fn a_requeue_ends_the_running_job_at_once_and_keeps_the_waiting_ones() {
-    let w = World::sandbox();
-    // Under cgroups the runner outlives its steps for a moment. These two stand for that moment.
-    w.wrap("srun", "[[ ! -e ~/ending ]] || { echo refused >&2; exit 1; }; exec $real \"$@\"");
-    w.wrap(
-        "squeue",
-        "[[ ! -e ~/ending ]] || { touch ~/asked; echo COMPLETING; exit; }; exec $real \"$@\"",
-    );
-    w.run("launch -y -d -c dev --gpus H100:1", "until [ -e go ]; do sleep 0.1; done");
+    // Under cgroups the runner outlives the jobs, and sees their GPUs come free.
+    let w = crate::production::Production::start("");
+    w.run("launch -y -d -c dev --gpus H100:1", "sleep 600");
     w.ok("exec dev -d sleep 600");
     w.run("exec dev -d --gpus H100:1 --secret S=kept", "echo $S");
     eventually(|| w.states("dev") == ["RUNNING", "RUNNING", "PENDING"]);
-    put(&w.local("home/ending"), "");
-    put(&w.workdir("dev").join("go"), "");
-    eventually(|| w.local("home/asked").exists());
-    std::fs::remove_file(w.local("home/ending")).unwrap();
-
     w.ssh("scontrol requeuehold $(squeue -ho %i)").exits(0);
     eventually(|| w.states("dev")[1].starts_with("FAILED"));
     w.tow("logs dev 2 --no-follow", &[]).exits(100);

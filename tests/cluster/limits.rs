@@ -14,7 +14,7 @@ fn the_main_path_runs_under_accounting_and_confinement() {
     w.write("data", "sent\n");
     w.write("task.yaml", format!("num_nodes: 2\nworkdir: .\nresources: {{accelerators: H100:4, memory: 300MB}}\nsetup: cp data out\nrun: {openable}"));
     assert_eq!(w.ok("launch -y -c dev task.yaml").lines(), ["4", "4"]);
-    assert_eq!(w.run("exec dev --gpus H100:1", &openable).lines(), ["1"]);
+    assert_eq!(w.ok("exec dev --gpus H100:1 printenv CUDA_VISIBLE_DEVICES").lines(), ["0"]);
     assert_eq!(crate::gateway::sh(&w, "ssh dev 'cat $TOW_WORKDIR/out'").stdout, "sent\n");
     // Twelve threads are six cores, and three threads for each GPU would take two of those.
     let meet = "touch met-$SKYPILOT_INTERNAL_JOB_ID; until [ $(ls met-* | wc -l) = 4 ]; do sleep 0.1; done";
@@ -27,8 +27,11 @@ fn the_main_path_runs_under_accounting_and_confinement() {
     assert_eq!(w.ok("exec dev cat out").lines(), ["saved"]);
     if w.gpus.is_some() {
         let greedy = "python3 -c 'b\"x\" * (1 << 30)'";
-        w.tow("exec dev", &[greedy]).exits(100).says("it ran out of memory").says("(slurm) ");
+        w.tow("exec dev", &[greedy]).exits(100).says("it ran out of memory");
         assert_eq!(w.json("queue dev")["dev"][0]["end_reason"], "out_of_memory");
+        assert!(!w.tow("exec dev false", &[]).exits(100).stderr.contains("memory"));
+        let in_a_step = format!("srun -N1 {greedy}");
+        w.tow("exec dev", &[&in_a_step]).exits(100).says("it ran out of memory").says("(slurm) ");
         w.tow("jobs launch -y --memory 200MB", &[greedy]).exits(100).says("it ran out of memory");
     }
     w.ok("down -y dev");

@@ -42,4 +42,5 @@ mod transports;
 mod two_sites;
 mod unreadable;
 mod untrusted;
+mod workers;
 mod world;

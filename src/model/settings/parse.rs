@@ -37,6 +37,7 @@ const KEYS: &[&str] = &[
     "tmpdir",
     "home",
     "setup_order",
+    "keep_daemons",
     "transport",
     "kubernetes",
     "cluster_configs",
@@ -188,6 +189,7 @@ impl Reader<'_> {
                 scope.setup_together =
                     report.choice(entry, &[("head_first", false), ("together", true)]);
             }
+            "keep_daemons" => scope.keep_daemons = report.flag(entry),
             "request_gpus" => scope.request_gpus = report.choice(entry, &GpuForm::NAMED),
             "request_memory" => scope.request_memory = report.choice(entry, &MemoryForm::NAMED),
             "transport" | "kubernetes" | "cluster" if !self.lenient => {

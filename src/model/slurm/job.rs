@@ -146,7 +146,9 @@ impl End {
     /// By the last notice in a job's log, which outlasts Slurm's own memory.
     pub fn in_log(log: &str) -> Option<Self> {
         let notice = log.lines().rev().find(|line| {
-            line.contains("*** JOB ") || line.contains("oom-kill") || line.contains("oom_kill")
+            // Any other step's kill for lack of memory ended only a job inside an allocation.
+            let lacked_memory = line.contains("oom-kill") || line.contains("oom_kill");
+            line.contains("*** JOB ") || (lacked_memory && line.contains(".batch"))
         })?;
         let causes = [
             ("TIME LIMIT", Some(Self::Timeout)),

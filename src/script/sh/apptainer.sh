@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Apptainer: the image is unpacked on each node's own disk, and every step runs in that directory.
+# Apptainer: the image is unpacked on each node's own disk, and each rank runs in that directory. The worker
+# stays outside, since `setup` and `run` may need different ways of being root.
 image_kind=sif
 
 can_import() {
@@ -27,15 +28,16 @@ before_start() {
   export TAR_OPTIONS=${TAR_OPTIONS:---no-same-owner}
 }
 
-start_options() { unset {APPTAINER,SINGULARITY}_DOCKER_{USERNAME,PASSWORD}; }
+after_start() { :; }
 
-after_start() { start_options; }
+group_nodes() { all_in_one_group; }
 
-# way_in NODE: sets `way`, which goes between srun's options and a command.
-way_in() { way=(bash "$run/$1/enter"); }
+worker_command() {
+  unset {APPTAINER,SINGULARITY}_DOCKER_{USERNAME,PASSWORD}
+  command=(bash)
+}
 
 # Leaves the container's files in $box/root, and the command that enters it in $box/enter.
-# shellcheck disable=SC2317
 unpack() {
   local root=$box/root mount from to line flags targets=() files=(/etc/{hosts,localtime,resolv.conf,passwd,group})
   local entry=("$TOW_APPTAINER" --silent exec --writable --no-eval --pwd /) as_root=() installing=() before=()
@@ -49,7 +51,7 @@ unpack() {
   fi
 
   # A writable container gets no mount point made for it, not even for the site's own binds.
-  mounts+=("$box/door:$box/door")
+  mounts+=("$box/door:/.towline/$SLURMD_NODENAME/door")
   while read -r mount; do
     IFS=: read -r from to _ <<<"$mount"
     [[ -n $from ]] || continue
@@ -107,7 +109,6 @@ unpack() {
 
 # What --nv brings besides libraries needs a mount point too: the driver's programs, and the files
 # by which EGL and Vulkan find it. Its list lacks where NVIDIA's own installer puts Vulkan's.
-# shellcheck disable=SC2317
 add_driver_files() {
   local name listed
   listed=$(grep -hvE '^\s*(#|$)|\.so' "$("$TOW_APPTAINER" buildcfg | sed -n 's/^[A-Z]*_CONFDIR=//p')/nvliblist.conf")
@@ -125,7 +126,6 @@ add_driver_files() {
   done
 }
 
-# shellcheck disable=SC2317
 remove_container() {
   # Files that went to a subordinate id can be taken back only from inside.
   if [[ -s $box/as-root && -n $(find "$box/root" ! -user "$UID" -print -quit 2>/dev/null) ]]; then

@@ -1,6 +1,9 @@
 # shellcheck shell=bash
+# What every batch script does first and last. Hook: `on_no_scratch`.
+
+fail() { exit 1; }
+
 # A job that has not begun will need its secrets after a requeue.
-# shellcheck disable=SC2317
 forget_secrets() {
   local file restarts=''
   for file in "$hold"/jobs/*/secrets; do
@@ -15,14 +18,16 @@ forget_secrets() {
 begin() {
   # A job that was given up before it started must not hold nodes.
   [[ ! -e $hold/released ]] || exit 0
-  make_scratch || no_scratch
-  trap 'trap "" TERM; forget_secrets; wind_down; rm -rf --one-file-system "$run"' EXIT
+  make_scratch || "$on_no_scratch"
+  trap 'trap "" TERM; forget_secrets; leave_nodes; wind_down; rm -rf --one-file-system "$run"' EXIT
   trap 'exit 143' TERM
   TOW_CGROUP=
   [[ ! -r /proc/self/cgroup || $(</proc/self/cgroup) != */step_* ]] || TOW_CGROUP=1
   export TOW_CGROUP TOW_HOLD=$hold TOW_WORKDIR TOW_PRIVATE_HOME TOW_SLURM_JOB=$self
   export TOW_ALL_NODES=$SLURM_JOB_NODELIST TOW_ALL_COUNT=$SLURM_JOB_NUM_NODES
-  export TOW_SLURM_ID=$SLURM_JOB_ID TOW_REAL_HOME=$HOME
+  export TOW_SLURM_ID=$SLURM_JOB_ID TOW_REAL_HOME=$HOME TOW_SCRATCH=$run
+  export TOW_NODE_GPUS=$gpus_per_node TOW_NODE_GRES=$gres:$gpus_per_node
+  choose_who_signals
   # Each node's shell finds its own.
   export -n HOSTNAME
   drop_missing_certificates
@@ -30,8 +35,14 @@ begin() {
   lift_limits
   fit_steps_to_job
   # With a site's default PMI, each node's step would be an MPI world of its own.
-  step_options=(--mpi=none "${step_options[@]}" --quiet --unbuffered --export=ALL --ntasks-per-node=1 --chdir=/)
+  step_options=(--mpi=none "${step_options[@]}" --quiet --export=ALL --ntasks-per-node=1 --chdir=/)
   write_scripts
+}
+
+# The workers must be gone before their containers are. A runner ends its own, unless it hangs.
+leave_nodes() {
+  leave_workers
+  [[ -z ${runner:-} ]] || timeout 3 tail --pid="$runner" --sleep-interval=0.02 --follow /dev/null
 }
 
 # A tool that is pointed at a file which only the login node has would trust nothing.

@@ -1,9 +1,12 @@
 # shellcheck shell=bash
-# One container on each node, for as long as the job lasts. The runtime's part gives `import_image`,
-# `before_start`, `start_options`, `way_in`, and for each node `unpack` and `remove_container`.
+# One container on each node, for as long as the job lasts. A *steward* step prepares it and removes it.
+# The runtime's part gives `import_image`, `before_start`, `group_nodes`, `worker_command` and `after_start`,
+# and for each node `unpack` and `remove_container`.
+#
+# Hooks: `on_progress WORDS` and `on_no_container`. Stewards report on descriptor 7.
 start_up() {
   find_nodes
-  local node count=${#nodes[@]} patience
+  local patience
   # Clusters that share a home may share job ids and node names too.
   read -r container _ < <(cksum <<<"$hold")
   container=tow-$SLURM_JOB_ID-$container-${SLURM_RESTART_COUNT:-0}
@@ -12,50 +15,36 @@ start_up() {
   # shellcheck source=/dev/null
   [[ -z $registry || -n ${SKYPILOT_DOCKER_PASSWORD:-} ]] || . "$hold/registry/secrets" 2>/dev/null || registry=
   fetch_image || give_up
-  report "starting the container"
-  mkfifo "$run/sweep" "$run/containers" || exit
-  exec 7<>"$run/containers"
+  "$on_progress" "starting the container"
+  exec 7<> <(:) 8<> <(:)
   find_patience
   before_start
-
-  # A container outlives its job, and an ending job can start no step: so this one waits.
-  srun "${step_options[@]}" --overlap --nodes="$count" --ntasks="$count" --cpus-per-task="$cpus" \
-    --job-name=tow-steward --kill-on-bad-exit=0 \
-    bash -c "$(declare -f steward lend_tools copy_session_tools unpack add_driver_files remove_container outlast_signals await_sweep is_ending
-      declare -p run hold noexec image container mounts gpus_per_node self patience); steward" \
-    <>"$run/sweep" >"$run/containers" &
-  steward=$!
-  { tail --pid="$steward" --sleep-interval=0.2 --follow /dev/null; echo 'tow gone' >&7; } &
-  await_nodes unpacked
-
-  for node in "${nodes[@]}"; do
-    {
-      way_in "$node"
-      start_options "$node"
-      start_keeper "$node"
-      # The image names no capabilities of the driver, and so gets the usual ones.
-      if (($? == 76)); then
-        : >"$run/no-capabilities"
-        NVIDIA_DRIVER_CAPABILITIES=$TOW_CAPABILITIES start_keeper "$node"
-      fi
-      # In one piece, or the nodes' words would be mixed.
-      cat "$run/$node.log" >&2 2>/dev/null
-      echo 'tow gone' >&7
-      [[ ! -p $run/requests ]] || echo 'stop 1' 1<>"$run/requests"
-    } &
-  done
-  await_nodes ready
-  # Pyxis runs the hooks again for each step that enters the container.
-  [[ ! -e $run/no-capabilities ]] || export NVIDIA_DRIVER_CAPABILITIES=$TOW_CAPABILITIES
-  unset TOW_CAPABILITIES TOW_LOGINS
-  echo up 1<>"$run/sweep"
-  after_start
-  rm -rf --one-file-system "$hold/registry"
+  until start_stewards; do await_controller || give_up; done
 }
 
-start_keeper() {
-  srun "${step_options[@]}" --overlap --nodes=1 --ntasks=1 --nodelist="$1" --cpus-per-task="$cpus" \
-    --job-name=tow-container "${way[@]}" sh "$hold/keeper.sh" "$run/$1/door/alive" </dev/null >"$run/containers" 2>"$run/$1.log"
+# A container outlives its job, and an ending job can start no step: so this one waits. It reads descriptor 8.
+start_stewards() {
+  local line waiting=${#nodes[@]}
+  {
+    trap '' TERM
+    srun "${step_options[@]}" --overlap --nodes="$waiting" --ntasks="$waiting" --cpus-per-task="$cpus" \
+      --job-name=tow-steward --kill-on-bad-exit=0 --wait=0 \
+      bash -c "$(declare -f steward lend_tools copy_session_tools unpack add_driver_files remove_container await_sweep is_ending
+        declare -p run hold noexec image container mounts session_tools gpus_per_node self patience); steward" <&8 >&7
+    echo 'tow gone' >&7
+  } &
+  steward=$!
+  while ((waiting)) && read -r -u 7 line && [[ $line != 'tow gone' ]]; do
+    [[ $line != 'tow unpacked' ]] || waiting=$((waiting - 1))
+  done
+  ((waiting == 0))
+}
+
+start_nodes() {
+  start_workers || give_up
+  echo up >&8
+  after_start
+  rm -rf --one-file-system "$hold/registry"
 }
 
 choose_mounts() {
@@ -80,7 +69,7 @@ choose_mounts() {
   export TOW_CONTAINER=1
 }
 
-# For the keeper: a line with each login's place, and one with its original.
+# For prepare_container.sh: a line with each login's place, and one with its original.
 list_logins() {
   local index logins originals
   find_logins
@@ -119,45 +108,30 @@ note_host_variables() {
   done
 }
 
-# await_nodes WORD
-await_nodes() {
-  local line waiting=${#nodes[@]}
-  while ((waiting)) && read -r -u 7 line && [[ $line != 'tow gone' ]]; do
-    [[ $line != "tow $1" ]] || waiting=$((waiting - 1))
-  done
-  ((waiting == 0)) || give_up
-}
-
 give_up() {
   echo "the container did not start" >&2
-  exit 1
+  "$on_no_container"
 }
 
-# shellcheck disable=SC2317
+# The container has $box/door below /.towline, out of the way of a task that empties its /tmp.
 lend_tools() {
   [[ -z $noexec ]] || { mkdir -p "$hold/tools-$SLURMD_NODENAME" && ln -sfn "$hold/tools-$SLURMD_NODENAME" "$box/door/tools"; }
   copy_session_tools "$box/door/tools"
 }
 
-# Runs on each node, outside its container. What is to last as long as the container reads the FIFO
-# `alive`, which only this holds open.
-# shellcheck disable=SC2317
+# Runs on each node, outside its container.
 steward() {
-  local line box=$run/$SLURMD_NODENAME up=''
-  outlast_signals
-  if (umask 077 && mkdir -p "$box/door") && [[ -O $run ]] && { lend_tools; unpack; } </dev/null >&2 &&
-    mkfifo "$box/door/alive" && exec 5<>"$box/door/alive"; then
+  local box=$run/$SLURMD_NODENAME up='' term_at=''
+  # shellcheck disable=SC2086
+  trap '' $TOW_SIGNALS
+  trap 'term_at=$SECONDS' TERM
+  if (umask 077 && mkdir -p "$box/door") && [[ -O $run ]] && { lend_tools; unpack; } </dev/null >&2; then
     echo tow unpacked
   else
     echo tow gone
   fi
   await_sweep
   trap '' TERM
-  exec 5>&-
-  # Without cgroups, Slurm misses what sessions left running, and their host is about to lose its /proc.
-  [[ -n $TOW_CGROUP ]] || while IFS=/ read -r _ _ line _; do
-    kill -KILL "$line" 2>/dev/null
-  done < <(grep -lszxF "TOW_DOOR=$box/door" /proc/[0-9]*/environ)
   remove_container
   # An unpacking that was cut short may have gone on writing.
   [[ -n $up ]] || { sleep 1; remove_container; }
@@ -165,11 +139,24 @@ steward() {
   rmdir "$run" 2>/dev/null || true
 }
 
-# shellcheck disable=SC2317
+# Returns when the batch script says `sweep`, or the job is ending and `patience` has run out. Sets `up`
+# if the batch script has said so.
+await_sweep() {
+  local line
+  while :; do
+    read -r -t 1 line || (($? > 128)) || return 0
+    [[ $line != sweep ]] || return 0
+    [[ $line != up ]] || up=1
+    [[ -n $term_at && $SECONDS -ge $((term_at + patience)) ]] || continue
+    term_at=
+    ! is_ending || return 0
+  done
+}
+
 wind_down() {
   drop_claim
   rm -rf --one-file-system "$hold/registry"
   [[ -n ${steward:-} ]] || return 0
-  echo sweep 1<>"$run/sweep"
+  echo sweep >&8
   wait "$steward"
 }

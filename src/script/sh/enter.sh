@@ -4,9 +4,10 @@
 if [ "$TOW_PHASE" = session ]; then
   TOW_PRIVATE_HOME=
 else
-  echo "tow started $TOW_RANK $SLURM_STEP_ID $$" >&3
+  echo "started ${TOW_JOB##*/} $TOW_RANK $$ ${TOW_FRONT:-}" >&3
 fi
 exec 3>&-
+unset TOW_FRONT
 # A trap makes the shell wait for its command, which may be saving a checkpoint.
 trap 'exit 143' TERM
 if [ "$TOW_PHASE" != session ]; then
@@ -35,7 +36,7 @@ if [ -n "${TOW_CONTAINER:-}" ]; then
   SHELL=$(command -v bash || command -v sh)
   [ "${SHELL#/}" != "$SHELL" ] || SHELL=/bin/sh
   export SHELL
-  # Pyxis numbers a PyTorch image's tasks by step, and each node has a step of its own.
+  # Pyxis numbers a PyTorch image's tasks by the workers' step, which is not the job's own layout.
   [ -z "${PYTORCH_VERSION:-}" ] || unset RANK LOCAL_RANK WORLD_SIZE
 else
   export HOME="${TOW_PRIVATE_HOME:-$HOME}"

@@ -2,13 +2,10 @@
 # Looking at shared storage so that a failure is never taken for an answer.
 
 # is_absent PATH: only if the file system itself says so. `[[ -e ]]` is false for any error.
-# shellcheck disable=SC2317
 is_absent() { [[ $(LC_ALL=C stat -- "$1" 2>&1) == *'No such file or directory' ]]; }
 
 # read_optional FILE: prints it, or nothing if it is absent. Fails if it cannot be read.
-# shellcheck disable=SC2317
 read_optional() { cat -- "$1" 2>/dev/null || is_absent "$1" || cat -- "$1"; }
 
 # can_list DIRECTORY: whether a glob that matched nothing in it has told the truth.
-# shellcheck disable=SC2317
 can_list() { ls -f -- "$1/" >/dev/null; }

@@ -52,7 +52,6 @@ copy_login() {
   printf '%s\n' "$text" >"$2"
 }
 
-# shellcheck disable=SC2317
 remove_logins() {
   local index own logins originals copies=()
   [[ -n $TOW_PRIVATE_HOME && -e $dir/.logins ]] || return 0

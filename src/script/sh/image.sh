@@ -23,7 +23,7 @@ fetch_image() {
       fi
       drop_claim
     elif [[ ${claims[*]} != "$watched" ]]; then
-      [[ -n $watched ]] || report "waiting for another job to import the image"
+      [[ -n $watched ]] || "$on_progress" "waiting for another job to import the image"
       watched=${claims[*]} since=$SECONDS
     elif ((SECONDS - since > 40)); then
       # A live importer renames its claim every few seconds.
@@ -85,7 +85,7 @@ tend_claim() {
     size=$(stat -c %s "$part" 2>/dev/null)
     ((size >> 30 == 0)) || line+=" $((size >> 30)) GiB"
     line="importing the image${line:+: $line}"
-    [[ $line == "$told" ]] || report "$line"
+    [[ $line == "$told" ]] || "$on_progress" "$line"
     told=$line
     sleep 1 &>/dev/null
     beat=$((beat + 1))

@@ -19,10 +19,9 @@ tow_leave_step() {
   tow_nodes=$TOW_ALL_NODES tow_count=$TOW_ALL_COUNT
   if [ -n "${TOW_SHARE:-}" ] && [ -n "${TOW_TOOLS:-}" ]; then
     tow_nodes=$TOW_OWN_NODES tow_count=$TOW_NODES
-    export TOW_SHARE_OF="$TOW_SHARE" SLURM_TASK_PROLOG="$TOW_TOOLS/own-gpus" SLURM_TASKS_PER_NODE="1(x$tow_count)"
+    export SLURM_TASK_PROLOG="$TOW_TOOLS/own-gpus" SLURM_TASKS_PER_NODE="1(x$tow_count)"
     unset TOW_KEPT_SLURM_NTASKS TOW_KEPT_SLURM_NPROCS
   fi
-  unset TOW_SHARE
   export SLURM_NODELIST="$tow_nodes" SLURM_JOB_NODELIST="$tow_nodes" SLURM_NNODES="$tow_count" SLURM_JOB_NUM_NODES="$tow_count"
   export SLURM_OVERLAP=1 SLURM_PROCID="$TOW_RANK" SLURM_NODEID="$TOW_RANK" SLURM_GTIDS="$TOW_RANK" SLURM_LOCALID=0
 }

@@ -1,188 +1,180 @@
 # shellcheck shell=bash
-# run_job ID NODE_INDEX...: runs a job's setup and then its run script, one step per node.
-# Needs load_job first, and the job's inbox open on descriptor 4. Sets `outcome` and `code`,
-# and `signalled` to the signals that came from outside.
-run_job() {
-  local id=$1 index last='' count=0 ips='' all=() firsts=() overlap=(--overlap --cpus-per-task="$cpus")
-  local -a hosts=("${@:2}") how=("${overlap[@]}")
-  local -a codes=()
-  local cancelled='' failed_rank='' announced='' visible=$gpus_per_node
-  for index in "${hosts[@]}"; do
-    # Several ranks may share a node.
-    [[ $index == "${last:-}" ]] || ips+=${ips:+$'\n'}${addresses[index]} count=$((count + 1)) firsts+=("${#all[@]}")
-    last=$index
-    all+=("${#all[@]}")
-  done
-  if ((job_gpus)) && [[ -n $gres && -z $job_whole ]]; then
-    # Without --mem=0 and a share of the CPUs, steps take the job's own and run one at a time.
-    how=(--exact --gres="$gres:$job_gpus" --cpus-per-task=$((job_cores < cores ? job_cores * cpus_per_core : cpus)) --mem=0)
-    visible=$job_gpus
-  fi
-  export TOW_JOB=$hold/jobs/$id TOW_IPS=$ips TOW_NODES=$count
-  export TOW_PORT=$((20000 + (SLURM_JOB_ID * 101 + id) % 12007))
-  code=0 outcome=FAILED_SETUP signalled=
-  if [[ -n $job_setup ]]; then
-    export TOW_GPUS=$gpus_per_node
-    if [[ $job_setup == together ]]; then
-      run_ranks setup "${firsts[*]}" "${overlap[@]}"
-    else
-      # The nodes share one directory, so the head clones and fills caches for the others.
-      run_ranks setup 0 "${overlap[@]}" && run_ranks setup "${firsts[*]:1}" "${overlap[@]}"
-    fi
-    setup_ended
-  fi
-  # A setup that was told to stop may have ended early with 0.
-  if ((code == 0)) && [[ -n $job_run ]] && ! { [[ -n $signalled ]] && find_cause; }; then
-    export TOW_GPUS=$visible
-    outcome=FAILED
-    describe_share
-    run_ranks run "${all[*]}" "${how[@]}"
-  fi
-  ((code)) || outcome=SUCCEEDED
-  [[ -z $cancelled ]] || outcome=CANCELLED code=- failed_rank=
-  outcome+=" $code ${failed_rank:--}"
-  for index in "${all[@]}"; do outcome+=" ${codes[index]:--}"; done
-}
+# The course of a job on the head: its phases are `setup`, perhaps on the first node before the others,
+# and then `run`. A phase ends when all its ranks have exited, and their workers have closed their logs.
+#
+# Hooks: `on_phase ID PHASE` as a phase's first rank starts, `on_setup_end ID CODE`, and `on_job_end ID`, for which
+# `outcome` is the journal's STATE CODE RANK EACH_CODE..., and `code`, `signalled` and `lacked_memory` are set.
 
-# Tells a job that has only some of the allocation's GPUs which are its own, for the steps that it starts.
-describe_share() {
-  local index held_nodes='' other_nodes=''
-  ((job_gpus && (job_gpus < gpus_per_node || count < ${#nodes[@]}))) && [[ -n $gres ]] || return 0
-  for index in "${!nodes[@]}"; do
-    if [[ " ${hosts[*]} " == *" $index "* ]]; then held_nodes+=,${nodes[index]}; else other_nodes+=,${nodes[index]}; fi
-  done
-  export TOW_SHARE=$TOW_JOB TOW_OWN_NODES=${held_nodes#,} TOW_OTHER_NODES=${other_nodes#,} TOW_NODE_GRES=$gres:$gpus_per_node
-}
+# `jobs` has the fields of each job in progress as ID.FIELD, and `ranks` each rank's state as ID.RANK:
+# starting, running, its exit code, or `-` if it was stopped.
+declare -A jobs=() ranks=() live_jobs=() ending_jobs=()
 
-# Returns 2 if the job cannot be read, and 1 if it does not fit.
-# shellcheck disable=SC2034
+# load_job ID: sets the job_ variables. Returns 2 if the job cannot be read, and 1 if it does not fit.
 load_job() {
   read -r job_nodes job_gpus job_setup job_run job_patience job_hosts <"$hold/jobs/$1/needs" || return 2
-  [[ $job_setup != - ]] || job_setup=
-  [[ $job_run != - ]] || job_run=
-  # Several ranks on a node cannot have GPUs by a step each, so such a job takes its nodes whole.
-  job_whole=
+  # Ranks that share a node all see its GPUs, so such a job takes its nodes whole.
+  job_whole='' job_daemons=end
   [[ -z $job_hosts || ! -e $hold/jobs/$1/whole ]] || job_whole=1 job_gpus=$gpus_per_node
+  [[ ! -e $hold/jobs/$1/keep-daemons ]] || job_daemons=keep
   ((job_nodes <= ${#nodes[@]} && job_gpus <= gpus_per_node)) || return
   # Where Slurm hands out no devices, a job that names GPUs has them all to itself.
   if ((job_gpus)) && [[ -z $gres ]]; then job_gpus=$gpus_per_node; fi
-  job_cores=0
-  ((job_gpus == 0)) || job_cores=$((cores * job_gpus < gpus_per_node ? 1 : cores * job_gpus / gpus_per_node))
 }
 
-# Runs job 1 on all the nodes.
-# shellcheck disable=SC2317,SC2086
-run_only_job() { run_job 1 ${job_hosts:-${!nodes[*]}}; }
-
-# run_ranks PHASE RANKS SRUN_OPTION...: the first rank to fail sets `code`, and stops the others
-# after `job_patience` seconds.
-run_ranks() {
-  local phase=$1 tag event rank value pid alive=0 running deadline=''
-  local -a sruns=() steps=() ended=()
-  codes=()
-  [[ -z $cancelled${paused:-} ]] || return
-  # A rank that has finished waits at this gate, so that what it left running can serve the others.
-  exec 5<>"$run/gate-$id"
-  exec 6<"$run/gate-$id"
-  for rank in $2; do
-    start_rank "$phase" "$rank" "${@:3}" 5>&- &
-    alive=$((alive + 1))
+# begin_job ID PLACE...: after load_job, with a PLACE for each of its nodes.
+begin_job() {
+  local id=$1 places=("${@:2}") index rank firsts='' all='' phases='' share
+  if [[ -n $job_whole ]]; then
+    places=()
+    for index in $job_hosts; do places+=("${@:index+2:1}"); done
+  elif [[ -n $job_hosts ]]; then
+    places=()
+    for index in $job_hosts; do places+=("$index:"); done
+  fi
+  for rank in "${!places[@]}"; do
+    all+=,$rank
+    ((rank == 0)) || [[ ${places[rank]} == "${places[rank - 1]}" ]] || firsts+=,$rank
   done
-  exec 6<&-
-  running=$alive
-  while ((alive)); do
-    if ! read -r -u 4 ${deadline:+-t $((deadline > SECONDS ? deadline - SECONDS : 1))} tag event rank value pid; then
-      kill "${sruns[@]}" 2>/dev/null
-      continue
-    fi
-    [[ $tag == tow ]] || continue
-    case $event in
-      cancel) cancelled=1 && stop_ranks ;;
-      stop) stop_ranks ;;
-      pause) ((running == 0)) || { paused=1 && stop_ranks "$rank" "$value"; } ;;
-      signalled) [[ -n $deadline ]] || signalled+=" $value" ;;
-      srun) sruns[rank]=$value ;;
-      started)
-        steps[rank]=$SLURM_JOB_ID.$value
-        echo "$phase-$rank $pid ${addresses[hosts[rank]]}" >>"$TOW_JOB/ranks"
-        [[ $announced == "$phase" ]] || phase_began "$phase"
-        announced=$phase
-        [[ -z $deadline ]] || scancel --quiet --signal=TERM "${steps[rank]}"
-        ;;
-      exited) rank_ended "$value" ;;
-      gone)
-        unset 'sruns[rank]'
-        alive=$((alive - 1))
-        [[ -n ${steps[rank]}${ended[rank]} || $code != 0 ]] || outcome=FAILED_DRIVER
-        # srun's own success says nothing when the script never reported.
-        rank_ended $((value ? value : 1))
-        ;;
-    esac
+  case $job_setup in
+    together) phases="setup:0$firsts " ;;
+    # The nodes share one directory, so the head clones and fills caches for the others.
+    head-first) phases="setup:0 ${firsts:+setup:${firsts#,} }" ;;
+  esac
+  [[ $job_run == - ]] || phases+="run:${all#,} "
+  share=$((job_gpus < gpus_per_node ? (cores * job_gpus / gpus_per_node) * cpus_per_core : cpus))
+  live_jobs[$id]=1
+  jobs+=(["$id.places"]="${places[*]}" ["$id.phases"]=$phases ["$id.size"]=${#places[@]} ["$id.code"]=0
+    ["$id.share"]="$job_gpus $((share ? share : cpus_per_core)) ${job_again:--}" ["$id.patience"]=$job_patience ["$id.daemons"]=$job_daemons)
+  next_phase "$id"
+}
+
+next_phase() {
+  local id=$1 next=${jobs[$1.phases]%% *} rank places signalled=${jobs[$1.signalled]}
+  [[ ${jobs[$id.phase]} != setup || ($next == setup:* && ${jobs[$id.code]} == 0) ]] || "$on_setup_end" "$id" "${jobs[$id.code]}"
+  # A setup that was told to stop may have ended early with 0.
+  if [[ -z $next || ${jobs[$id.code]} != 0 || -n ${jobs[$id.stopping]} ]] || { [[ -n $signalled ]] && find_cause; }; then
+    end_job "$id"
+    return
+  fi
+  # shellcheck disable=SC2206
+  places=(${jobs[$id.places]})
+  jobs+=(["$id.phases"]=${jobs[$id.phases]#* } ["$id.phase"]=${next%:*} ["$id.running"]=0 ["$id.nodes"]=' ')
+  for rank in "${!places[@]}"; do unset "ranks[$id.$rank]"; done
+  next=${next#*:}
+  for rank in ${next//,/ }; do
+    ranks[$id.$rank]=starting jobs[$id.running]=$((jobs[$id.running] + 1))
+    [[ ${jobs[$id.nodes]} == *" ${places[rank]%:*} "* ]] || jobs[$id.nodes]+="${places[rank]%:*} "
   done
-  exec 5>&-
-  ((code == 0)) && [[ -z $cancelled${paused:-} ]]
+  tell_workers start "$id" "${jobs[$id.phase]}" "$next" "${jobs[$id.share]}" "${places[@]}"
+  [[ $workers_are == up ]] || workers_lost
 }
 
-start_rank() {
-  local tries=5 statuses=(0 75) shell=bash
-  [[ -z ${TOW_CONTAINER:-} ]] || shell='sh'
-  way_in "${nodes[hosts[$2]]}"
-  while ((statuses[1] == 75 && tries--)); do
-    {
-      TOW_PHASE=$1 TOW_RANK=$2 srun "${step_options[@]}" --nodelist="${nodes[hosts[$2]]}" --job-name="sky-$id-$1" \
-        --nodes=1 --ntasks=1 "${@:3}" "${way[@]}" "$shell" "$hold/step.sh" <&6 >"$run/inbox-$id" &
-      echo "tow srun $2 $!" >&4
-      wait $!
-    } 2>&1 | keep_log "$TOW_JOB/$1-$2.log" "$tries"
-    statuses=("${PIPESTATUS[@]}")
-  done
-  echo "tow gone $2 ${statuses[0]}" >&4
+# job_started ID RANK PID
+job_started() {
+  local places phase=${jobs[$1.phase]}
+  # srun holds a worker's next line back for 40 ms, unless the last has had an answer.
+  [[ ${jobs[$1.announced]} == "$phase" ]] || tell_workers noted
+  # shellcheck disable=SC2206
+  places=(${jobs[$1.places]})
+  ranks[$1.$2]=running
+  echo "$phase-$2 $3 ${addresses[${places[$2]%:*}]}" >>"$hold/jobs/$1/ranks"
+  [[ ${jobs[$1.announced]} == "$phase" ]] || "$on_phase" "$1" "$phase"
+  jobs[$1.announced]=$phase
 }
 
-# keep_log FILE TRIES_LEFT: returns 75 if the step never began, and may well begin next time.
-keep_log() {
-  local tries=0 words
-  trap '' TERM
-  # Pyxis finds a container with lsns, which misses it now and then on a busy node.
-  IFS= read -r -d $'\1' words || [[ $2 == 0 || $words != *'pyxis.so: task_init() failed'* ]] || return 75
-  [[ -n $log_files ]] || { printf %s "$words" && exec cat; } >&2
-  printf %s "$words" 2>/dev/null >>"$1"
-  # A full disk does not stop the job, but the log says where it has a gap.
-  until cat >>"$1"; do
-    until printf '\ntow: output was lost here, since the log could not be written\n' >>"$1"; do
-      timeout -s KILL 1 cat >/dev/null || continue
-      ((tries++ < 30)) || return
-      sleep 1
-    done
-  done 2>/dev/null
-}
-
-rank_ended() {
-  [[ -z ${ended[rank]} ]] || return 0
-  ended[rank]=1
-  unset 'steps[rank]'
-  running=$((running - 1))
-  [[ -n $deadline && ($1 == 143 || $1 == 137) ]] || codes[rank]=$1
-  if (($1 != 0 && code == 0)); then
-    code=$1 failed_rank=$rank
-    case $job_patience in
-      0) stop_ranks ;;
-      [1-9]*) { sleep "$job_patience" && echo 'tow stop' >&4; } 5>&- & ;;
+# job_exited ID RANK CODE [CAUSE]: the first rank to fail gives the job its code, and stops the others.
+job_exited() {
+  local id=$1 was=${ranks[$1.$2]} daemons=${jobs[$1.daemons]}
+  [[ $was == starting || $was == running ]] || return 0
+  ranks[$id.$2]=$3 jobs[$id.running]=$((jobs[$id.running] - 1))
+  [[ -z ${jobs[$id.stopping]} || ($3 != 143 && $3 != 137) ]] || ranks[$id.$2]=-
+  [[ ${4:-} != out_of_memory ]] || jobs[$id.lacked_memory]=1
+  if (($3 != 0 && jobs[$id.code] == 0)); then
+    jobs[$id.code]=$3 jobs[$id.failed_rank]=$2
+    [[ $was == running && ${4:-} != lost ]] || jobs[$id.driver_failed]=1
+    ((jobs[$id.running] == 0)) || case ${jobs[$id.patience]} in
+      0) stop_job "$id" ;;
+      [1-9]*) { sleep "${jobs[$id.patience]}" && echo "overdue $id" >&3; } & ;;
     esac
   fi
-  ((running == 0)) || return 0
-  exec 5>&-
-  # An srun whose slurmstepd has died would wait for ever.
-  deadline=${deadline:-$((SECONDS + 90))}
+  ((jobs[$id.running] == 0)) || return 0
+  # Only now, so that what a finished rank left running can serve the others.
+  [[ -z ${jobs[$id.stopping]} ]] || daemons=end
+  ending_jobs[$id]=1
+  tell_workers finish "$id" "$daemons"
 }
 
-# stop_ranks [SECONDS [SIGNAL]]: TERM first, so that a job can save its state. Ending an srun kills its step outright.
-stop_ranks() {
-  local other
-  [[ -z $deadline ]] || return 0
-  deadline=$((SECONDS + ${1:-10}))
-  ((${#steps[@]} == 0)) || scancel --quiet --signal="${2:-TERM}" "${steps[@]}"
-  for other in "${!sruns[@]}"; do
-    [[ -n ${steps[other]}${ended[other]} ]] || kill "${sruns[other]}" 2>/dev/null
+# job_finished ID NODE
+job_finished() {
+  jobs[$1.nodes]=${jobs[$1.nodes]/ $2 / }
+  [[ ${jobs[$1.nodes]} == ' ' && ${jobs[$1.running]} == 0 ]] || return 0
+  unset "ending_jobs[$1]"
+  next_phase "$1"
+}
+
+# stop_job ID [SECONDS [SIGNAL]]: signals it, so that it can save its state, and kills it after that long.
+stop_job() {
+  [[ -n ${live_jobs[$1]} && -z ${jobs[$1.stopping]} ]] || return 0
+  jobs[$1.stopping]=1 ending_jobs[$1]=1
+  tell_workers stop "$1" "${3:-TERM}" "${2:-10}"
+}
+
+cancel_job() {
+  [[ -n ${live_jobs[$1]} ]] || return 0
+  jobs[$1.cancelled]=1
+  stop_job "$1"
+}
+
+note_signal() {
+  local id
+  for id in "${!live_jobs[@]}"; do
+    [[ -n ${jobs[$id.stopping]} || "${jobs[$id.signalled]} " == *" $1 "* ]] || jobs[$id.signalled]+=" $1"
   done
+}
+
+# node_lost NODE: its worker will say no more of the jobs that it had.
+node_lost() {
+  local id rank places
+  for id in "${!live_jobs[@]}"; do
+    [[ ${jobs[$id.nodes]} == *" $1 "* ]] || continue
+    # shellcheck disable=SC2206
+    places=(${jobs[$id.places]})
+    for rank in "${!places[@]}"; do
+      [[ ${places[rank]%:*} != "$1" ]] || job_exited "$id" "$rank" 1 lost
+    done
+    job_finished "$id" "$1"
+  done
+}
+
+end_job() {
+  local id=$1 rank failed_rank=${jobs[$1.failed_rank]:--}
+  code=${jobs[$id.code]} signalled=${jobs[$id.signalled]} lacked_memory=${jobs[$id.lacked_memory]}
+  if [[ -n ${jobs[$id.cancelled]} ]]; then
+    outcome=CANCELLED code=- failed_rank=-
+  elif ((code == 0)); then
+    outcome=SUCCEEDED
+  elif [[ -n ${jobs[$id.driver_failed]} ]]; then
+    outcome=FAILED_DRIVER
+  elif [[ ${jobs[$id.phase]} == setup ]]; then
+    outcome=FAILED_SETUP
+  else
+    outcome=FAILED
+  fi
+  outcome+=" $code $failed_rank"
+  for ((rank = 0; rank < jobs[$id.size]; rank++)); do
+    outcome+=" ${ranks[$id.$rank]:--}"
+    unset "ranks[$id.$rank]"
+  done
+  unset {live_jobs,ending_jobs}"[$id]" "jobs[$id."{places,size,share,patience,daemons,phases,phase,announced,running,nodes}"]" \
+    "jobs[$id."{code,failed_rank,driver_failed,lacked_memory,signalled,stopping,cancelled}"]"
+  "$on_job_end" "$id"
+}
+
+# run_alone ID: after load_job, runs it on all the nodes with all the GPUs that it names, until it ends.
+run_alone() {
+  local index places=() positions=''
+  [[ -z $gres ]] || for ((index = 0; index < job_gpus; index++)); do positions+=,$index; done
+  for index in "${!nodes[@]}"; do places+=("$index:${positions#,}"); done
+  begin_job "$1" "${places[@]}"
+  while [[ -n ${live_jobs[$1]} ]]; do next_event; done
 }

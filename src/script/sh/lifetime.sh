@@ -16,17 +16,11 @@ read_autostop() {
 
 note_busy() {
   busy_at=$SECONDS
-  printf '%(%s)T busy\n' -1 >>"$run/events"
-}
-
-# Waits on a FIFO that nobody writes to, which starts no process.
-tick() {
-  mkfifo "$run/never" && exec 4<>"$run/never" || return
-  while read -r -t 5 -u 4 _ || [[ -p $run/never ]]; do echo 'tick 1' >&3; done
+  printf '%(%s)T busy\n' -1 >&4
 }
 
 check_idle() {
-  [[ $idle_unless == none ]] || ((${#held[@]} + ${#waiting[@]} == 0)) || busy_at=$SECONDS
+  [[ $idle_unless == none ]] || ((${#live_jobs[@]} + ${#waiting[@]} == 0)) || busy_at=$SECONDS
   ((idle_minutes > 0 && SECONDS - busy_at >= idle_minutes * 60)) || return 0
   journal ending "$idle_ending" "$idle_minutes"
   echo "$idle_ending" >"$hold/released"
@@ -34,9 +28,9 @@ check_idle() {
   scancel "$SLURM_JOB_ID" && idle_minutes=0
 }
 
-# No job runs twice: those that had begun are closed. The new nodes get the last setup again.
+# No job runs twice: those that had begun are closed. Sets `last_setup` to the job that the new nodes need again.
 take_up_again() {
-  local kind id state last_setup='' cause='' why='' journal tries=60
+  local kind id state cause='' why='' journal tries=60
   local -a states=()
   # Nodes on which it is not known what has run are given back.
   until journal=$(<"$hold/events"); do
@@ -47,7 +41,7 @@ take_up_again() {
     states[id]=$state
     [[ $state != SETTING_UP ]] || last_setup=$id
   done <<<"$journal"
-  grep -E '^[0-9]* (job|cause) ' <<<"$journal" >>"$run/events"
+  grep -E '^[0-9]* (job|cause) ' <<<"$journal" >&4
   case $(head -c "$log_start" "$own_log" | grep -F '*** JOB ' | tail -n 1) in
     *PREEMPTION*) cause=preempted why=', as it was preempted' ;;
     *'NODE FAILURE'*) cause=node_failure why=', as a node failed' ;;
@@ -56,23 +50,20 @@ take_up_again() {
     # The journal may lack a line that could not be written.
     [[ ${states[id]} != PENDING || ! -s $hold/jobs/$id/ranks ]] || states[id]=RUNNING
     [[ ${states[id]} != PENDING ]] || continue
-    seen[id]=1
+    seen+=(["$id"]=1)
     [[ ${states[id]} == SETTING_UP || ${states[id]} == RUNNING ]] || continue
     [[ -z $cause ]] || journal cause "$id" "$cause"
     close_job "$id" FAILED_DRIVER
   done
   journal warning "Slurm requeued it$why; jobs that were running then have ended"
-  [[ -n $last_setup ]] && load_job "$last_setup" || return 0
-  report "running the setup of job $last_setup on the new nodes"
+}
+
+repeat_setup() {
+  local on_phase=: on_job_end=: job_again=1
+  load_job "$last_setup" || return 0
+  report_progress "running the setup of job $last_setup on the new nodes"
   echo "tow: setup runs again, on the nodes that came after a requeue" >>"$hold/jobs/$last_setup/setup-0.log"
-  mkfifo "$run/inbox-$last_setup" "$run/gate-$last_setup"
-  (
-    exec 4<>"$run/inbox-$last_setup"
-    # shellcheck disable=SC2317
-    phase_began() { :; }
-    job_run=
-    TOW_AGAIN=1 run_job "$last_setup" "${!nodes[@]}"
-    ((code == 0)) || journal warning "its setup failed on the new nodes; see the log of job $last_setup"
-  )
-  rm "$run/inbox-$last_setup" "$run/gate-$last_setup"
+  job_run=-
+  run_alone "$last_setup"
+  [[ $code == 0 ]] || journal warning "its setup failed on the new nodes; see the log of job $last_setup"
 }

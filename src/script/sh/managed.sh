@@ -3,14 +3,23 @@
 #
 # Its state is the name of one empty file in $launch/states, so that a single listing tells of a
 # whole sweep. Names are never looked up, so no host remembers missing one.
-phase_began() { [[ $1 != run ]] || record_state RUNNING; }
-setup_ended() { ((code)) || set_up=1; }
-# shellcheck disable=SC2317
-copy_session_tools() { :; }
-# shellcheck disable=SC2317
-report() { :; }
+on_request=take_request on_phase=record_phase on_setup_end=note_setup on_job_end=: on_abandoned=:
+on_progress=: on_no_scratch=explain_no_scratch on_no_container=fail_without_container
+session_tools=(bash)
 
-no_scratch() { run= && make_scratch 2>>"$hold/jobs/1/setup-0.log"; }
+record_phase() { [[ $2 != run ]] || record_state RUNNING; }
+note_setup() { (($2)) || set_up=1; }
+explain_no_scratch() { run= && make_scratch 2>>"$hold/jobs/1/setup-0.log"; }
+fail_without_container() { finish FAILED_PRECHECKS - no_container; }
+
+# `cancel`, when its group's primary tasks have ended, or `pause SECONDS SIGNAL`, ahead of its time limit.
+take_request() {
+  case $1 in
+    cancel) cancelled=1 && cancel_job 1 ;;
+    # A task that has just ended needs no new slot.
+    pause) [[ ${jobs[1.running]} == 0 && -z ${jobs[1.phases]} ]] || { paused=1 && stop_job 1 "$2" "$3"; } ;;
+  esac
+}
 
 # A trap runs during `wait`, but not during a command, and Slurm's KILL soon follows its TERM.
 pause() {
@@ -60,8 +69,9 @@ note() { echo "tow: $*" >>"$hold/jobs/1/run-0.log"; }
 
 run_managed() {
   local serial=0 again=0 errors=0 slots=0 started=0 restarts=${SLURM_RESTART_COUNT:-0} state_file='' set_up='' file slurm_log
-  local own=$member.$task.$attempt log_files=1
-  exec {slurm_log}>&1
+  local own=$member.$task.$attempt cancelled='' paused='' driver=$BASHPID
+  export TOW_LOG_FILES=1
+  exec {slurm_log}>&1 3<> <(:)
   await_states
   state_of "$member.$task"
   if [[ ${found##*/} == "$own".* ]]; then
@@ -90,15 +100,12 @@ run_managed() {
   [[ -n $run ]] || finish FAILED_PRECHECKS - no_files
   copy_files || finish FAILED_PRECHECKS - no_files
   prepare_nodes
-  mkfifo "$run/inbox-1" "$run/gate-1" || exit
-  exec 4<>"$run/inbox-1"
   # With cgroups, the ranks would be killed with this script before they have saved their state.
   [[ -z $TOW_CGROUP ]] || trap 'interrupted=1; record_interruption' TERM
-  trap 'echo "tow pause $((grace > 20 ? grace - 10 : grace)) ${timeout_signal:-TERM}" >&4' USR2
+  trap 'echo "pause $((grace > 20 ? grace - 10 : grace)) ${timeout_signal:-TERM}" >&3' USR2
   while attempt_task; do :; done
 }
 
-# shellcheck disable=SC2317
 record_interruption() {
   local cause
   logged_cause
@@ -123,36 +130,37 @@ is_as_launched() (
   [[ -z $changed ]] || { echo "tow: a file has been added to, removed from or changed in $TOW_SNAPSHOT, so launch again: $(head -n 1 <<<"${changed#* ./}")" >&2 && exit 1; }
 )
 
-# shellcheck disable=SC2317
 prepare_nodes() {
-  give_up() { echo "the container did not start" >&2 && finish FAILED_PRECHECKS - no_container; }
   if [[ -n ${registry:-} ]]; then
     # shellcheck source=/dev/null
     eval "$(files=("$launch/jobs/$task"/secrets-*) && . "${files[-1]}" && printf '%s=%q\n' SKYPILOT_DOCKER_USERNAME "$SKYPILOT_DOCKER_USERNAME" \
       SKYPILOT_DOCKER_PASSWORD "$SKYPILOT_DOCKER_PASSWORD")"
   fi
   start_up
+  start_ticking
+  start_nodes
 }
 
 # Returns success if the task is to run once more.
 attempt_task() {
   local began=$SECONDS reason=exit
   load_job 1 || finish FAILED_PRECHECKS - no_files
-  [[ -z $set_up ]] || job_setup=
-  run_only_job
+  [[ -z $set_up ]] || job_setup=-
+  [[ -z $cancelled ]] || finish CANCELLED - primary_ended
+  [[ -n $paused ]] || run_alone 1
   outcome=${outcome%% *}
   [[ -z ${interrupted:-} ]] || exit 143
   # A task that saves its state and exits with 0 when it is preempted has not succeeded.
   while find_cause; do
     # After the user's own warning, Slurm would let the job end as if it had finished.
     if [[ $cause == timeout ]]; then
-      [[ -z ${paused:-} ]] || break
+      [[ -z $paused ]] || break
       finish FAILED - timeout
     fi
     pause 5
     [[ -z ${interrupted:-} ]] || exit 143
   done
-  if [[ -n ${paused:-} ]]; then
+  if [[ -n $paused ]]; then
     ((slots++ < max_slots)) || finish FAILED - timeout
     requeue "it nears its time limit, and goes on in a new slot" timeout
   fi
@@ -160,8 +168,7 @@ attempt_task() {
     SUCCEEDED) finish SUCCEEDED 0 exit ;;
     CANCELLED) finish CANCELLED - primary_ended ;;
   esac
-  if ((${#nodes[@]} > 1)) && ! timeout 60 srun "${step_options[@]}" --overlap --nodes="${#nodes[@]}" \
-    --ntasks="${#nodes[@]}" --cpus-per-task=1 true </dev/null 2>/dev/null && ((restarts < 100)); then
+  if { has_silent_node || { [[ $workers_are == lost ]] && ! start_workers; }; } && ((restarts < 100)); then
     requeue "a node does not answer" node_failure
   fi
   ! ran_out_of_memory 1 || reason=out_of_memory
@@ -211,7 +218,7 @@ follow_primaries() {
   local round=0 names ids file
   until primaries_ended; do
     sleep 2
-    [[ -d $run ]] || return
+    kill -0 "$driver" 2>/dev/null || return
     ((++round % 30 == 0)) || continue
     # By id too, since a job can be renamed.
     names=$(squeue --noheader --user="$UID" --format='%j %A ') || continue
@@ -220,9 +227,5 @@ follow_primaries() {
     grep -qE -- "-${launch##*-}-(${primaries// /|})-| (${ids:-none}) $" <<<"$names" || break
   done
   sleep "$outlast"
-  until [[ -p $run/inbox-1 ]]; do
-    [[ -d $run ]] || return
-    sleep 1
-  done
-  echo 'tow cancel' 1<>"$run/inbox-1"
+  echo cancel >&3
 }

@@ -39,3 +39,8 @@ find_nodes() {
   cores=$(((cpus + ${cpus_per_core:=1} - 1) / cpus_per_core))
   unset SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK
 }
+
+all_in_one_group() {
+  local IFS=,
+  groups=("${nodes[*]}")
+}

@@ -1,19 +1,17 @@
 # shellcheck shell=bash
-phase_began() { :; }
-no_scratch() { exit 1; }
-setup_ended() { :; }
-# shellcheck disable=SC2317
-copy_session_tools() { :; }
-# shellcheck disable=SC2317
-report() { echo "$*" >&2; }
+# Runs a rendered task with its output in Slurm's log, and exits with the code of the rank that failed.
+on_request=: on_phase=: on_setup_end=: on_job_end=: on_abandoned=:
+on_progress=report_progress on_no_scratch=fail on_no_container=fail
+session_tools=(bash)
 
-# Runs the task with its output in Slurm's log, and exits with the code of the rank that failed.
+report_progress() { echo "$*" >&2; }
+
 run_once() {
-  log_files=
+  exec 3<> <(:)
   start_up
+  start_ticking
+  start_nodes
   load_job 1 || exit
-  mkfifo "$run/inbox-1" "$run/gate-1" || exit
-  exec 4<>"$run/inbox-1"
-  run_only_job
+  run_alone 1
   exit "$code"
 }

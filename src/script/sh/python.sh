@@ -1,6 +1,13 @@
 #!/bin/sh
 # Stands as python and pip in the allocation's virtual environment, and completes that on first
-# use. Every step can be repeated, because several nodes may get here at once.
+# use. Every step can be repeated, because several nodes may get here at once. Run under
+# its own name, it takes those places in $TOW_PYTHON.
+if [ "${0##*/}" = python.sh ]; then
+  bin=$TOW_PYTHON/bin
+  [ -e "$TOW_PYTHON/pyvenv.cfg" ] || { mkdir -p "$bin" && rm -f "$bin/python" "$bin/python3" &&
+    tee "$bin/python" "$bin/python3" "$bin/pip" <"$0" >"$bin/pip3" && chmod +x "$bin"/*; }
+  exit
+fi
 bin=${0%/*}
 if [ ! -L "$bin/python3" ]; then
   others='' rest=$PATH:

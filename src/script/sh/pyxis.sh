@@ -1,6 +1,5 @@
 # shellcheck shell=bash
-# Pyxis: a sleeping step holds each node's container, and jobs enter it by name.
-# The name holds the node's, because nodes may share the directory in which enroot keeps it.
+# Pyxis: the workers' step is the one that unpacks and holds the containers.
 image_kind=sqsh
 
 can_import() { command -v enroot >/dev/null; }
@@ -39,7 +38,7 @@ before_start() {
     return
   fi
   # An image that was not made for CUDA gets the driver too. A variable of ours would beat the
-  # image's own, so where the image cannot be read, the keeper looks from inside.
+  # image's own, so where the image cannot be read, the worker looks from inside.
   export NVIDIA_VISIBLE_DEVICES=${NVIDIA_VISIBLE_DEVICES:-all}
   [[ -z ${NVIDIA_DRIVER_CAPABILITIES:-} ]] && ! is_preset NVIDIA_DRIVER_CAPABILITIES || return 0
   if unsquashfs -cat "$image" etc/environment &>/dev/null; then
@@ -68,31 +67,42 @@ is_preset() {
 
 after_start() { [[ -z ${own_enroot_config:-} ]] || ENROOT_CONFIG_PATH=$own_enroot_config; }
 
-# way_in NODE: sets `way`, which goes between srun's options and a command.
-way_in() {
-  way=(--container-name="$container-$1:exec" --container-remap-root --no-container-mount-home
-    --container-writable --no-container-entrypoint "--container-env=NVIDIA_VISIBLE_DEVICES,CUDA_VISIBLE_DEVICES")
+# All tasks of a step have one name for their containers. So nodes that may share the directory in which
+# enroot keeps those each need a step, with a name of its own.
+group_nodes() {
+  [[ -n ${enroot_is_local+known} ]] || enroot_is_local=$(cat "$run/${nodes[0]}/enroot-data" 2>/dev/null)
+  local own=("$enroot_is_local/.$container"-*)
+  if [[ -n $enroot_is_local && ${#own[@]} == 1 ]]; then all_in_one_group; else groups=("${nodes[@]}"); fi
 }
 
-start_options() {
-  local IFS=,
-  way[0]=${way[0]%:exec}
-  way+=(--container-image="$image" --container-mounts="${mounts[*]},$run/$1/door:$run/$1/door")
+# worker_command NODES: sets `command`, which goes between srun's options and the worker's script.
+worker_command() {
+  local IFS=, name=$container-$1
+  [[ $1 != *,* ]] || name=$container-all
+  # shellcheck disable=SC2016
+  command=(--container-image="$image" --container-name="$name" --container-mounts="${mounts[*]},$run:/.towline"
+    --container-remap-root --no-container-mount-home --container-writable --no-container-entrypoint
+    "--container-env=NVIDIA_VISIBLE_DEVICES,CUDA_VISIBLE_DEVICES"
+    sh -c 'exec "$(command -v bash || echo "/.towline/$SLURMD_NODENAME/door/tools/bash")" -p "$@"' -)
 }
 
-# Pyxis unpacks. What an earlier run of this job could not remove goes first.
-# shellcheck disable=SC2317
-unpack() { ((${SLURM_RESTART_COUNT:-0} == 0)) || remove_container; }
+# Pyxis unpacks. What an earlier run of this job could not remove goes first. Each node leaves a file in
+# enroot's directory, by which the head sees whether they share it.
+unpack() {
+  ((${SLURM_RESTART_COUNT:-0} == 0)) || remove_container
+  enroot_data=$(enroot info 2>/dev/null | sed -n 's/^ *ENROOT_DATA_PATH=//p')
+  case $(mkdir -p "$enroot_data" && stat -f -c %T "$enroot_data") in
+    ext* | xfs | tmpfs | btrfs | zfs | overlay*) : >"$enroot_data/.$container-$SLURMD_NODENAME" && echo "$enroot_data" >"$box/enroot-data" ;;
+  esac 2>/dev/null
+  true
+}
 
-# shellcheck disable=SC2317
 remove_container() {
   local name
   for name in $(enroot list 2>/dev/null); do
-    case $name in
-      pyxis_"${container%-*}"-*-"$SLURMD_NODENAME" | pyxis_"${SLURM_JOB_ID}_${container%-*}"-*-"$SLURMD_NODENAME")
-        enroot remove -f "$name"
-        ;;
+    case ${name/_"$SLURM_JOB_ID"_/_} in
+      pyxis_"${container%-*}"-*-"$SLURMD_NODENAME" | pyxis_"${container%-*}"-*-all) enroot remove -f "$name" ;;
     esac
   done
-  true
+  rm -f "${enroot_data:-$box}/.$container-$SLURMD_NODENAME"
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Puts back what a purge has taken from $hold, and what could not be written there at the time.
+# Puts back what a purge has taken from $hold or a job from $run, and what could not be written at the time.
 
 # Other computers find the allocation by these.
 remember_files() {
@@ -18,13 +18,22 @@ restore_files() {
   [[ -s $hold/record.json || -z $record ]] || echo "$record" >"$hold/record.json"
   [[ -s $hold/autostop || -z $idle_ending ]] || echo "$idle_minutes $idle_ending $idle_unless" >"$hold/autostop"
   read -r _ first _ <"$hold/events"
-  [[ $first != format || -e $run/journal-behind ]] || return 0
-  rm -f "$run/journal-behind"
-  rewrite_journal || : >"$run/journal-behind"
+  [[ $first != format || -n ${journal_is_behind:-} ]] || return 0
+  journal_is_behind=
+  rewrite_journal || journal_is_behind=1
 } 2>/dev/null
 
 # From the copy on this node's own disk.
 rewrite_journal() {
-  { printf '%(%s)T format 1\n' -1 && grep -vE '^[0-9]+ (busy|progress)' "$run/events"; } >"$hold/events.new" &&
+  { printf '%(%s)T format 1\n' -1 && grep -vE '^[0-9]+ (busy|progress)' /proc/self/fd/4; } >"$hold/events.new" &&
     mv "$hold/events.new" "$hold/events"
 }
+
+# The runner still has its inbox and its journal open, so a new link is led to those.
+restore_scratch() {
+  local own=/proc/$BASHPID/fd
+  [[ ! -p $run/requests || ! -e $run/events ]] || return 0
+  (umask 077 && mkdir -p "$run") && [[ -O $run ]] || return 0
+  [[ -p $run/requests ]] || ln -sfn "$own/3" "$run/requests"
+  [[ -e $run/events ]] || ln -sfn "$own/4" "$run/events"
+} 2>/dev/null

@@ -1,217 +1,142 @@
 # shellcheck shell=bash
 # The runner starts the jobs that are put in $hold/jobs, so they need nobody to be connected.
+#
+# Its inbox, on descriptor 3, is the FIFO $run/requests. It writes its journal to $hold/events, and on
+# descriptor 4 to $run/events. script/protocol.rs has the lines of both.
+on_request=serve_request on_phase=journal_phase on_setup_end=end_setup on_job_end=judge_end
+on_progress=report_progress on_abandoned=let_go on_no_scratch=fail on_no_container=fail
+session_tools=(bash script sftp-server)
 
 # The copy on this node's own disk is the one that `tail -f` can follow without polling.
 journal() {
   local line
   printf -v line '%(%s)T %s' -1 "$*"
-  echo "$line" >>"$hold/events" || : >"$run/journal-behind"
-  echo "$line" >>"$run/events"
+  echo "$line" >>"$hold/events" || journal_is_behind=1
+  echo "$line" >&4
 }
 
 # What holds the start up, for whoever is watching.
-# shellcheck disable=SC2317
-report() { printf '%(%s)T progress %s\n' -1 "$*" >>"$run/events"; }
+report_progress() { printf '%(%s)T progress %s\n' -1 "$*" >&4; }
 
-phase_began() {
-  if [[ $1 == setup ]]; then journal job "$id" SETTING_UP; else journal job "$id" RUNNING; fi
+journal_phase() {
+  if [[ $2 == setup ]]; then journal job "$1" SETTING_UP; else journal job "$1" RUNNING; fi
 }
 
-no_scratch() { exit 1; }
-setup_ended() { echo "set-up $id" >&3; }
+end_setup() { [[ $setting_up != "$1" ]] || setting_up=; }
 
-accept() {
-  [[ -z ${seen[$1]} ]] || return 0
-  seen[$1]=1
-  journal job "$1" PENDING
-  waiting[$1]=1
-  [[ ! -e $hold/jobs/$1/cancelled ]] || cancel "$1"
-}
-
-# Takes the jobs that were written while the allocation was queued. It is tried until it works.
-accept_written() {
-  local path paths=("$hold"/jobs/[0-9]*)
-  [[ -d ${paths[0]} ]] || can_list "$hold/jobs" 2>/dev/null || return 0
-  has_listed=1
-  for path in "${paths[@]}"; do
-    [[ ${path##*/} == *[!0-9]* ]] || accept "${path##*/}"
-  done
-}
-
-cancel() {
-  if [[ -n ${waiting[$1]} ]]; then
-    unset 'waiting[$1]'
-    close_job "$1" CANCELLED
-  elif [[ -n ${held[$1]} ]]; then
-    echo 'tow cancel' 1<>"$run/inbox-$1"
-  fi
-}
-
-close_job() {
-  [[ ! -e $hold/jobs/$1/secrets ]] || rm -f "$hold/jobs/$1/secrets"
-  journal job "$1" "$2"
-}
-
-# Jobs that name GPUs start strictly in order, because Slurm's own queue of steps starves small
-# ones. Other jobs share the nodes and start at once. All wait for a setup in progress.
-schedule() {
-  local id index blocked='' chosen loaded
-  for id in "${!waiting[@]}"; do
-    [[ -z $setting_up$ending ]] || return 0
-    load_job "$id" 2>/dev/null
-    loaded=$?
-    # A job that cannot be read just now keeps its turn, and is tried again at the next tick.
-    ((loaded != 2)) || { [[ -d $hold/jobs ]] && is_absent "$hold/jobs/$id/needs"; } || return 0
-    if ((loaded)) || [[ -e $hold/jobs/$id/cancelled ]]; then
-      unset 'waiting[id]'
-      if ((loaded)); then close_job "$id" FAILED_DRIVER; else close_job "$id" CANCELLED; fi
-      continue
-    fi
-    chosen=()
-    for index in "${!nodes[@]}"; do
-      if ((${#chosen[@]} < job_nodes && free_gpus[index] >= job_gpus && free_cores[index] >= job_cores)); then
-        chosen+=("$index")
-      fi
-    done
-    [[ -z $job_hosts || -n $job_whole ]] || read -ra chosen <<<"$job_hosts"
-    if ((job_gpus)) && [[ -n $blocked || ${#chosen[@]} -lt $job_nodes ]]; then
-      blocked=1
-      continue
-    fi
-    unset 'waiting[id]'
-    restore_files
-    [[ -n ${TOW_CONTAINER:-} ]] || copy_logins
-    held[id]="$job_gpus $job_cores ${chosen[*]}"
-    [[ -z $job_whole ]] || spread_ranks
-    reserve "$id" -1
-    [[ -z $job_setup ]] || setting_up=$id
-    [[ -p $run/inbox-$id && -p $run/gate-$id ]] || mkfifo "$run"/{inbox,gate}-"$id" 2>/dev/null
-    exec 4<>"$run/inbox-$id"
-    {
-      run_job "$id" "${chosen[@]}"
-      judge_end
-      echo "ended $id $outcome" >&3
-    } &
-    exec 4>&-
-  done
-}
-
-# Turns `chosen` from a job's nodes into the node of each of its ranks.
-spread_ranks() {
-  local index own=("${chosen[@]}")
-  chosen=()
-  for index in $job_hosts; do chosen+=("${own[index]}"); done
-}
-
-# After run_job: a job that Slurm has told to stop has not succeeded, however it exits.
+# A job that Slurm has told to stop has not succeeded, however it exits.
 judge_end() {
-  [[ $outcome != CANCELLED* ]] || return 0
-  if [[ -n $signalled ]] && find_cause; then
+  local cause=''
+  end_setup "$1"
+  reserve "$1"
+  unset "held[$1]"
+  [[ $idle_unless == none ]] || note_busy
+  if [[ $outcome == CANCELLED* ]]; then
+    :
+  elif [[ -n $signalled || $outcome == FAILED_DRIVER* ]] && find_cause; then
+    ending=$((SECONDS + 30))
+    # One that could not begin waits for the next nodes.
+    [[ $outcome != FAILED_DRIVER* || -e $hold/jobs/$1/ranks ]] || { rm -f "$hold/jobs/$1"/*.log && return; }
     [[ $outcome != SUCCEEDED* ]] || outcome="FAILED - ${outcome#* * }"
-    echo 'ending 1' >&3
-  elif [[ $outcome != SUCCEEDED* ]] && ran_out_of_memory "$id"; then
+  elif [[ $outcome != SUCCEEDED* ]] && ran_out_of_memory "$1"; then
     cause=out_of_memory
-  else
-    return 0
   fi
-  journal cause "$id" "$cause"
+  [[ -z $cause ]] || journal cause "$1" "$cause"
+  close_job "$1" "$outcome"
+  restore_scratch
 }
 
-# put_back ID OUTCOME: a job that could not begin because Slurm is taking the nodes waits for the next.
-put_back() {
-  [[ $2 == FAILED_DRIVER* && ! -e $hold/jobs/$1/ranks ]] || return
-  [[ $(squeue --noheader --states=all --jobs="$SLURM_JOB_ID" --format=%T) =~ ^(COMPLETING|PENDING|REQUEUED)$ ]] || return
-  rm -f "$hold/jobs/$1"/*.log
-  waiting[$1]=1 ending=$((SECONDS + 30))
+serve_request() {
+  case $1 in
+    submit | cancel | sessions) [[ $2 =~ ^[1-9][0-9]{0,9}$ ]] || return 0 ;;&
+    submit) accept "$2" ;;
+    cancel) accept "$2" && cancel "$2" ;;
+    sessions)
+      restore_files
+      tell_workers sessions $(($2 - 1))
+      [[ -z ${allocation:-} || ~/.towline/at/$allocation -ef $TOW_WORKDIR ]] ||
+        { mkdir -p ~/.towline/at && ln -sfn "$TOW_WORKDIR" ~/.towline/at/"$allocation"; } 2>/dev/null
+      ;;
+    autostop) read_autostop ;;
+    active) [[ $idle_unless != jobs_and_ssh ]] || note_busy ;;
+    ending) ending=$((SECONDS + 30)) ;;
+    # Each node tells of it, and Slurm is asked once.
+    signalled) [[ $2 != TERM || -n $ending ]] || ((SECONDS - ${asked_at:--9} < 2)) || check_ending ;;
+    drain) draining=1 ;;
+    tick)
+      [[ -n $has_listed ]] || accept_written
+      [[ -z $autostop_unread ]] || read_autostop
+      [[ -z $ending ]] || ((SECONDS < ending)) || signalled=1 check_ending
+      restore_scratch
+      restore_files
+      [[ -z $is_up ]] || check_idle
+      ;;
+  esac
 }
 
-# reserve ID SIGN: takes (-1) or gives back (1) what a job holds.
-reserve() {
-  local index gpus share indexes
-  read -r gpus share indexes <<<"${held[$1]}"
-  for index in $indexes; do
-    free_gpus[index]=$((free_gpus[index] + $2 * gpus))
-    free_cores[index]=$((free_cores[index] + $2 * share))
-  done
+# No job starts while `ending` is set. A time limit may be extended, and a warning may have been only that.
+check_ending() {
+  local cause
+  ending=
+  ! find_cause || ending=$((SECONDS + 30))
+  asked_at=$SECONDS
 }
 
 serve() {
-  local request id outcome index setting_up='' ending='' draining='' has_listed='' autostop_unread='' idle_minutes=0 idle_ending='' idle_unless=''
-  local -a seen=() waiting=() held=() free_gpus=() free_cores=() session_hosts=()
-  for index in "${!nodes[@]}"; do
-    free_gpus[index]=$gpus_per_node
-    free_cores[index]=$cores
-  done
+  local ending='' draining='' is_up='' has_listed='' last_setup='' autostop_unread='' idle_minutes=0 idle_ending='' idle_unless=''
+  trap 'trap "" TERM; leave_workers' EXIT
   ((${SLURM_RESTART_COUNT:-0} == 0)) || take_up_again
+  start_ticking
+  start_nodes
+  [[ -z $last_setup ]] || repeat_setup
   accept_written
   journal up "${nodes[*]}" / "${addresses[*]}"
+  is_up=1
   read_autostop
-  tick &
-  schedule
-  while read -r -u 3 request id outcome; do
-    [[ $id =~ ^[1-9][0-9]*$ ]] || continue
-    case $request in
-      submit) accept "$id" ;;
-      cancel) accept "$id" && cancel "$id" ;;
-      set-up) setting_up= ;;
-      ending) ending=$((SECONDS + 30)) ;;
-      stop) return ;;
-      drain) draining=1 ;;
-      sessions) restore_files; serve_sessions $((id - 1)) ;;
-      autostop) read_autostop ;;
-      active) [[ $idle_unless != jobs_and_ssh ]] || note_busy ;;
-      tick)
-        [[ -n $has_listed ]] || accept_written
-        [[ -z $autostop_unread ]] || read_autostop
-        # A time limit may be extended, and a warning may have been only that.
-        if [[ -n $ending ]] && ((SECONDS >= ending)); then
-          if signalled=1 find_cause; then ending=$((SECONDS + 30)); else ending=; fi
-        fi
-        restore_files
-        check_idle
-        ;;
-      ended)
-        reserve "$id" 1
-        unset 'held[id]'
-        put_back "$id" "$outcome" || close_job "$id" "$outcome"
-        # The next job need not wait for its FIFOs.
-        { rm -f "$run"/{inbox,gate}-"$id"; mkfifo "$run"/{inbox,gate}-$((id + 1)); } 2>/dev/null &
-        [[ $idle_unless == none ]] || note_busy
-        ;;
-    esac
-    if [[ -z $draining ]]; then schedule; elif ((${#held[@]} == 0)); then return; fi
+  until [[ -n $draining && ${#live_jobs[@]} == 0 ]]; do
+    [[ -n $draining$ending ]] || { mend_workers && schedule; }
+    next_event
   done
 }
 
+mend_workers() {
+  [[ $workers_are == lost ]] || { ((${#live_jobs[@]} == 0)) && has_silent_node; } || return 0
+  signalled='' check_ending
+  [[ -z $ending ]] || return
+  journal warning "a node's worker was lost, and with it the jobs and sessions of that time"
+  restore_files
+  start_workers || exit
+}
+
 # Slurm has sent the jobs TERM too. They would be killed with this script, so it stays for as long as it may.
-# Only open descriptors are used: a site may have removed the job's private /tmp by now.
-# shellcheck disable=SC2317
 let_jobs_end() {
   trap '' TERM
-  echo 'drain 1' >&3
-  { sleep 1; find_patience; sleep $((patience - 1)); kill "$holder"; } &
+  echo drain >&3
+  { sleep 1; find_patience; sleep $((patience - 1)); let_go; } &
   wait "$holder"
   exit 143
 }
 
+let_go() { kill "$holder"; }
+
+# Whatever becomes of the runner, the nodes are given back when `sleep` ends.
 hold_nodes() {
-  local holder
-  log_files=1
+  export TOW_LOG_FILES=1
   # srun fails in a directory that a purge has removed.
   cd / || exit
   mkfifo "$run/requests" || exit
-  exec 3<>"$run/requests"
-  : >"$run/events"
+  exec 3<>"$run/requests" 4>>"$run/events"
   remember_files
   journal runner $$ "$run"
   start_up
   sleep infinity &
   holder=$!
   [[ -z $TOW_CGROUP ]] || trap let_jobs_end TERM
-  # Nodes that can run no job are given back.
   {
+    trap : TERM
     (serve)
-    kill "$holder"
+    let_go
   } &
+  runner=$!
   wait "$holder"
 }

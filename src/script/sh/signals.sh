@@ -29,7 +29,6 @@ supervise() {
   exit "$status"
 }
 
-# shellcheck disable=SC2317
 pass_on() {
   local steps
   # A managed job has asked for USR2 itself, ahead of its time limit.
@@ -43,9 +42,16 @@ pass_on() {
 }
 
 # A controller that does not answer counts as yes, since KILL may be on its way.
-# shellcheck disable=SC2317
 is_ending() {
   [[ $(timeout 2 squeue --noheader --states=all --jobs="$self" --format=%T 2>/dev/null) != RUNNING ]]
+}
+
+# With cgroups, Slurm signals only a step's own tasks, and with proctrack/pgid only their process groups.
+# The workers then pass signals on.
+choose_who_signals() {
+  if [[ -n $TOW_CGROUP ]] || grep -qsi '^ *ProctrackType *= *proctrack/pgid' "${SLURM_CONF:-/etc/slurm/slurm.conf}"; then
+    export TOW_PASS_SIGNALS=1
+  fi
 }
 
 # Sets `patience` to the seconds for which things can be put off after the last TERM, until just
@@ -53,29 +59,6 @@ is_ending() {
 find_patience() {
   read -r _ _ patience _ < <(timeout 2 scontrol show config | grep '^KillWait')
   patience=$((${patience:-30} > 6 ? ${patience:-30} - 3 : patience / 2))
-}
-
-# await_sweep: for a step that cleans a node up. Returns when the batch script says `sweep`, or the
-# job is ending and `patience` has run out. Sets `up` if the batch script has said so.
-# shellcheck disable=SC2317,SC2034
-await_sweep() {
-  local line
-  while :; do
-    read -r -t 1 line || (($? > 128)) || return 0
-    [[ $line != sweep ]] || return 0
-    [[ $line != up ]] || up=1
-    [[ -n ${term_at:-} && $SECONDS -ge $((term_at + patience)) ]] || continue
-    term_at=
-    ! is_ending || return 0
-  done
-}
-
-# What such a step does first.
-# shellcheck disable=SC2317
-outlast_signals() {
-  # shellcheck disable=SC2086
-  trap '' $TOW_SIGNALS
-  trap 'term_at=$SECONDS' TERM
 }
 
 # Sets `cause` to how Slurm is ending this job: preempted, timeout, node_failure, cancelled or
@@ -109,8 +92,7 @@ logged_cause() {
   esac
 }
 
-# ran_out_of_memory ID: by Slurm's remark at the end of the job's logs.
-# shellcheck disable=SC2317
+# ran_out_of_memory ID: by its workers' word, or by Slurm's remark on a step that the job started.
 ran_out_of_memory() {
-  tail -qn 5 "$hold/jobs/$1"/*.log 2>/dev/null | grep -qE '^(srun|slurmstepd|\[[-0-9T:.]*\] error).*(oom.kill|Out Of Memory)'
+  [[ -n $lacked_memory ]] || tail -qn 5 "$hold/jobs/$1"/*.log 2>/dev/null | grep -qE '^(srun|slurmstepd|\[[-0-9T:.]*\] error).*(oom.kill|Out Of Memory)'
 }

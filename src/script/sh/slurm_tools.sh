@@ -1,4 +1,4 @@
-#!/bin/bash -p
+# shellcheck shell=bash
 # Stands before srun, sbatch and salloc on a task's PATH, and keeps what Towline asked of Slurm from
 # passing for the user's own request. As `own-gpus` it is the task prolog of a job that shares its
 # allocation's GPUs with others. Its variables start with tow_, since a task's may be lower-case.
@@ -17,7 +17,7 @@ new_job() {
   # The new job's srun would refuse two kinds of request for memory.
   unset SLURM_MEM_PER_{NODE,CPU,GPU}
   unset SLURM_CPUS_PER_TASK SLURM_OVERLAP SLURM_JOB_GPUS NODE_RANK MASTER_ADDR MASTER_PORT
-  [[ -z ${TOW_SHARE_OF:-} ]] || unset SLURM_TASK_PROLOG TOW_SHARE_OF
+  [[ -z ${TOW_SHARE:-} ]] || unset SLURM_TASK_PROLOG TOW_SHARE
   [[ -z ${TOW_PYTHON_IS_LOCAL:-} || ${VIRTUAL_ENV:-} != "$TOW_PYTHON" || ! -e $TOW_PYTHON/pyvenv.cfg ]] ||
     echo "tow: what pip installs in a managed job stays on its nodes; for the jobs that it submits, make an environment in the workdir" >&2
   run_real "$@"
@@ -45,7 +45,7 @@ new_step() {
       --container* | --export* | --task-prolog*) tow_no_prolog=1 ;;
       # Slurm would choose among all the allocation's GPUs, so the prolog does it.
       --gpus-per-task* | --gres[=\ ]gpu* | --gpus* | -G* | --gpu-bind*)
-        if [[ -n ${TOW_SHARE_OF:-} ]]; then
+        if [[ -n ${TOW_SHARE:-} ]]; then
           [[ ${tow_option[0]} != --gpus-per-task* ]] || export TOW_GPUS_PER_TASK=${tow_option[-1]##*[=:]}
           continue
         fi
@@ -56,58 +56,26 @@ new_step() {
   # That is the default, but Lightning refuses a step that does not state it.
   [[ -n $tow_counted ]] || tow_options=(--ntasks-per-node=1 "${tow_options[@]}")
   [[ ${SLURM_NNODES:-1} == 1 ]] || unset NODE_RANK
-  [[ -n ${TOW_SHARE_OF:-} ]] || run_real "${tow_options[@]}" "$@"
+  [[ -n ${TOW_SHARE:-} ]] || run_real "${tow_options[@]}" "$@"
 
-  local tow_share=(--gres="$TOW_NODE_GRES" ${TOW_OTHER_NODES:+--exclude="$TOW_OTHER_NODES"}) tow_cases
-  # The prolog would not run, or not find its way. So a first step asks the nodes, and a shell applies their answers.
+  # The prolog would not run, or not find its way. So a shell before the command does the same.
   if [[ -n $tow_no_prolog ]] && (($#)); then
     unset SLURM_TASK_PROLOG
-    tow_cases=$(run_real "${tow_share[@]}" --ntasks-per-node=1 --mpi=none --export=ALL "$TOW_TOOLS/own-gpus" cases </dev/null) || exit
     [[ $1 != -- ]] || shift
-    set -- /bin/sh -c "case \$SLURMD_NODENAME:\$SLURM_LOCALID in $tow_cases esac; exec \"\$@\"" sh "$@"
+    set -- /bin/sh -c "$(declare -f tow_take_gpus)
+      tow_take_gpus \"\$0\" \"\$1\" || { echo '$tow_too_few' >&2; exit 1; }; shift; exec \"\$@\"" "$TOW_SHARE" "${TOW_GPUS_PER_TASK:-}" "$@"
   fi
-  run_real "${tow_share[@]}" "${tow_options[@]}" "$@"
-}
-
-# Prints Slurm's numbers of the GPUs that the job's rank on this node holds. It may still be starting.
-held_here() {
-  local file
-  [[ ,$TOW_OTHER_NODES, != *,"$SLURMD_NODENAME",* ]] || return 0
-  while ((SECONDS < 60)); do
-    while read -r file; do
-      grep -qszxF "SLURMD_NODENAME=$SLURMD_NODENAME" "$file" && tr '\0' '\n' <"$file" | grep -oP '^SLURM_STEP_GPUS=\K.*' && return
-    done < <(grep -lszxF "TOW_SHARE=$TOW_SHARE_OF" /proc/[0-9]*/environ)
-    sleep 0.1
-  done
-}
-
-# The step has all the node's GPUs. Each variable lists them in the same order, by numbers of its own.
-own_gpus() {
-  local held name index all numbers own
-  held=$(held_here)
-  IFS=, read -ra all <<<"${SLURM_STEP_GPUS:-}"
-  for name in CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK SLURM_STEP_GPUS; do
-    [[ -n ${!name:-} ]] || continue
-    IFS=, read -ra numbers <<<"${!name}"
-    own=()
-    for index in "${!all[@]}"; do [[ ,$held, != *,"${all[index]}",* ]] || own+=("${numbers[index]}"); done
-    [[ -z ${TOW_GPUS_PER_TASK:-} ]] || own=("${own[@]:SLURM_LOCALID*TOW_GPUS_PER_TASK:TOW_GPUS_PER_TASK}")
-    ((${#own[@]} >= ${TOW_GPUS_PER_TASK:-0})) || return
-    (IFS=, && echo "export $name=${own[*]}")
-  done
-  echo "export SLURM_GPUS_ON_NODE=${#own[@]}"
+  run_real --gres="$TOW_NODE_GRES" ${TOW_OTHER_NODES:+--exclude="$TOW_OTHER_NODES"} "${tow_options[@]}" "$@"
 }
 
 tow_too_few='tow: srun asks for more GPUs than this job has'
 
-# Prints this node's branches of a `case` on NODE:LOCAL_TASK.
-gpu_cases() {
-  local last=$((${TOW_GPUS_PER_TASK:-0} ? SLURM_GPUS_ON_NODE : 0)) lines task
-  for ((SLURM_LOCALID = 0; SLURM_LOCALID <= last; SLURM_LOCALID++)); do
-    lines=$(own_gpus) || lines="echo $tow_too_few >&2; exit 1"
-    task=$SLURM_LOCALID
-    ((task < last)) || task='*'
-    echo "$SLURMD_NODENAME:$task) ${lines//$'\n'/;} ;;"
+# The step has all the node's GPUs. Slurm applies what a prolog prints.
+print_own_gpus() {
+  local name
+  tow_take_gpus "$TOW_SHARE" "${TOW_GPUS_PER_TASK:-}" || { echo "print $tow_too_few" && exit 1; }
+  for name in CUDA_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ROCR_VISIBLE_DEVICES ZE_AFFINITY_MASK SLURM_STEP_GPUS SLURM_GPUS_ON_NODE; do
+    [[ -z ${!name+set} ]] || echo "export $name=${!name}"
   done
 }
 
@@ -116,9 +84,8 @@ if [[ ${SLURM_JOB_ID:-} != "${TOW_SLURM_ID:-}" ]]; then
   [[ $0 == */own-gpus ]] || run_real "$@"
   exit 0
 fi
-case ${0##*/}:${1:-} in
-  own-gpus:cases) gpu_cases ;;
-  own-gpus:*) own_gpus || { echo "print $tow_too_few" && exit 1; } ;;
-  srun:*) new_step "$@" ;;
+case ${0##*/} in
+  own-gpus) print_own_gpus ;;
+  srun) new_step "$@" ;;
   *) new_job "$@" ;;
 esac

@@ -26,7 +26,7 @@ impl Allocations {
         mut job: Option<NewJob>,
         caller: &Caller,
     ) -> Result<(Arc<Allocation>, Option<u32>)> {
-        record.launched_at = timing::now();
+        (record.launched_at, record.has_workers) = (timing::now(), true);
         let before = self.with_id(&record.id).map(|stopped| stopped.record());
         let allocation = self.install(record.clone(), caller)?;
         let id = job.as_mut().map(|job| {

@@ -19,6 +19,7 @@ use crate::model::autostop::AutostopFlags;
 use crate::model::plan::Candidate;
 use crate::model::settings::Settings;
 use crate::model::task::Task;
+use crate::script::JobOptions;
 use crate::site::Site;
 use crate::store::{AllocationRecord, Phase};
 use crate::work::files::{Sources, Target};
@@ -196,15 +197,15 @@ impl Allocations {
         let synced = caller
             .unless_gone(target.sync(&launch.task, launch.sources.clone(), &self.services, caller))
             .await?;
-        let together = scope.setup_together.unwrap_or(false);
-        record.recipe.learn(&launch.task, together, &synced.placed);
+        let options = JobOptions::of(scope);
+        record.recipe.learn(&launch.task, options, &synced.placed);
         let patience = scope.provision_timeout.filter(|seconds| *seconds >= 0);
         record.give_up_at =
             patience.map(|seconds| timing::now().saturating_add(seconds).saturating_add(1));
         let job = NewJob::new(
             launch.task.clone(),
             record.placement.gpus_per_node(),
-            together,
+            options,
             synced,
             &record,
         )?;

@@ -73,7 +73,7 @@ impl Allocations {
         let mut record = allocation.record().for_hold(allocation.state().next_hold());
         record.autostop = autostop.unwrap_or_default();
         let synced = Synced { placed: recipe.placed.clone(), ..Synced::default() };
-        let job = NewJob::new(task, 0, recipe.setup_together, synced, &record)?;
+        let job = NewJob::new(task, 0, recipe.options, synced, &record)?;
         let (_, job) = self.acquire(record, &site, login.as_ref(), job, caller).await?;
         self.publish_hosts(caller, false).map(|()| job)
     }

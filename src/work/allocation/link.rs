@@ -15,7 +15,7 @@ use crate::site::Site;
 use crate::ssh::transport::{Lines, Output, Shell};
 
 /// Passes requests to the runner, without waiting for it.
-const TELL: &str = r#"tell() { [[ -p $run/requests ]] && printf '%s\n' "$@" 1<>"$run/requests"; }"#;
+const TELL: &str = r#"tell() { printf '%s\n' "$@" >&7; }"#;
 
 type Call = (String, oneshot::Sender<Result<Output>>);
 

@@ -37,7 +37,7 @@ pass_input() {
 }
 
 run_shell() {
-  local input lines
+  local input lines followers
   meet "$@"
   exec <"$fifo"
   rm "$fifo"
@@ -45,6 +45,10 @@ run_shell() {
   mapfile lines <"$run/events" || exit
   printf %s "${lines[@]}" $'caught up\n' >&2
   tail --sleep-interval=0.1 --lines=+$((${#lines[@]} + 1)) --follow "$run/events" >&2 </dev/null &
-  bash --noprofile --norc -s
-  kill $! "$input" 2>/dev/null
+  followers=($!)
+  # While this node's disk is full, only the journal on shared storage grows.
+  { tail --lines=+1 --follow=name --retry --pid=$$ "$1/events" | grep --line-buffered -E '^[0-9]+ (job|cause|ending) ' >&4; } 4>&2 &>/dev/null </dev/null &
+  # A job may remove the FIFO's name.
+  bash --noprofile --norc -s 7<>"$run/requests"
+  kill "${followers[@]}" "$input" 2>/dev/null
 }

@@ -25,7 +25,7 @@ impl State {
         } else if job.gpus > 0 && others().any(|other| other.gpus > 0 && other.id < job.id) {
             "earlier jobs to free their GPUs"
         } else {
-            "Slurm to start it"
+            "the runner to start it"
         }
     }
 
@@ -99,7 +99,8 @@ impl Allocation {
             let Some(link) = source else { return Ok(job) };
             let last = job.state.is_final() || !request.follow;
             if job.state > JobState::Pending {
-                let output = match self.read(link.as_ref(), reader.script(), caller).await {
+                let script = reader.script(link.is_some() && record.placement.nodes == 1);
+                let output = match self.read(link.as_ref(), script, caller).await {
                     Err(error) if error.kind == Kind::NoAnswer && link.is_some() => {
                         failed_link = link;
                         continue;

@@ -10,6 +10,7 @@ use crate::model::gpu::GpuName;
 use crate::model::plan::Placement;
 use crate::model::settings::Settings;
 use crate::model::task::{Assignment, GpuChoice, Purpose, Resources, Task};
+use crate::script::JobOptions;
 use crate::work::files::Synced;
 
 impl Allocations {
@@ -132,17 +133,24 @@ impl Allocation {
         synced.new_paths.append(&mut crate::base::locked(&self.unnoticed));
         let record = self.record();
         let scope = settings.resolve(&record.placement.site, Some(&record.placement.partition));
-        let together = scope.setup_together.unwrap_or(false);
+        let keep_daemons = scope.keep_daemons.unwrap_or(record.recipe.options.keep_daemons);
+        if keep_daemons && !record.has_workers {
+            caller.warn(format!(
+                "an older tow launched {0}, so `keep_daemons` applies only after `tow stop {0}` and `tow start {0}`",
+                self.name
+            ));
+        }
+        let options = JobOptions { keep_daemons, ..JobOptions::of(&scope) };
         if purpose == Purpose::Launch {
             self.set(|state| {
-                state.record.recipe.learn(&task, together, &synced.placed);
+                state.record.recipe.learn(&task, options, &synced.placed);
                 if !task.meshes.is_empty() {
                     state.record.meshes = task.meshes.clone();
                 }
             });
         }
         let gpus = wanted.gpu.as_ref().map_or(0, |gpu| gpu.count);
-        match NewJob::new(task, gpus, together, synced, &record)? {
+        match NewJob::new(task, gpus, options, synced, &record)? {
             Some(job) => self.submit(job, caller).await.map(Some),
             None => Ok(None),
         }

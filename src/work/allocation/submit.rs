@@ -13,7 +13,7 @@ use crate::base::timing;
 use crate::model::state::JobState;
 use crate::model::task::Task;
 use crate::script;
-use crate::script::JobSpec;
+use crate::script::{JobOptions, JobSpec};
 use crate::store::{AllocationRecord, JobRecord, found};
 use crate::work::files::Synced;
 
@@ -33,7 +33,7 @@ impl NewJob {
     pub fn new(
         mut task: Task,
         gpus: u32,
-        setup_together: bool,
+        options: JobOptions,
         synced: Synced,
         to: &AllocationRecord,
     ) -> Result<Option<Self>> {
@@ -50,7 +50,7 @@ impl NewJob {
                 now.strftime("%Y-%m-%d-%H-%M-%S-%6f"),
                 to.name
             )),
-            setup_together,
+            options,
             placed: &synced.placed,
             new_paths: if to.slurm_id.is_some() { &synced.new_paths } else { &[] },
         };

@@ -1,11 +1,18 @@
 # shellcheck shell=bash
 # read_logs BUDGET [NAME OFFSET]...: prints what is new in each log, in order, up to BUDGET bytes.
+# $written_here is set if no other host writes them.
 read_logs() {
   local budget=$1 size name length fresh='' logs=()
   local -A sizes=()
   shift
-  # Another host's cache may hide that a log has grown.
-  [[ -n ${SLURM_STEP_ID:-} ]] || ! stat --cached=never . &>/dev/null || fresh=--cached=never
+  # This host's cache may hide that a log has grown. Where stat cannot get past it, opening does on NFS.
+  if [[ -n $written_here ]]; then
+    :
+  elif stat --cached=never . &>/dev/null; then
+    fresh=--cached=never
+  else
+    true <. && for name in *.log; do true <"$name"; done 2>/dev/null
+  fi
   for name in *.log; do [[ -z $fresh && ! -s $name ]] || logs+=("$name"); done
   ((${#logs[@]} == 0)) || while read -r size name; do sizes[$name]=$size; done < <(stat $fresh -c '%s %n' -- "${logs[@]}" 2>/dev/null)
   while (($# && budget)); do
@@ -29,11 +36,13 @@ read_logs() {
 
 # find_tails LINES NODES: prints the offset in each log at which a node's last LINES lines begin.
 find_tails() {
-  local rank name left lines bytes size
+  local rank name left lines bytes size listed
+  # A name that is looked up before another host has made it stays missing.
+  printf -v listed ' %s ' *.log
   for ((rank = 0; rank < $2; rank++)); do
     left=$1
     for name in "run-$rank" "setup-$rank"; do
-      size=$(stat -c %s "$name.log" 2>/dev/null) || continue
+      [[ $listed == *" $name.log "* ]] && size=$(wc -c <"$name.log") || continue
       read -r lines bytes < <(tail -n "$left" "$name.log" | wc -lc)
       echo "$name $((size > bytes ? size - bytes : 0))"
       left=$((size > bytes ? 0 : left - lines))

@@ -41,11 +41,16 @@ impl Reader {
         Self { enter, ranks: ranks.end, merger: Merger::new(ranks, style), tail }
     }
 
-    /// What to run next, on a host that sees the logs.
-    pub fn script(&self) -> String {
+    /// What to run next, on a host that sees the logs, and may be the one that writes them all.
+    pub fn script(&self, written_here: bool) -> String {
+        let here = if written_here { "1" } else { "" };
         match self.tail {
             Some(lines) => format!("{}find_tails {lines} {}", self.enter, self.ranks),
-            None => format!("{}read_logs {BUDGET} {}", self.enter, self.merger.offsets()),
+            None => format!(
+                "{}written_here={here}\nread_logs {BUDGET} {}",
+                self.enter,
+                self.merger.offsets()
+            ),
         }
     }
 

@@ -99,7 +99,10 @@ impl Managed {
                     (run.dir.clone(), Reader::new(&run.logs(), 0..ranks, style, request.tail))
                 });
                 let output = async {
-                    self.reach(&run.site_key(), caller).await?.run(caller, &reader.script()).await
+                    self.reach(&run.site_key(), caller)
+                        .await?
+                        .run(caller, &reader.script(false))
+                        .await
                 }
                 .await;
                 match output {

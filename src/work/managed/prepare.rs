@@ -12,7 +12,7 @@ use crate::base::shell::export;
 use crate::base::timing;
 use crate::model::task::MASK;
 use crate::script;
-use crate::script::{JobSpec, Order, Stage};
+use crate::script::{JobOptions, JobSpec, Order, Stage};
 use crate::store::{LaunchRecord, PlacedStage, RunRecord, StageRecord, TargetRecord};
 use crate::work::claims::Claim;
 use crate::work::files::{Synced, Target};
@@ -280,7 +280,7 @@ fn placed(
                 index,
                 plan.header.parallel.then_some(&launch.name),
             ),
-            setup_together: batch.scope.setup_together.unwrap_or(false),
+            options: JobOptions::of(batch.scope),
             placed: &snapshot_place(choice).foresee(&plan.sources[index]).placed,
             new_paths: &[],
         },

@@ -60,7 +60,7 @@ impl Services {
             gpus: batch.placement.gpus_per_node(),
             user: &user_name(),
             identity: &script::job_identity(&format!("sky-{name}")),
-            setup_together: batch.scope.setup_together.unwrap_or(false),
+            options: script::JobOptions::of(batch.scope),
             placed: &[],
             new_paths: &[],
         };

@@ -1,9 +1,6 @@
 #!/bin/sh
-# keeper.sh FIFO: a container's first process. It gives the container a `sudo` and the user's logins, and
-# keeps it alive until the steward closes the FIFO. It exits with 76 to be started again with $TOW_CAPABILITIES.
-# shellcheck disable=SC2086
-trap '' $TOW_SIGNALS TERM
-[ -z "${TOW_CAPABILITIES:-}" ] || [ -n "${NVIDIA_DRIVER_CAPABILITIES:-}" ] || exit 76
+# Runs in a container before its first job. It gives it a `sudo`, and the logins that $TOW_LOGINS lists.
+command -v cat >/dev/null || { echo 'the image has no cat, which writes the logs' >&2 && exit 1; }
 for directory in /usr/local/bin /usr/bin /bin; do
   case :$PATH: in *:$directory:*) ;; *) continue ;; esac
   # The user is root already, and a real sudo would reset PATH.
@@ -32,7 +29,4 @@ printf %s "${TOW_LOGINS:-}" | while IFS= read -r own && IFS= read -r original; d
     *) cat "$original" ;;
   esac >"/root/$own"
 done 2>/dev/null
-exec <"$1"
-echo tow ready
-read -r _
 exit 0

@@ -1,0 +1,78 @@
+#!/bin/bash
+# The first part of worker.sh: finding a job's processes, and what the kernel has done to them.
+#
+# A process carries its job's mark as its limit on file locks, which Linux does not enforce. Unlike a
+# variable, that survives `env -i` and a change of title, and does not pass to a job from sbatch. The
+# mark is the worker's pid, followed by the job's number in ten digits. Sessions have the number 0.
+
+# By job, its ranks' process groups. They stand in where a hard limit leaves no room for marks.
+declare -A groups=()
+
+check_marks() {
+  can_mark=
+  [[ $(ulimit -H -x) != unlimited ]] || can_mark=1
+}
+
+set_mark() { [[ -z $can_mark ]] || ulimit -S -x $(($$ * 10 ** 10 + $1)); }
+
+# find_marked ID [FIRST_PID]: sets `marked` to the processes of that job, or with no ID of any job.
+find_marked() {
+  local mark=$$ last='' path limits paths
+  # shellcheck disable=SC2206
+  [[ -n $can_mark ]] || { marked=(${groups[${1:-none}]}) && return; }
+  if [[ -n $1 ]]; then mark=$(($$ * 10 ** 10 + $1)); else mark+='??????????'; fi
+  [[ -z ${2:-} ]] || read -r _ _ _ _ last </proc/loadavg
+  if ((last >= ${2:-1} && last - ${2:-0} < 500)); then eval "paths=(/proc/{$2..$last})"; else paths=(/proc/[0-9]*); fi
+  marked=()
+  for path in "${paths[@]}"; do
+    limits=
+    read -r -d '' limits <"$path/limits"
+    # shellcheck disable=SC2053
+    [[ $limits != *'Max file locks            '$mark' '* ]] || marked+=("${path#/proc/}")
+  done 2>/dev/null
+}
+
+# kill_marked ID [FIRST_PID]: looks again until nothing is new, since a process may just be forking.
+kill_marked() {
+  local marked killed=''
+  while find_marked "$@"; [[ ${#marked[@]} != 0 && ${marked[*]} != "$killed" ]]; do
+    kill -KILL -- "${marked[@]}" 2>/dev/null
+    killed=${marked[*]}
+  done
+}
+
+# handles PID NUMBER: by its mask of signal handlers.
+handles() {
+  local key mask
+  while read -r key mask; do [[ $key != SigCgt: ]] || break; done <"/proc/$1/status" || return
+  ((0x${mask:-0} >> ($2 - 1) & 1))
+}
+
+# Sets `memory_events` to the file in which this step's cgroup counts kills for lack of memory.
+find_memory_events() {
+  local controllers path file
+  memory_events='' memory_kills=0 memory_kill_at=-1
+  while IFS=: read -r _ controllers path; do
+    case $controllers in
+      memory) file=/sys/fs/cgroup/memory$path/memory.oom_control ;;
+      '') file=/sys/fs/cgroup$path/memory.events ;;
+      *) continue ;;
+    esac
+    [[ -z $TOW_CGROUP || ! -r $file ]] || memory_events=$file
+  done </proc/self/cgroup
+}
+
+note_memory_kills() {
+  local key count
+  [[ -z $memory_events ]] || while read -r key count; do
+    [[ $key != oom_kill || $count == "$memory_kills" ]] || memory_kills=$count memory_kill_at=$SECONDS
+  done <"$memory_events"
+}
+
+# lacked_memory BEGAN_AT CODE: whether such a kill is the likely cause of a rank's failure. The node's
+# jobs share one count, so a kill that a rank has plainly died of is not held against another.
+lacked_memory() {
+  note_memory_kills
+  ((memory_kill_at >= $1 && SECONDS - memory_kill_at < 60)) || return
+  (($2 != 137)) || memory_kill_at=-1
+}

@@ -1,0 +1,120 @@
+# shellcheck shell=bash disable=SC2004
+# worker.sh NODES ADDRESSES: the last part of a node's worker, which starts every job's ranks and the
+# session host there. It is one task of a step that lasts as long as the Slurm job.
+#
+# stdin has the head's requests and stdout the worker's reports; workers.sh lists both. Descriptor 3
+# is the worker's inbox, in which those requests meet its own children's news. Its loop touches no
+# file, so that neither shared storage nor a job that empties /tmp can stop it.
+
+work() {
+  local kind id rest name quiet=0 flusher='' session_host='' ticker
+  set_up "$@" || exit
+  exec 3<> <(:)
+  (outlast_signals && while read -r rest; do echo "$rest" >&3; done; echo quit >&3) <&0 &>/dev/null &
+  ticker=$(set -m; tick &>/dev/null & echo $!)
+  for name in $TOW_SIGNALS TERM; do
+    # shellcheck disable=SC2064
+    trap "echo 'signal $name' >&3" "$name"
+  done
+  echo "ready $node $lacks"
+  # shellcheck disable=SC2086
+  while read -r -u 3 kind id rest; do
+    case $kind in
+      start) start_ranks "$id" $rest ;;
+      stop) stop_ranks "$id" $rest ;;
+      finish) finish_ranks "$id" "$rest" ;;
+      sessions) ((id != node)) || serve_sessions ;;
+      ping) quiet=0 && echo "alive $node" ;;
+      quit) break ;;
+      started) rank_started "$id" $rest ;;
+      exited) rank_exited "$id" $rest ;;
+      closed) [[ -z ${first_pid[$id]} || $rest != "${first_pid[$id]}" ]] || log_closed "$id" ;;
+      signal) pass_signal "$id" ;;
+      tick)
+        keep_time
+        # With no runner and no job, the nodes are of no use. Ticks are counted, since a suspension takes time too.
+        ((++quiet < ${TOW_RUNNER_SILENCE:-1800} || ${#first_pid[@]})) || { echo abandoned && break; }
+        ;;
+    esac
+  done
+  outlast_signals
+  kill_marked ''
+  # shellcheck disable=SC2046
+  kill -KILL "$ticker" $(jobs -p) 2>/dev/null
+  [[ -n ${TOW_CONTAINER:-} ]] || rm -rf --one-file-system "$TOW_SCRATCH"
+  exit 0
+}
+
+# Sets this worker's `node`, the command `enter` that leads into its container unless it is in there
+# already, and `lacks` if that container must be started again.
+set_up() {
+  local IFS=' '
+  # shellcheck disable=SC2206
+  nodes=($1) addresses=($2) enter=() lacks='' session_dir=$TOW_SCRATCH/$SLURMD_NODENAME/door
+  for node in "${!nodes[@]}"; do [[ ${nodes[node]} != "$SLURMD_NODENAME" ]] || break; done
+  check_marks
+  find_memory_events
+  if [[ -n ${TOW_CONTAINER:-} ]]; then
+    [[ -z ${TOW_APPTAINER:-} ]] || enter=(bash "${session_dir%/*}/enter")
+    [[ -z ${TOW_CAPABILITIES:-} || -n ${NVIDIA_DRIVER_CAPABILITIES:-} ]] || lacks=capabilities
+    session_dir=/.towline/$SLURMD_NODENAME/door
+    "${enter[@]}" sh "$TOW_HOLD/prepare_container.sh" </dev/null >&2 || return
+    unset TOW_CAPABILITIES TOW_LOGINS ENROOT_CONFIG_PATH
+  elif [[ -n ${TOW_PYTHON_IS_LOCAL:-} ]]; then
+    (umask 077 && mkdir -p "$TOW_SCRATCH") && [[ -O $TOW_SCRATCH ]] && sh "$TOW_HOLD/python.sh"
+  fi
+}
+
+# shellcheck disable=SC2086
+outlast_signals() { trap '' $TOW_SIGNALS TERM; }
+
+# It is not the worker's child, so that it lives to end the jobs of a worker that was killed. Without
+# cgroups, Slurm would lose sight of them.
+tick() {
+  outlast_signals
+  exec 4<> <(:)
+  while read -r -t 1 -u 4 _ || kill -0 $$; do echo tick >&3; done
+  kill_marked ''
+}
+
+keep_time() {
+  local id log
+  ((${#first_pid[@]})) || return 0
+  note_memory_kills
+  for id in "${!kill_at[@]}"; do ((SECONDS < kill_at[$id])) || kill_marked "$id"; done
+  for id in "${!finish_by[@]}"; do ((SECONDS < finish_by[$id])) || report_finished "$id"; done
+  # NFS keeps what was written on this host for half a minute, unless someone here asks for the file's time.
+  kill -0 "$flusher" 2>/dev/null && return
+  for id in "${!logs[@]}"; do
+    for log in ${logs[$id]}; do [[ -s $TOW_HOLD/jobs/$id/$log ]]; done
+  done &
+  flusher=$!
+}
+
+pass_signal() {
+  local id
+  echo "signalled $1"
+  for id in "${!first_pid[@]}"; do
+    if [[ -n ${TOW_PASS_SIGNALS:-} ]]; then signal_job "$id" "$1"; elif [[ $1 == TERM ]]; then got_term[$id]=1; fi
+  done
+}
+
+# A job may have removed the session host's directory.
+serve_sessions() {
+  local shell=bash
+  kill -0 "$session_host" 2>/dev/null && [[ -n ${TOW_CONTAINER:-} || -p $session_dir/sessions ]] && return
+  [[ -z ${TOW_CONTAINER:-} ]] || shell=$session_dir/tools/bash
+  set -m
+  (
+    set_mark 0
+    printf -v TOW_IPS '%s\n' "${addresses[@]}"
+    export TOW_PHASE=session TOW_RANK=$node TOW_IPS=${TOW_IPS%?} TOW_NODES=${#nodes[@]} TOW_GPUS=$TOW_NODE_GPUS \
+      TOW_PORT=$((20000 + SLURM_JOB_ID * 101 % 12007)) TOW_DOOR=$session_dir
+    exec "${enter[@]}" "$shell" -p "$TOW_HOLD/sessions.sh"
+  ) </dev/null >&2 3>&- &
+  session_host=$!
+  set +m
+  disown
+}
+
+work "$@"

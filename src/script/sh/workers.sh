@@ -1,0 +1,155 @@
+# shellcheck shell=bash
+# The head's end of the workers: one lasting task on each node, which forks everything that runs there.
+# So a job needs no step of its own, and nothing of the controller.
+#
+# Descriptor 3 is the head's inbox. The runtime's part gives `group_nodes` and `worker_command`.
+# Hooks: `on_request LINE...` gets what is not about workers, and `on_abandoned` runs if nobody reads the inbox any more.
+#
+# Every worker gets each request. A NODE is an index of `nodes`.
+#   start ID PHASE RANKS GPUS CPUS AGAIN PLACE...  a PLACE for each of the job's ranks: NODE:GPU_POSITIONS
+#   stop ID SIGNAL SECONDS | finish ID keep|end | sessions NODE | ping | quit
+# These come back:
+#   ready NODE [WHAT_IT_LACKS] | alive NODE | signalled SIGNAL | abandoned
+#   started ID RANK PID | exited ID RANK CODE [CAUSE] | finished ID NODE
+
+# Sets `workers_are` to up, or fails. A controller that does not answer is waited for.
+start_workers() {
+  local lacking
+  while :; do
+    stop_workers
+    lacking=
+    launch_workers
+    while [[ $workers_are == starting ]]; do next_event; done
+    if [[ $workers_are == up ]]; then
+      [[ -n $lacking ]] || return 0
+      # The image names no capabilities of the driver, and so gets the usual ones.
+      export NVIDIA_DRIVER_CAPABILITIES=$TOW_CAPABILITIES
+    else
+      await_controller || return
+    fi
+  done
+}
+
+# After an srun has failed: waits if that was for lack of an answer, and otherwise fails too.
+await_controller() {
+  local log=/proc/$BASHPID/fd/2
+  tail -n 3 "$log" 2>/dev/null |
+    grep -qE '^srun: error: Unable to (confirm|create).*(timed out|Unable to contact|Zero Bytes|onnect)' || return
+  echo "tow: the Slurm controller does not answer; trying again" >&2
+  sleep 2
+}
+
+launch_workers() {
+  local channel groups
+  generation=$((${generation:-0} + 1)) workers_are=starting unready=${#nodes[@]} steps_run=1 channels=() missed_pings=()
+  group_nodes
+  for _ in "${groups[@]}"; do
+    exec {channel}<> <(:)
+    channels+=("$channel")
+  done
+  set -m
+  (set +m && run_worker_steps) &
+  keeper=$!
+  set +m
+  disown
+}
+
+# One step for each of `groups`. Steps are not unbuffered, so that the workers' lines come whole.
+run_worker_steps() {
+  local index command commas
+  trap '' TERM
+  for index in "${!groups[@]}"; do
+    worker_command "${groups[index]}"
+    commas=${groups[index]//[^,]/}
+    {
+      srun "${step_options[@]}" --overlap --job-name=tow-worker --nodelist="${groups[index]}" --nodes=$((${#commas} + 1)) \
+        --ntasks=$((${#commas} + 1)) --cpus-per-task="$cpus" --kill-on-bad-exit=1 --wait=0 \
+        "${command[@]}" "$hold/worker.sh" "${nodes[*]}" "${addresses[*]}" <&"${channels[index]}" >&3
+      echo "lost $generation" >&3
+    } &
+  done
+  wait
+  echo "gone $generation" >&3
+  # Whoever reads that ends this process.
+  sleep "${TOW_RUNNER_SILENCE:-600}"
+  "$on_abandoned"
+}
+
+stop_workers() {
+  local channel until=$((SECONDS + 5))
+  [[ -n ${keeper:-} ]] || return 0
+  tell_workers quit
+  while [[ -n $steps_run ]] && ((SECONDS < until)); do next_event; done
+  # At TERM, srun kills its step.
+  [[ -z $steps_run ]] || { kill -TERM -- "-$keeper" && sleep 1; }
+  kill -KILL -- "-$keeper"
+  for channel in "${channels[@]}"; do exec {channel}>&-; done
+  keeper='' channels=()
+  workers_lost
+} 2>/dev/null
+
+tell_workers() {
+  local channel
+  for channel in "${channels[@]}"; do echo "$*" >&"$channel"; done
+}
+
+# Waits for one line of the inbox, and acts on it.
+next_event() {
+  local words
+  read -r -u 3 -a words || return 0
+  set -- "${words[@]}"
+  case $1 in
+    started | exited | finished) [[ -z ${jobs[$2.places]} ]] || "job_$1" "${@:2}" ;;
+    ready)
+      lacking+=$3
+      [[ $workers_are != starting ]] || ((--unready)) || workers_are=up
+      ;;
+    alive) missed_pings[$2]=0 ;;
+    lost) [[ $2 != "$generation" ]] || workers_lost ;;
+    abandoned) workers_lost ;;
+    gone) [[ $2 != "$generation" ]] || steps_run= ;;
+    overdue) stop_job "$2" ;;
+    signalled) note_signal "$2" && "$on_request" "$@" ;;
+    tick) ping_workers && "$on_request" "$@" ;;
+    *) "$on_request" "$@" ;;
+  esac
+}
+
+workers_lost() {
+  local index
+  workers_are=lost
+  for index in "${!nodes[@]}"; do node_lost "$index"; done
+}
+
+# An srun whose slurmstepd has died waits for ever, so a worker that misses twelve pings is given up. That
+# takes a minute while a job is ending, and otherwise twelve, since a node may only be short of memory.
+ping_workers() {
+  local index pause=$((${#ending_jobs[@]} ? 4 : ${TOW_RUNNER_SILENCE:-1800} / 30))
+  [[ $workers_are == up ]] && ((SECONDS - ${pinged_at:-0} >= pause)) || return 0
+  pinged_at=$SECONDS
+  for index in "${!nodes[@]}"; do ((missed_pings[index]++ < 12)) || node_lost "$index"; done
+  tell_workers ping
+}
+
+has_silent_node() {
+  local count
+  for count in "${missed_pings[@]}"; do ((count <= 12)) || return 0; done
+  false
+}
+
+# Fills the inbox with a `tick` every five seconds, for as long as this shell lives.
+start_ticking() {
+  local owner=$BASHPID
+  (
+    trap '' TERM
+    exec 5<> <(:)
+    while read -r -t 5 -u 5 _ || kill -0 "$owner"; do echo tick >&3; done
+  ) &>/dev/null &
+  ticker=$!
+  disown
+}
+
+leave_workers() {
+  stop_workers
+  [[ -z ${ticker:-} ]] || kill -KILL "$ticker" 2>/dev/null
+}

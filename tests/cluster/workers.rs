@@ -1,0 +1,209 @@
+//! The worker on each node: what it starts, what it ends, and what it outlasts.
+
+use std::fs;
+
+use crate::gateway::sh;
+use crate::managed::column;
+use crate::production::Production;
+use crate::registry::{Registry, Runtime, on_both_runtimes};
+use crate::world::{World, eventually, put};
+
+on_both_runtimes!(a_container_keeps_daemons_and_outlasts_its_tmp_and_its_worker);
+
+/// Leaves the process group and the environment behind, and prints its pid.
+const DAEMON: &str = "setsid env -i /bin/sh -c 'echo $$ >pid; exec sleep 600' & until [ -s pid ]; do sleep 0.1; done; cat pid; rm pid";
+const GATE: &str = ": >began; until [ -e go ]; do sleep 0.1; done";
+
+fn runs(pid: &str) -> bool {
+    !fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default().is_empty()
+}
+
+fn worker_steps(w: &World) -> String {
+    w.ssh("squeue -hs -o '%i %j' | awk '/tow-worker/ {print $1}'").stdout.trim().into()
+}
+
+/// The pid of an allocation's runner, three generations above its workers' srun.
+fn runner(w: &World, name: &str) -> String {
+    let dir = w.workdir(name).ancestors().nth(2).unwrap().display().to_string();
+    let script = format!(
+        "pid=$(pgrep -of '^[^ ]*srun .*tow-worker.*{dir}'); for _ in 1 2 3; do pid=$(ps -o ppid= -p $pid); done; echo $pid"
+    );
+    w.ssh(&script).exits(0).stdout.trim().into()
+}
+
+#[test]
+fn jobs_and_sessions_take_no_step_and_no_controller() {
+    let w = World::sandbox();
+    w.ok("launch -y -c dev --num-nodes 2 --gpus H100:2 true");
+    let next_step =
+        || w.ssh("srun --jobid=$(squeue -ho %A) --overlap -N1 printenv SLURM_STEP_ID").stdout;
+    let before: u32 = next_step().trim().parse().unwrap();
+    assert_eq!(w.ok("exec dev --all --per-host gpu=8 echo up").lines().len(), 16);
+    w.ok("exec dev --gpus H100:1 true");
+    assert_eq!(next_step().trim(), (before + 1).to_string());
+
+    w.run("exec dev -d --gpus H100:2 --num-nodes 2", GATE);
+    (0..3).for_each(|n| drop(w.run("exec dev -d --gpus H100:1", &format!(": >ran-{n}"))));
+    w.run("exec dev -d", "sleep 600");
+    w.write("task.yaml", format!("setup: '{GATE}'\nrun: ': >ran'"));
+    w.ok("jobs launch -y -d task.yaml");
+    let dirs = [w.workdir("dev"), column(&w, "1", "workdir")[0].clone().into()];
+    eventually(|| dirs.iter().all(|dir| dir.join("began").exists()));
+    let controller = "$(pgrep -P $(cat ~/../supervisor.lock) -x slurmctld)";
+    w.ssh(&format!("kill -STOP {controller}")).exits(0);
+    dirs.iter().for_each(|dir| put(&dir.join("go"), ""));
+    w.ok("cancel -y dev 8");
+    eventually(|| w.states("dev")[3..7] == ["SUCCEEDED"; 4] && dirs[1].join("ran").exists());
+    w.ssh(&format!("kill -CONT {controller}")).exits(0);
+    w.ok("jobs wait 1");
+}
+
+/// A wrapper has srun's words for a controller that is away.
+#[test]
+fn a_worker_that_slurm_could_not_start_is_tried_again() {
+    let w = World::sandbox();
+    w.wrap(
+        "srun",
+        "[[ $* == *tow-worker* ]] && mkdir ~/missed-$SLURM_JOB_ID 2>/dev/null || exec $real \"$@\"\n\
+         echo 'srun: error: Unable to confirm allocation for job 2: Unable to contact slurm controller (connect failure)' >&2; exit 1",
+    );
+    assert_eq!(w.ok("launch -y echo once").lines(), ["once"]);
+    assert_eq!(w.ok("jobs launch -y echo once").lines().last(), Some(&"once"));
+    w.wrap("srun", "[[ $* != *tow-worker* ]] || { echo 'srun: error: house rules' >&2; exit 1; }; exec $real \"$@\"");
+    w.tow("launch -y true", &[]).exits(100).says("house rules");
+}
+
+#[test]
+fn a_job_ends_its_daemons_unless_they_are_to_be_kept() {
+    for w in [&World::sandbox(), &*Production::start("")] {
+        let leave = |command: &str| w.run(command, DAEMON).lines().concat();
+        let ended = leave("launch -y -c dev");
+        eventually(|| !runs(&ended));
+        let kept = leave("exec dev --config slurm.keep_daemons=true");
+        let by_default =
+            [leave("launch -c dev --config slurm.keep_daemons=true"), leave("exec dev")];
+        let unkept = leave("exec dev --config slurm.keep_daemons=false");
+        eventually(|| !runs(&unkept));
+
+        w.write(
+            "task.yaml",
+            format!(
+                "setup: |\n  {DAEMON}\nrun: |\n  {DAEMON}; : >began; kill -0 {kept}; sleep 600"
+            ),
+        );
+        w.ok("launch -d -c dev task.yaml");
+        eventually(|| w.workdir("dev").join("began").exists());
+        let log = w.tow("logs dev --no-follow", &[]);
+        assert!(log.lines().len() == 2 && log.lines().into_iter().all(runs), "{log:?}");
+        w.ok("cancel -y dev");
+        eventually(|| !log.lines().into_iter().any(runs));
+        w.tow("exec dev", &["kill 0"]).exits(100).says("exit code 143");
+        assert!(runs(&kept) && by_default.iter().all(|pid| runs(pid)));
+        w.ok("down -y dev");
+        eventually(|| !runs(&kept));
+    }
+}
+
+/// A task's own job may land on the same node, with all the task's variables.
+#[test]
+fn a_job_that_a_task_submitted_outlives_it() {
+    let w = World::sandbox();
+    w.run("launch -y -c dev", &format!("sbatch -Q -w $SLURMD_NODENAME -o /dev/null --wrap '{GATE}; : >ended'; until [ -e began ]; do sleep 0.1; done"));
+    put(&w.workdir("dev").join("go"), "");
+    eventually(|| w.workdir("dev").join("ended").exists());
+}
+
+#[test]
+fn term_reaches_the_program_when_slurm_signals_only_the_worker() {
+    let pgid = World::sandbox_with(&[("TOW_TEST_SLURM_CONF", "ProctrackType=proctrack/pgid")]);
+    let program = "import os, signal, sys, time\n\
+                   signal.signal(signal.SIGTERM, lambda *_: (time.sleep(0.2), print('saved'), sys.exit()))\n\
+                   print(signal.getsignal(signal.SIGINT) == signal.SIG_IGN)\n\
+                   os.system('scancel --signal=TERM $SLURM_JOB_ID')\ntime.sleep(60)";
+    pgid.write("program.py", program);
+    let ran = pgid.tow("launch -y -c dev --workdir .", &["python program.py; echo went on"]);
+    assert_eq!(ran.exits(100).says("exit code 143").lines(), ["False", "saved"]);
+    let left = pgid.run("exec dev --config slurm.keep_daemons=true", DAEMON).lines().concat();
+    pgid.ssh("scancel --signal=KILL --me").exits(0);
+    eventually(|| !runs(&left));
+}
+
+#[test]
+fn a_job_may_empty_or_fill_its_nodes_scratch() {
+    let w = World::sandbox();
+    let disk = w.home.join("disk");
+    let mounted = w.mount(&["-t", "tmpfs", "-o", "size=1m", "test"], &disk);
+    w.ok(&format!("launch -y -c dev --num-nodes 2 --config slurm.tmpdir={}", disk.display()));
+    assert_eq!(sh(&w, "ssh dev echo in").stdout, "in\n");
+    w.run("exec dev", &format!("rm -r {}/*", disk.display()));
+    assert_eq!(w.ok("exec dev --all echo on").lines(), ["on"; 2]);
+    w.kill_daemon();
+    assert_eq!(w.ok("exec dev echo again").lines(), ["again"]);
+    assert_eq!(sh(&w, "ssh dev echo in").stdout, "in\n");
+    w.ok("down -y dev");
+    if mounted.is_some() {
+        w.ok(&format!("launch -y -c dev --config slurm.tmpdir={}", disk.display()));
+        // The journal's last page is filled too.
+        w.tow("exec dev", &["cat /dev/zero >$TOW_SCRATCH/filler; yes '' >>$TOW_SCRATCH/events"])
+            .exits(100);
+        assert_eq!(w.ok("exec dev echo full").lines(), ["full"]);
+        w.kill_daemon();
+        assert_eq!(w.ok("exec dev echo again").lines(), ["again"]);
+        w.ok("down -y dev");
+    }
+}
+
+#[test]
+fn a_lost_worker_ends_its_jobs_and_is_replaced() {
+    let w = World::sandbox();
+    w.run("launch -y -d -c dev --num-nodes 2 --gpus H100:1", "echo $$ >>pids; sleep 600");
+    let pids = || fs::read_to_string(w.workdir("dev").join("pids")).unwrap_or_default();
+    eventually(|| pids().lines().count() == 2);
+    w.ssh(&format!("scancel --signal=KILL {}", worker_steps(&w))).exits(0);
+    eventually(|| w.ok("status").stderr.contains("worker was lost"));
+    w.tow("logs dev 1", &[]).exits(100);
+    assert_eq!(w.ok("exec dev --gpus H100:1 --num-nodes 2 echo next").lines(), ["next"; 2]);
+    eventually(|| !pids().lines().any(runs));
+    w.ok("down -y dev");
+
+    let kill_own = "[ ! -e killed ] || exit 0; : >killed; scancel --signal=KILL $(squeue -hs -o '%i %j' | awk '/tow-worker/ {print $1}'); sleep 600";
+    w.write(
+        "task.yaml",
+        format!("resources: {{job_recovery: {{max_restarts_on_errors: 1}}}}\nrun: |\n  {kill_own}"),
+    );
+    w.ok("jobs launch -y task.yaml").says("recovery 1");
+}
+
+/// The variable shortens half an hour of patience.
+#[test]
+fn a_runner_that_hangs_holds_nodes_only_while_they_have_a_job() {
+    let w = World::sandbox();
+    put(&w.local("home/.bash_profile"), "export TOW_RUNNER_SILENCE=8");
+    w.run("launch -y -d -c dev", GATE);
+    eventually(|| w.workdir("dev").join("began").exists());
+    w.ok("launch -y -c idle");
+    let id = w.json("status idle")[0]["slurm_job_id"].as_str().unwrap().to_string();
+    let (busy, idle) = (runner(&w, "dev"), runner(&w, "idle"));
+    w.ssh(&format!("kill -STOP {busy} {idle}")).exits(0);
+    eventually(|| !w.squeue("%A").contains(&id));
+    assert_eq!(w.squeue("%T"), "RUNNING");
+    put(&w.workdir("dev").join("go"), "");
+    w.ssh(&format!("kill -CONT {busy}")).exits(0);
+    w.ok("logs dev 1");
+}
+
+fn a_container_keeps_daemons_and_outlasts_its_tmp_and_its_worker(runtime: Runtime) {
+    let w = runtime.sandbox();
+    let (_registry, image) = Registry::with_busybox(&w);
+    let launch = format!("launch -y -c dev --config slurm.keep_daemons=true {image}");
+    let daemon = w.run(&launch, &format!(": >/made; {DAEMON}; rm -rf /tmp/*")).lines().concat();
+    w.run("exec dev", &format!("kill -0 {daemon}"));
+    assert_eq!(sh(&w, "ssh -tt dev echo in").stdout.trim(), "in");
+    let before = worker_steps(&w);
+    w.ssh(&format!("scancel --signal=KILL {before}")).exits(0);
+    eventually(|| w.ok("status").stderr.contains("worker was lost"));
+    w.ok("exec dev ls /made");
+    assert_eq!(sh(&w, "ssh dev ls /made").stdout, "/made\n");
+    eventually(|| !runs(&daemon));
+    w.ok("down -y dev");
+}
