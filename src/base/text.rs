@@ -19,7 +19,7 @@ pub fn decode(bytes: &[u8], name: &str) -> Result<String> {
     Ok(unix_lines(&text))
 }
 
-/// For another program's file, in which a stray byte is no error.
+/// The same for a file in which a stray byte is no error.
 pub fn decode_lossy(bytes: &[u8]) -> String {
     unix_lines(&encoding_rs::UTF_8.decode(bytes).0)
 }

@@ -57,6 +57,8 @@ pub const STUCK: Duration = seconds(10);
 pub const NEWLY_QUEUED: i64 = 120;
 /// Slurm may end a job for good if it starts again within two seconds of being stopped.
 pub const REVOKED: Duration = Duration::from_millis(2100);
+/// What a node still runs of a job that it failed to start takes a moment to end.
+pub const FAILED_LAUNCH: Duration = seconds(4);
 /// How often a job that a node failed to start is let go again. Each try may drain a node.
 pub const RELEASES: u32 = 2;
 /// For how many seconds `status` mentions an allocation that released itself.

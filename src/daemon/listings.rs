@@ -234,7 +234,7 @@ fn job_view(job: &JobRecord, allocation: &AllocationRecord) -> JobView {
         end_at: job.ended_at,
         resources: format!("{}x[{each}]", job.nodes),
         status: job.state,
-        log_path: format!("{}/jobs/{}", allocation.hold_dir(job.hold), job.id),
+        log_path: allocation.job_dir(job),
         metadata: JobMetadata { git_commit: job.git_commit.clone() },
         exit_code: job.exit_code,
         end_reason: job.reason.filter(|_| job.state.is_final()),

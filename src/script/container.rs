@@ -1,5 +1,7 @@
 //! A task's image and mounts, as the container scripts take them.
 
+use serde::{Deserialize, Serialize};
+
 use crate::base::error::{Error, Result};
 use crate::base::shell;
 use crate::base::shell::{assign, export};
@@ -12,18 +14,25 @@ $tool -s build --disable-cache --fix-perms --sandbox "$box/root" "$0" && $tool -
 
 pub struct Container {
     pub(super) runtime: Runtime,
+    pub image: Image,
+    /// The registry, and the account there.
+    pub login: Option<Login>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Image {
     /// A path, or a name in the runtime's spelling.
-    image: String,
-    /// The start of the image's files in the cache, if it is kept there. `$HOME` may lead it.
+    name: String,
+    /// The start of its files in the cache, if it is kept there. A relative path is below the home.
     cached: Option<String>,
     /// A cached copy from this second or earlier will not do.
     pub pull_after: i64,
-    /// The registry, and the account there.
-    pub login: Option<Login>,
+    /// The host that takes the task's password, if any does.
+    registry: String,
     /// Each is `FROM:TO` or `FROM:TO:ro`.
     mounts: Vec<String>,
     /// The task's own, which enroot reads as it starts a container.
-    driver_variables: String,
+    driver_variables: Vec<(String, String)>,
 }
 
 /// `base` is the site's shared directory, or `None` for the home. `expand` fills in the site's
@@ -42,33 +51,39 @@ pub fn container(
     for path in [base, expand("$HOME").ok().as_deref(), tmp.as_deref()].into_iter().flatten() {
         mountable(path, runtime)?;
     }
-    let mut container = Container {
-        runtime,
-        image: image.clone(),
-        cached: None,
-        pull_after: 0,
-        login: None,
-        mounts: mounts(task, scope, runtime, &expand)?,
-        driver_variables: (task.variables.plain())
-            .filter(|(name, _)| name.starts_with("NVIDIA_") || name.starts_with("MELLANOX_"))
-            .map(|(name, value)| export(name, value))
-            .collect(),
-    };
+    let is_for_driver = |name: &str| name.starts_with("NVIDIA_") || name.starts_with("MELLANOX_");
+    let driver_variables = task.variables.plain().filter(|(name, _)| is_for_driver(name));
+    let (mut login, mut own) = (
+        None,
+        Image {
+            name: image.clone(),
+            cached: None,
+            pull_after: 0,
+            registry: String::new(),
+            mounts: mounts(task, scope, runtime, &expand)?,
+            driver_variables: driver_variables
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+        },
+    );
     if let Some(below) = image.strip_prefix("~/") {
-        container.image = format!("{}/{below}", expand("$HOME")?);
+        own.name = format!("{}/{below}", expand("$HOME")?);
     } else if let Some(reference) = Reference::parse(image).filter(|_| !is_image_file(image)) {
-        let login = Login::of(&task.variables)?;
-        let reference = reference.on_server(login.as_ref());
-        container.login = login.filter(|own| own.host == reference.host() && !own.user.is_empty());
-        container.image = spell(&reference, runtime, scope);
+        let given = Login::of(&task.variables)?;
+        let reference = reference.on_server(given.as_ref());
+        login = given.filter(|login| login.host == reference.host() && !login.user.is_empty());
+        own.registry.extend(login.as_ref().map(|login| login.host.as_str()));
+        own.name = spell(&reference, runtime, scope);
         let directory = match &scope.image_cache {
             Some(ImageCache::Off) => None,
-            Some(ImageCache::At(path)) => Some(shell::quote(&expand(path)?).into_owned()),
-            None => Some(format!("{}/.towline/images", base.map_or("$HOME".into(), shell::quote))),
+            Some(ImageCache::At(path)) => Some(expand(path)?),
+            None => {
+                Some(base.map(|base| format!("{base}/")).unwrap_or_default() + ".towline/images")
+            }
         };
-        container.cached = directory.map(|path| format!("{path}/{}", reference.key()));
+        own.cached = directory.map(|path| format!("{path}/{}", reference.key()));
     }
-    Ok(Some(container))
+    Ok(Some(Container { runtime, image: own, login }))
 }
 
 fn spell(reference: &Reference, runtime: Runtime, scope: &Scope) -> String {
@@ -121,31 +136,38 @@ fn mountable(path: &str, runtime: Runtime) -> Result<&str> {
     Ok(path)
 }
 
-impl Container {
-    pub(super) fn variables(&self) -> String {
-        let registry = self.login.as_ref().map_or("", |login| &login.host);
-        assign("image", &self.image)
-            + &format!("image_cached={}\n", self.cached.as_deref().unwrap_or_default())
-            + &format!("image_after={}\n", self.pull_after)
-            + &assign("registry", registry)
+impl Image {
+    pub(super) fn render(&self) -> String {
+        let cached = self.cached.as_deref().unwrap_or_default();
+        let home = if cached.is_empty() || cached.starts_with('/') { "" } else { "$HOME/" };
+        let mut text = assign("image", &self.name)
+            + &format!(
+                "image_cached={home}{}\nimage_after={}\n",
+                shell::quote(cached),
+                self.pull_after
+            )
+            + &assign("registry", &self.registry)
             + &format!("mounts=({})\n", shell::join(&self.mounts))
-            + "# shellcheck disable=SC2034\nusual_capabilities=${NVIDIA_DRIVER_CAPABILITIES:-compute,utility}\nunset NVIDIA_DRIVER_CAPABILITIES\n"
-            + &self.driver_variables
+            + "# shellcheck disable=SC2034\nusual_capabilities=${NVIDIA_DRIVER_CAPABILITIES:-compute,utility}\nunset NVIDIA_DRIVER_CAPABILITIES\n";
+        text.extend(self.driver_variables.iter().map(|(name, value)| export(name, value)));
+        text
     }
+}
 
+impl Container {
     /// The image's path, if it is a file on the cluster.
     pub fn file(&self) -> Option<&str> {
-        Some(self.image.as_str()).filter(|image| image.starts_with('/'))
+        Some(self.image.name.as_str()).filter(|image| image.starts_with('/'))
     }
 
     /// A script that fills the cache from the host that runs it, and reports on descriptor 8.
     pub fn import_script(&self) -> Option<String> {
-        self.cached.as_ref()?;
+        self.image.cached.as_ref()?;
         let [own, image, _] = scripts(self.runtime);
         Some(format!(
             "{}{}{own}{image}report() {{ echo \"$*\" >&8; }}\non_progress=report\n\
              run=$(mktemp -d 2>/dev/null || mktemp -d -p /tmp) || exit\ntrap 'drop_claim; rm -rf --one-file-system \"$run\"' EXIT\nfetch_image && [[ $image == /* ]]",
-            self.variables(),
+            self.image.render(),
             self.login.as_ref().map(login_lines).unwrap_or_default(),
         ))
     }

@@ -1,27 +1,46 @@
 //! The scripts of managed jobs. One batch script serves every member of a sweep.
 
-use super::{Blueprint, Driver, JobSpec};
+use super::layout::SHARD;
+use serde::{Deserialize, Serialize};
+
+use super::blueprint::Driver;
+use super::{Blueprint, JobSpec, Stored};
 use crate::base::shell::{assign, export, quote};
 use crate::model::task::{Assignment, Recovery};
+
+/// Every job reads this file. `jobs retry` adds its new values at the end.
+const MEMBERS: &str = "members.sh";
 
 const DRIVER: Driver = Driver(&[part!("managed")], "run_managed");
 
 /// One task of a launch.
-pub struct Stage<'a> {
-    pub job: JobSpec<'a>,
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Stage {
+    pub job: JobSpec,
     pub index: usize,
-    pub recovery: &'a Recovery,
+    pub recovery: Recovery,
     /// The name of its snapshot's directory.
-    pub snapshot: &'a str,
-    pub order: Order<'a>,
+    pub snapshot: String,
+    pub order: Order,
     pub has_secrets: bool,
 }
 
-pub enum Order<'a> {
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
     /// It shares the job's workdir, and starts when the task before it has succeeded.
     InSeries { alone: bool },
     /// It has its own, and may end so many seconds after the primary tasks.
-    Beside { primaries: &'a [usize], outlasts_by: Option<u32> },
+    Beside { primaries: Vec<usize>, outlasts_by: Option<u32> },
+}
+
+/// A task's place in its launch, for SkyPilot's variables.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ManagedIdentity {
+    pub jobs: u32,
+    pub tasks: u16,
+    pub index: usize,
+    pub group: Option<String>,
 }
 
 /// Shell text that sets each member's own variables, or with `secret` its secrets.
@@ -44,6 +63,27 @@ pub fn member_variables(
     if cases.is_empty() { cases } else { format!("case ${{TOW_MEMBER:-}} in\n{cases}esac\n") }
 }
 
+/// The files that give a launch's jobs their own variables, by their names in its directory. `members`
+/// come in order.
+pub fn member_files(
+    jobs: u32,
+    members: impl Iterator<Item = (u32, Vec<Assignment>)>,
+) -> impl Iterator<Item = (String, String)> {
+    let mut members = members.peekable();
+    member_file_names(jobs).zip(0..).map(move |(name, shard)| {
+        if jobs > SHARD && name == MEMBERS {
+            return (name, format!(". \"$TOW_LAUNCH/members-$((TOW_MEMBER / {SHARD})).sh\"\n"));
+        }
+        let own = std::iter::from_fn(|| members.next_if(|(member, _)| member / SHARD == shard));
+        (name, member_variables(own, false))
+    })
+}
+
+pub fn member_file_names(jobs: u32) -> impl Iterator<Item = String> {
+    let shards = if jobs > SHARD { jobs.div_ceil(SHARD) } else { 0 };
+    (0..shards).map(|shard| format!("members-{shard}.sh")).chain([MEMBERS.into()])
+}
+
 /// Shell text with which a job takes the newest file of a task's secrets.
 pub fn read_secrets(task: usize) -> String {
     format!(
@@ -51,32 +91,31 @@ pub fn read_secrets(task: usize) -> String {
     )
 }
 
-/// SkyPilot's variables. `stem` is what the ids of all tasks start with.
-pub fn managed_identity(
-    stem: &str,
-    jobs: u32,
-    tasks: usize,
-    index: usize,
-    group: Option<&str>,
-) -> String {
-    let id = |index| format!("{}_\"$TOW_MANAGED\"-{index}", quote(stem));
-    let all: Vec<_> = (0..tasks).map(id).collect();
-    format!(
-        "export SKYPILOT_TASK_ID={} SKYPILOT_TASK_IDS={}\n\
-         export SKYPILOT_MANAGED_JOB_ID=\"$TOW_MANAGED\" SKYPILOT_JOB_RANK=\"$TOW_MEMBER\" SKYPILOT_NUM_JOBS={jobs}\n{}",
-        id(index),
-        all.join("'\n'"),
-        group.map(|name| export("SKYPILOT_JOBGROUP_NAME", name)).unwrap_or_default()
-    )
+impl ManagedIdentity {
+    /// `stem` is what the ids of all tasks start with.
+    pub(super) fn render(&self, stem: &str) -> String {
+        let id = |index| format!("{}_\"$TOW_MANAGED\"-{index}", quote(stem));
+        format!(
+            "export SKYPILOT_TASK_ID={} SKYPILOT_TASK_IDS={}\n\
+             export SKYPILOT_MANAGED_JOB_ID=\"$TOW_MANAGED\" SKYPILOT_JOB_RANK=\"$TOW_MEMBER\" SKYPILOT_NUM_JOBS={}\n{}",
+            id(self.index),
+            Vec::from_iter((0..self.tasks.into()).map(id)).join("'\n'"),
+            self.jobs,
+            self.group
+                .as_ref()
+                .map(|name| export("SKYPILOT_JOBGROUP_NAME", name))
+                .unwrap_or_default()
+        )
+    }
 }
 
-impl Stage<'_> {
+impl Stage {
     /// The part of the script that holds the task. Its arguments are `MEMBER.ATTEMPT`, one for each
     /// element of the array.
-    pub fn text(&self) -> String {
+    fn render(&self) -> String {
         let Self { index, recovery, .. } = self;
         let numbers = |all: &mut dyn Iterator<Item = String>| all.collect::<Vec<_>>().join(" ");
-        let (own, after, primaries, outlast) = match self.order {
+        let (own, after, primaries, outlast) = match &self.order {
             Order::InSeries { .. } => {
                 ("", index.checked_sub(1).map(|n| n.to_string()), String::new(), 0)
             }
@@ -103,13 +142,13 @@ impl Stage<'_> {
             assign("in_series", if matches!(self.order, Order::InSeries { alone: false }) { "1" } else { "" }),
             "shift \"${SLURM_ARRAY_TASK_ID:-0}\"\nmember=${1%.*} attempt=${1#*.}\n".into(),
             "export TOW_LAUNCH=$launch TOW_MEMBER=$member TOW_MANAGED=$((first + member))\n".into(),
-            format!("export TOW_SNAPSHOT=${{launch%/jobs/*}}/snapshots/{}\n", quote(self.snapshot)),
+            format!("export TOW_SNAPSHOT=${{launch%/jobs/*}}/snapshots/{}\n", quote(&self.snapshot)),
             format!("dir=$launch/$TOW_MANAGED{own}\nhold=$launch/$TOW_MANAGED/task-$task\njob=$hold/jobs/1\n"),
             "TOW_WORKDIR=$dir/home/sky_workdir\n".into(),
             "[[ -z $TOW_PRIVATE_HOME ]] || TOW_PRIVATE_HOME=$dir/home\n".into(),
             "mounts+=(\"${launch%/jobs/*}:${launch%/jobs/*}\")\npython_on_nodes=1 has_manifest=1\ntrap '' USR2\n".into(),
             "(umask 077 && mkdir -p \"$job\" \"$dir/home\") || exit\n".into(),
-            self.job.files(false).and(&closing).heredocs(),
+            self.job.heredocs(&closing),
         ]
         .concat()
     }
@@ -117,7 +156,13 @@ impl Stage<'_> {
 
 impl Blueprint {
     /// `launch` is the launch's directory, and `first` the id of its first job.
-    pub fn managed(&self, name: &str, launch: &str, first: u32, task: &str) -> String {
-        self.script(name, &format!("{}first={first}\n", assign("launch", launch)), task, &DRIVER)
+    pub fn managed(&self, name: &str, launch: &str, first: u32, stage: &Stored<Stage>) -> String {
+        let task = &stage.render(Stage::render);
+        self.script(
+            name,
+            &format!("{}first={first} shard_size={SHARD}\n", assign("launch", launch)),
+            task,
+            &DRIVER,
+        )
     }
 }

@@ -1,18 +1,19 @@
 //! A script for plain sbatch, with the task written into it.
 
-use super::{Batch, HOLD, JobSpec, ONCE};
+use super::blueprint::{HOLD, ONCE};
+use super::{Batch, JobSpec};
 use crate::base::shell;
 use crate::base::shell::quote;
-use crate::model::task::Workdir;
+use crate::model::task::{Task, Workdir};
 
 /// The script and its notices. `base` is the shared directory; `None` means the home.
 pub fn standalone(
     batch: &Batch<'_>,
-    job: &JobSpec<'_>,
+    task: &Task,
+    job: &JobSpec,
     base: Option<&str>,
     hold: bool,
 ) -> (String, Vec<String>) {
-    let task = job.task;
     let mut notices = Vec::new();
     let base = base.map_or("$HOME".into(), quote);
     let mut places =
@@ -57,14 +58,9 @@ pub fn standalone(
             mount.destination
         ));
     }
-    text += &job.files(false).heredocs();
+    text += &job.heredocs("");
     (
-        batch.blueprint("").script(
-            job.allocation,
-            &places,
-            &text,
-            if hold { &HOLD } else { &ONCE },
-        ),
+        batch.blueprint("").script(&job.owner, &places, &text, if hold { &HOLD } else { &ONCE }),
         notices,
     )
 }

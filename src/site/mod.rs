@@ -2,20 +2,23 @@
 
 mod accounts;
 mod add;
+pub mod cluster;
 mod facts;
 mod jobs;
 mod registry;
 pub mod relay;
 mod settings;
+mod slurm;
+mod states;
 mod survey;
 
 use std::sync::Mutex;
 use std::time::Instant;
 
 pub use add::{NewSite, is_ssh_alias};
-pub use jobs::{Lookup, Submission};
 pub use registry::{Listed, Sites};
 pub use settings::read_settings;
+pub use states::States;
 pub use survey::{Answer, ask_all, is_late, none_answered};
 
 use crate::base::caller::Caller;

@@ -69,7 +69,7 @@ impl Hosts<'_> {
     fn own(&self) -> Result<Config> {
         let bytes = paths::read_small(&self.own_file())?.unwrap_or_default();
         let config =
-            Config::parse(&self.own_file(), &crate::base::text::decode_lossy(&bytes), self.origin)?;
+            Config::parse(&self.own_file(), &String::from_utf8_lossy(&bytes), self.origin)?;
         Ok(config.without(&self.file()))
     }
 
@@ -131,9 +131,8 @@ impl Hosts<'_> {
         if let Some(directory) = file.parent().filter(|directory| !directory.exists()) {
             paths::private_directory(directory.into())?;
         }
-        // It must come before the first Host, and after a byte order mark.
-        let (mark, rest) = old.split_at(if old.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 });
-        paths::replace(&file, &[mark, line.as_bytes(), b"\n", rest].concat())?;
+        // It must come before the first Host.
+        paths::replace(&file, &[line.as_bytes(), b"\n", &old].concat())?;
         Ok(Some(format!(
             "Added `{line}` to ~/.ssh/config, for `ssh NAME`; the setting `ssh_config: false` keeps it out."
         )))

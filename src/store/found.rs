@@ -11,10 +11,9 @@ use crate::base::timing::is_time;
 use crate::model::name::is_name;
 use crate::model::plan::Placement;
 use crate::model::task::{MAX_NODES, MOST_JOBS};
-use crate::script::FORMAT;
+use crate::script::protocol::MAX_COUNT;
+use crate::script::{FORMAT, layout};
 
-/// More jobs, holds, attempts or recoveries than anything counts, with room to count on.
-pub const MAX_COUNT: u32 = 1 << 30;
 const MAX_GPUS_PER_NODE: u32 = 10_000;
 
 fn is_hex(text: &str) -> bool {
@@ -66,11 +65,12 @@ pub fn allocation(bytes: &[u8], hold_dir: &str) -> Result<AllocationRecord> {
     require([
         ("name", is_name(&found.name)),
         ("id", is_name(&found.id)),
-        ("dir", is_path(&found.dir, &format!("/allocations/{}", found.id))),
+        ("dir", is_path(&found.dir, &layout::allocation("", &found.id))),
         (
             "hold",
             found.hold < MAX_COUNT
-                && hold_dir.ends_with(&format!("/{}/hold-{}", found.id, found.hold)),
+                && hold_dir
+                    .ends_with(layout::Hold::new(&format!("/{}", found.id), found.hold).dir()),
         ),
         ("placement", is_placement(&found.placement)),
         (

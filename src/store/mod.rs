@@ -45,6 +45,7 @@ const MIGRATIONS: &[&str] = &["
     UPDATE runs SET record = json_set(record, '$.sites_file', sites_file);
     UPDATE runs SET record = json_set(record, '$.found_unsubmitted', json('true'))
         WHERE record ->> 'details' LIKE 'the computer that launched it had not submitted it%';
+    UPDATE runs SET record = json_set(record, '$.slot.id', NULL) WHERE record ->> '$.slot.id' = '';
     DROP INDEX unfinished_runs;
     CREATE INDEX unfinished_runs ON runs (site, sites_file, job) WHERE done = 0;
     CREATE INDEX held_runs ON runs (site, sites_file, job) WHERE done = 0 AND held;
@@ -149,7 +150,9 @@ impl Store {
     pub fn save_allocation(&self, record: &AllocationRecord) -> Result<()> {
         let json = serde_json::to_string(record).context("cannot encode an allocation")?;
         let upsert = "INSERT INTO allocations VALUES (?1, ?2, ?3, ?4) ON CONFLICT (id) DO UPDATE SET name = ?2, done = ?3, record = ?4";
-        let intent = record.phase == Phase::Submitting || record.is_leaving();
+        let intent = record.phase == Phase::Submitting
+            || record.is_leaving()
+            || record.withdrawing.is_some();
         self.durably(intent, |db| {
             db.execute(upsert, params![record.id, record.name, record.is_done(), json]).map(drop)
         })

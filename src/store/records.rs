@@ -11,7 +11,7 @@ use crate::model::plan::Placement;
 use crate::model::settings::HostMount;
 use crate::model::state::{JobState, PortForward, Reason};
 use crate::model::task::{Destination, Meshes, Process, Selection, Task};
-use crate::script::{Blueprint, JobOptions, Placed};
+use crate::script::{Blueprint, JobOptions, Placed, layout};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct AllocationRecord {
@@ -61,6 +61,15 @@ pub struct AllocationRecord {
     /// False for a hold of the first release, in which each job is a step that ends with all it started.
     #[serde(default)]
     pub has_workers: bool,
+    /// Why it is being taken out of the queue, if it is.
+    #[serde(default)]
+    pub withdrawing: Option<String>,
+    /// It has ended, and its files show that it never took a job.
+    #[serde(default)]
+    pub never_ran: bool,
+    /// It has ended because someone cancelled it in Slurm.
+    #[serde(default)]
+    pub was_cancelled: bool,
 }
 
 /// What the last launch asked for, as far as `start`, `sync` and sessions need it.
@@ -128,12 +137,17 @@ impl AllocationRecord {
         format!("{}-{}", self.id, self.hold)
     }
 
-    pub fn hold_dir(&self, hold: u32) -> String {
-        format!("{}/hold-{hold}", self.dir)
+    /// Its present one.
+    pub fn hold_dir(&self) -> layout::Hold {
+        layout::Hold::new(&self.dir, self.hold)
+    }
+
+    pub fn job_dir(&self, job: &JobRecord) -> String {
+        layout::Hold::new(&self.dir, job.hold).job(job.id)
     }
 
     pub fn workdir(&self) -> String {
-        format!("{}/home/sky_workdir", self.dir)
+        layout::workdir(&self.dir)
     }
 
     pub fn has_ended(&self) -> bool {
@@ -155,6 +169,9 @@ impl AllocationRecord {
             addresses: Vec::new(),
             stopped: false,
             partition: None,
+            withdrawing: None,
+            never_ran: false,
+            was_cancelled: false,
             ..self
         }
     }

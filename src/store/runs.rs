@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::plan::Placement;
 use crate::model::state::{ManagedState, Reason};
 use crate::model::task::Recovery;
-use crate::script::Blueprint;
+use crate::script::{Blueprint, Stage, Stored};
 
 /// One `jobs launch`: a job, or a sweep of them.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -53,8 +53,8 @@ pub struct PlacedStage {
     pub placement: Placement,
     pub blueprint: Blueprint,
     pub snapshot: String,
-    /// The part of the batch script that holds the task.
-    pub text: String,
+    #[serde(rename = "text")]
+    pub task: Stored<Stage>,
 }
 
 impl LaunchRecord {

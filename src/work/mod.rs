@@ -1,6 +1,7 @@
 //! What the daemon does for a request, and by itself: launching, watching and sending files.
 
 pub mod allocation;
+mod batch;
 pub mod check;
 pub mod claims;
 pub mod clean;

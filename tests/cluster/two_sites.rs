@@ -178,7 +178,7 @@ fn a_launch_whose_journal_cannot_be_read_does_not_run_again_elsewhere() {
     w.run("launch -y --async -c dev", "echo precious >result");
     eventually(|| one.ssh("grep -q SUCCEEDED ~/.towline/allocations/*/hold-1/events").code == 0);
     // The batch script fails when its runner stops.
-    one.ssh("echo stop 1 >$(awk '/ runner /{print $4}' ~/.towline/allocations/*/hold-1/events)/requests").exits(0);
+    one.ssh(&format!("kill {}", crate::workers::runner(&one, "dev"))).exits(0);
     eventually(|| {
         fs::read(one.local("home/tries")).unwrap_or_default().len() >= 2 || !untouched(&two)
     });

@@ -22,11 +22,11 @@ fn worker_steps(w: &World) -> String {
     w.ssh("squeue -hs -o '%i %j' | awk '/tow-worker/ {print $1}'").stdout.trim().into()
 }
 
-/// The pid of an allocation's runner, three generations above its workers' srun.
-fn runner(w: &World, name: &str) -> String {
-    let dir = w.workdir(name).ancestors().nth(2).unwrap().display().to_string();
+/// The pid of an allocation's runner, which is the newest of three generations below the batch script.
+pub fn runner(w: &World, name: &str) -> String {
     let script = format!(
-        "pid=$(pgrep -of '^[^ ]*srun .*tow-worker.*{dir}'); for _ in 1 2 3; do pid=$(ps -o ppid= -p $pid); done; echo $pid"
+        "pid=$(awk '/ runner /{{print $3}}' ~/.towline/allocations/{name}-*/hold-1/events)
+         for _ in 1 2 3; do pid=$(pgrep -nP $pid slurm_script); done; echo $pid"
     );
     w.ssh(&script).exits(0).stdout.trim().into()
 }

@@ -149,7 +149,7 @@ pub fn refusal_hint(stderr: &str) -> &'static str {
 }
 
 /// Whether sbatch refused a job only because there are too many.
-pub fn is_about_their_number(refusal: &str) -> bool {
+pub fn is_submit_limit(refusal: &str) -> bool {
     let signs = [
         "MaxSubmit",
         "GrpSubmit",
@@ -158,6 +158,14 @@ pub fn is_about_their_number(refusal: &str) -> bool {
         "Resource temporarily unavailable",
     ];
     signs.iter().any(|sign| refusal.contains(sign))
+}
+
+pub fn is_dependency_problem(refusal: &str) -> bool {
+    refusal.contains("Job dependency problem")
+}
+
+pub fn is_held(reason: &str) -> bool {
+    reason.starts_with("JobHeld")
 }
 
 pub fn is_about_nodes(reason: &str) -> bool {

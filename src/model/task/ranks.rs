@@ -40,7 +40,7 @@ pub struct Selection {
     pub per_host: Vec<(String, u32)>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Process {
     /// Its index among the allocation's nodes.
     pub node: u32,

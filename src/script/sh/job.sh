@@ -49,7 +49,8 @@ begin_job() {
 }
 
 next_phase() {
-  local id=$1 next=${jobs[$1.phases]%% *} rank places signalled=${jobs[$1.signalled]}
+  local id=$1 next=${jobs[$1.phases]%% *} rank places
+  signalled=${jobs[$id.signalled]}
   [[ ${jobs[$id.phase]} != setup || ($next == setup:* && ${jobs[$id.code]} == 0) ]] || "$on_setup_end" "$id" "${jobs[$id.code]}"
   # A setup that was told to stop may have ended early with 0.
   if [[ -z $next || ${jobs[$id.code]} != 0 || -n ${jobs[$id.stopping]} ]] || { [[ -n $signalled ]] && find_cause; }; then
@@ -148,7 +149,7 @@ node_lost() {
 
 end_job() {
   local id=$1 rank failed_rank=${jobs[$1.failed_rank]:--}
-  code=${jobs[$id.code]} signalled=${jobs[$id.signalled]} lacked_memory=${jobs[$id.lacked_memory]}
+  code=${jobs[$id.code]} lacked_memory=${jobs[$id.lacked_memory]}
   if [[ -n ${jobs[$id.cancelled]} ]]; then
     outcome=CANCELLED code=- failed_rank=-
   elif ((code == 0)); then

@@ -1,11 +1,11 @@
 # shellcheck shell=bash
 # A managed job: this script is the task, and starts it again after an error.
 #
-# Its state is the name of one empty file in $launch/states, so that a single listing tells of a
-# whole sweep. Names are never looked up, so no host remembers missing one.
+# Its state is the name of one empty file in $states, as script/protocol/state_file.rs describes it, so
+# that one listing tells of a thousand jobs. Names are never looked up, so no host remembers missing one.
 on_request=take_request on_phase=record_phase on_setup_end=note_setup on_job_end=: on_abandoned=:
-on_progress=: on_no_scratch=explain_no_scratch on_no_container=fail_without_container
-session_tools=(bash)
+# shellcheck disable=SC2034 # Only containers need these.
+on_progress=: on_no_scratch=explain_no_scratch on_no_container=fail_without_container session_tools=(bash)
 
 record_phase() { [[ $2 != run ]] || record_state RUNNING; }
 note_setup() { (($2)) || set_up=1; }
@@ -32,7 +32,7 @@ record_state() {
   local old=$state_file now
   printf -v now '%(%s)T' -1
   [[ $1 != RUNNING || $started != 0 ]] || started=$now
-  state_file=$launch/states/$own.$((++serial)).$1.$((restarts + again)).$again.$errors.$slots.$started.$now.${2:--}.${3:--}
+  state_file=$states/$own.$((++serial)).$1.$((restarts + again)).$again.$errors.$slots.$started.$now.${2:--}.${3:--}
   # A rename needs no inode, and neither does Slurm's log, which is open already.
   ! is_final "$1" || printf '\ntow-state %s\n' "${state_file##*/}" >&"$slurm_log"
   { [[ -n $old ]] && mv -T "$old" "$state_file" 2>/dev/null; } || : >"$state_file" || state_file=$old
@@ -41,7 +41,7 @@ record_state() {
 # A job that cannot see what it or an earlier task has done must not guess.
 await_states() {
   local tries=60
-  until true <"$launch/states/" || { is_absent "$launch/states" && mkdir "$launch/states"; }; do
+  until true <"$states/" || { is_absent "$states" && [[ -d $launch ]] && mkdir -p "$states"; }; do
     ((tries--)) || finish FAILED_PRECHECKS - no_files
     pause 5
   done
@@ -57,7 +57,7 @@ has_succeeded() {
 state_of() {
   local file a n s newest=-1
   state='' found=''
-  for file in "$launch/states/$1".*; do
+  for file in "$states/$1".*; do
     IFS=. read -r _ _ a n s _ <<<"${file##*/}"
     [[ -n $s ]] && ((a * 1000000 + n > newest)) && newest=$((a * 1000000 + n)) state=$s found=$file
   done
@@ -69,7 +69,8 @@ note() { echo "tow: $*" >>"$hold/jobs/1/run-0.log"; }
 
 run_managed() {
   local serial=0 again=0 errors=0 slots=0 started=0 restarts=${SLURM_RESTART_COUNT:-0} state_file='' set_up='' file slurm_log
-  local own=$member.$task.$attempt cancelled='' paused='' driver=$BASHPID
+  local own=$member.$task.$attempt cancelled='' paused='' driver=$BASHPID shard=$((member / shard_size)) states=$launch/states
+  ((shard == 0)) || states+=/more/$shard
   export TOW_LOG_FILES=1
   exec {slurm_log}>&1 3<> <(:)
   await_states
@@ -194,15 +195,21 @@ requeue() {
 
 # finish STATE CODE REASON: the last job of a launch takes its secrets away.
 finish() {
-  local files expected
+  local secrets=("$launch"/jobs/*/secrets-*)
   record_state "$@"
-  files=("$launch"/states/*.{SUCCEEDED,FAILED*,CANCELLED}.*)
-  read -r expected <"$launch/expected" || expected=1000000
-  [[ $1 == SUCCEEDED || -z $in_series ]] || expected=0
-  (($(printf '%s\n' "${files[@]}" | grep -vc '\*') < expected)) || rm -f "$launch"/jobs/*/secrets-*
+  if [[ -e ${secrets[-1]} ]] && { [[ $1 != SUCCEEDED && -n $in_series ]] || is_last; }; then rm -f "${secrets[@]}"; fi
   [[ $1 == SUCCEEDED ]] && exit 0
   exit "$((${2/-/1} ? ${2/-/1} : 1))"
 }
+
+# The file `expected` has the number of all the runs here, and then that of each thousand.
+is_last() {
+  local expected
+  mapfile -t expected <"$launch/expected" && (($(count_ended "$states") >= expected[shard + 1])) &&
+    (($(count_ended "$launch"/states{,/more/*}) >= expected[0]))
+}
+
+count_ended() { printf '%s\0' "$@" | xargs -0 ls -f 2>/dev/null | grep -cE '\.(SUCCEEDED|FAILED[A-Z_]*|CANCELLED)\.'; }
 
 primaries_ended() {
   local other

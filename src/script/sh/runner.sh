@@ -4,8 +4,8 @@
 # Its inbox, on descriptor 3, is the FIFO $run/requests. It writes its journal to $hold/events, and on
 # descriptor 4 to $run/events. script/protocol.rs has the lines of both.
 on_request=serve_request on_phase=journal_phase on_setup_end=end_setup on_job_end=judge_end
-on_progress=report_progress on_abandoned=let_go on_no_scratch=fail on_no_container=fail
-session_tools=(bash script sftp-server)
+# shellcheck disable=SC2034 # Only containers need these.
+on_progress=report_progress on_abandoned=let_go on_no_scratch=fail on_no_container=fail session_tools=(bash script sftp-server)
 
 # The copy on this node's own disk is the one that `tail -f` can follow without polling.
 journal() {
@@ -61,7 +61,7 @@ serve_request() {
     active) [[ $idle_unless != jobs_and_ssh ]] || note_busy ;;
     ending) ending=$((SECONDS + 30)) ;;
     # Each node tells of it, and Slurm is asked once.
-    signalled) [[ $2 != TERM || -n $ending ]] || ((SECONDS - ${asked_at:--9} < 2)) || check_ending ;;
+    signalled) [[ $2 != TERM || -n $ending ]] || ((SECONDS - ${asked_at:--9} < 2)) || signalled=TERM check_ending ;;
     drain) draining=1 ;;
     tick)
       [[ -n $has_listed ]] || accept_written
@@ -117,7 +117,7 @@ let_jobs_end() {
   exit 143
 }
 
-let_go() { kill "$holder"; }
+let_go() { kill "$holder" 2>/dev/null; }
 
 # Whatever becomes of the runner, the nodes are given back when `sleep` ends.
 hold_nodes() {

@@ -38,9 +38,11 @@ work() {
     esac
   done
   outlast_signals
+  # bash would report each child that is killed.
+  exec 2>/dev/null
   kill_marked ''
   # shellcheck disable=SC2046
-  kill -KILL "$ticker" $(jobs -p) 2>/dev/null
+  kill -KILL "$ticker" $(jobs -p)
   [[ -n ${TOW_CONTAINER:-} ]] || rm -rf --one-file-system "$TOW_SCRATCH"
   exit 0
 }

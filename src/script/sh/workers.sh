@@ -34,9 +34,9 @@ start_workers() {
 await_controller() {
   local log=/proc/$BASHPID/fd/2
   tail -n 3 "$log" 2>/dev/null |
-    grep -qE '^srun: error: Unable to (confirm|create).*(timed out|Unable to contact|Zero Bytes|onnect)' || return
-  echo "tow: the Slurm controller does not answer; trying again" >&2
-  sleep 2
+    grep -qE '^srun: error: (Unable to (confirm|create)|Application launch failed).*(timed out|Unable to contact|Zero Bytes|onnect)' || return
+  echo "tow: Slurm does not answer; trying again" >&2
+  sleep 3
 }
 
 launch_workers() {
@@ -47,16 +47,14 @@ launch_workers() {
     exec {channel}<> <(:)
     channels+=("$channel")
   done
-  set -m
-  (set +m && run_worker_steps) &
-  keeper=$!
-  set +m
-  disown
+  # Not as a child: without cgroups, Slurm's last TERM would make srun kill jobs that are saving their state.
+  keeper=$(set -m; run_worker_steps >&2 & echo $!)
 }
 
 # One step for each of `groups`. Steps are not unbuffered, so that the workers' lines come whole.
 run_worker_steps() {
   local index command commas
+  set +m
   trap '' TERM
   for index in "${!groups[@]}"; do
     worker_command "${groups[index]}"
@@ -71,8 +69,7 @@ run_worker_steps() {
   wait
   echo "gone $generation" >&3
   # Whoever reads that ends this process.
-  sleep "${TOW_RUNNER_SILENCE:-600}"
-  "$on_abandoned"
+  timeout --foreground "${TOW_RUNNER_SILENCE:-600}" tail --pid=$$ --follow /dev/null || "$on_abandoned"
 }
 
 stop_workers() {
@@ -150,6 +147,7 @@ start_ticking() {
 }
 
 leave_workers() {
+  local on_request=:
   stop_workers
   [[ -z ${ticker:-} ]] || kill -KILL "$ticker" 2>/dev/null
 }

@@ -99,7 +99,7 @@ pub struct Place {
     /// srun's options; empty for the login node.
     pub step: Vec<String>,
     /// A directory on that host's own disk; empty for a temporary one.
-    pub door: String,
+    pub session_dir: String,
 }
 
 struct Relay {
@@ -150,7 +150,8 @@ impl Relays {
             }
         }
         let silence = timing::LINK_SILENCE.as_secs();
-        let code = format!("{}relay {} {silence}", include_str!("relay.sh"), quote(&place.door));
+        let code =
+            format!("{}relay {} {silence}", include_str!("relay.sh"), quote(&place.session_dir));
         let srun = match place.step.is_empty() {
             true => String::new(),
             false => format!(

@@ -5,10 +5,10 @@
 # stderr has reports. Each side sends only so far ahead of the other's receipts, so no request ever
 # waits behind data, and the step stays alive while a reader stalls.
 relay() {
-  local door=${1:-$(mktemp -d 2>/dev/null || mktemp -d -p /tmp)} silence=$2 kind size delimiter script woken status
-  (umask 077 && mkdir -p "$door") && [[ -O $door ]] || exit
-  trap 'rmdir "$door" "${door%/*}" "${door%/*/*}" 2>/dev/null' EXIT
-  [[ -n $1 ]] || trap 'rm -rf --one-file-system "$door"' EXIT
+  local session_dir=${1:-$(mktemp -d 2>/dev/null || mktemp -d -p /tmp)} silence=$2 kind size delimiter script woken status
+  (umask 077 && mkdir -p "$session_dir") && [[ -O $session_dir ]] || exit
+  trap 'rmdir "$session_dir" "${session_dir%/*}" "${session_dir%/*/*}" 2>/dev/null' EXIT
+  [[ -n $1 ]] || trap 'rm -rf --one-file-system "$session_dir"' EXIT
   # Signals to a job are for its task.
   [[ -z ${SLURM_STEP_ID:-} ]] || { trap '' HUP INT QUIT ABRT USR1 USR2 ALRM XCPU VTALRM PROF IO PWR {34..64}; trap end_with_job TERM; }
   while read -r -t "$silence" kind size delimiter; do
@@ -32,7 +32,7 @@ say() { echo "$delimiter $*" >&2; }
 carry() {
   local box pump='' helpers=() count=0 one two alive=1 tries=0
   set -m
-  box=$(mktemp -d "$door/XXXXXX") && cd "$box" && mkfifo queue seen heard in out err status || exit
+  box=$(mktemp -d "$session_dir/XXXXXX") && cd "$box" && mkfifo queue seen heard in out err status || exit
   exec 8<>seen 9<>heard
   printf %s "$delimiter"
   if eval "$script" 2>complaint </dev/null; then
@@ -134,12 +134,12 @@ open_script() {
 
 # Has the node's session host run the files in $box.
 open_session() {
-  await_sessions && echo "$box" 1<>"$door/sessions" && open_process
+  await_sessions && echo "$box" 1<>"$session_dir/sessions" && open_process
 }
 
 await_sessions() {
   local until=$((SECONDS + 60))
-  until [[ -s $door/pid ]] && kill -0 "$(<"$door/pid")" 2>/dev/null; do
+  until [[ -s $session_dir/pid ]] && kill -0 "$(<"$session_dir/pid")" 2>/dev/null; do
     ((SECONDS < until)) || { echo "the step that serves sessions did not start; see slurm.log" >&2 && return 1; }
     sleep 0.01
   done

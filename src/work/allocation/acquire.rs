@@ -12,8 +12,10 @@ use crate::base::shell::quote;
 use crate::base::timing;
 use crate::model::task::Login;
 use crate::script;
-use crate::site::{Site, Submission};
+use crate::site::Site;
+use crate::site::cluster::{Order, RefusalReason};
 use crate::store::{AllocationRecord, Phase};
+use crate::work::batch::{self, Submitted};
 use crate::work::files::Target;
 
 impl Allocations {
@@ -40,7 +42,7 @@ impl Allocations {
             job.record.id
         });
 
-        let hold = record.hold_dir(record.hold);
+        let hold = record.hold_dir().to_string();
         let about = serde_json::json!({"format": script::FORMAT, "allocation": record});
         let draft = format!("{}/.new-{}", record.dir, random_hex(8));
         // The journal starts with a line because another host's cache hides the growth of an empty file.
@@ -65,63 +67,58 @@ impl Allocations {
 
         let mut arguments = record.blueprint.arguments(&record.tag());
         arguments.extend(["--output=slurm.log".into(), "batch.sh".into()]);
-        match site.submit(caller, &prepare, &hold, &arguments, "slurm-job-id").await {
-            Submission::Accepted(slurm_id) => {
+        let mut jobs = [allocation.state().batch_job()];
+        let submission = jobs[0].submission.clone();
+        let order = Order { submission: &submission, prepare: &prepare, arguments: &arguments };
+        // `install` has stored the intent.
+        match batch::submit(&site.cluster(caller), &order, &mut jobs, |_| Ok(())).await? {
+            Submitted::Yes(complaint) => {
+                caller.warn_all(complaint.map(|own| {
+                    format!(
+                        "sbatch queued the job, though it said: {}",
+                        own.error.details.join("; ")
+                    )
+                }));
                 allocation.set(|state| {
-                    state.record.slurm_id = Some(slurm_id);
+                    state.record.slurm_id = jobs[0].id.take();
                     state.record.phase =
                         Phase::Queued { reason: "None".into(), expected_start: None };
                 });
                 watch::start(&allocation);
             }
-            Submission::Unprepared(error) => {
+            Submitted::No(refusal) if refusal.reason == RefusalReason::Unprepared => {
                 allocation.note(|state| {
-                    state.never_ran = true;
+                    state.record.never_ran = true;
                     state.jobs.retain(|own, _| Some(*own) != id);
                     state.end(
                         "its files could not be written".into(),
-                        error.details.clone(),
+                        refusal.error.details.clone(),
                         timing::now(),
                     );
                     id
                 });
                 // The hold's number may be another computer's, and so must not stay on record here.
                 before.map(|stopped| self.install(stopped, caller)).transpose()?;
-                return Err(error);
+                return Err(refusal.error);
             }
-            Submission::TooMany(error) => {
+            Submitted::No(refusal) => {
                 allocation.note(|state| {
-                    state.never_ran = true;
-                    state.end("Slurm refused it".into(), error.details.clone(), timing::now())
-                });
-                let _ = site
-                    .run(
-                        caller,
-                        &format!(
-                            "cd {} && {} && echo stop >released",
-                            quote(&hold),
-                            script::FORGET_SECRETS
-                        ),
+                    state.record.never_ran = true;
+                    state.end(
+                        "Slurm refused it".into(),
+                        refusal.error.details.clone(),
+                        timing::now(),
                     )
-                    .await;
-                return Err(error);
+                });
+                let tidy = format!(
+                    "cd {} && {} && echo stop >released",
+                    quote(&hold),
+                    script::FORGET_SECRETS
+                );
+                let _ = site.run(caller, &tidy).await;
+                return Err(refusal.error);
             }
-            Submission::Refused(refusal) => {
-                if !allocation.was_submitted(caller).await? {
-                    allocation.set(|state| {
-                        state.record.phase = Phase::Ended {
-                            why: "Slurm refused it".into(),
-                            details: refusal.details.clone(),
-                        }
-                    });
-                    return Err(refusal);
-                }
-                caller.warn(format!(
-                    "sbatch queued the job, though it said: {}",
-                    refusal.details.join("; ")
-                ));
-            }
-            Submission::Unknown(error) => {
+            Submitted::Perhaps(error) => {
                 caller.warn(format!(
                     "{}; looking for the job before anything else is done",
                     error.summary()

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{Allocation, Allocations, journal, watch};
+use super::{Allocation, Allocations, watch};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
 use crate::base::shell::assign;
 use crate::base::timing;
 use crate::model::autostop::Autostop;
 use crate::model::state::JobState;
+use crate::script::protocol::journal;
 use crate::site::Site;
 use crate::ssh::transport::Output;
 use crate::store::{AllocationRecord, found};

@@ -14,6 +14,7 @@ use crate::base::{locked, shell, timing};
 use crate::model::autostop::WaitFor;
 use crate::model::task::{MAX_VARIABLE_BYTES, Purpose};
 use crate::script;
+use crate::script::protocol::Request;
 use crate::script::{Program, Session};
 use crate::site::relay::{Place, Stream};
 
@@ -90,7 +91,8 @@ impl Allocation {
         let record = self.record();
         let own: String =
             record.recipe.variables.iter().map(|(name, value)| export(name, value)).collect();
-        let about = script::cluster_variables(&record.name, &record.placement, &record.user);
+        let (site, partition) = (&record.placement.site, &record.placement.partition);
+        let about = script::cluster_variables(&record.name, site, partition, &record.user);
         session.environment.insert_str(0, &(about + &own));
         self.open(Some(node), true, session.script())
     }
@@ -120,13 +122,15 @@ impl Allocation {
                 );
             };
             if with_sessions {
-                tokio::spawn(
-                    async move { link.call(format!("tell 'sessions {}'", index + 1)).await },
-                );
+                tokio::spawn(async move { link.tell(&[Request::Sessions { node: index }]).await });
             }
             let mut step = vec![format!("--jobid={id}"), format!("--nodelist={node}")];
             step.extend(record.blueprint.step_options());
-            Ok((site, caller, Place { step, door: format!("{}/{node}/door", record.scratch) }))
+            Ok((
+                site,
+                caller,
+                Place { step, session_dir: format!("{}/{node}/door", record.scratch) },
+            ))
         };
         self.relays.open(target, script)
     }
@@ -153,7 +157,7 @@ impl Allocation {
     async fn report_session_open(&self) {
         let Ok((_, caller)) = self.background() else { return };
         if let Ok(Some(link)) = self.link_unless_queued(&caller).await {
-            let _ = link.call("tell 'active 1'".into()).await;
+            link.tell(&[Request::Active]).await;
         }
     }
 }

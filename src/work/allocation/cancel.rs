@@ -8,6 +8,7 @@ use crate::base::error::{Error, Result};
 use crate::base::shell::quote;
 use crate::base::{text, timing};
 use crate::model::state::JobState;
+use crate::script::protocol::Request;
 
 impl Allocations {
     pub async fn cancel(&self, request: Cancel, caller: &Caller) -> Result<()> {
@@ -70,10 +71,9 @@ impl Allocation {
         let newest_first = || ids.iter().rev();
         let marks: String =
             newest_first().map(|id| format!(": >{id}/cancelled; rm -f {id}/secrets\n")).collect();
-        let requests: Vec<_> = newest_first().map(|id| format!("cancel {id}")).collect();
-        let script =
-            format!("cd {}/jobs || exit\n{marks}true", quote(&record.hold_dir(record.hold)));
-        self.deliver(&script, &requests.join("\n"), caller)
+        let requests: Vec<_> = newest_first().map(|id| Request::Cancel(*id)).collect();
+        let script = format!("cd {} || exit\n{marks}true", quote(&record.hold_dir().jobs()));
+        self.deliver(&script, &requests, caller)
             .await?
             .or(|| Error::new("cannot reach the jobs' directory"))?;
         self.note(|state| {

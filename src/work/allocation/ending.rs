@@ -43,7 +43,7 @@ fn script(record: &AllocationRecord) -> String {
          section began; compgen -G 'jobs/*/ranks'\n\
          section events; stat --cached=never events &>/dev/null; cat events && section whole && exit\nfi\n\
          ! is_absent \"$hold/events\" || section absent",
-        assign("hold", &record.hold_dir(record.hold))
+        assign("hold", record.hold_dir().dir())
     )
 }
 
@@ -66,7 +66,7 @@ pub async fn end(
         let is_purged = output.has("absent")
             && vanished_at.get_or_insert_with(Instant::now).elapsed() > timing::VANISHED;
         if !is_purged {
-            let error = site.unreadable(&record.hold_dir(record.hold)).quoting(&output.stderr);
+            let error = site.unreadable(record.hold_dir().dir()).quoting(&output.stderr);
             return Err(error.details([
                 "Slurm has let go of its nodes, and how its jobs ended is not known yet",
             ]));
@@ -85,9 +85,9 @@ pub async fn end(
     allocation.update(|state| {
         // Another computer may have released it.
         state.record.released |= output.text("released").trim() == "down";
-        (state.interrupted_by, state.was_cancelled) = (End::in_log(&log), was_cancelled);
+        (state.interrupted_by, state.record.was_cancelled) = (End::in_log(&log), was_cancelled);
         let mut touched = state.apply_journal(&output.text("events"));
-        state.never_ran =
+        state.record.never_ran =
             is_known && state.record.nodes.is_empty() && output.text("began").is_empty();
         // What the script printed explains a failed start; after a good one it is only noise.
         let details = match state.record.nodes.is_empty() {

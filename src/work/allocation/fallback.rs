@@ -19,11 +19,11 @@ use crate::model::autostop::AutostopFlags;
 use crate::model::plan::Candidate;
 use crate::model::settings::Settings;
 use crate::model::task::Task;
-use crate::script::JobOptions;
+use crate::script::{JobOptions, layout};
 use crate::site::Site;
 use crate::store::{AllocationRecord, Phase};
 use crate::work::files::{Sources, Target};
-use crate::work::placement::{Choice, Wish};
+use crate::work::placement::{Choice, PlaceOptions};
 
 /// A launch that has no nodes yet.
 pub struct PendingLaunch {
@@ -32,7 +32,7 @@ pub struct PendingLaunch {
     pub settings: Settings,
     pub sources: Sources,
     pub autostop: AutostopFlags,
-    pub wish: Wish,
+    pub place_options: PlaceOptions,
     /// Those that are left to try, best first.
     pub choices: VecDeque<Choice>,
     /// The allocation that last had this name: a stopped one, or this launch's latest try.
@@ -69,7 +69,7 @@ impl Allocations {
         let mut record = AllocationRecord {
             dir: previous
                 .as_ref()
-                .map_or(format!("{}/allocations/{id}", choice.root()?), |own| own.dir.clone()),
+                .map_or(layout::allocation(&choice.root()?, &id), |own| own.dir.clone()),
             hold: stopped.map_or(1, |own| own.state().next_hold()),
             id,
             name: name.clone(),
@@ -132,7 +132,9 @@ impl Allocations {
                 drop(turn);
                 let placing = async {
                     caller.pause(timing::retry_pause(began.elapsed())).await?;
-                    self.services.place(&launch.task, &launch.settings, launch.wish, caller).await
+                    self.services
+                        .place(&launch.task, &launch.settings, launch.place_options, caller)
+                        .await
                 };
                 let choices = tokio::select! {
                     choices = placing => choices?,
@@ -163,7 +165,7 @@ impl Allocations {
             match self.with_id(&record.id) {
                 Some(tried)
                     if !tried.record().has_ended()
-                        || !(launch.keeps_files || tried.state().never_ran) =>
+                        || !(launch.keeps_files || tried.state().record.never_ran) =>
                 {
                     return Err(error);
                 }
@@ -172,7 +174,7 @@ impl Allocations {
                 None => self.discard(&record, &choice.site, caller).await?,
             }
             launch.latest.iter().for_each(|latest| latest.set(|state| state.is_retrying = true));
-            if caller.is_gone() || (launch.choices.is_empty() && !launch.wish.retry) {
+            if caller.is_gone() || (launch.choices.is_empty() && !launch.place_options.retry) {
                 return Err(error);
             }
             caller.warn(format!(
@@ -248,7 +250,7 @@ impl Allocations {
         caller: &Caller,
     ) -> Result<Submitted> {
         let may_retreat = launch.tried.as_ref().is_some_and(|own| own.facts.policy.enforces_limits);
-        if launch.choices.is_empty() && !launch.wish.retry && !may_retreat {
+        if launch.choices.is_empty() && !launch.place_options.retry && !may_retreat {
             return Ok(first);
         }
         let (this, own, lasting) = (self.clone(), first.clone(), caller.lasting());
@@ -280,8 +282,8 @@ impl Allocations {
             // Someone who cancels it in Slurm means it, and a job that was added meanwhile would be lost.
             if !is_latest
                 || record.is_leaving()
-                || !allocation.state().never_ran
-                || allocation.state().was_cancelled
+                || !allocation.state().record.never_ran
+                || allocation.state().record.was_cancelled
                 || own_jobs > submitted.1.iter().len()
             {
                 return Ok(submitted);
@@ -296,7 +298,7 @@ impl Allocations {
                 choice.candidate.placement = modest;
                 launch.choices.push_front(choice);
             }
-            if launch.choices.is_empty() && (!launch.wish.retry || obstacle.is_some()) {
+            if launch.choices.is_empty() && (!launch.place_options.retry || obstacle.is_some()) {
                 return Ok(submitted);
             }
             let lines = [format!("{} is passed over: {why}", record.placement.place())]

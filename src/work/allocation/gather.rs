@@ -67,7 +67,7 @@ impl Allocations {
         // An older tow may have stored an id that it had not checked.
         let folder = if is_name(&record.id) { &record.id } else { "found" };
         let local = caller.origin.home.join(format!("sky_logs/{folder}/{}", job.id));
-        let path = assign("path", &format!("{}/jobs/{}", record.hold_dir(job.hold), job.id));
+        let path = assign("path", &record.job_dir(&job));
         // The head writes them, so only it is sure to have the last lines.
         let node = (allocation.state().is_ready() && !record.is_leaving()).then_some(0);
         let open = |script| allocation.open(node, false, script);

@@ -14,7 +14,7 @@ use crate::model::name::check_name;
 use crate::model::settings::Settings;
 use crate::model::task::{Purpose, Task};
 use crate::store::{AllocationRecord, Phase};
-use crate::work::placement::Wish;
+use crate::work::placement::PlaceOptions;
 
 impl Allocations {
     /// `None` after a dry run. The caller gets the same as a part, once Slurm has the job.
@@ -60,21 +60,22 @@ impl Allocations {
                 if let Some(previous) = &stopped {
                     pin_to_previous_site(&mut task, &previous.record(), caller)?;
                 }
-                let wish = Wish {
+                let place_options = PlaceOptions {
                     all: request.dry_run,
                     retry: request.retry,
                     managed: false,
                     will_submit: !request.dry_run,
                 };
-                let choices =
-                    caller.unless_gone(self.services.place(&task, &settings, wish, caller)).await?;
+                let choices = caller
+                    .unless_gone(self.services.place(&task, &settings, place_options, caller))
+                    .await?;
                 let mut launch = PendingLaunch {
                     name: name.clone(),
                     task,
                     settings,
                     sources,
                     autostop: request.autostop,
-                    wish,
+                    place_options,
                     choices: choices.into(),
                     keeps_files: stopped.is_some(),
                     latest: stopped,

@@ -9,6 +9,7 @@ use crate::base::shell::quote;
 use crate::base::text;
 use crate::model::autostop::Autostop;
 use crate::model::task::{Assignment, Login, Task};
+use crate::script::protocol::Request;
 use crate::work::files::Synced;
 
 impl Allocations {
@@ -82,9 +83,8 @@ impl Allocations {
 impl Allocation {
     pub(super) async fn set_autostop(&self, autostop: Autostop, caller: &Caller) -> Result<()> {
         let record = self.record();
-        let script =
-            format!("echo {} >{}/autostop", autostop.line(), quote(&record.hold_dir(record.hold)));
-        self.deliver(&script, "autostop 1", caller)
+        let script = format!("echo {} >{}", autostop.line(), quote(&record.hold_dir().autostop()));
+        self.deliver(&script, &[Request::Autostop], caller)
             .await?
             .or(|| Error::new("cannot set the autostop"))?;
         self.set(|state| state.record.autostop = autostop);

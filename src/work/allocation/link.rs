@@ -7,15 +7,13 @@ use std::sync::Arc;
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Allocation, journal, submit};
+use super::{Allocation, submit};
 use crate::base::error::{Error, Result};
 use crate::base::paths::random_hex;
 use crate::base::{shell, timing};
+use crate::script::protocol::{Request, journal, tell};
 use crate::site::Site;
 use crate::ssh::transport::{Lines, Output, Shell};
-
-/// Passes requests to the runner, without waiting for it.
-const TELL: &str = r#"tell() { printf '%s\n' "$@" >&7; }"#;
 
 type Call = (String, oneshot::Sender<Result<Output>>);
 
@@ -25,13 +23,20 @@ pub struct Link {
 }
 
 impl Link {
-    /// Runs a script on the head node. It may use `tell`.
+    /// Runs a script on the head node.
     pub async fn call(&self, script: String) -> Result<Output> {
         let (reply, answer) = oneshot::channel();
         let _ = self.calls.send((script, reply));
         answer.await.unwrap_or_else(|_| {
             Err(Error::no_answer("the link to the nodes was lost").hint("try again"))
         })
+    }
+
+    /// A request that is lost with the link is repeated on the next, if it still matters.
+    pub async fn tell(&self, requests: &[Request]) {
+        if !requests.is_empty() {
+            let _ = self.call(tell(requests)).await;
+        }
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
@@ -49,7 +54,7 @@ pub async fn keep(
 ) -> Result<()> {
     let record = allocation.record();
     let arguments = [
-        record.hold_dir(record.hold),
+        record.hold_dir().to_string(),
         random_hex(8),
         record.scratch.clone(),
         format!("--jobid={slurm_id}"),
@@ -61,7 +66,6 @@ pub async fn keep(
         &format!("{}become_link {}", include_str!("link.sh"), shell::join(arguments)),
         timing::LINK_SILENCE,
     );
-    shell.prepare(TELL);
     let mut lines = shell.side_channel();
     let (calls, requests) = mpsc::unbounded_channel();
     let mut listener = Listener {

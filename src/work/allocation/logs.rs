@@ -66,7 +66,7 @@ impl Allocation {
             Some(rank) => rank..rank + 1,
             None => 0..job.ranks(),
         };
-        let dir = format!("{}/jobs/{}", record.hold_dir(job.hold), job.id);
+        let dir = record.job_dir(&job);
         let mut reader = Reader::new(&dir, ranks, style, request.tail);
         let outage = if request.follow { Outage::SitOut } else { Outage::GiveUp };
         let mut grew_at = Instant::now();

@@ -14,7 +14,6 @@ mod files;
 mod forward;
 mod gather;
 mod handle;
-mod journal;
 mod launch;
 mod lifetime;
 mod link;

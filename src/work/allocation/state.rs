@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use super::journal::{self, Line};
 use super::link::Link;
 use crate::base::error::{Error, Kind};
 use crate::base::text;
 use crate::model::slurm::job::{End, SlurmJob, SlurmState};
 use crate::model::slurm::reason;
 use crate::model::state::{JobState, Reason};
+use crate::script::protocol::journal::{self, Line};
+use crate::site::cluster::{Purpose, Submission};
 use crate::store::{AllocationRecord, JobRecord, Phase};
+use crate::work::batch::{Job, Wish};
 use crate::work::placement::Obstacle;
 
 /// The exit codes of a script that got KILL or TERM.
@@ -39,10 +41,6 @@ pub struct State {
     pub(super) answered: u64,
     /// The highest number among its holds on the cluster, when that was last looked at.
     pub(super) last_hold: u32,
-    /// It has ended, and its whole journal shows that it never took a job.
-    pub(super) never_ran: bool,
-    /// It has ended because someone cancelled it in Slurm.
-    pub(super) was_cancelled: bool,
     /// It has ended without starting, and its launch is still looking for a place.
     pub is_retrying: bool,
     /// Another handle has taken its place, or it was discarded. Nothing of it is stored any more.
@@ -76,8 +74,6 @@ impl State {
             asked: 1,
             answered: 0,
             last_hold: 0,
-            never_ran: false,
-            was_cancelled: false,
             is_retrying: false,
             retired: false,
             has_fallback: false,
@@ -103,6 +99,20 @@ impl State {
             && self.trouble.is_none()
     }
 
+    /// Its present Slurm job, as far as that is stored.
+    pub(super) fn batch_job(&self) -> Job {
+        let record = &self.record;
+        let purpose = Purpose::Hold { leaving: record.is_leaving(), released: record.released };
+        let submission =
+            Submission { tag: record.tag(), dir: record.hold_dir().to_string(), purpose };
+        let wish = match record.withdrawing {
+            _ if record.is_leaving() => Wish::End,
+            Some(_) => Wish::Withdraw,
+            None => Wish::Run,
+        };
+        Job::new(submission, record.slurm_id.clone(), wish)
+    }
+
     pub(super) fn next_hold(&self) -> u32 {
         self.record.hold.max(self.last_hold) + 1
     }
@@ -113,7 +123,6 @@ impl State {
 
     /// Takes in what squeue said. An end is taken in by `end`, once the journal has been read.
     pub(super) fn observe(&mut self, job: &SlurmJob) {
-        self.record.slurm_id = Some(job.id.clone());
         self.record.partition = Some(job.partition.clone());
         self.cannot_enter &= matches!(job.state, SlurmState::Running { .. });
         self.suspended = job.state == SlurmState::Suspended;

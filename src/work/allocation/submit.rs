@@ -13,6 +13,7 @@ use crate::base::timing;
 use crate::model::state::JobState;
 use crate::model::task::Task;
 use crate::script;
+use crate::script::protocol::{Request, tell};
 use crate::script::{JobOptions, JobSpec};
 use crate::store::{AllocationRecord, JobRecord, found};
 use crate::work::files::Synced;
@@ -38,36 +39,28 @@ impl NewJob {
         to: &AllocationRecord,
     ) -> Result<Option<Self>> {
         synced.variables.iter().try_for_each(|variable| task.variables.assign(variable))?;
-        let now = jiff::ZonedDateTime::now();
-        let spec = JobSpec {
-            task: &task,
-            allocation: &to.name,
-            placement: &to.placement,
-            gpus,
-            user: &user_name(),
-            identity: &script::job_identity(&format!(
-                "sky-{}_{}",
-                now.strftime("%Y-%m-%d-%H-%M-%S-%6f"),
-                to.name
-            )),
-            options,
-            placed: &synced.placed,
-            new_paths: if to.slurm_id.is_some() { &synced.new_paths } else { &[] },
-        };
+        let now = jiff::ZonedDateTime::now().strftime("%Y-%m-%d-%H-%M-%S-%6f");
+        let user = user_name();
+        let mut spec =
+            JobSpec::new(&task, &to.name, &to.placement, &user, format!("sky-{now}_{}", to.name));
+        (spec.gpus, spec.options, spec.placed) = (gpus, options, synced.placed);
+        if to.slurm_id.is_some() {
+            spec.new_paths = synced.new_paths;
+        }
         let record = JobRecord {
             hold: to.hold,
             name: task.name.clone(),
-            user: spec.user.into(),
+            user,
             nodes: task.nodes(),
             gpus,
-            git_commit: synced.git_commit.clone(),
+            git_commit: synced.git_commit,
             submitted_at: timing::now(),
             points: task.points(),
             ..JobRecord::default()
         };
         Ok(spec.has_work().then(|| Self {
             record,
-            files: spec.files(true).write(),
+            files: script::write_job(&spec, task.variables.secrets()),
             token: random_hex(16),
         }))
     }
@@ -99,7 +92,7 @@ impl Allocation {
     pub(super) async fn submit(&self, mut job: NewJob, caller: &Caller) -> Result<u32> {
         let _turn = self.sending.lock().await;
         self.link_unless_queued(caller).await?;
-        let hold_dir = self.record().hold_dir(job.record.hold);
+        let hold_dir = script::layout::Hold::new(&self.record().dir, job.record.hold);
         loop {
             let id = self.state().next_job_id().max(job.record.id + 1);
             job.record.id = id;
@@ -110,7 +103,7 @@ impl Allocation {
             })
             .inspect_err(|_| forget())?;
             let output = self
-                .deliver(&job.script(&hold_dir), &format!("submit {id}"), caller)
+                .deliver(&job.script(hold_dir.dir()), &[Request::Submit(id)], caller)
                 .await
                 .map_err(|error| {
                     error.details([format!(
@@ -148,7 +141,7 @@ impl Allocation {
     pub(super) async fn deliver(
         &self,
         script: &str,
-        request: &str,
+        requests: &[Request],
         caller: &Caller,
     ) -> Result<crate::ssh::transport::Output> {
         let mut tries = 0;
@@ -156,8 +149,7 @@ impl Allocation {
             tries += 1;
             let link = self.link_unless_queued(caller).await?;
             let result = match &link {
-                // A runner that cannot be told is ending, and its jobs are closed with it.
-                Some(link) => link.call(format!("{script}\ntell {}; true", quote(request))).await,
+                Some(link) => link.call(format!("{script}\n{}", tell(requests))).await,
                 None => self.reach(caller).await?.run(caller, script).await,
             };
             match (result, link) {
@@ -185,21 +177,19 @@ pub async fn resend_requests(allocation: Arc<Allocation>, link: Link) {
     let _turn = allocation.sending.lock().await;
     let request = |job: &JobRecord| match job.state {
         state if state.is_final() => None,
-        _ if job.cancel_requested => Some(format!("cancel {}", job.id)),
-        JobState::Init | JobState::Pending => Some(format!("submit {}", job.id)),
+        _ if job.cancel_requested => Some(Request::Cancel(job.id)),
+        JobState::Init | JobState::Pending => Some(Request::Submit(job.id)),
         _ => None,
     };
-    let mut requests = Vec::from_iter(allocation.state().in_grace.then(|| "ending 1".into()));
+    let mut requests = Vec::from_iter(allocation.state().in_grace.then_some(Request::Ending));
     requests.extend(allocation.state().jobs.values().filter_map(request));
-    if !requests.is_empty() {
-        let _ = link.call(format!("tell {}", crate::base::shell::join(requests))).await;
-    }
+    link.tell(&requests).await;
 }
 
 /// Fills in what another computer wrote of its job, which the journal has only the states of.
 pub async fn describe(allocation: Arc<Allocation>, link: Link, id: u32) -> Option<()> {
     let record = allocation.record();
-    let script = format!("cat {}/jobs/{id}/job.json", quote(&record.hold_dir(record.hold)));
+    let script = format!("cat {}/job.json", quote(&record.hold_dir().job(id)));
     let own = found::job(link.call(script).await.ok()?.bytes(""), &record).ok()?;
     allocation.note(|state| {
         let job = state.jobs.get_mut(&id)?;

@@ -14,9 +14,11 @@ use crate::base::error::{Error, Kind, Result, bug_on_request, catching_bugs};
 use crate::base::shell::quote;
 use crate::base::timing;
 use crate::model::slurm::job::{End, SlurmJob, SlurmState};
-use crate::model::slurm::{job, reason};
-use crate::site::{Lookup, Site};
+use crate::model::slurm::reason;
+use crate::site::Site;
+use crate::site::cluster::Cluster;
 use crate::store::Phase;
+use crate::work::batch::{self, Job, Listing, State, Wish};
 use crate::work::placement::Inquiry;
 
 /// A watcher that hits a bug is started again: without one, `down` could not release the nodes.
@@ -36,11 +38,9 @@ struct Watcher {
     changed_at: Instant,
     /// Whether Slurm is known to be acting on our scancel.
     cancelled: bool,
-    releases: u32,
+    relaunches: u32,
     /// What squeue said a moment ago, which saves the next look a round trip.
     seen: Option<SlurmJob>,
-    /// Why it was taken out of the queue, if it was.
-    given_up: Option<String>,
     /// The reason that was last looked into, and when.
     inquired: Option<(String, Instant)>,
     /// When its journal was first found missing.
@@ -54,9 +54,8 @@ impl Watcher {
             link: None,
             changed_at: Instant::now(),
             cancelled: false,
-            releases: 0,
+            relaunches: 0,
             seen: None,
-            given_up: None,
             inquired: None,
             vanished_at: None,
         }
@@ -119,8 +118,8 @@ impl Watcher {
             return;
         };
         let script = format!(
-            "for _ in {{1..60}}; do [[ $(<{}/events) != *' runner '* ]] || break; sleep 0.02; done",
-            quote(&record.hold_dir(record.hold))
+            "for _ in {{1..60}}; do [[ $(<{}) != *' runner '* ]] || break; sleep 0.02; done",
+            quote(&record.hold_dir().journal())
         );
         // The call is left to finish, since a shell cannot be reused after a dropped call.
         let looking =
@@ -149,7 +148,7 @@ impl Watcher {
     async fn journal_from_login(&self) -> Option<String> {
         let ((site, caller), record) =
             (self.allocation.background().ok()?, self.allocation.record());
-        let path = format!("{}/events", record.hold_dir(record.hold));
+        let path = record.hold_dir().journal();
         let script = format!("stat --cached=never {0} &>/dev/null; cat {0}", quote(&path));
         let output = site.run(&caller, &script).await.ok()?;
         (output.status == 0).then(|| output.text(""))
@@ -157,86 +156,117 @@ impl Watcher {
 
     async fn look(&mut self, mut since: Instant) -> Result<()> {
         let (site, caller) = self.allocation.background()?;
-        let record = self.allocation.record();
-        if record.is_leaving() && !self.cancelled {
-            self.link = None;
-            self.allocation.set(|state| state.link = None);
-            self.cancel(&site, &caller).await?;
+        let (cluster, record) = (site.cluster(&caller), self.allocation.record());
+        let mut job = self.allocation.state().batch_job();
+        if job.wish == Wish::End && !self.cancelled {
+            self.close_link();
+            cluster.void(&job.submission).await?;
             (self.changed_at, since) = (Instant::now(), Instant::now());
         }
         let begun = self.allocation.state().begun_jobs();
         // A command that has asked since then needs a newer answer.
         let unasked = self.allocation.state().asked == 1;
-        let job = match self.seen.take().filter(|_| unasked && !record.is_leaving()) {
-            None => site.job(&caller, &record.tag(), since).await?,
-            seen => seen,
-        };
-        let is_renamed = job.is_none();
-        let mut job = match job {
-            Some(job) => job,
-            None => match self.not_listed(&site, &caller).await? {
-                Some(job) => job,
-                None => return Ok(()),
-            },
-        };
-        if record.slurm_id.is_none() {
-            // sbatch's answer was lost, and other computers go by this receipt.
-            let receipt = format!("{}/slurm-job-id", record.hold_dir(record.hold));
-            site.run(&caller, &format!("umask 077; echo {} >{}", quote(&job.id), quote(&receipt)))
-                .await?;
+        let mut listing =
+            Listing::new(match self.seen.take().filter(|_| unasked && job.wish == Wish::Run) {
+                None => site.job(&caller, &record.tag(), since).await?,
+                seen => seen,
+            });
+        listing.locate(&cluster, &mut job).await?;
+        self.allocation.set(|state| state.record.slurm_id.clone_from(&job.id));
+        if let Some(listed) = listing.member(&record.tag(), None) {
+            self.take_in(listed.clone(), &begun, &site, &caller).await?;
         }
-        if (record.is_leaving() && is_renamed) || (self.given_up.is_some() && job.state.is_live()) {
-            site.cancel_ids(&caller, std::slice::from_ref(&job.id)).await?;
-        }
-        let was_running = matches!(record.phase, Phase::Running { .. });
-        if job.state.queued_for().is_some() && (was_running || !begun.is_empty()) {
-            self.close_requeued(&begun, &site, &caller).await?;
-        }
-        if let SlurmState::Running { in_grace: true, ends_at: end @ None, .. } = &mut job.state {
-            *end = site.end_of_grace(&caller, &job.id).await;
-        }
-        self.allocation.set(|state| state.observe(&job));
-        if let Some(why) = job.state.queued_for() {
-            self.give_up_if_hopeless(why, &job.id, &site, &caller).await?;
-        }
-        self.cancelled = job.state == SlurmState::Leaving && record.is_leaving();
-        match job.state {
-            SlurmState::Ended(end) => self.end(&site, &caller, Cause::Slurm(end)).await,
-            SlurmState::Pending { .. }
-                if record.nodes.is_empty()
-                    && record.give_up_at.is_some_and(|at| at <= timing::now()) =>
+        self.act(&mut job, &cluster).await?;
+        self.cancelled = job.state == State::Listed(SlurmState::Leaving) && job.wish == Wish::End;
+        let cause = match job.state {
+            State::Listed(SlurmState::Running { head, .. })
+                if self.link.is_none() && job.wish != Wish::End =>
             {
-                self.give_up("no nodes came within provision_timeout".into(), &site, &caller).await
-            }
-            SlurmState::Suspended => {
-                self.link = None;
-                self.allocation.set(|state| state.link = None);
-                Ok(())
-            }
-            // Slurm holds a requeued job for two minutes, unless its owner says otherwise.
-            SlurmState::Pending { reason, .. }
-                if reason == "BeginTime" && !record.nodes.is_empty() =>
-            {
-                let preempted = self.allocation.state().interrupted_by == Some(End::Preempted);
-                site.hasten(&caller, &[job.id], preempted).await
-            }
-            SlurmState::Pending { reason, .. }
-                if reason::is_failed_launch(&reason) && self.releases < timing::RELEASES =>
-            {
-                self.releases += 1;
-                // What the node still runs of the job takes a moment to end.
-                tokio::time::sleep(timing::NOTICEABLE * self.releases).await;
-                site.release(&caller, &[job.id]).await
-            }
-            SlurmState::Running { head, .. } if self.link.is_none() && !record.is_leaving() => {
-                let shell = site.pool.take(&caller).await?;
-                let keeping =
-                    link::keep(self.allocation.clone(), site.clone(), shell, job.id, head);
+                let (shell, id) = (site.pool.take(&caller).await?, job.id.unwrap_or_default());
+                let keeping = link::keep(self.allocation.clone(), site.clone(), shell, id, head);
                 self.link = Some(AbortOnDropHandle::new(tokio::spawn(keeping)));
-                Ok(())
+                return Ok(());
             }
-            _ => Ok(()),
+            State::Listed(_) => return Ok(()),
+            State::InDoubt | State::Unheard => {
+                let id = job.id.unwrap_or_default();
+                let words = format!(
+                    "squeue on {} does not list job {id}, yet does not say that it ended",
+                    site.name
+                );
+                return Err(Error::no_answer(words)
+                    .hint(format!("try again; `tow down --purge {}` forgets it", record.name)));
+            }
+            State::Intended => Cause::NeverSubmitted,
+            State::Ended(batch::Cause::Slurm(end)) => Cause::Slurm(end),
+            State::Ended(batch::Cause::Forgotten) => Cause::Forgotten,
+            State::Ended(batch::Cause::Withdrawn) => {
+                Cause::GivenUp(self.allocation.record().withdrawing.unwrap_or_default())
+            }
+        };
+        self.close_link();
+        ending::end(&self.allocation, &site, cause, &mut self.vanished_at, &caller).await
+    }
+
+    /// Records what squeue has said. `begun` are the jobs that had begun before it was asked.
+    async fn take_in(
+        &mut self,
+        mut listed: SlurmJob,
+        begun: &[u32],
+        site: &Site,
+        caller: &Caller,
+    ) -> Result<()> {
+        let record = self.allocation.record();
+        let was_running = matches!(record.phase, Phase::Running { .. });
+        match &mut listed.state {
+            SlurmState::Pending { .. } if was_running || !begun.is_empty() => {
+                self.close_requeued(begun, site, caller).await?
+            }
+            SlurmState::Running { in_grace: true, ends_at: end @ None, .. } => {
+                *end = site.end_of_grace(caller, &listed.id).await
+            }
+            SlurmState::Suspended => self.close_link(),
+            _ => {}
         }
+        self.allocation.set(|state| state.observe(&listed));
+        let Some(why) = listed.state.queued_for().filter(|_| record.withdrawing.is_none()) else {
+            return Ok(());
+        };
+        if record.nodes.is_empty() && record.give_up_at.is_some_and(|at| at <= timing::now()) {
+            return self.give_up("no nodes came within provision_timeout".into());
+        }
+        self.give_up_if_hopeless(why, &listed.id, site, caller).await
+    }
+
+    /// Does in Slurm what the allocation's wish calls for.
+    async fn act(&mut self, job: &mut Job, cluster: &impl Cluster) -> Result<()> {
+        {
+            let state = self.allocation.state();
+            if job.wish == Wish::Run
+                && matches!(job.state, State::Listed(SlurmState::Pending { .. }))
+            {
+                job.wish = state.batch_job().wish;
+            }
+            job.begins_later = state.record.nodes.is_empty();
+            job.was_preempted = state.interrupted_by == Some(End::Preempted);
+            job.relaunches = self.relaunches;
+        }
+        if job.is_leaving() {
+            self.changed_at = Instant::now();
+            batch::withdraw(cluster, std::slice::from_mut(job)).await?;
+        } else {
+            batch::tend(cluster, std::slice::from_mut(job)).await?;
+        }
+        self.relaunches = job.relaunches;
+        if job.wish == Wish::Run {
+            self.allocation.set(|state| state.record.withdrawing = None);
+        }
+        Ok(())
+    }
+
+    fn close_link(&mut self) {
+        self.link = None;
+        self.allocation.set(|state| state.link = None);
     }
 
     /// Gives up a job that can never start, unless it has a place in the queue to lose and nothing
@@ -250,7 +280,7 @@ impl Watcher {
     ) -> Result<()> {
         let is_known =
             |(last, at): &(String, Instant)| last == why && at.elapsed() < timing::SITE_SETUP_CACHE;
-        if self.inquired.as_ref().is_some_and(is_known) || self.given_up.is_some() {
+        if self.inquired.as_ref().is_some_and(is_known) {
             return Ok(());
         }
         let record = self.allocation.record();
@@ -263,18 +293,17 @@ impl Watcher {
         if let Some(own) =
             obstacle.filter(|own| record.nodes.is_empty() && (own.is_new || has_fallback))
         {
-            self.give_up(format!("it can never start: {}", own.words), site, caller).await?;
+            self.give_up(format!("it can never start: {}", own.words))?;
         }
         self.inquired = Some((why.into(), Instant::now()));
         Ok(())
     }
 
-    /// Cancels a queued job. It may start meanwhile, so it counts as ended only once Slurm says so.
-    async fn give_up(&mut self, why: String, site: &Site, caller: &Caller) -> Result<()> {
-        self.cancel(site, caller).await?;
-        self.given_up.get_or_insert(why);
-        self.changed_at = Instant::now();
-        Ok(())
+    fn give_up(&self, why: String) -> Result<()> {
+        self.allocation.update(|state| {
+            state.record.withdrawing = Some(why);
+            None
+        })
     }
 
     /// Jobs that had begun before the allocation was seen queued again have ended, and the journal
@@ -282,7 +311,7 @@ impl Watcher {
     async fn close_requeued(&mut self, begun: &[u32], site: &Site, caller: &Caller) -> Result<()> {
         self.link = None;
         let record = self.allocation.record();
-        let hold = record.hold_dir(record.hold);
+        let hold = record.hold_dir().to_string();
         let script = format!(
             "cd {} || exit; stat --cached=never events slurm.log &>/dev/null\n\
              section log; tail -c 3000 slurm.log 2>/dev/null; section events; cat events",
@@ -298,59 +327,5 @@ impl Watcher {
             touched.extend(state.close_jobs(|id| begun.contains(&id), timing::now()));
             touched
         })
-    }
-
-    /// The file `released` makes a job end itself, should a slow sbatch still queue it. Without that file,
-    /// nodes are still given back, but nothing is given up to be tried again.
-    async fn cancel(&self, site: &Site, caller: &Caller) -> Result<()> {
-        let record = self.allocation.record();
-        let hold = quote(&record.hold_dir(record.hold)).into_owned();
-        let how = if record.released { "down" } else { "stop" };
-        let failure = if record.is_leaving() || record.slurm_id.is_some() {
-            "2>/dev/null"
-        } else {
-            "|| exit"
-        };
-        site.cancel(
-            caller,
-            &record.tag(),
-            &format!("(umask 077; mkdir -p {hold} && echo {how} >{hold}/released) {failure}"),
-        )
-        .await
-    }
-
-    /// Returns the job if it has only been renamed, and otherwise ends the allocation. One empty
-    /// answer ends nothing: the controller must say itself that the job is gone.
-    async fn not_listed(&mut self, site: &Site, caller: &Caller) -> Result<Option<SlurmJob>> {
-        let record = self.allocation.record();
-        let (mut id, hold) = (record.slurm_id.clone(), record.hold_dir(record.hold));
-        if id.is_none() {
-            let output =
-                site.run(caller, &format!("read_optional {}/slurm-job-id", quote(&hold))).await?;
-            id = job::submitted_id(&output.or(|| site.unreadable(&hold))?.text(""));
-        }
-        let Some(id) = id else {
-            self.cancel(site, caller).await?;
-            return self.end(site, caller, Cause::NeverSubmitted).await.map(|()| None);
-        };
-        match site.look_up(caller, &id, &hold).await? {
-            Lookup::Found(mut jobs) => Ok(jobs.pop()),
-            Lookup::Silent => Err(Error::no_answer(format!(
-                "squeue on {} does not list job {id}, yet does not say that it ended",
-                site.name
-            ))
-            .hint(format!("try again; `tow down --purge {}` forgets it", record.name))),
-            Lookup::Forgotten => {
-                self.allocation.set(|state| state.record.slurm_id = Some(id));
-                self.end(site, caller, Cause::Forgotten).await.map(|()| None)
-            }
-        }
-    }
-
-    async fn end(&mut self, site: &Site, caller: &Caller, cause: Cause) -> Result<()> {
-        self.link = None;
-        self.allocation.set(|state| state.link = None);
-        let cause = self.given_up.clone().map_or(cause, Cause::GivenUp);
-        ending::end(&self.allocation, site, cause, &mut self.vanished_at, caller).await
     }
 }

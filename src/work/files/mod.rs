@@ -26,6 +26,7 @@ use crate::base::shell;
 use crate::base::shell::quote;
 use crate::model::task::{Assignment, Destination, Task};
 use crate::script::Placed;
+use crate::script::layout;
 use crate::site::Site;
 use crate::store::AllocationRecord;
 use crate::work::services::Services;
@@ -67,7 +68,7 @@ impl<'a> Target<'a> {
         let join =
             |base: &str, path: &str| format!("{base}/{path}").trim_end_matches('/').to_string();
         match destination {
-            Destination::Workdir(path) => (join("home/sky_workdir", path), None),
+            Destination::Workdir(path) => (join(layout::WORKDIR, path), None),
             Destination::Home(path) if self.in_container => {
                 (join("mounts/root", path), Some(join("/root", path)))
             }
@@ -89,7 +90,7 @@ impl<'a> Target<'a> {
 
     /// A command that makes the allocation's directory, for the user alone.
     pub fn make_directory(dir: &str) -> String {
-        format!("(umask 077 && mkdir -p {}/home/sky_workdir)", quote(dir))
+        format!("(umask 077 && mkdir -p {})", quote(&layout::workdir(dir)))
     }
 
     pub fn vanished(&self) -> Error {

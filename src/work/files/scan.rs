@@ -129,8 +129,8 @@ impl Sources {
 
     /// The same only for the same files, laid out the same way.
     pub fn snapshot_name(&self, in_container: bool) -> String {
-        let about =
-            format!("{} {in_container} {} {:?}", self.fingerprint(), self.nonce, self.roots());
+        let roots = serde_json::json!(self.roots());
+        let about = format!("{} {in_container} {} {roots}", self.fingerprint(), self.nonce);
         blake3::hash(about.as_bytes()).to_hex()[..20].into()
     }
 

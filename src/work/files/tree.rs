@@ -1,10 +1,13 @@
 //! Walks one local source, leaving out what its ignore files name.
 
+use std::collections::BTreeSet;
 use std::fs::{self, Metadata};
+use std::io::ErrorKind::NotFound;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use ignore::gitignore::GitignoreBuilder;
+use ignore::{Walk, WalkBuilder};
 
 use crate::base::caller::Caller;
 use crate::base::error::{Context, Error, Result};
@@ -62,14 +65,7 @@ impl Tree {
             left_out: Vec::new(),
         };
         if metadata.is_dir() {
-            let mut rules = Vec::new();
-            let mut ignore_file = ".skyignore";
-            if !tree.root.join(ignore_file).exists() {
-                ignore_file = ".gitignore";
-                rules.extend(read_rules(&tree.root, ".git/info/exclude")?);
-            }
-            let mut walk = Walk { ignore_file, rules, caller, own_home, tree: &mut tree };
-            walk.directory(Path::new(""))?;
+            tree.walk(caller, own_home)?;
         } else if !metadata.is_file() {
             return Err(Error::new(format!("{field} `{path}` is neither a file nor a directory"))
                 .hint("copy it into one"));
@@ -81,6 +77,45 @@ impl Tree {
             .hint("add its name to the destination"));
         }
         Ok(tree)
+    }
+
+    fn walk(&mut self, caller: &Caller, own_home: &Path) -> Result<()> {
+        let unreadable = |cause: ignore::Error| {
+            Error::new(format!("cannot read {cause}"))
+                .hint("make it readable, or list it in .skyignore")
+        };
+        let listed =
+            fs::read_dir(&self.root).into_iter().flatten().flatten().map(|entry| entry.path());
+        let mut left_out: BTreeSet<_> =
+            listed.filter(|path| path.is_dir() && path != own_home).collect();
+        for entry in walker(&self.root, own_home)?.skip(1) {
+            caller.check_present()?;
+            let entry = entry.map_err(unreadable)?;
+            let metadata = match entry.metadata() {
+                Err(cause) if cause.io_error().is_some_and(|cause| cause.kind() == NotFound) => {
+                    continue;
+                }
+                found => found.map_err(unreadable)?,
+            };
+            let path = entry.path();
+            left_out.remove(path);
+            if metadata.is_dir() || metadata.is_file() || metadata.is_symlink() {
+                self.items.push(Item::new(
+                    path.strip_prefix(&self.root).unwrap_or(path).into(),
+                    &metadata,
+                ));
+            } else {
+                caller.warn(format!(
+                    "{} is a socket, pipe or device, and is not sent",
+                    path.display()
+                ));
+            }
+        }
+        self.left_out = left_out
+            .iter()
+            .filter_map(|path| Some(path.file_name()?.display().to_string()))
+            .collect();
+        Ok(())
     }
 }
 
@@ -113,85 +148,69 @@ pub fn stamp(m: &Metadata) -> String {
     }
 }
 
-struct Walk<'a> {
-    ignore_file: &'a str,
-    /// Those of the directories that lead here, outermost first.
-    rules: Vec<Gitignore>,
-    caller: &'a Caller,
-    own_home: &'a Path,
-    tree: &'a mut Tree,
-}
-
-impl Walk<'_> {
-    fn directory(&mut self, below: &Path) -> Result<()> {
-        let directory = self.tree.root.join(below);
-        let unreadable = |cause| {
-            Error::new(format!("cannot read {}: {cause}", directory.display()))
-                .hint("make it readable, or list it in .skyignore")
-        };
-        let inherited = self.rules.len();
-        self.rules.extend(read_rules(&directory, self.ignore_file)?);
-        for entry in fs::read_dir(&directory).map_err(unreadable)? {
-            self.caller.check_present()?;
-            let entry = entry.map_err(unreadable)?;
-            let (path, kind) = (entry.path(), entry.file_type().map_err(unreadable)?);
-            let verdict = self
-                .rules
-                .iter()
-                .rev()
-                .map(|rules| rules.matched(&path, kind.is_dir()))
-                .find(|m| !m.is_none());
-            let is_ignored = verdict.is_some_and(|verdict| verdict.is_ignore());
-            if is_ignored && below.as_os_str().is_empty() && path.is_dir() {
-                self.tree.left_out.push(entry.file_name().to_string_lossy().into_owned());
-            }
-            if is_ignored || (!kind.is_file() && path == self.own_home) {
-                continue;
-            }
-            if !kind.is_dir() && !kind.is_file() && !kind.is_symlink() {
-                self.caller.warn(format!(
-                    "{} is a socket, pipe or device, and is not sent",
-                    path.display()
-                ));
-                continue;
-            }
-            let metadata = match entry.metadata() {
-                Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => continue,
-                found => found.map_err(unreadable)?,
-            };
-            let below = below.join(entry.file_name());
-            self.tree.items.push(Item::new(below.clone(), &metadata));
-            if kind.is_dir() {
-                self.directory(&below)?;
+/// With a `.skyignore` at its top, a source goes by those files, and otherwise by git's.
+fn walker(root: &Path, own_home: &Path) -> Result<Walk> {
+    let mut walker = WalkBuilder::new(root);
+    walker.standard_filters(false).require_git(false);
+    // The walker would take only git's syntax and encoding, where SkyPilot's file may have `./name`.
+    let mut top = GitignoreBuilder::new(root);
+    match paths::read_small(&root.join(".skyignore"))? {
+        Some(bytes) => {
+            walker.add_custom_ignore_filename(".skyignore");
+            for line in text::decode_lossy(&bytes).lines() {
+                // Like git, pass over a pattern that is not one.
+                let _ = top.add_line(
+                    None,
+                    line.strip_prefix('.').filter(|rest| rest.starts_with('/')).unwrap_or(line),
+                );
             }
         }
-        self.rules.truncate(inherited);
-        Ok(())
+        None => _ = walker.git_ignore(true).git_exclude(true),
     }
-}
-
-/// Decoded here and not by the crate's own walker, which would pass over a UTF-16 file in silence
-/// and send all that it was meant to keep back.
-fn read_rules(directory: &Path, name: &str) -> Result<Option<Gitignore>> {
-    let path = directory.join(name);
-    let Some(bytes) = path.is_file().then(|| paths::read_small(&path)).transpose()?.flatten()
-    else {
-        return Ok(None);
-    };
-    let mut builder = GitignoreBuilder::new(directory);
-    for line in text::decode_lossy(&bytes).lines() {
-        // Like git, pass over a pattern that is not one.
-        let _ = builder.add_line(
-            None,
-            line.strip_prefix("./").map_or(line.into(), |rest| format!("/{rest}")).as_str(),
-        );
-    }
-    builder.build().map(Some).context(format_args!("cannot use {}", path.display()))
+    let (top, own_home) = (top.build().context("cannot use .skyignore")?, own_home.to_owned());
+    walker.filter_entry(move |entry| {
+        let is_dir = entry.file_type().is_some_and(|kind| kind.is_dir());
+        entry.path() != own_home && !top.matched(entry.path(), is_dir).is_ignore()
+    });
+    Ok(walker.build())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn sent(files: &[(&str, &[u8])]) -> String {
+        let root = tempfile::tempdir().unwrap();
+        let plain = ["a", "b", "sub/a", "sub/b"].map(|name| (name, &b""[..]));
+        for (name, bytes) in plain.iter().chain(files) {
+            let path = root.path().join(name);
+            fs::create_dir_all(path.parent().unwrap())
+                .and_then(|()| fs::write(path, bytes))
+                .unwrap();
+        }
+        let (caller, _events) = Caller::attached(Default::default(), Default::default());
+        let (source, to) = (root.path().to_str().unwrap(), Destination::Workdir(String::new()));
+        let tree = Tree::scan("workdir", source, to, &caller, Path::new("/")).unwrap();
+        let names = tree
+            .items
+            .iter()
+            .filter(|item| !item.is_dir)
+            .map(|item| item.path.display().to_string());
+        let names: BTreeSet<_> = names.filter(|name| !name.contains('.')).collect();
+        format!("{} | {}", text::list(names), text::list(tree.left_out))
+    }
+
+    #[test]
+    fn ignore_files_keep_back_what_they_name() {
+        let utf16: Vec<u8> = "\u{feff}./a\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(
+            sent(&[(".gitignore", b"# caf\xe9\na\n"), ("sub/.gitignore", b"!a")]),
+            "b, sub/a, sub/b | "
+        );
+        assert_eq!(sent(&[(".git/info/exclude", b"sub/")]), "a, b | sub");
+        assert_eq!(sent(&[(".skyignore", &utf16), (".gitignore", b"b")]), "b, sub/a, sub/b | ");
+        assert_eq!(sent(&[(".skyignore", b"*\n!sub\n!a"), ("sub/.skyignore", b"a")]), "a | ");
+    }
 
     #[test]
     fn a_scan_stops_when_its_command_has_gone() {

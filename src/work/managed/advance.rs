@@ -1,62 +1,10 @@
 //! How news from Slurm and from the job itself changes a run. No I/O.
 
-use std::collections::HashMap;
-
-use crate::base::timing::is_time;
 use crate::model::slurm::job::{End, SlurmState};
 use crate::model::slurm::reason;
 use crate::model::state::{ManagedState, Reason};
+use crate::script::protocol::state_file::StateFile;
 use crate::store::RunRecord;
-use crate::store::found::MAX_COUNT;
-
-/// What the batch script last said of a run, in the name of a file.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct StateFile {
-    serial: u32,
-    /// `None` if Slurm interrupted it.
-    state: Option<ManagedState>,
-    recoveries: u32,
-    started_at: Option<i64>,
-    at: i64,
-    code: Option<i32>,
-    reason: Option<Reason>,
-}
-
-impl StateFile {
-    pub fn is_final(&self) -> bool {
-        self.state.is_some_and(ManagedState::is_final)
-    }
-
-    pub fn was_preempted(&self) -> bool {
-        self.reason == Some(Reason::Preempted)
-    }
-}
-
-/// By member, task and attempt.
-pub type Marks = HashMap<(u32, u32, u32), StateFile>;
-
-pub fn state_files(listing: &str) -> Marks {
-    let parse = |name: &str| {
-        let [member, task, attempt, serial, state, recoveries, _, _, _, started, at, code, reason] =
-            name.split('.').collect::<Vec<_>>()[..]
-        else {
-            return None;
-        };
-        let state_file = StateFile {
-            serial: serial.parse().ok()?,
-            state: state.parse().ok(),
-            recoveries: recoveries.parse().ok().filter(|count| *count < MAX_COUNT)?,
-            started_at: started.parse().ok().filter(|at| *at > 0 && is_time(*at)),
-            at: at.parse().ok().filter(|at| is_time(*at))?,
-            code: code.parse().ok(),
-            reason: Reason::parse(reason),
-        };
-        Some(((member.parse().ok()?, task.parse().ok()?, attempt.parse().ok()?), state_file))
-    };
-    let mut all: Vec<_> = listing.lines().filter_map(parse).collect();
-    all.sort_by_key(|(_, state_file)| state_file.serial);
-    all.into_iter().collect()
-}
 
 /// What Slurm has to say of a run.
 #[derive(Debug, Clone, Copy)]
@@ -192,6 +140,7 @@ impl RunRecord {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::script::protocol::state_file::state_files;
 
     #[test]
     fn news_becomes_states() {

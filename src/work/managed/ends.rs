@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Managed;
-use super::advance::{Observation, StateFile, state_files};
-use super::states::{AllStates, States};
+use super::advance::Observation;
+use super::states::AllStates;
 use crate::base::caller::Caller;
 use crate::base::error::Result;
 use crate::base::shell::quote;
@@ -16,7 +16,9 @@ use crate::base::{shell, timing};
 use crate::model::filter::RunFilter;
 use crate::model::slurm::job::End;
 use crate::model::state::ManagedState;
-use crate::site::Site;
+use crate::script::layout;
+use crate::script::protocol::state_file::{StateFile, state_files};
+use crate::site::{Site, States};
 use crate::store::RunRecord;
 
 /// What is left of a run outside `states`.
@@ -38,14 +40,10 @@ pub async fn remains(
     let (mut script, mut ids) = (include_str!("ends.sh").to_string(), BTreeSet::new());
     for run in runs {
         let slot = run.slot.as_ref();
-        let stem = format!("{}/slurm/{}", run.launch_dir, slot.map_or("", |slot| &slot.tag));
-        let index =
-            slot.and_then(|slot| slot.index).map(|index| format!("_{index}")).unwrap_or_default();
-        script += &format!(
-            "show_log {}\n",
-            shell::join([format!("{stem}{index}.log"), format!("{stem}.members")])
-        );
-        ids.extend(slot.and_then(|slot| slot.id.as_deref()).filter(|id| !id.is_empty()));
+        let (dir, tag) = (layout::Launch(&run.launch_dir), slot.map_or("", |slot| &slot.tag));
+        let log = dir.log(tag, slot.and_then(|slot| slot.index));
+        script += &format!("show_log {}\n", shell::join([log, dir.members(tag)]));
+        ids.extend(slot.and_then(|slot| slot.id.as_deref()));
     }
     if runs.is_empty() {
         return Ok(Vec::new());

@@ -5,8 +5,6 @@ use std::time::Instant;
 
 use super::Managed;
 use super::files::put;
-use super::listing::Listing;
-use super::submissions::resolve_doubts;
 use super::watch::WatcherCache;
 use crate::base::caller::Caller;
 use crate::base::error::Result;
@@ -14,8 +12,11 @@ use crate::base::paths::random_hex;
 use crate::base::timing;
 use crate::model::filter::RunFilter;
 use crate::model::state::{ManagedState, Reason};
-use crate::site::{Site, Submission};
+use crate::script::layout;
+use crate::site::Site;
+use crate::site::cluster::{Order, RefusalReason};
 use crate::store::{LaunchRecord, RunRecord, Slot};
+use crate::work::batch::{self, Submitted, Wish};
 
 pub const HELD_BACK: &str =
     "the site takes no more of your jobs for now; the daemon submits it when others end";
@@ -86,13 +87,12 @@ impl Managed {
         self: &Arc<Self>,
         site: &Site,
         launch: &LaunchRecord,
-        batch: &mut [RunRecord],
+        runs: &mut [RunRecord],
         throttle: &mut Throttle,
         caller: &Caller,
     ) -> Result<bool> {
-        let (store, target, task) =
-            (&self.services.store, launch.target(&site.name), batch[0].task);
-        let going = RunFilter::launch(launch).on(&batch[0].site_key()).unfinished();
+        let (store, target, task) = (&self.services.store, launch.target(&site.name), runs[0].task);
+        let going = RunFilter::launch(launch).on(&runs[0].site_key()).unfinished();
         let before = match target.at_once {
             _ if launch.in_series && task > 0 => store
                 .runs(&going)?
@@ -115,17 +115,17 @@ impl Managed {
         if options.iter().all(|option| option != "--no-requeue") {
             options.push("--requeue".into());
         }
-        options.push(format!("--output=slurm/{tag}{}.log", if is_array { "_%a" } else { "" }));
+        options
+            .push(format!("--output={}", layout::Launch(".").log(&tag, is_array.then_some("%a"))));
         let at_once = target.at_once.map(|most| format!("%{most}")).unwrap_or_default();
-        options.extend(is_array.then(|| format!("--array=0-{}{at_once}", batch.len() - 1)));
+        options.extend(is_array.then(|| format!("--array=0-{}{at_once}", runs.len() - 1)));
         let recovery = &launch.stages[task as usize].recovery;
         options.extend(
             (recovery.on_timeout > 0).then(|| format!("--signal=B:USR2@{}", recovery.grace)),
         );
+        let has_dependency = before.is_some();
         if let Some((run, kind)) = before {
-            let Some(id) =
-                run.slot.as_ref().and_then(|slot| slot.id.clone()).filter(|id| !id.is_empty())
-            else {
+            let Some(id) = run.slot.as_ref().and_then(|slot| slot.id.clone()) else {
                 return Ok(false);
             };
             options
@@ -133,73 +133,62 @@ impl Managed {
         }
         options.push(format!("batch-{task}.sh"));
         let members: Vec<_> =
-            batch.iter().map(|run| format!("{}.{}", run.member(), run.attempt)).collect();
+            runs.iter().map(|run| format!("{}.{}", run.member(), run.attempt)).collect();
         // So that another computer can tell which job is which.
         let list =
             format!("{task} {} {}", if is_array { "array" } else { "single" }, members.join(" "));
-        let prepare = put(&format!("{}/slurm/{tag}.members", launch.dir(target)), &list);
+        let prepare = put(&layout::Launch(&launch.dir(target)).members(&tag), &list);
         options.extend(members);
 
-        let slot = |position, id| {
-            Some(Slot {
+        for (run, index) in runs.iter_mut().zip(0..) {
+            let slot = Slot {
                 tag: tag.clone(),
-                index: is_array.then_some(position),
-                id,
+                index: is_array.then_some(index),
+                id: None,
                 at: timing::now(),
-            })
-        };
-        let change = |batch: &mut [RunRecord], intent, change: &dyn Fn(u32, &mut RunRecord)| {
-            batch.iter_mut().zip(0..).for_each(|(run, position)| change(position, run));
-            self.save(&*batch, intent)
-        };
-        change(batch, true, &|position, run| {
-            (run.slot, run.details) = (slot(position, None), None)
-        })?;
-        match site
-            .submit(caller, &prepare, &launch.dir(target), &options, &format!("slurm/{tag}.id"))
-            .await
-        {
-            Submission::Accepted(id) => {
-                change(batch, false, &|position, run| run.slot = slot(position, Some(id.clone())))?;
+            };
+            (run.slot, run.details) = (Some(slot), None);
+        }
+        let mut jobs: Vec<_> = runs.iter().filter_map(|run| run.batch_job(Wish::Run)).collect();
+        let submission = jobs[0].submission.clone();
+        let order = Order { submission: &submission, prepare: &prepare, arguments: &options };
+        let submitted =
+            batch::submit(&site.cluster(caller), &order, &mut jobs, |_| self.save(&*runs, true))
+                .await?;
+        runs.iter_mut().zip(&jobs).for_each(|(run, job)| run.learn_from(job));
+        let refusal = match submitted {
+            Submitted::Yes(_) => {
                 throttle.full_at = None;
                 throttle.batch = throttle.batch.map(|size| size.saturating_mul(2));
+                return self.save(&*runs, false).map(|()| true);
             }
-            Submission::Unknown(error) => return Err(error),
+            Submitted::Perhaps(error) => return Err(error),
+            Submitted::No(refusal) => refusal,
+        };
+        let words = Some(refusal.error.summary());
+        match refusal.reason {
             // A full quota or an outage of the file system may pass.
-            Submission::Unprepared(error) => {
-                change(batch, false, &|_, run| {
-                    (run.slot, run.details) = (None, Some(error.summary()))
-                })?;
-                return Ok(false);
+            RefusalReason::Unprepared => {
+                runs.iter_mut().for_each(|run| run.details = words.clone())
             }
-            Submission::TooMany(_) => {
-                change(batch, false, &|_, run| run.slot = None)?;
-                throttle.batch = Some((batch.len() / 2).max(1));
-                throttle.full_at = (batch.len() == 1).then(Instant::now);
+            // The next poll shows that the job before has ended.
+            RefusalReason::Dependency if has_dependency => {}
+            RefusalReason::TooMany => {
+                throttle.batch = Some((runs.len() / 2).max(1));
+                throttle.full_at = (runs.len() == 1).then(Instant::now);
             }
-            Submission::Refused(error) => {
-                let listing = Listing::of_runs(site, batch, caller).await?;
-                resolve_doubts(site, batch, &listing, caller).await?;
-                let (words, was_queued) =
-                    (error.summary(), batch.iter().any(|run| run.slot.is_some()));
-                // After a complaint about a dependency, the next poll shows that the job before has ended.
-                if was_queued || words.contains("dependency") {
-                    return self.save(&*batch, false).map(|()| was_queued);
-                }
-                for run in batch.iter_mut() {
+            RefusalReason::Dependency | RefusalReason::Other => {
+                for run in runs.iter_mut() {
                     run.close(ManagedState::FailedNoResource, Reason::Refused, timing::now());
-                    run.details = Some(words.clone());
+                    run.details = words.clone();
                 }
-                self.move_to_next_site(
-                    site,
-                    launch,
-                    batch,
-                    &Vec::from_iter(0..batch.len()),
-                    caller,
-                )
-                .await?;
+                let all = Vec::from_iter(0..runs.len());
+                return self
+                    .move_to_next_site(site, launch, runs, &all, caller)
+                    .await
+                    .map(|()| true);
             }
         }
-        Ok(true)
+        self.save(&*runs, false).map(|()| refusal.reason == RefusalReason::TooMany)
     }
 }

@@ -14,7 +14,7 @@ use crate::base::shell;
 use crate::base::shell::quote;
 use crate::model::filter::RunFilter;
 use crate::script;
-use crate::script::FORGET_SECRETS;
+use crate::script::{FORGET_SECRETS, layout};
 use crate::site::Site;
 use crate::store::{LaunchRecord, RunRecord, SiteKey, TargetRecord};
 
@@ -38,7 +38,7 @@ pub fn cannot_write(site: &Site, dir: &str) -> Error {
 }
 
 /// Returns a command for the directory `dir` that gives the file `name` these contents in one step.
-pub async fn stage_file(
+async fn stage_file(
     site: &Site,
     (dir, name): (&str, &str),
     mut pieces: impl Iterator<Item = Result<String>>,
@@ -70,6 +70,17 @@ pub async fn stage_file(
     output.or(|| cannot_write(site, dir)).map(|_| rename)
 }
 
+/// Returns a command for the directory `dir` that runs these, however many they are.
+pub async fn stage_script(
+    site: &Site,
+    dir: &str,
+    commands: impl Iterator<Item = String>,
+    caller: &Caller,
+) -> Result<String> {
+    let staged = stage_file(site, (dir, "staged.sh"), commands.map(Ok), caller).await?;
+    Ok(staged + ". ./staged.sh && rm staged.sh || exit\n")
+}
+
 impl Managed {
     /// Makes the launch's directory, and runs `more` in it. `runs` are all that the site has of it.
     pub(super) async fn write_launch_dir(
@@ -87,10 +98,14 @@ impl Managed {
             quote(&dir),
             launch.stages.len() - 1
         );
+        let last_shard = (launch.jobs - 1) / layout::SHARD;
+        if last_shard > 0 {
+            script += &format!("mkdir -p states/more/{{1..{last_shard}}} || exit\n");
+        }
         for (index, stage) in target.stages.iter().enumerate() {
             script += &put(
                 &format!("batch-{index}.sh"),
-                &stage.blueprint.managed(&launch.token, &dir, launch.first, &stage.text),
+                &stage.blueprint.managed(&launch.token, &dir, launch.first, &stage.task),
             );
         }
         let snapshots: String =
@@ -98,16 +113,20 @@ impl Managed {
         let head =
             serde_json::json!({"format": script::FORMAT, "site": site.name, "launch": launch})
                 .to_string();
-        let mut count = 0;
+        let (mut count, mut by_shard) = (0, vec![0; last_shard as usize + 1]);
         let runs = runs.map(|run| {
+            let run = run?;
             count += 1;
-            let json = serde_json::to_string(&run?).context("cannot encode a job")?;
+            by_shard[(run.member() / layout::SHARD) as usize] += 1;
+            let json = serde_json::to_string(&run).context("cannot encode a job")?;
             Ok(if count == 1 { json } else { format!(",{json}") })
         });
         let opening = format!("{},\"runs\":[", &head[..head.len() - 1]);
         let record = [Ok(opening)].into_iter().chain(runs).chain([Ok("]}".into())]);
         script += &stage_file(site, (&dir, "launch.json"), record, caller).await?;
-        script += &(put("snapshots", &snapshots) + &put("expected", &format!("{count}\n")));
+        let counts: String =
+            [count].iter().chain(&by_shard).map(|count| format!("{count}\n")).collect();
+        script += &(put("snapshots", &snapshots) + &put("expected", &counts));
         site.run(caller, &(script + more)).await?.or(|| cannot_write(site, &dir)).map(drop)
     }
 
@@ -149,8 +168,7 @@ impl RunRecord {
         (self.launch_dir, self.sites_file) = (launch.dir(target), target.sites_file.clone());
         let job = format!("{}/{}", self.launch_dir, launch.first + self.member());
         self.dir = format!("{job}/task-{}", self.task);
-        self.workdir =
-            format!("{}/home/sky_workdir", if launch.in_series { &job } else { &self.dir });
+        self.workdir = layout::workdir(if launch.in_series { &job } else { &self.dir });
         (self.site, self.partition, self.resources) =
             (target.site.clone(), placement.partition.clone(), placement.resources());
     }

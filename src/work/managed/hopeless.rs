@@ -45,8 +45,7 @@ impl Managed {
         let tag = |run: &RunRecord| run.slot.as_ref().map(|slot| slot.tag.clone());
         for own in runs.chunk_by_mut(|one, next| tag(one) == tag(next)) {
             let is_limited = |run: &RunRecord| {
-                look.listing
-                    .queued_for(run)
+                run.queued_for(&look.listing)
                     .filter(|why| reason::outlook(why).is_some())
                     .map(String::from)
             };
@@ -67,7 +66,7 @@ impl Managed {
                 None => look.inquiry.insert(Inquiry::open(look.site, caller).await?),
             };
             let id = look.listing.id_of(&tag).unwrap_or_default();
-            let obstacle = inquiry.obstacle(&id, &why, placement);
+            let obstacle = inquiry.obstacle(id, &why, placement);
             if let Some(obstacle) = &obstacle {
                 let unstarted =
                     |index: &usize| waiting.remove(&(own[*index].job, own[*index].task)).is_some();

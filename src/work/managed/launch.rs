@@ -17,7 +17,7 @@ use crate::model::state::ManagedState;
 use crate::model::task::{Header, Purpose, Sweep, Task, check_environment};
 use crate::store::LaunchRecord;
 use crate::work::files::Sources;
-use crate::work::placement::{Choice, Wish};
+use crate::work::placement::{Choice, PlaceOptions};
 
 /// All that is settled before any site is written to.
 pub(super) struct Plan {
@@ -40,7 +40,7 @@ impl Managed {
         let mut plan = caller
             .unless_gone(self.plan(
                 request,
-                Wish { all: dry_run, retry, managed: true, will_submit: !dry_run },
+                PlaceOptions { all: dry_run, retry, managed: true, will_submit: !dry_run },
                 caller,
             ))
             .await?;
@@ -97,7 +97,12 @@ impl Managed {
         Ok(Some(JobsLaunched { first: id, last: id + jobs - 1 }))
     }
 
-    async fn plan(&self, mut request: JobsLaunch, wish: Wish, caller: &Caller) -> Result<Plan> {
+    async fn plan(
+        &self,
+        mut request: JobsLaunch,
+        place_options: PlaceOptions,
+        caller: &Caller,
+    ) -> Result<Plan> {
         let sweep = &mut request.sweep;
         sweep.check()?;
         // A value that every job has satisfies the task. The placeholder shows where one would be substituted.
@@ -132,14 +137,15 @@ impl Managed {
             tasks.iter().map(|task| Sources::scan(task, caller, &self.services.paths.home)),
         )
         .await?;
-        let wish = Wish { all: wish.all || sweep.jobs() > 1 || tasks.len() > 1, ..wish };
-        let mut each = try_join_all(
-            tasks
-                .iter()
-                .zip(&settings)
-                .map(|(task, settings)| self.services.place(task, settings, wish, caller)),
-        )
-        .await?;
+        let place_options = PlaceOptions {
+            all: place_options.all || sweep.jobs() > 1 || tasks.len() > 1,
+            ..place_options
+        };
+        let mut each =
+            try_join_all(tasks.iter().zip(&settings).map(|(task, settings)| {
+                self.services.place(task, settings, place_options, caller)
+            }))
+            .await?;
         let order: indexmap::IndexSet<String> =
             each[0].iter().map(|choice| choice.site.name.clone()).collect();
         let mut on = |site: &String| {

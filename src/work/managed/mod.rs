@@ -5,6 +5,7 @@
 
 mod adopt;
 mod advance;
+mod as_batch;
 mod cancel;
 mod elsewhere;
 mod ends;
@@ -12,7 +13,6 @@ mod feed;
 mod files;
 mod hopeless;
 mod launch;
-mod listing;
 mod new_values;
 mod outputs;
 mod poll;

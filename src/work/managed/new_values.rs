@@ -162,8 +162,12 @@ impl NewValues {
         script::member_variables(changes.into_iter(), false) + &secrets.unwrap_or_default()
     }
 
-    /// `members.sh` as the database has it, for when a purge has taken it.
-    pub fn members_script(&self, runs: impl Iterator<Item = Result<RunRecord>>) -> Result<String> {
+    /// The members' files as the database has them, for when a purge has taken some.
+    pub fn member_files(
+        &self,
+        jobs: u32,
+        runs: impl Iterator<Item = Result<RunRecord>>,
+    ) -> Result<Vec<(String, String)>> {
         let mut failure = Ok(());
         let members =
             runs.filter_map(|run| run.map_err(|error| failure = Err(error)).ok()).map(|run| {
@@ -175,7 +179,7 @@ impl NewValues {
                 };
                 (member, run.parameters.into_iter().map(assign).collect::<Vec<_>>())
             });
-        let script = script::member_variables(members, false);
-        failure.map(|()| script)
+        let files = script::member_files(jobs, members).collect();
+        failure.map(|()| files)
     }
 }

@@ -7,20 +7,19 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Instant;
 
 use super::Managed;
-use super::advance::{Observation, StateFile};
+use super::advance::Observation;
 use super::ends::remains;
-use super::listing::{Listing, slurm_ids};
-use super::states::{AllStates, States};
-use super::submissions::resolve_doubts;
+use super::states::AllStates;
 use crate::base::caller::Caller;
 use crate::base::error::Result;
 use crate::base::timing;
 use crate::model::filter::RunFilter;
 use crate::model::slurm::job::{End, SlurmState};
-use crate::model::slurm::reason;
 use crate::model::state::{ManagedState, Reason};
-use crate::site::Site;
+use crate::script::protocol::state_file::StateFile;
+use crate::site::{Site, States};
 use crate::store::RunRecord;
+use crate::work::batch::{self, Cause, Job, Listing, State, Wish};
 use crate::work::placement::Inquiry;
 
 /// Logs that are read in one call, to learn how jobs ended.
@@ -58,7 +57,7 @@ impl Round<'_> {
 
     async fn read_states(&mut self, runs: &[RunRecord], caller: &Caller) -> Result<()> {
         // A job that waits may have run since the last look, and been requeued.
-        let may_have_run = |run: &&RunRecord| match self.listing.queued_for(run) {
+        let may_have_run = |run: &&RunRecord| match run.queued_for(&self.listing) {
             Some(_) if runs.len() > 200 => run.started_at.is_some() || run.jobs > 1,
             _ => run.slot.is_some(),
         };
@@ -81,16 +80,34 @@ impl Round<'_> {
         Ok(())
     }
 
+    /// Asks where the run's batch job stands. A launch whose directory cannot be read holds up no other.
+    async fn locate(&mut self, run: &mut RunRecord, caller: &Caller) -> Result<Option<Job>> {
+        let wish = if self.is_to_end(run) { Wish::End } else { Wish::Run };
+        let Some(mut job) = run.batch_job(wish) else { return Ok(None) };
+        let state_file = self.states.state_file(run);
+        job.has_said_end = state_file.is_some_and(StateFile::is_final);
+        job.was_preempted = state_file.is_some_and(StateFile::was_preempted);
+        match self.listing.locate(&self.site.cluster(caller), &mut job).await {
+            Err(error) if job.state == State::InDoubt => {
+                self.states.0.insert(run.launch_dir.clone(), States::Unreadable(error));
+            }
+            located => located?,
+        }
+        run.learn_from(&job);
+        Ok(Some(job).filter(|job| job.state != State::Intended))
+    }
+
     /// Takes in the listing and the state files. Returns false if the run has ended and its log must say how.
-    fn advance(&self, run: &mut RunRecord, now: i64) -> bool {
-        let (listed, state_file, to_end) =
-            (self.listing.find(run), self.states.state_file(run), self.is_to_end(run));
-        let doubt = self.doubt(&run.launch_dir);
-        self.listing.partition(run).into_iter().for_each(|real| run.partition.clone_from(real));
-        let needs_log = match listed {
-            _ if state_file.is_some_and(StateFile::is_final) => false,
-            Some(SlurmState::Ended(end)) => *end == End::Failed || doubt.is_some(),
-            _ => self.listing.has_forgotten(run),
+    fn advance(&self, run: &mut RunRecord, job: &Job, now: i64) -> bool {
+        let (found, state_file, to_end) =
+            (run.listed_in(&self.listing), self.states.state_file(run), self.is_to_end(run));
+        let (listed, doubt) = (found.map(|found| &found.state), self.doubt(&run.launch_dir));
+        found.into_iter().for_each(|found| run.partition.clone_from(&found.partition));
+        let needs_log = match job.state {
+            _ if job.has_said_end => false,
+            State::Ended(Cause::Slurm(end)) => end == End::Failed || doubt.is_some(),
+            State::Ended(_) => true,
+            _ => false,
         };
         match doubt {
             Some(doubt) => run.details = Some(format!("unconfirmed: {doubt}")),
@@ -114,7 +131,7 @@ impl Round<'_> {
         let found =
             remains(self.site, &runs.iter().map(|run| &**run).collect::<Vec<_>>(), caller).await?;
         for (run, remains) in runs.iter_mut().zip(found) {
-            let end = match self.listing.find(run) {
+            let end = match run.listed_in(&self.listing).map(|found| &found.state) {
                 Some(SlurmState::Ended(end)) => Some(*end),
                 _ => remains.end,
             };
@@ -145,63 +162,51 @@ impl Managed {
         caller: &Caller,
     ) -> Result<Waiting> {
         let (before, site) = (runs.to_vec(), look.site);
-        for own in runs.chunk_by_mut(|one, next| one.launch == next.launch) {
-            // A launch whose directory cannot be read holds up no other.
-            if let Err(error) = resolve_doubts(site, own, &look.listing, caller).await {
-                look.states.0.insert(own[0].launch_dir.clone(), States::Unreadable(error));
-            }
-        }
         look.read_states(runs, caller).await?;
-        for run in runs.iter() {
-            if !look.states.state_file(run).is_some_and(StateFile::is_final) {
-                look.listing.look_up(site, run, caller).await?;
-            }
+        let mut jobs = Vec::new();
+        for run in runs.iter_mut() {
+            jobs.push(look.locate(run, caller).await?);
         }
         let (look, now, mut unexplained) = (&*look, timing::now(), Vec::new());
-        for run in runs.iter_mut().filter(|run| !run.leaving) {
-            if run.slot.is_none() {
-                if look.is_to_end(run) {
-                    run.close(ManagedState::Cancelled, Reason::Cancelled, now);
+        for (run, job) in runs.iter_mut().zip(&jobs).filter(|(run, _)| !run.leaving) {
+            match job {
+                None if look.is_to_end(run) => {
+                    run.close(ManagedState::Cancelled, Reason::Cancelled, now)
                 }
-            } else if !look.advance(run, now) {
-                unexplained.push(run);
+                Some(job) if !look.advance(run, job, now) => unexplained.push(run),
+                _ => {}
             }
         }
         for some in unexplained.chunks_mut(LOGS_AT_ONCE) {
             look.close_by_logs(some, now, caller).await?;
         }
-        let listing = &look.listing;
-        let mut held_by_slurm = Vec::new();
-        for run in runs.iter_mut().filter(|run| run.releases < timing::RELEASES) {
-            if listing.queued_for(run).is_some_and(reason::is_failed_launch) {
-                run.releases += 1;
-                held_by_slurm.push(run.clone());
-            }
-        }
-        site.release(caller, &slurm_ids(&held_by_slurm)).await?;
         let doomed = self.follow_others(runs, now)?;
+        // Tending may take seconds, which the news need not wait for.
         let changed =
             runs.iter().zip(&before).filter(|(new, old)| new != old && !new.failed_to_start());
         self.save(changed.map(|(new, _)| new), false)?;
+        let (mut tended, mut jobs): (Vec<_>, Vec<_>) =
+            runs.iter_mut().zip(jobs).filter_map(|(run, job)| Some((run, job?))).unzip();
+        for (run, job) in tended.iter().zip(&mut jobs) {
+            if doomed.contains(&(run.job, run.task)) {
+                job.wish = Wish::End;
+            }
+        }
+        batch::tend(&site.cluster(caller), &mut jobs).await?;
+        for (run, job) in
+            tended.iter_mut().zip(&jobs).filter(|(run, job)| run.releases != job.relaunches)
+        {
+            run.learn_from(job);
+            self.save([&**run], false)?;
+        }
 
-        let live = |run: &RunRecord| listing.find(run).is_some_and(SlurmState::is_live);
-        let ending = runs.iter().filter(|run| {
-            live(run) && (look.is_to_end(run) || doomed.contains(&(run.job, run.task)))
-        });
-        site.cancel_ids(caller, &slurm_ids(ending)).await?;
-        let staying = || runs.iter().filter(|run| !look.is_to_end(run));
-        let requeued = staying()
-            .filter(|run| listing.queued_for(run) == Some("BeginTime") && !run.begins_later);
-        let (preempted, others): (Vec<_>, Vec<_>) = requeued.partition(|run| {
-            look.states.state_file(run).is_some_and(|state_file| state_file.was_preempted())
-        });
-        site.hasten(caller, &slurm_ids(others), false).await?;
-        site.hasten(caller, &slurm_ids(preempted), true).await?;
-        let fresh = staying().filter(|run| {
-            look.states.state_file(run).is_none() && look.doubt(&run.launch_dir).is_none()
+        let fresh = runs.iter().filter(|run| {
+            !look.is_to_end(run)
+                && look.states.state_file(run).is_none()
+                && look.doubt(&run.launch_dir).is_none()
         });
         Ok(fresh
-            .filter_map(|run| Some(((run.job, run.task), listing.queued_for(run)?.into())))
+            .filter_map(|run| Some(((run.job, run.task), run.queued_for(&look.listing)?.into())))
             .collect())
     }
 

@@ -2,7 +2,7 @@
 
 use futures_util::future::try_join_all;
 
-use super::files::{put_secrets, stage_file};
+use super::files::{put, put_secrets, stage_script};
 use super::launch::Plan;
 use super::{Managed, snapshot};
 use crate::base::caller::Caller;
@@ -12,7 +12,7 @@ use crate::base::shell::export;
 use crate::base::timing;
 use crate::model::task::MASK;
 use crate::script;
-use crate::script::{JobOptions, JobSpec, Order, Stage};
+use crate::script::{JobOptions, JobSpec, ManagedIdentity, Order, Stage, Stored};
 use crate::store::{LaunchRecord, PlacedStage, RunRecord, StageRecord, TargetRecord};
 use crate::work::claims::Claim;
 use crate::work::files::{Synced, Target};
@@ -83,13 +83,8 @@ impl Managed {
         caller: &Caller,
     ) -> Result<Prepared, (String, Error)> {
         let Plan { header, tasks, sweep, .. } = plan;
-        let variables = |secret| {
-            script::member_variables(
-                (0..).zip(sweep.members().map(|member| member.variables)),
-                secret,
-            )
-        };
-        let member_secrets = variables(true);
+        let members = || (0..).zip(sweep.members().map(|member| member.variables));
+        let member_secrets = script::member_variables(members(), true);
         let secrets: Vec<String> = tasks
             .iter()
             .map(|task| {
@@ -202,10 +197,10 @@ impl Managed {
         let writing = used.map(async |(target, _)| {
             let own = async {
                 let site = self.reach(&target.key(), caller).await?;
-                let members = [Ok(variables(false))].into_iter();
-                let more = stage_file(&site, (&launch.dir(target), "members.sh"), members, caller)
-                    .await?
-                    + &secrets;
+                let files = script::member_files(launch.jobs, members());
+                let commands = files.map(|(name, text)| put(&name, &text));
+                let more =
+                    stage_script(&site, &launch.dir(target), commands, caller).await? + &secrets;
                 let runs = prepared.runs(plan).filter(|run| run.site == target.site).map(Ok);
                 self.write_launch_dir(&site, launch, runs, &more, caller).await
             };
@@ -266,31 +261,22 @@ fn placed(
     let primaries: Vec<_> = (0..plan.tasks.len())
         .filter(|other| plan.header.outlasts_by(&plan.tasks[*other]).is_none())
         .collect();
-    let stage = Stage {
-        job: JobSpec {
-            task: &task,
-            allocation: &launch.name,
-            placement: batch.placement,
-            gpus: batch.placement.gpus_per_node(),
-            user: &user_name(),
-            identity: &script::managed_identity(
-                stem,
-                launch.jobs,
-                plan.tasks.len(),
-                index,
-                plan.header.parallel.then_some(&launch.name),
-            ),
-            options: JobOptions::of(batch.scope),
-            placed: &snapshot_place(choice).foresee(&plan.sources[index]).placed,
-            new_paths: &[],
-        },
+    let mut job = JobSpec::new(&task, &launch.name, batch.placement, &user_name(), stem.into());
+    job.options = JobOptions::of(batch.scope);
+    job.placed = snapshot_place(choice).foresee(&plan.sources[index]).placed;
+    job.identity.managed = Some(ManagedIdentity {
+        jobs: launch.jobs,
+        tasks: plan.tasks.len() as u16,
         index,
-        recovery,
-        snapshot: &snapshot,
+        group: plan.header.parallel.then(|| launch.name.clone()),
+    });
+    let stage = Stage {
+        job,
+        index,
+        recovery: recovery.clone(),
+        snapshot: snapshot.clone(),
         order: match plan.header.parallel {
-            true => {
-                Order::Beside { primaries: &primaries, outlasts_by: plan.header.outlasts_by(&task) }
-            }
+            true => Order::Beside { primaries, outlasts_by: plan.header.outlasts_by(&task) },
             false => Order::InSeries { alone: plan.tasks.len() == 1 },
         },
         has_secrets,
@@ -298,7 +284,7 @@ fn placed(
     Ok(PlacedStage {
         placement: batch.placement.clone(),
         blueprint: batch.blueprint(""),
-        text: stage.text(),
+        task: Stored::Values(stage.into()),
         snapshot,
     })
 }

@@ -5,21 +5,20 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::files::{cannot_write, put, put_secrets};
-use super::listing::{Listing, slurm_ids};
 use super::poll::Waiting;
-use super::states::AllStates;
 use super::{Managed, snapshot};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
 use crate::base::shell::quote;
 use crate::base::{shell, timing};
 use crate::model::filter::RunFilter;
-use crate::model::slurm::job::SlurmState;
 use crate::model::slurm::reason;
 use crate::model::state::{ManagedState, Reason};
+use crate::script::layout;
 use crate::site::relay::Place;
 use crate::site::{Site, relay};
 use crate::store::{LaunchRecord, RunRecord, TargetRecord};
+use crate::work::batch::{self, Wish};
 
 impl RunRecord {
     pub(super) fn failed_to_start(&self) -> bool {
@@ -85,8 +84,7 @@ impl Managed {
         Ok(())
     }
 
-    /// Takes runs out of the queue, and returns those that surely never started. A hold comes first,
-    /// since a job may start between a look and a scancel.
+    /// Takes runs out of the queue, and returns those that surely never started.
     pub(super) async fn withdraw(
         &self,
         site: &Site,
@@ -98,37 +96,28 @@ impl Managed {
             return Ok(Vec::new());
         }
         chosen.iter().for_each(|index| runs[*index].leaving = true);
-        let some: Vec<_> = chosen.iter().map(|index| runs[*index].clone()).collect();
-        self.save(&some, true)?;
-        site.hold(caller, &slurm_ids(&some)).await?;
-        let listing = Listing::of_runs(site, &some, caller).await?;
-        let state_files = AllStates::required(site, &some[0].launch_dir, caller).await.ok();
-        let (mut free, mut stay) = (Vec::new(), Vec::new());
-        for index in chosen {
-            let run = &runs[*index];
-            match listing.find(run) {
-                _ if run.slot.is_none() => free.push(*index),
-                // Without its states, it cannot be known that it never started.
-                _ if state_files
-                    .as_ref()
-                    .is_none_or(|state_files| state_files.contains_key(&run.key())) =>
-                {
-                    stay.push(*index)
-                }
-                Some(SlurmState::Pending { reason, .. }) if reason.starts_with("JobHeld") => {
-                    free.push(*index)
-                }
-                // An earlier try was cut short after its scancel.
-                Some(SlurmState::Ended(crate::model::slurm::job::End::Cancelled)) => {
-                    free.push(*index)
-                }
-                _ => stay.push(*index),
+        self.save(chosen.iter().map(|index| &runs[*index]), true)?;
+        let (queued, mut free): (Vec<usize>, Vec<usize>) =
+            chosen.iter().partition(|index| runs[**index].slot.is_some());
+        let mut jobs: Vec<_> =
+            queued.iter().filter_map(|index| runs[*index].batch_job(Wish::Withdraw)).collect();
+        // A launch whose directory cannot be read holds up no other, and is tried again in the next round.
+        if let Err(error) = batch::withdraw(&site.cluster(caller), &mut jobs).await {
+            tracing::warn!(
+                job = runs[chosen[0]].job,
+                "cannot leave {}: {}",
+                site.name,
+                error.summary()
+            );
+        }
+        for (index, job) in queued.into_iter().zip(jobs) {
+            if job.may_start_anew() {
+                free.push(index);
+            } else if !job.is_leaving() {
+                runs[index].leaving = false;
+                self.save([&runs[index]], false)?;
             }
         }
-        site.release(caller, &slurm_ids(stay.iter().map(|index| &runs[*index]))).await?;
-        site.cancel_ids(caller, &slurm_ids(free.iter().map(|index| &runs[*index]))).await?;
-        stay.iter().for_each(|index| runs[*index].leaving = false);
-        self.save(stay.iter().map(|index| &runs[*index]), false)?;
         for index in &free {
             runs[*index].close(ManagedState::FailedNoResource, Reason::Refused, timing::now());
             runs[*index].details =
@@ -213,9 +202,8 @@ impl Managed {
     ) -> Result<()> {
         let (source, target) = (launch.target(&old.site), launch.target(&to.name));
         let from = self.reach(&old.site_key(), caller).await?;
-        let [there, here] = [source, target].map(|own| {
-            quote(&format!("{}/snapshots/{}", own.root, own.stages[0].snapshot)).into_owned()
-        });
+        let [there, here] = [source, target]
+            .map(|own| quote(&layout::snapshot(&own.root, &own.stages[0].snapshot)).into_owned());
         let _claim =
             self.services.claims.for_use(snapshot::family(&target.stages[0].snapshot)).await;
         let _own = self.services.claims.for_use(&launch.dir_name()).await;
@@ -235,14 +223,16 @@ impl Managed {
                 return Err(cannot_write(to, &target.root).quoting(&copied.stderr));
             }
         }
+        let names = || crate::script::member_file_names(launch.jobs);
         let read = format!(
-            "cd {} && cat members.sh && section secrets && {{ {} cat jobs/0/secrets-*; }}",
+            "cd {} || exit\nfor name in {}; do section $name && cat $name || exit; done\nsection secrets && {{ {} cat jobs/0/secrets-*; }}",
             quote(&old.launch_dir),
+            shell::join(names()),
             if launch.secrets.is_empty() { "true ||" } else { "" }
         );
         let output = from.run(caller, &read).await?.or(|| Error::new("its scripts are gone"))?;
         let secrets = Some(output.text("secrets")).filter(|text| !text.is_empty());
-        let more = put("members.sh", &output.text(""))
+        let more = names().map(|name| put(&name, &output.text(&name))).collect::<String>()
             + &secrets.map(|text| put_secrets(0, &text)).unwrap_or_default();
         let stored = self.services.store.each_run(&RunFilter::launch(launch).on(&target.key()))?;
         self.write_launch_dir(

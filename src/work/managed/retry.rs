@@ -151,10 +151,9 @@ impl Managed {
                 "{}forget_states{again} && restore_successes{succeeded} || exit\n",
                 include_str!("retry.sh")
             );
-            more += &format!(
-                "[[ -e members.sh ]] || {}",
-                put("members.sh", &values.members_script(store.each_run(&here)?)?)
-            );
+            for (name, text) in values.member_files(launch.jobs, store.each_run(&here)?)? {
+                more += &format!("[[ -e {name} ]] || {}", put(&name, &text));
+            }
             more +=
                 &format!("printf %s {} >>members.sh || exit\n", quote(&values.additions(changes)));
             more.extend(

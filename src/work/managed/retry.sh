@@ -6,8 +6,8 @@ forget_states() {
   local key file rest
   local -A chosen=()
   for key; do chosen[$key]=1; done
-  for file in states/*.*.*; do
-    key=${file#states/} && rest=${key#*.}
+  for file in states/{,more/*/}*.*.*; do
+    key=${file##*/} && rest=${key#*.}
     [[ -z ${chosen[${key%%.*}.${rest%%.*}]:-} ]] || printf '%s\0' "$file"
   done | xargs -0r rm -f
 }

@@ -11,6 +11,7 @@ use crate::base::paths::random_hex;
 use crate::base::shell;
 use crate::base::shell::quote;
 use crate::model::task::{Task, Workdir};
+use crate::script::layout;
 use crate::work::files::{Sources, Synced, Target, path_list};
 
 const FUNCTIONS: &str = include_str!("snapshot.sh");
@@ -39,7 +40,7 @@ impl Managed {
         let _turn = self.uploading.lock().await;
         let (site, family) = (place.site, sources.snapshot_name(place.in_container));
         let outside = shell::join(place.cached_paths(&sources));
-        let stem = format!("{root}/snapshots/{family}");
+        let stem = layout::snapshot(root, &family);
         let find = format!("{FUNCTIONS}find_snapshot {} {outside}", quote(&stem));
         let found = site.pool.run(caller, &find, crate::base::timing::TRANSFER).await?.text("");
         let found = found.trim();
@@ -47,7 +48,7 @@ impl Managed {
             return Ok((found.into(), place.foresee(&sources)));
         }
         let name = fresh_name(&family);
-        let done = format!("{root}/snapshots/{name}");
+        let done = layout::snapshot(root, &name);
         let fresh = format!("{done}.part");
         let place = Target { id: &fresh, dir: &fresh, ..place };
         place.check(&sources, caller).await?;

@@ -1,21 +1,12 @@
-//! Reads what batch scripts have said of their runs, and tells a failed read from an empty one.
+//! The state files of the launches that one round has read.
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::advance::{Marks, StateFile, state_files};
 use crate::base::caller::Caller;
-use crate::base::error::{Error, Result};
-use crate::base::shell;
-use crate::site::Site;
+use crate::base::error::Result;
+use crate::script::protocol::state_file::StateFile;
+use crate::site::{Site, States};
 use crate::store::RunRecord;
-
-/// A launch's `states` directory.
-pub enum States {
-    Listed(Marks),
-    /// Purged, cleaned, or on a file system that is not mounted.
-    Absent,
-    Unreadable(Error),
-}
 
 /// By the launch's directory.
 #[derive(Default)]
@@ -25,37 +16,11 @@ impl AllStates {
     /// Reads those of these launches that it does not have yet.
     pub async fn read(&mut self, site: &Site, dirs: BTreeSet<&str>, caller: &Caller) -> Result<()> {
         let dirs: Vec<_> = dirs.into_iter().filter(|dir| !self.0.contains_key(*dir)).collect();
-        if dirs.is_empty() {
-            return Ok(());
-        }
-        let script = format!("{}list_states {}", include_str!("states.sh"), shell::join(&dirs));
-        let output = site.run(caller, &script).await?;
-        let mut parts = output.parts(&["launch"]);
-        for dir in dirs {
-            let part = parts.next().unwrap_or_default();
-            let states = if part.has("listed") {
-                States::Listed(state_files(&part.text("listed")))
-            } else if part.has("absent") {
-                States::Absent
-            } else {
-                States::Unreadable(
-                    site.unreadable(&format!("{dir}/states")).quoting(&part.text("launch")),
-                )
-            };
-            self.0.insert(dir.into(), states);
+        if !dirs.is_empty() {
+            let found = site.read_states(caller, &dirs).await?;
+            self.0.extend(dirs.into_iter().map(String::from).zip(found));
         }
         Ok(())
-    }
-
-    /// For a decision that cannot be made without them.
-    pub async fn required(site: &Site, dir: &str, caller: &Caller) -> Result<Marks> {
-        let mut all = Self::default();
-        all.read(site, [dir].into(), caller).await?;
-        match all.0.remove(dir) {
-            Some(States::Listed(state_files)) => Ok(state_files),
-            Some(States::Unreadable(error)) => Err(error),
-            _ => Err(site.unreadable(&format!("{dir}/states")).details(["it is not there"])),
-        }
     }
 
     /// Whether a run that has no state file truly has none, as against one that could not be read.

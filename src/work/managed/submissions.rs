@@ -1,18 +1,12 @@
-//! Which submissions Slurm has: those on record on a cluster, and those whose answer was lost.
+//! The submissions that are on record in a launch's directory, whichever computer made them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
-use super::listing::Listing;
-use super::states::AllStates;
-use crate::base::caller::Caller;
-use crate::base::error::Result;
-use crate::base::shell::quote;
 use crate::base::timing;
 use crate::model::name::is_name;
 use crate::model::slurm::job;
-use crate::site::Site;
-use crate::store::found::MAX_COUNT;
-use crate::store::{RunRecord, Slot};
+use crate::script::protocol::MAX_COUNT;
+use crate::store::Slot;
 
 /// By member and task: the latest attempt that was submitted, and its place in Slurm.
 pub type Slots = HashMap<(u32, u32), (u32, Slot)>;
@@ -50,56 +44,4 @@ pub fn slots(listing: &str) -> Slots {
         }
     }
     slots
-}
-
-/// Finds out what became of submissions that have no id. One that left no trace is voided first, so
-/// that it cannot run beside the one that replaces it; its runs then have no slot.
-pub async fn resolve_doubts(
-    site: &Site,
-    runs: &mut [RunRecord],
-    listing: &Listing,
-    caller: &Caller,
-) -> Result<()> {
-    let doubtful = runs.iter().filter_map(|run| {
-        let slot = run.slot.as_ref().filter(|slot| slot.id.is_none())?;
-        Some((slot.tag.clone(), run.launch_dir.clone()))
-    });
-    for (tag, dir) in doubtful.collect::<BTreeMap<_, _>>() {
-        let receipt = quote(&format!("{dir}/slurm/{tag}.id")).into_owned();
-        let id = match listing.id_of(&tag) {
-            // Other computers go by the receipt.
-            Some(id) => site
-                .run(caller, &format!("echo {} >{receipt}", quote(&id)))
-                .await
-                .map(|_| Some(id))?,
-            None => {
-                let output = site.run(caller, &format!("read_optional {receipt}")).await?;
-                job::submitted_id(&output.or(|| site.unreadable(&dir))?.text(""))
-            }
-        };
-        let mut begun = HashMap::new();
-        if id.is_none() {
-            let states = quote(&format!("{dir}/states")).into_owned();
-            site.cancel(
-                caller,
-                &tag,
-                &format!(
-                    "umask 077; mkdir -p {states} && : >{states}/void-{} || exit",
-                    quote(&tag)
-                ),
-            )
-            .await?;
-            begun = AllStates::required(site, &dir, caller).await?;
-        }
-        for run in runs.iter_mut() {
-            let key = run.key();
-            let Some(slot) = run.slot.as_mut().filter(|slot| slot.tag == tag) else { continue };
-            match &id {
-                Some(_) => slot.id = id.clone(),
-                None if begun.contains_key(&key) => slot.id = Some(String::new()),
-                None => run.slot = None,
-            }
-        }
-    }
-    Ok(())
 }

@@ -12,7 +12,6 @@ use tokio::sync::{Notify, watch};
 use super::Managed;
 use super::feed::Throttle;
 use super::hopeless::Finding;
-use super::listing::Listing;
 use super::poll::Round;
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Kind, Result, bug_on_request, catching_bugs};
@@ -21,6 +20,7 @@ use crate::model::filter::RunFilter;
 use crate::model::slurm::reason;
 use crate::model::state::ManagedState;
 use crate::store::SiteKey;
+use crate::work::batch::Listing;
 
 pub struct SiteWatcher {
     pub site: SiteKey,
@@ -113,7 +113,7 @@ impl Managed {
         let mut look = Round {
             site: &site,
             cancel: store.to_cancel()?,
-            listing: Listing::of(&site, &store.tags(&unfinished)?, &caller).await?,
+            listing: Listing::of(&site.cluster(&caller), &store.tags(&unfinished)?).await?,
             states: Default::default(),
             vanished: &mut cache.vanished,
             inquiry: None,
@@ -135,7 +135,7 @@ impl Managed {
                 .zip(&before)
                 .any(|(run, (state, slot))| run.state != *state || run.slot != *slot);
             is_starting |= runs.iter().any(|run| {
-                run.state == ManagedState::Starting || look.listing.queued_for(run) == Some("None")
+                run.state == ManagedState::Starting || run.queued_for(&look.listing) == Some("None")
             });
             tokio::task::yield_now().await;
         }

@@ -32,7 +32,7 @@ impl Choice {
         let base = self.facts.base(scope)?;
         let mut container = script::container(task, placement, scope, Some(&base), expand)?;
         if let Some(container) = container.as_mut().filter(|_| task.pull) {
-            container.pull_after = self.facts.now;
+            container.image.pull_after = self.facts.now;
         }
         Ok(Batch { placement, scope, container })
     }

@@ -28,7 +28,7 @@ use crate::work::services::Services;
 const MAX_TRIALS: usize = 8;
 
 #[derive(Clone, Copy, Default)]
-pub struct Wish {
+pub struct PlaceOptions {
     /// Wait for every site, even if the first could start the task now.
     pub all: bool,
     /// Keep asking while sites are out of reach or refuse.
@@ -53,13 +53,13 @@ impl Services {
         &self,
         task: &Task,
         settings: &Settings,
-        wish: Wish,
+        place_options: PlaceOptions,
         caller: &Caller,
     ) -> Result<Vec<Choice>> {
         let began = Instant::now();
         loop {
-            match self.survey(task, settings, wish, caller).await {
-                Err((error, true)) if wish.retry => {
+            match self.survey(task, settings, place_options, caller).await {
+                Err((error, true)) if place_options.retry => {
                     caller.waiting(format!("Trying again: {}", error.summary()));
                     caller.pause(timing::retry_pause(began.elapsed())).await?;
                 }
@@ -76,7 +76,7 @@ impl Services {
         &self,
         task: &Task,
         settings: &Settings,
-        wish: Wish,
+        place_options: PlaceOptions,
         caller: &Caller,
     ) -> Result<Vec<Choice>, (Error, bool)> {
         let named: Option<Vec<&str>> =
@@ -88,15 +88,15 @@ impl Services {
         let shared = Arc::new((task.clone(), settings.clone()));
         let ask = |site: Arc<Site>| {
             let (caller, shared) = (caller.clone(), shared.clone());
-            async move { ask_site(site, &shared.0, &shared.1, wish, &caller).await }
+            async move { ask_site(site, &shared.0, &shared.1, place_options, &caller).await }
         };
         let enough = |answers: &[Answer<SiteOffers>]| {
             let ideal = |c: &Choice| c.is_ideal() && !c.site.is_sandbox;
             let has_ideal = |a: &Answer<SiteOffers>| matches!(&a.result, Some(Ok(offers)) if offers.choices.iter().any(ideal));
-            let first = answers.iter().position(has_ideal).filter(|_| !wish.all)?;
+            let first = answers.iter().position(has_ideal).filter(|_| !place_options.all)?;
             let earlier_done = answers[..first].iter().all(|answer| answer.result.is_some());
             // The others are what a managed job falls back on.
-            Some(if earlier_done && !wish.managed {
+            Some(if earlier_done && !place_options.managed {
                 timing::OTHER_SITE_GRACE
             } else {
                 timing::SLOW_SITE_GRACE
@@ -150,10 +150,10 @@ async fn ask_site(
     site: Arc<Site>,
     task: &Task,
     settings: &Settings,
-    wish: Wish,
+    place_options: PlaceOptions,
     caller: &Caller,
 ) -> Result<SiteOffers> {
-    if wish.will_submit {
+    if place_options.will_submit {
         site.expect_submission(caller);
     }
     let look = async || {
@@ -175,7 +175,7 @@ async fn ask_site(
     let choices = candidates.map(|candidate| Choice::new(candidate, &site, &facts)).collect();
     let (mut offers, mut first_refused) =
         (SiteOffers { misfits: plan.reasons(), ..SiteOffers::default() }, None);
-    for (choice, outcome) in trial::try_all(choices, wish, caller).await {
+    for (choice, outcome) in trial::try_all(choices, place_options, caller).await {
         let candidate = &choice.candidate;
         match outcome {
             Ok(()) => offers.choices.push(choice),
@@ -194,7 +194,7 @@ async fn ask_site(
     if let (Some(choice), [(_, error), ..], []) =
         (first_refused, &mut offers.refusals[..], &offers.choices[..])
         && error.kind == Kind::Failed
-        && !reason::is_about_their_number(&error.summary())
+        && !reason::is_submit_limit(&error.summary())
     {
         let demands = match choice.unknown_name() {
             None => choice.find_remedy(false, caller).await.and_then(|own| choice.demands(own)),

@@ -1,6 +1,6 @@
 //! `render`.
 
-use super::Wish;
+use super::PlaceOptions;
 use crate::api::Render;
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Kind, Result};
@@ -17,7 +17,7 @@ impl Services {
     pub async fn render(&self, request: Render, caller: &Caller) -> Result<String> {
         let (task, settings) = request.task.load(Purpose::Render, &self.paths, caller)?;
         let name = task.name.as_deref().unwrap_or("towline");
-        let placed = match self.place(&task, &settings, Wish::default(), caller).await {
+        let placed = match self.place(&task, &settings, PlaceOptions::default(), caller).await {
             Err(error) if matches!(error.kind, Kind::NoAnswer | Kind::Login | Kind::NoSite) => {
                 Err(error)
             }
@@ -53,18 +53,11 @@ impl Services {
                 batch.placement.time_limit()
             ));
         }
-        let job = JobSpec {
-            task: &task,
-            allocation: name,
-            placement: batch.placement,
-            gpus: batch.placement.gpus_per_node(),
-            user: &user_name(),
-            identity: &script::job_identity(&format!("sky-{name}")),
-            options: script::JobOptions::of(batch.scope),
-            placed: &[],
-            new_paths: &[],
-        };
-        let (script, notices) = script::standalone(&batch, &job, base.as_deref(), request.hold);
+        let mut job =
+            JobSpec::new(&task, name, batch.placement, &user_name(), format!("sky-{name}"));
+        job.options = script::JobOptions::of(batch.scope);
+        let (script, notices) =
+            script::standalone(&batch, &task, &job, base.as_deref(), request.hold);
         caller.warn_all(notices);
         Ok(script)
     }

@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 
-use super::{Choice, Wish};
+use super::{Choice, PlaceOptions};
 use crate::base::caller::Caller;
 use crate::base::error::{Kind, Result};
 use crate::model::plan::{Candidate, Demand, Placement, Readiness, Start};
@@ -19,16 +19,16 @@ const RETREATS: [&[Figure]; 3] =
 /// an allocation that can start in the first leaves the others until it falls back on them.
 pub(super) async fn try_all(
     mut choices: Vec<Choice>,
-    wish: Wish,
+    place_options: PlaceOptions,
     caller: &Caller,
 ) -> Vec<(Choice, Result<()>)> {
     let attempt = async |mut choice: Choice| {
-        let outcome = choice.try_out(wish.managed, caller).await;
+        let outcome = choice.try_out(place_options.managed, caller).await;
         (choice, outcome)
     };
     let mut tried = Vec::new();
     let looks_free = choices.first().is_some_and(|own| own.candidate.readiness == Readiness::Now);
-    if looks_free && !wish.all && !wish.managed {
+    if looks_free && !place_options.all && !place_options.managed {
         let (first, outcome) = attempt(choices.remove(0)).await;
         let is_enough = outcome.is_ok() && first.is_ideal() && first.moved_to.is_none();
         tried.push((first, outcome));
@@ -66,7 +66,7 @@ impl Choice {
     pub(super) async fn try_out(&mut self, may_hold_back: bool, caller: &Caller) -> Result<()> {
         let verdict = match self.ask(&self.candidate.placement, caller).await {
             Ok(verdict) => verdict,
-            Err(error) if reason::is_about_their_number(&error.summary()) => {
+            Err(error) if reason::is_submit_limit(&error.summary()) => {
                 self.start = Start::AtLimit;
                 return if may_hold_back { Ok(()) } else { Err(error) };
             }

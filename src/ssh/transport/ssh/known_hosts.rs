@@ -50,7 +50,7 @@ impl KnownHosts {
         let mut lines = Vec::new();
         for path in entry.user_known_hosts.iter().chain(&entry.global_known_hosts) {
             let bytes = std::fs::read(path).unwrap_or_default();
-            for (number, text) in (1..).zip(crate::base::text::decode_lossy(&bytes).lines()) {
+            for (number, text) in (1..).zip(String::from_utf8_lossy(&bytes).lines()) {
                 let mut words = text.split_whitespace().peekable();
                 let marker = words.next_if(|word| word.starts_with('@')).unwrap_or_default();
                 let (Some(hosts), Some(key)) = (words.next(), words.nth(1)) else { continue };

@@ -1,8 +1,19 @@
-//! The lines of a hold's `events` file, which the runner writes.
+//! The lines of a hold's `events` file, which the runner writes. Each is a time and one of:
+//!
+//! ```text
+//! format VERSION
+//! runner PID DIRECTORY
+//! up NODE... / ADDRESS...
+//! job ID STATE [CODE FAILED_RANK CODE_OF_EACH_RANK...]    a code or rank that is unknown is `-`
+//! cause ID REASON
+//! ending stop|down MINUTES
+//! warning TEXT
+//! progress TEXT, busy                                     only in the copy on the node
+//! ```
 
+use super::MAX_COUNT;
 use crate::base::timing::is_time;
 use crate::model::state::{JobState, Reason};
-use crate::store::found::MAX_COUNT;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Line {

@@ -1,0 +1,218 @@
+//! What a batch script takes from the task and the settings, and the script that is made of it.
+
+use serde::{Deserialize, Serialize};
+
+use super::container::{self, Container, Image};
+use super::{FORMAT, directives};
+use crate::base::shell::{self, assign, heredoc};
+use crate::model::plan::Placement;
+use crate::model::settings::{Runtime, Scope};
+
+pub struct Batch<'a> {
+    pub placement: &'a Placement,
+    pub scope: &'a Scope,
+    pub container: Option<Container>,
+}
+
+/// It is stored, so that the same nodes can be asked for again.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Blueprint {
+    /// Each option with its value, but for the job's name.
+    options: Vec<(String, Option<String>)>,
+    variables: Stored<Variables>,
+    runtime: Option<Runtime>,
+    /// Whether the image takes a password.
+    pub logs_in: bool,
+}
+
+/// A part of a script, as it is stored.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Stored<T> {
+    /// Format 1 kept the shell text itself. The parts in `sh/` go on reading its variables.
+    Rendered(String),
+    Values(Box<T>),
+}
+
+impl<T> Default for Stored<T> {
+    fn default() -> Self {
+        Self::Rendered(String::new())
+    }
+}
+
+impl<T> Stored<T> {
+    pub(super) fn render(&self, render: impl FnOnce(&T) -> String) -> String {
+        match self {
+            Self::Rendered(text) => text.clone(),
+            Self::Values(values) => render(values),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Variables {
+    /// Its name, unless it is a managed job.
+    allocation: String,
+    private_home: bool,
+    tmpdir: String,
+    /// Empty if Slurm hands out no devices.
+    gres: String,
+    gpus_per_node: u32,
+    cpus_per_core: u32,
+    /// The user stated no amount.
+    chose_memory: bool,
+    /// How many seconds before the time limit a warning may come.
+    warned_at: u32,
+    step_options: Vec<String>,
+    image: Option<Image>,
+}
+
+impl Variables {
+    fn render(&self) -> String {
+        let Self { gpus_per_node, cpus_per_core, warned_at, .. } = self;
+        [
+            format!("TOW_PRIVATE_HOME={}\n", if self.private_home { "$dir/home" } else { "" }),
+            assign("allocation", &self.allocation),
+            assign("tmp", &self.tmpdir),
+            assign("gres", &self.gres),
+            format!("gpus_per_node={gpus_per_node}\ncpus_per_core={cpus_per_core}\n"),
+            assign("chose_memory", if self.chose_memory { "1" } else { "" }),
+            format!("warned_at={warned_at}\nstep_options=({})\n", shell::join(&self.step_options)),
+            self.image.as_ref().map(Image::render).unwrap_or_default(),
+        ]
+        .concat()
+    }
+}
+
+impl Batch<'_> {
+    /// `allocation` is its name, if it has one.
+    pub fn blueprint(&self, allocation: &str) -> Blueprint {
+        let Self { placement, scope, container } = self;
+        let gpu = placement.gpu.as_ref().filter(|_| !scope.omits("gres"));
+        let variables = Variables {
+            allocation: allocation.into(),
+            private_home: scope.real_home != Some(true),
+            tmpdir: scope.tmpdir.clone().unwrap_or_default(),
+            gres: gpu.map(|gpu| gpu.gres()).unwrap_or_default(),
+            gpus_per_node: placement.gpus_per_node(),
+            cpus_per_core: placement.cpus_per_core.max(1),
+            chose_memory: placement.memory.is_some()
+                && placement.stated.is_some_and(|own| own.memory.is_none()),
+            warned_at: warning_lead(scope).unwrap_or(0),
+            step_options: directives::arguments(&scope.srun_options).collect(),
+            image: container.as_ref().map(|container| container.image.clone()),
+        };
+        Blueprint {
+            options: directives::directives(placement, scope),
+            variables: Stored::Values(variables.into()),
+            runtime: container.as_ref().map(|container| container.runtime),
+            logs_in: container.as_ref().is_some_and(|container| container.login.is_some()),
+        }
+    }
+}
+
+/// How many seconds before the time limit the sbatch option `signal` may strike. Slurm looks only
+/// once a minute, and errs on the early side.
+fn warning_lead(scope: &Scope) -> Option<u32> {
+    let stated = scope.option("signal")?.split_once('@').and_then(|(_, lead)| lead.parse().ok());
+    Some(u32::from(stated.unwrap_or(60_u16)) + 60)
+}
+
+/// A part without the line that only the linter needs.
+fn body(part: &str) -> &str {
+    part.strip_prefix("# shellcheck shell=bash").unwrap_or(part)
+}
+
+const WORKER: &str = concat!(part!("processes"), part!("gpus"), part!("ranks"), part!("worker"));
+
+/// What the script does once its nodes are ready: its parts, and the function to call.
+pub(super) struct Driver(pub &'static [&'static str], pub &'static str);
+
+pub(super) const HOLD: Driver =
+    Driver(&[part!("queue"), part!("runner"), part!("lifetime"), part!("restore")], "hold_nodes");
+pub(super) const ONCE: Driver = Driver(&[part!("once")], "run_once");
+
+impl Blueprint {
+    /// The options as a command line, where they beat any `SBATCH_*` variable of the login shell.
+    pub fn arguments(&self, job_name: &str) -> Vec<String> {
+        directives::named(job_name, &self.options).map(directives::argument).collect()
+    }
+
+    pub fn option(&self, name: &str) -> Option<&str> {
+        self.options.iter().find(|(own, _)| own == name)?.1.as_deref()
+    }
+
+    /// What a one-node step that needs no GPU must add to srun's options. Such a step would
+    /// otherwise inherit the job's total, which no one node has.
+    pub fn step_options(&self) -> Option<String> {
+        self.option("gpus").map(|_| "--gres=gpu:1".into())
+    }
+
+    /// Asks for the CPUs, memory and time of `new`, where it was made for `old`.
+    pub fn resize(&mut self, old: &Placement, new: &Placement) {
+        let old = directives::size_directives(old);
+        self.options.retain(|option| !old.contains(option));
+        self.options.extend(directives::size_directives(new));
+    }
+
+    /// The script that holds an allocation's nodes and serves its jobs. `dir` is the allocation's
+    /// directory, and `hold` the one below it that belongs to this Slurm job.
+    pub fn allocation(&self, job_name: &str, dir: &str, hold: &str) -> String {
+        let places =
+            assign("dir", dir) + &assign("hold", hold) + "TOW_WORKDIR=$dir/home/sky_workdir\n";
+        self.script(job_name, &places, "", &HOLD)
+    }
+
+    pub(super) fn script(
+        &self,
+        job_name: &str,
+        places: &str,
+        task: &str,
+        driver: &Driver,
+    ) -> String {
+        // Hooks and traps call functions by name, which shellcheck cannot follow.
+        let mut out = String::from("#!/bin/bash\n# shellcheck disable=SC2317\n");
+        for (name, value) in directives::named(job_name, &self.options) {
+            let value = value.map(|value| format!("={}", shell::directive_value(&value)));
+            out += &format!("#SBATCH --{name}{}\n", value.unwrap_or_default());
+        }
+        out += &format!("\n# Written by Towline, format {FORMAT}.\n{}", body(part!("profile")));
+        out += &format!(
+            "take_variables in-job < <(/usr/bin/env -0)\n\n{places}{}{task}",
+            self.variables.render(Variables::render)
+        );
+        out += "\n# From here on, nothing depends on the task.\n";
+        let runtime = match self.runtime {
+            Some(runtime) => [&container::scripts(runtime)[..], &[part!("session_tools")]].concat(),
+            None => vec![part!("home"), part!("host")],
+        };
+        let first =
+            [part!("files"), part!("scratch"), part!("logins"), part!("nodes"), part!("signals")];
+        for part in
+            [&first[..], &runtime, &[part!("workers"), part!("job")], driver.0, &[part!("begin")]]
+                .concat()
+        {
+            out += body(part);
+        }
+        out += "\n";
+        let mut scripts =
+            vec![("worker", WORKER), ("enter", concat!(part!("inherit"), part!("enter")))];
+        scripts.extend((driver.1 == HOLD.1).then_some(("sessions", part!("sessions"))));
+        if self.runtime.is_some() {
+            scripts.push(("prepare_container", part!("prepare_container")));
+        } else {
+            scripts.extend([("python", part!("python")), ("mounts", part!("mounts"))]);
+            let tools = concat!("#!/bin/bash -p\n", part!("gpus"), part!("slurm_tools"));
+            out += &format!("write_tools() {{\n{}}}\n\n", heredoc("\"$1\"", tools));
+        }
+        out += "# write_scripts [missing]: all of them, or only those that are not there.\n# shellcheck disable=SC2120\nwrite_scripts() {\n";
+        for (name, text) in scripts {
+            let file = format!("\"$hold/{name}.sh\"");
+            out += &format!(
+                "{{ [[ -n ${{1:-}} ]] && read -r _ <{file}; }} 2>/dev/null || {}",
+                heredoc(&file, text)
+            );
+        }
+        out + &format!("}}\n\ndrive() {{ {}; }}\nsupervise\n", driver.1)
+    }
+}

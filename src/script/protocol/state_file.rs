@@ -1,0 +1,64 @@
+//! A managed job's state, which is the name of an empty file:
+//!
+//! ```text
+//! MEMBER.TASK.ATTEMPT.SERIAL.STATE.RECOVERIES.RESTARTS.ERRORS.SLOTS.STARTED.CHANGED.CODE.REASON
+//! ```
+//!
+//! RESTARTS, ERRORS and SLOTS are counts that the script keeps for itself across a requeue.
+
+use std::collections::HashMap;
+
+use super::MAX_COUNT;
+use crate::base::timing::is_time;
+use crate::model::state::{ManagedState, Reason};
+
+/// What the batch script last said of a run, in the name of a file.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct StateFile {
+    serial: u32,
+    /// `None` if Slurm interrupted it.
+    pub state: Option<ManagedState>,
+    pub recoveries: u32,
+    pub started_at: Option<i64>,
+    pub at: i64,
+    pub code: Option<i32>,
+    pub reason: Option<Reason>,
+}
+
+impl StateFile {
+    pub fn is_final(&self) -> bool {
+        self.state.is_some_and(ManagedState::is_final)
+    }
+
+    pub fn was_preempted(&self) -> bool {
+        self.reason == Some(Reason::Preempted)
+    }
+}
+
+/// A run's member, task and attempt.
+pub type RunKey = (u32, u32, u32);
+
+pub type StateFiles = HashMap<RunKey, StateFile>;
+
+pub fn state_files(listing: &str) -> StateFiles {
+    let parse = |name: &str| {
+        let [member, task, attempt, serial, state, recoveries, _, _, _, started, at, code, reason] =
+            name.split('.').collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        let state_file = StateFile {
+            serial: serial.parse().ok()?,
+            state: state.parse().ok(),
+            recoveries: recoveries.parse().ok().filter(|count| *count < MAX_COUNT)?,
+            started_at: started.parse().ok().filter(|at| *at > 0 && is_time(*at)),
+            at: at.parse().ok().filter(|at| is_time(*at))?,
+            code: code.parse().ok(),
+            reason: Reason::parse(reason),
+        };
+        Some(((member.parse().ok()?, task.parse().ok()?, attempt.parse().ok()?), state_file))
+    };
+    let mut all: Vec<_> = listing.lines().filter_map(parse).collect();
+    all.sort_by_key(|(_, state_file)| state_file.serial);
+    all.into_iter().collect()
+}
