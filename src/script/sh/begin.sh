@@ -42,7 +42,7 @@ begin() {
 # The workers must be gone before their containers are. A runner ends its own, unless it hangs.
 leave_nodes() {
   leave_workers
-  [[ -z ${runner:-} ]] || timeout 3 tail --pid="$runner" --sleep-interval=0.02 --follow /dev/null
+  [[ -z ${runner:-} ]] || { echo stop >&3 && timeout 3 tail --pid="$runner" --sleep-interval=0.02 --follow /dev/null; }
 }
 
 # A tool that is pointed at a file which only the login node has would trust nothing.

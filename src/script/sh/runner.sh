@@ -63,6 +63,7 @@ serve_request() {
     # Each node tells of it, and Slurm is asked once.
     signalled) [[ $2 != TERM || -n $ending ]] || ((SECONDS - ${asked_at:--9} < 2)) || signalled=TERM check_ending ;;
     drain) draining=1 ;;
+    stop) exit ;;
     tick)
       [[ -n $has_listed ]] || accept_written
       [[ -z $autostop_unread ]] || read_autostop
@@ -85,6 +86,7 @@ check_ending() {
 serve() {
   local ending='' draining='' is_up='' has_listed='' last_setup='' autostop_unread='' idle_minutes=0 idle_ending='' idle_unless=''
   trap 'trap "" TERM; leave_workers' EXIT
+  trap 'exit 143' TERM
   ((${SLURM_RESTART_COUNT:-0} == 0)) || take_up_again
   start_ticking
   start_nodes

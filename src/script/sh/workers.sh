@@ -92,7 +92,8 @@ tell_workers() {
 
 # Waits for one line of the inbox, and acts on it.
 next_event() {
-  local words
+  # A trap may come here from the middle of a `read` that has an IFS of its own.
+  local words IFS=$' \t\n'
   read -r -u 3 -a words || return 0
   set -- "${words[@]}"
   case $1 in
