@@ -11,9 +11,10 @@ use serde::Serialize;
 use tokio::net::UnixStream;
 
 use super::{
-    ANSWER_ROUTE, Answer, BUILD_HEADER, Build, Envelope, Info, MAX_REQUEST_BYTES, Request, Stop,
+    ANSWER_ROUTE, Answer, BUILD_HEADER, Build, Info, MAX_REQUEST_BYTES, PROMPTS_HEADER, Request,
+    Stop,
 };
-use crate::base::caller::{Event, Origin, Question};
+use crate::base::caller::{Event, Origin, Prompts, Question};
 use crate::base::error::{Context, Error, Result};
 use crate::base::paths::Paths;
 use crate::base::{paths, timing};
@@ -24,11 +25,25 @@ pub trait Listener {
     fn ask(&mut self, kind: Question, text: &str) -> Result<String>;
 }
 
+#[derive(Serialize)]
+struct Envelope<R> {
+    origin: super::Origin,
+    #[serde(flatten)]
+    request: R,
+}
+
 pub struct Client {
     pub paths: Paths,
+    /// Whether the next requests ask before anything costly.
+    pub confirms: bool,
+    has_met_daemon: bool,
 }
 
 impl Client {
+    pub fn new(paths: Paths) -> Self {
+        Self { paths, confirms: false, has_met_daemon: false }
+    }
+
     pub async fn is_running(&self) -> Result<bool> {
         Ok(UnixStream::connect(self.paths.socket()?).await.is_ok())
     }
@@ -57,18 +72,22 @@ impl Client {
     }
 
     pub async fn call<R: Request>(
-        &self,
+        &mut self,
         request: R,
         listener: &mut impl Listener,
     ) -> Result<R::Reply> {
-        let terminal = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
-        let envelope =
-            Envelope { origin: Origin { terminal, ..Origin::of_this_process() }, request };
-        let mut response = self.post(R::ROUTE, &envelope).await?;
-        if response.status() == StatusCode::CONFLICT {
+        // A daemon of the first release looks at the build only on its private routes.
+        if !std::mem::replace(&mut self.has_met_daemon, true)
+            && self
+                .post(Info::ROUTE, &Info {})
+                .await
+                .is_ok_and(|response| response.status() == StatusCode::CONFLICT)
+        {
             self.start().await?;
-            response = self.post(R::ROUTE, &envelope).await?;
         }
+        let Origin { cwd, env, .. } = Origin::of_this_process();
+        let response =
+            self.post(R::ROUTE, &Envelope { origin: super::Origin { cwd, env }, request }).await?;
         let status = response.status();
         let mut body = response.into_body();
         if !status.is_success() {
@@ -85,8 +104,9 @@ impl Client {
             for event in serde_json::Deserializer::from_slice(&buffer[..searched + end]).into_iter()
             {
                 match event.context("cannot read the daemon's answer")? {
-                    Event::Done(result) => {
-                        return serde_json::from_str(result?.get())
+                    Event::Error(error) => return Err(error),
+                    Event::Result(result) => {
+                        return serde_json::from_str(result.get())
                             .context("cannot read the daemon's answer");
                     }
                     Event::Question { id, text, kind } => {
@@ -125,10 +145,13 @@ impl Client {
             .await
             .map_err(|_| lost())?;
         tokio::spawn(connection);
+        let terminal = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
+        let prompts = Prompts { terminal, confirm: self.confirms };
         let request = hyper::Request::post(route)
             .header("host", "towline")
             .header("content-type", "application/json")
             .header(BUILD_HEADER, serde_json::to_string(&Build::own()).unwrap_or_default())
+            .header(PROMPTS_HEADER, serde_json::to_string(&prompts).unwrap_or_default())
             .body(Full::new(Bytes::from(body)));
         sender.send_request(request.context("cannot build the request")?).await.map_err(|_| lost())
     }

@@ -1,77 +1,189 @@
 //! Requests about managed jobs.
 
-use serde::{Deserialize, Serialize};
+use std::num::NonZeroU32;
 
 use super::TaskRequest;
+use super::outcome::Conclusion;
+use crate::base::error::{Error, Result};
 use crate::model::filter::RunFilter;
-use crate::model::task::{Assignment, Member, Sweep};
+use crate::model::state::ManagedState;
+use crate::model::task::{Assignment, Member};
 
-#[derive(Serialize, Deserialize)]
-pub struct JobsLaunch {
-    pub task: TaskRequest,
-    pub sweep: Sweep,
-    pub at_once: Option<u32>,
-    pub yes: bool,
-    pub dry_run: bool,
-    pub retry: bool,
+requests! {
+    /// Submits a managed job, a pipeline, a group or a sweep. After a dry run there are no `job_ids`.
+    pub struct JobsLaunch {
+        pub task: TaskRequest,
+        pub name: Option<String>,
+        /// Copies of each combination.
+        pub num_jobs: Option<NonZeroU32>,
+        /// The values of each swept variable. The last varies fastest.
+        #[serde(default)] pub sweep: Vec<Vec<Assignment>>,
+        /// The variables of each env file, which varies slowest.
+        #[serde(default)] pub env_files: Vec<Member>,
+        pub max_parallel: Option<NonZeroU32>,
+        #[serde(default)] pub dryrun: bool,
+        #[serde(default)] pub retry_until_up: bool,
+    }
+
+    /// Lists managed jobs, newest launch first.
+    #[derive(Default)]
+    pub struct JobsQueue {
+        #[serde(default)] pub jobs: Vec<Which>,
+        /// Part of a name or label, or ids.
+        pub search: Option<String>,
+        #[serde(default)] pub states: Vec<ManagedState>,
+        #[serde(default)] pub skip_finished: bool,
+        pub site: Option<String>,
+        /// Submitted from this time on, in seconds since the epoch.
+        pub after: Option<i64>,
+        pub before: Option<i64>,
+        /// A sweep is one row: its first job, with a `summary`.
+        #[serde(default)] pub summarize: bool,
+        /// With `summarize`, the newest so many launches; without, the lowest so many ids.
+        pub limit: Option<u32>,
+        /// Only the newest so many launches.
+        pub launches: Option<u32>,
+        #[serde(default)] pub refresh: bool,
+    }
+
+    /// Sends the output of a job, or of several in turn. With no `job` or `jobs`, it is the newest launch.
+    pub struct JobsLogs {
+        /// A name or glob means its newest launch.
+        pub job: Option<Which>,
+        #[serde(default)] pub jobs: Vec<Which>,
+        /// Only this task of each job, by number or name.
+        pub task: Option<String>,
+        #[serde(default)] pub follow: bool,
+        #[serde(default)] pub tail: u32,
+        #[serde(default)] pub color: bool,
+    }
+
+    /// Waits until the jobs have ended.
+    pub struct JobsWait {
+        pub jobs: Vec<Which>,
+    }
+
+    /// Cancels managed jobs. Takes `jobs` or `all`.
+    pub struct JobsCancel {
+        #[serde(default)] pub jobs: Vec<Which>,
+        #[serde(default)] pub all: bool,
+        pub task: Option<String>,
+    }
+
+    /// Runs the failed ones again.
+    pub struct JobsRetry {
+        pub jobs: Vec<Which>,
+        /// Cancelled ones too.
+        #[serde(default)] pub cancelled: bool,
+        /// New values, and the secrets, which are not kept: those of all jobs, and each env file's.
+        #[serde(default)] pub variables: Vec<Assignment>,
+        #[serde(default)] pub env_files: Vec<Member>,
+    }
+
+    /// Fetches outputs, and gives the local path. With no `jobs`, it is the newest launch.
+    pub struct JobsGather {
+        #[serde(default)] pub jobs: Vec<Which>,
+        /// Below each job's workdir. Without it, the logs are fetched.
+        pub remote: Option<String>,
+        pub local: String,
+    }
+
+    /// An id, a pair of first and last id, or a name or glob.
+    #[derive(Clone)]
+    #[serde(untagged, expecting = "an id, a pair of first and last id, or a name")]
+    pub enum Which {
+        Id(u32),
+        Range(u32, u32),
+        Name(String),
+    }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct JobsLaunched {
-    pub first: u32,
-    pub last: u32,
+replies! {
+    pub struct JobsLaunched {
+        pub job_ids: Vec<u32>,
+    }
+
+    pub struct JobsListing {
+        // It is written row by row, since there may be 100,000.
+        #[cfg_attr(test, schemars(with = "Vec<super::views::ManagedRow>"))]
+        pub jobs: Box<serde_json::value::RawValue>,
+        /// Jobs that only the daemon has so far.
+        pub held_back: u32,
+    }
+
+    /// How some managed jobs stand.
+    pub struct JobsOutcome {
+        /// A state that is not final, or else the worst.
+        pub status: ManagedState,
+        /// What `tow jobs wait` would exit with.
+        pub code: u8,
+        #[serde(flatten)]
+        pub conclusion: Conclusion,
+    }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct JobLogs {
-    pub filter: RunFilter,
-    pub task: Option<String>,
-    pub follow: bool,
-    pub tail: Option<u32>,
-    pub color: bool,
+impl From<Conclusion> for JobsOutcome {
+    fn from(conclusion: Conclusion) -> Self {
+        Self { status: conclusion.state(), code: conclusion.code(), conclusion }
+    }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct WaitJobs(pub RunFilter);
-
-#[derive(Serialize, Deserialize)]
-pub struct CancelJobs {
-    pub filter: RunFilter,
-    /// Only this task of each job, by number or name.
-    pub task: Option<String>,
-    pub yes: bool,
+/// Every launch that has one of the names.
+pub fn every(jobs: &[Which]) -> RunFilter {
+    let mut filter = RunFilter::default();
+    for which in jobs {
+        match which {
+            Which::Id(id) => filter.ids.push((*id, *id)),
+            Which::Range(first, last) => filter.ids.push((*first, *last)),
+            Which::Name(name) => filter.names.push(name.clone()),
+        }
+    }
+    filter
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct RetryJobs {
-    pub filter: RunFilter,
-    pub with_cancelled: bool,
-    /// New values, and the secrets, which are not kept: those of all jobs, and each env file's.
-    pub variables: Vec<Assignment>,
-    pub files: Vec<Member>,
-    pub yes: bool,
+/// One plain name stands for its newest launch, and nothing for the newest of all.
+pub fn newest(jobs: &[Which]) -> RunFilter {
+    let is_one =
+        matches!(jobs, [Which::Name(name)] if !name.contains(['*', '?'])) || jobs.is_empty();
+    RunFilter { launches: is_one.then_some(1), ..every(jobs) }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct GatherJobs {
-    pub filter: RunFilter,
-    /// Below each job's workdir. `None` fetches the logs.
-    pub remote: Option<String>,
-    pub local: String,
+/// Like `newest`, for a request that must name some.
+pub fn named(jobs: &[Which]) -> Result<RunFilter> {
+    if jobs.is_empty() {
+        return Err(Error::usage("no job is named")
+            .hint("give an id, a sweep's range or a name from `tow jobs queue`"));
+    }
+    Ok(newest(jobs))
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct JobsQueue {
-    pub filter: RunFilter,
-    /// List a sweep's jobs one by one.
-    pub open_sweeps: bool,
-    pub refresh: bool,
+impl JobsQueue {
+    pub fn filter(&self) -> RunFilter {
+        RunFilter {
+            search: self.search.clone(),
+            states: self.states.clone(),
+            unfinished: self.skip_finished,
+            site: self.site.clone(),
+            after: self.after,
+            before: self.before,
+            launches: self.launches.or(self.limit.filter(|_| self.summarize)),
+            jobs: self.limit.filter(|_| !self.summarize),
+            ..every(&self.jobs)
+        }
+    }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct JobsListing {
-    /// An array of `ManagedRow`. It is written row by row, since there may be 100,000.
-    pub jobs: Box<serde_json::value::RawValue>,
-    /// Jobs that only the daemon has so far.
-    pub held_back: u32,
+impl JobsLogs {
+    pub fn filter(&self) -> Result<RunFilter> {
+        match &self.job {
+            None => Ok(newest(&self.jobs)),
+            Some(_) if !self.jobs.is_empty() => {
+                Err(Error::usage("both `job` and `jobs` are given").hint("keep one"))
+            }
+            Some(job) => Ok(RunFilter {
+                launches: (!matches!(job, Which::Range(..))).then_some(1),
+                ..every(std::slice::from_ref(job))
+            }),
+        }
+    }
 }

@@ -1,17 +1,39 @@
-//! What the CLI and the daemon say to each other.
+//! The daemon's routes, which the CLI, Python and the dashboard all call. docs/api.md explains them.
 //!
-//! Each request is a POST on the Unix socket, answered by one JSON `Event` per line and ending in
-//! `Done`. Both ends are the same program, so this is private; the `views` are what `-o json`
-//! prints, and those are promised, as are the routes of `v1`.
+//! Each request is a POST on the Unix socket, answered by one JSON `Event` per line. What is below `/v1`
+//! is promised, as are the `views` that `-o json` prints: a field may be added, never changed.
+
+/// Declares what is sent to the daemon, in which a misspelt field is an error.
+macro_rules! requests {
+    ($($request:item)*) => {$(
+        #[derive(serde::Serialize, serde::Deserialize)]
+        #[cfg_attr(test, derive(schemars::JsonSchema))]
+        #[serde(deny_unknown_fields)]
+        $request
+    )*};
+}
+
+/// Declares what comes back.
+macro_rules! replies {
+    ($($reply:item)*) => {$(
+        #[derive(Debug, serde::Serialize, serde::Deserialize)]
+        #[cfg_attr(test, derive(schemars::JsonSchema))]
+        $reply
+    )*};
+}
 
 mod allocations;
 mod client;
 mod managed;
+#[cfg(test)]
+mod openapi;
 pub mod outcome;
 mod sites;
 mod task;
-pub mod v1;
 pub mod views;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
 
 pub use allocations::*;
 pub use client::{Client, Listener};
@@ -21,13 +43,13 @@ use serde::{Deserialize, Serialize};
 pub use sites::*;
 pub use task::*;
 
-use self::views::{AllocationView, DaemonView, JobView, SiteGpus};
-use crate::base::caller::Origin;
-use crate::base::error::Result;
+use self::views::{AllocationView, DaemonView, JobView};
 use crate::model::state::PortForward;
 
 /// Carries the client's `Build`. A daemon that is older makes way.
 pub const BUILD_HEADER: &str = "tow-build";
+/// Carries the CLI's `Prompts`. Without it, nothing is asked back.
+pub const PROMPTS_HEADER: &str = "tow-prompts";
 pub const MAX_REQUEST_BYTES: usize = 32 << 20;
 pub const ANSWER_ROUTE: &str = "/answer";
 
@@ -36,16 +58,34 @@ pub trait Request: Serialize + DeserializeOwned + Send + 'static {
     type Reply: Serialize + DeserializeOwned + Send;
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Envelope<R> {
-    pub origin: Origin,
-    pub request: R,
+requests! {
+    /// Whose files, settings and SSH agent a request works with. It may stand beside any request's fields.
+    pub struct Origin {
+        pub cwd: PathBuf,
+        pub env: HashMap<String, String>,
+    }
+
+    pub struct Answer {
+        pub id: String,
+        pub text: String,
+    }
+
+    pub struct OpenDashboard {
+        pub port: Option<u16>,
+    }
+
+    pub struct CloseDashboard {}
+
+    pub struct Info {}
+
+    pub struct Stop {}
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Answer {
-    pub id: String,
-    pub text: String,
+impl From<Origin> for crate::base::caller::Origin {
+    fn from(Origin { cwd, env }: Origin) -> Self {
+        let home = env.get("HOME").map(PathBuf::from).or_else(std::env::home_dir);
+        Self { cwd, home: home.unwrap_or_default(), env, ..Self::default() }
+    }
 }
 
 /// Orders two copies of `tow`: by version, then by when the file was written.
@@ -63,59 +103,52 @@ impl Build {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct OpenDashboard {
-    pub port: Option<u16>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct CloseDashboard;
-
-#[derive(Serialize, Deserialize)]
-pub struct Info;
-
-#[derive(Serialize, Deserialize)]
-pub struct Stop;
-
-macro_rules! requests {
-    ($($route:literal: $request:ty => $reply:ty,)*) => {$(
-        impl Request for $request {
+macro_rules! routes {
+    ($($route:literal: $request:ty => $reply:ty,)*) => {
+        $(impl Request for $request {
             const ROUTE: &'static str = $route;
             type Reply = $reply;
+        })*
+
+        #[cfg(test)]
+        fn describe_routes(document: &mut openapi::Document) {
+            $(document.add::<$request, $reply>($route);)*
         }
-    )*};
+    };
 }
 
-requests! {
-    "/check": Check => Vec<Report>,
-    "/gpus": Gpus => Vec<(String, Result<SiteGpus>)>,
-    "/render": Render => String,
-    "/launch": Launch => Option<Launched>,
-    "/ready": Ready => (),
-    "/exec": Exec => Option<u32>,
-    "/status": Status => Vec<AllocationView>,
-    "/queue": Queue => Vec<(String, Vec<JobView>)>,
-    "/job": Job => JobView,
-    "/logs": Logs => JobView,
-    "/cancel": Cancel => (),
-    "/down": Down => (),
-    "/names": Names => Vec<String>,
+routes! {
+    "/v1/check": Check => Vec<Report>,
+    "/v1/gpus": Gpus => Vec<Site>,
+    "/v1/parse": Parse => Vec<serde_json::Value>,
+    "/v1/render": Render => String,
+    "/v1/launch": Launch => Option<Submitted>,
+    "/v1/ready": Ready => (),
+    "/v1/exec": Exec => Submitted,
+    "/v1/status": Status => Vec<AllocationView>,
+    "/v1/names": Names => Vec<String>,
+    "/v1/queue": Queue => indexmap::IndexMap<String, Vec<JobView>>,
+    "/v1/job": Job => JobView,
+    "/v1/logs": Logs => Logged,
+    "/v1/logs/gather": GatherLogs => PathBuf,
+    "/v1/cancel": Cancel => (),
+    "/v1/down": Down => (),
+    "/v1/start": Start => Submitted,
+    "/v1/autostop": SetAutostop => (),
+    "/v1/forward": Forward => Option<PortForward>,
+    "/v1/forwards": Forwards => Vec<PortForward>,
+    "/v1/sync": Push => (),
+    "/v1/gather": Gather => (),
+    "/v1/jobs/launch": JobsLaunch => JobsLaunched,
+    "/v1/jobs/queue": JobsQueue => JobsListing,
+    "/v1/jobs/logs": JobsLogs => JobsOutcome,
+    "/v1/jobs/wait": JobsWait => JobsOutcome,
+    "/v1/jobs/cancel": JobsCancel => (),
+    "/v1/jobs/retry": JobsRetry => (),
+    "/v1/jobs/gather": JobsGather => PathBuf,
+    "/v1/clean": Clean => (),
     "/connect": Connect => (),
     "/attach": Attach => Attached,
-    "/forward": Forward => Vec<PortForward>,
-    "/push": Push => (),
-    "/gather": Gather => (),
-    "/gather-logs": GatherLogs => std::path::PathBuf,
-    "/autostop": SetAutostop => (),
-    "/start": Start => Option<u32>,
-    "/jobs/launch": JobsLaunch => Option<JobsLaunched>,
-    "/jobs/queue": JobsQueue => JobsListing,
-    "/jobs/logs": JobLogs => outcome::Conclusion,
-    "/jobs/wait": WaitJobs => outcome::Conclusion,
-    "/jobs/cancel": CancelJobs => (),
-    "/jobs/retry": RetryJobs => (),
-    "/jobs/gather": GatherJobs => std::path::PathBuf,
-    "/clean": Clean => (),
     "/dashboard/open": OpenDashboard => String,
     "/dashboard/close": CloseDashboard => (),
     "/info": Info => DaemonView,

@@ -28,7 +28,8 @@ pub fn of_job(job: &JobView, own: bool) -> u8 {
 }
 
 /// How some managed jobs stand.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Conclusion {
     pub counts: BTreeMap<ManagedState, u32>,
     /// The deciding task of the first job, and of the first few others that failed.

@@ -1,64 +1,77 @@
 //! Requests about sites.
 
-use serde::{Deserialize, Serialize};
+use super::views::SiteGpus;
+use crate::base::error::Error;
 
-/// Each report is also sent as a `Part`, as soon as it is ready.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Check {
-    pub sites: Vec<String>,
-    pub fix: bool,
-    pub yes: bool,
-    pub deep: bool,
-    /// A container for `deep` to start.
-    pub image: Option<String>,
+requests! {
+    /// Checks sites. Each report also comes as a `report` line, as soon as it is ready.
+    #[derive(Clone)]
+    pub struct Check {
+        /// Empty means all.
+        #[serde(default)] pub sites: Vec<String>,
+        /// Make the fixes that the user may make.
+        #[serde(default)] pub fix: bool,
+        /// Also run a small job.
+        #[serde(default)] pub deep: bool,
+        /// A container for `deep` to start.
+        pub image_id: Option<String>,
+    }
+
+    /// Deletes cached images, and the files of work that has ended.
+    pub struct Clean {
+        /// Names or globs; empty means all. Likewise `sites`.
+        #[serde(default)] pub names: Vec<String>,
+        #[serde(default)] pub sites: Vec<String>,
+        /// Delete cached images.
+        #[serde(default)] pub images: bool,
+        /// Delete the files of allocations and managed jobs.
+        #[serde(default)] pub runs: bool,
+        /// Only what has not been used for so many seconds.
+        #[serde(default)] pub older_than: i64,
+        #[serde(default)] pub dryrun: bool,
+    }
+
+    /// Each site's GPUs, or its error.
+    pub struct Gpus {
+        pub site: Option<String>,
+        pub partition: Option<String>,
+        /// Count only nodes with at least so many.
+        #[serde(default)] pub per_node: u32,
+        #[serde(default)] pub with_partitions: bool,
+    }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Report {
-    pub site: String,
-    pub enabled: bool,
-    /// One line on what it has, or on why it cannot be used.
-    pub summary: String,
-    pub findings: Vec<Finding>,
-}
+replies! {
+    pub struct Site {
+        pub site: String,
+        #[serde(flatten)]
+        pub found: Option<SiteGpus>,
+        pub error: Option<Error>,
+    }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Finding {
-    pub check: String,
-    pub level: Level,
-    pub message: String,
-    pub fix: Option<String>,
-    /// The fix as a command, where the user may run it.
-    #[serde(skip)]
-    pub command: Option<String>,
-}
+    pub struct Report {
+        pub site: String,
+        pub enabled: bool,
+        /// One line on what it has, or on why it cannot be used.
+        pub summary: String,
+        pub findings: Vec<Finding>,
+    }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Level {
-    Ok,
-    Warning,
-    Error,
-}
+    pub struct Finding {
+        pub check: String,
+        pub level: Level,
+        pub message: String,
+        pub fix: Option<String>,
+        /// The fix as a command, where the user may run it.
+        #[serde(skip)]
+        pub command: Option<String>,
+    }
 
-#[derive(Serialize, Deserialize)]
-pub struct Clean {
-    /// Names or globs; empty means all. Likewise `sites`.
-    pub names: Vec<String>,
-    pub sites: Vec<String>,
-    pub images: bool,
-    pub runs: bool,
-    /// In seconds.
-    pub older_than: i64,
-    pub dry_run: bool,
-    pub yes: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Gpus {
-    pub site: Option<String>,
-    pub partition: Option<String>,
-    /// Count only nodes with at least so many.
-    pub per_node: u32,
-    pub with_partitions: bool,
+    #[derive(Clone, Copy, PartialEq, Eq)]
+    #[serde(rename_all = "snake_case")]
+    pub enum Level {
+        Ok,
+        Warning,
+        Error,
+    }
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::state::{JobState, ManagedState, PortForward, Reason};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum AllocationStatus {
     Init,
@@ -16,6 +17,7 @@ pub enum AllocationStatus {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct AllocationView {
     pub name: String,
     pub status: AllocationStatus,
@@ -57,6 +59,7 @@ pub struct AllocationView {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct JobView {
     pub job_id: u32,
     pub job_name: Option<String>,
@@ -78,6 +81,7 @@ pub struct JobView {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct RankView {
     /// Such as `host=1,gpu=3`, for a job that was given a selection.
     pub point: Option<String>,
@@ -86,12 +90,14 @@ pub struct RankView {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct JobMetadata {
     pub git_commit: Option<String>,
 }
 
 /// One task of a managed job.
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ManagedView {
     pub job_id: u32,
     pub task_id: u32,
@@ -127,6 +133,7 @@ pub struct ManagedView {
 
 /// A task, or for a sweep that is not opened, its first job and the sums.
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ManagedRow {
     #[serde(flatten)]
     pub job: ManagedView,
@@ -134,6 +141,7 @@ pub struct ManagedRow {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct SweepView {
     pub counts: BTreeMap<ManagedState, u32>,
     pub sites: BTreeSet<String>,
@@ -142,6 +150,7 @@ pub struct SweepView {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct SiteGpus {
     pub simulated: bool,
     pub gpus: Vec<GpuView>,
@@ -150,6 +159,7 @@ pub struct SiteGpus {
 
 /// One kind of GPU on one site.
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct GpuView {
     pub cloud: String,
     pub instance_type: Option<String>,
@@ -171,6 +181,7 @@ pub struct GpuView {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct PartitionGpus {
     pub name: String,
     pub default: bool,
@@ -183,6 +194,7 @@ pub struct PartitionGpus {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct DaemonView {
     pub pid: u32,
     pub version: String,

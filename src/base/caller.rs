@@ -15,13 +15,21 @@ use crate::base::locked;
 const LOG_CHUNKS_IN_FLIGHT: usize = 2;
 
 /// A command's surroundings. It may hold secrets, so it is never stored or logged.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub struct Origin {
     pub cwd: PathBuf,
     pub home: PathBuf,
     pub env: HashMap<String, String>,
-    /// Whether someone is there to judge a host key or type a password.
+    pub prompts: Prompts,
+}
+
+/// What may be asked back.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Prompts {
+    /// Someone is there to judge a host key or type a password.
     pub terminal: bool,
+    /// Something costly waits for a yes.
+    pub confirm: bool,
 }
 
 impl Origin {
@@ -33,7 +41,7 @@ impl Origin {
             cwd: std::env::current_dir().unwrap_or_default(),
             home: std::env::home_dir().unwrap_or_default(),
             env: std::env::vars_os().filter_map(text).collect(),
-            terminal: false,
+            prompts: Prompts::default(),
         }
     }
 
@@ -73,10 +81,14 @@ pub enum Event {
     },
     /// Bytes of a job's output, in base64.
     Log(String),
-    /// A part of the answer that is ready early.
-    Part(serde_json::Value),
-    /// The reply is kept as text, which takes a tenth of the memory of a tree.
-    Done(Result<Box<serde_json::value::RawValue>>),
+    /// A launch's name and job, once it needs no client any more.
+    Submitted(serde_json::Value),
+    /// One site's check, which is ready before the others.
+    Report(serde_json::Value),
+    /// The last event of a success. It is kept as text, which takes a tenth of the memory of a tree.
+    Result(Box<serde_json::value::RawValue>),
+    /// The last of a failure.
+    Error(Error),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -147,7 +159,7 @@ impl Caller {
     }
 
     pub fn at_terminal(&self) -> bool {
-        self.origin.terminal && !self.is_background()
+        self.origin.prompts.terminal && !self.is_background()
     }
 
     pub fn send(&self, event: Event) {
@@ -170,10 +182,6 @@ impl Caller {
 
     pub fn waiting(&self, text: impl Into<String>) {
         self.send(Event::Waiting(text.into()));
-    }
-
-    pub fn part(&self, part: &impl Serialize) {
-        self.send(Event::Part(serde_json::to_value(part).unwrap_or_default()));
     }
 
     /// Sends job output, waiting while the reader is behind.
@@ -204,9 +212,13 @@ impl Caller {
         Ok(self.ask(kind, text).await? == "yes")
     }
 
-    /// Asks before something costly, unless `-y` was given.
-    pub async fn confirm(&self, yes: bool, text: impl Into<String>) -> Result<()> {
-        if yes || self.agrees(Question::Proceed, text).await? {
+    /// Asks before something costly, if the command wants that.
+    pub async fn permits(&self, kind: Question, text: impl Into<String>) -> Result<bool> {
+        Ok(!self.origin.prompts.confirm || self.agrees(kind, text).await?)
+    }
+
+    pub async fn confirm(&self, text: impl Into<String>) -> Result<()> {
+        if self.permits(Question::Proceed, text).await? {
             return Ok(());
         }
         Err(Error::new("not confirmed, so nothing was changed"))

@@ -64,7 +64,7 @@ pub fn run(command: Command, paths: Paths) -> Result<u8> {
                 .hint("any command that needs it starts it, as does `tow api start`"));
         }
         Command::Info(format) => {
-            let info = context.call(api::Info)?;
+            let info = context.call(api::Info {})?;
             if format.is_json() {
                 output::json(&info);
             } else {
@@ -90,7 +90,7 @@ pub fn run(command: Command, paths: Paths) -> Result<u8> {
 }
 
 pub fn stop(context: &mut Context) -> Result<()> {
-    match context.call(api::Stop) {
+    match context.call(api::Stop {}) {
         Err(error) if error.kind != Kind::NoAnswer => Err(error),
         _ => context.client.wait_for_exit(),
     }

@@ -23,5 +23,6 @@ pub fn run(Args { words, all, yes }: Args, context: &mut Context) -> Result<u8> 
             Error::usage("--all cannot go with jobs' numbers").hint("give one or the other")
         );
     }
-    context.call(api::Cancel { name, jobs, all, yes }).map(|()| 0)
+    let newest = !all && jobs.is_empty();
+    context.confirmed(yes, api::Cancel { name, job_ids: jobs, all, newest }).map(|()| 0)
 }

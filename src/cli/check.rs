@@ -47,15 +47,12 @@ pub fn run(mut args: Args, context: &mut Context) -> Result<u8> {
                 .into_iter()
                 .for_each(|report| print_raw(describe(&report, args.verbose || args.deep)))
         };
-        context.terminal.on_part = Some(Box::new(show));
+        context.terminal.on_report = Some(Box::new(show));
     }
-    let reports = context.call(api::Check {
-        sites: args.sites,
-        fix: args.fix,
-        yes: args.yes,
-        deep: args.deep,
-        image: args.image_id,
-    })?;
+    let reports = context.confirmed(
+        args.yes,
+        api::Check { sites: args.sites, fix: args.fix, deep: args.deep, image_id: args.image_id },
+    )?;
     if args.output.is_json() {
         output::json(&reports);
     }

@@ -34,8 +34,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         images: !args.runs,
         runs: !args.images,
         older_than: args.older_than.map_or(0, |time| time.0.into()),
-        dry_run: args.dryrun,
-        yes: args.yes,
+        dryrun: args.dryrun,
     };
-    context.call(request).map(|()| 0)
+    context.confirmed(args.yes, request).map(|()| 0)
 }

@@ -58,6 +58,6 @@ pub fn allocations_or_files() -> ArgValueCompleter {
 }
 
 fn names() -> Vec<CompletionCandidate> {
-    let ask = || Context::new(Paths::from_env()?)?.call(api::Names);
+    let ask = || Context::new(Paths::from_env()?)?.call(api::Names {});
     ask().unwrap_or_default().into_iter().map(CompletionCandidate::new).collect()
 }

@@ -62,7 +62,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         None => print(context.name(None)? + "\n"),
         Some(Command::Use { name }) => {
             check_name(name.clone())?;
-            if !context.call(api::Names)?.contains(&name) {
+            if !context.call(api::Names {})?.contains(&name) {
                 super::terminal::warn(format_args!(
                     "there is no allocation named `{name}` yet; `tow apply FILE` makes it"
                 ));

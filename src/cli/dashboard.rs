@@ -19,7 +19,7 @@ pub struct Args {
 
 pub fn run(Args { port, no_open, stop }: Args, context: &mut Context) -> Result<u8> {
     if stop {
-        context.call(api::CloseDashboard)?;
+        context.call(api::CloseDashboard {})?;
         say("The dashboard is closed.");
         return Ok(0);
     }

@@ -27,25 +27,21 @@ pub struct StopArgs {
 }
 
 impl StopArgs {
-    fn request(self, context: &Context) -> Result<api::Down> {
-        Ok(api::Down {
-            names: context.names(self.names, self.all)?,
-            yes: self.yes,
-            ..Default::default()
-        })
+    fn end(self, how: api::Down, context: &mut Context) -> Result<u8> {
+        let request =
+            api::Down { names: context.names(self.names, self.all)?, all: self.all, ..how };
+        context.confirmed(self.yes, request).map(|()| 0)
     }
 }
 
 pub fn run(Args { which, purge }: Args, context: &mut Context) -> Result<u8> {
-    context.call(api::Down { purge, ..which.request(context)? }).map(|()| 0)
+    which.end(api::Down { purge, ..Default::default() }, context)
 }
 
 pub fn stop(args: StopArgs, context: &mut Context) -> Result<u8> {
-    context.call(api::Down { stop: true, ..args.request(context)? }).map(|()| 0)
+    args.end(api::Down { stop: true, ..Default::default() }, context)
 }
 
 pub fn kill(name: Option<String>, context: &mut Context) -> Result<u8> {
-    context
-        .call(api::Down { names: vec![context.name(name)?], yes: true, ..Default::default() })
-        .map(|()| 0)
+    context.call(api::Down { name: Some(context.name(name)?), ..Default::default() }).map(|()| 0)
 }

@@ -49,7 +49,7 @@ pub struct Args {
 /// Whether `exec`'s first word is an allocation. Only with a context can it be something else.
 pub fn is_name(word: &str, context: &mut Context) -> Result<bool> {
     Ok(contexts::current(&context.client.paths)?.is_none()
-        || context.call(api::Names)?.iter().any(|name| name == word))
+        || context.call(api::Names {})?.iter().any(|name| name == word))
 }
 
 pub fn run(args: Args, context: &mut Context) -> Result<u8> {
@@ -62,10 +62,10 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
     if let Some(path) = &args.script {
         task.entry = Entry::Command(script(path)?);
     }
-    let (selection, cwd, sync) = (args.ranks.into(), args.cwd, args.sync);
+    let (ranks, cwd, sync) = (args.ranks.into(), args.cwd, args.sync);
     let code = if args.tty {
         let code = shell::attach(
-            api::Attach { name: name.clone(), task, selection, cwd, sync },
+            api::Attach { name: name.clone(), task, ranks, cwd, sync },
             true,
             context,
         )?;
@@ -74,16 +74,10 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         on_interrupt(format!(
             "Interrupted. `tow queue {name}` shows whether the job was submitted."
         ));
-        let request = api::Exec {
-            name: name.clone(),
-            task,
-            selection,
-            cwd,
-            keep_going: args.keep_going,
-            sync,
-        };
+        let request =
+            api::Exec { name: name.clone(), task, ranks, cwd, keep_going: args.keep_going, sync };
         let more = if args.kill { format!("{name} is not released.") } else { String::new() };
-        match context.call(request)? {
+        match context.call(request)?.job_id {
             Some(job) => logs::after_submission(&name, job, args.detach_run, &more, context)?
                 .map_or(0, |job| outcome::of_job(&job, args.exit_code)),
             None => {

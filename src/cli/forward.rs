@@ -23,7 +23,7 @@ pub fn run(mut args: Args, context: &mut Context) -> Result<u8> {
     let named = args.words.first().is_some_and(|word| word.starts_with(char::is_alphabetic));
     let name = context.name(named.then(|| args.words.remove(0)))?;
     let ports = args.words.iter().map(|word| {
-        let number = |text: &str| text.parse::<u16>().ok().filter(|port| *port > 0);
+        let number = |text: &str| text.parse::<std::num::NonZeroU16>().ok();
         let pair = match word.split_once(':') {
             Some((local, remote)) => number(local).map(Some).zip(number(remote)),
             None => number(word).map(|remote| (None, remote)),
@@ -35,10 +35,10 @@ pub fn run(mut args: Args, context: &mut Context) -> Result<u8> {
     });
     let ports: Vec<_> = ports.collect::<Result<_>>()?;
     let listing = ports.is_empty();
-    let all = context.call(api::Forward {
+    let all = context.call(api::Forwards {
         name: name.clone(),
         ports,
-        selection: args.place.into(),
+        ranks: args.place.into(),
         remove: args.remove,
     })?;
     if args.output.is_json() {

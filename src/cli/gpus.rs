@@ -84,12 +84,11 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         with_partitions: args.verbose,
     };
     let mut sites = Vec::new();
-    for (name, answer) in context.call(request)? {
-        let Ok(mut site) = answer.map_err(|error| {
-            warn(format_args!("{name} is left out: {}; see `tow check {name}`", error.summary()))
-        }) else {
-            continue;
-        };
+    for api::Site { site: name, found, error } in context.call(request)? {
+        if let Some(error) = error {
+            warn(format_args!("{name} is left out: {}; see `tow check {name}`", error.summary()));
+        }
+        let Some(mut site) = found else { continue };
         site.gpus.retain(wanted);
         site.partitions.iter_mut().for_each(|partition| partition.gpus.retain(wanted));
         sites.push((name, site));

@@ -3,8 +3,8 @@ use super::task_args::TaskArgs;
 use super::terminal::{on_interrupt, say};
 use super::{Context, contexts, logs, output};
 use crate::api;
-use crate::api::Launched;
 use crate::api::views::{AllocationStatus, AllocationView};
+use crate::api::{Submitted, Until};
 use crate::base::error::{Error, Result};
 use crate::base::text;
 
@@ -84,15 +84,19 @@ fn launch(
     let request = api::Launch {
         name: args.cluster,
         task: args.task.request()?,
-        yes: args.yes,
-        dry_run: args.dryrun,
-        skip_setup: args.no_setup,
-        retry: args.retry_until_up,
-        detached,
-        autostop: (&args.idle).into(),
-        see_start: args.detach_run && !args.asynchronous,
+        dryrun: args.dryrun,
+        no_setup: args.no_setup,
+        retry_until_up: args.retry_until_up,
+        idle_minutes: args.idle.minutes(),
+        down: args.idle.down,
+        wait_for: args.idle.wait_for,
+        until: match (args.asynchronous, args.detach_run) {
+            (true, _) => Until::Submitted,
+            (_, true) => Until::Explained,
+            _ => Until::Placed,
+        },
     };
-    let Some(launched) = context.call(request)? else {
+    let Some(launched) = context.confirmed(args.yes, request)? else {
         say("Dry run: nothing was submitted.");
         return Ok(0);
     };
@@ -101,7 +105,11 @@ fn launch(
 }
 
 /// Follows the job, or waits for the nodes, and then says what is held.
-pub fn see_through(Launched { name, job }: Launched, detached: bool, context: &mut Context) -> u8 {
+pub fn see_through(
+    Submitted { name, job_id: job }: Submitted,
+    detached: bool,
+    context: &mut Context,
+) -> u8 {
     let release = format!("{name} stays until `tow down {name}`, its autostop or its time limit.");
     let outcome = match job {
         Some(job) => logs::after_submission(&name, job, detached, &release, context)
@@ -116,7 +124,7 @@ pub fn see_through(Launched { name, job }: Launched, detached: bool, context: &m
         super::terminal::error(&error);
         error.exit_code()
     });
-    if context.call(api::Names).is_ok_and(|names| names.contains(&name)) {
+    if context.call(api::Names {}).is_ok_and(|names| names.contains(&name)) {
         let views = context.call(api::Status { names: vec![name], refresh: false });
         views.iter().flatten().filter_map(held).for_each(say);
     }

@@ -3,12 +3,12 @@
 use super::task_args::VariableArgs;
 use super::{Context, launch};
 use crate::api;
-use crate::api::Launched;
 use crate::base::error::Result;
-use crate::model::autostop::{Autostop, AutostopFlags, WaitFor, idle_minutes};
+use crate::model::autostop::{WaitFor, idle_minutes};
 
 /// As in SkyPilot.
-const DEFAULT_MINUTES: u32 = 5;
+const DEFAULT_MINUTES: i32 = 5;
+const NEVER: i32 = -1;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Autostop")]
@@ -18,15 +18,16 @@ pub struct IdleArgs {
     minutes: Option<u32>,
     /// Then also free the name, as `down` does
     #[arg(long)]
-    down: bool,
+    pub down: bool,
     /// What counts as activity: jobs_and_ssh (the default), jobs or none
     #[arg(long, value_name = "WHAT")]
-    wait_for: Option<WaitFor>,
+    pub wait_for: Option<WaitFor>,
 }
 
-impl From<&IdleArgs> for AutostopFlags {
-    fn from(args: &IdleArgs) -> Self {
-        Self { minutes: args.minutes, down: args.down, wait_for: args.wait_for }
+impl IdleArgs {
+    /// As the daemon's routes count them.
+    pub fn minutes(&self) -> Option<i32> {
+        self.minutes.map(|minutes| if minutes == 0 { NEVER } else { minutes.cast_signed() })
     }
 }
 
@@ -70,15 +71,18 @@ pub struct StartArgs {
 }
 
 pub fn autostop(args: AutostopArgs, context: &mut Context) -> Result<u8> {
-    let minutes = if args.cancel { 0 } else { args.idle.minutes.unwrap_or(DEFAULT_MINUTES) };
-    let autostop = Autostop {
-        minutes,
+    let request = api::SetAutostop {
+        names: context.names(args.names, args.all)?,
+        all: args.all,
+        idle_minutes: if args.cancel {
+            NEVER
+        } else {
+            args.idle.minutes().unwrap_or(DEFAULT_MINUTES)
+        },
         down: args.idle.down,
-        wait_for: args.idle.wait_for.unwrap_or_default(),
+        wait_for: args.idle.wait_for,
     };
-    context
-        .call(api::SetAutostop { names: context.names(args.names, args.all)?, autostop })
-        .map(|()| 0)
+    context.call(request).map(|()| 0)
 }
 
 pub fn start(args: StartArgs, context: &mut Context) -> Result<u8> {
@@ -97,13 +101,14 @@ pub fn start(args: StartArgs, context: &mut Context) -> Result<u8> {
     let (variables, mut worst) = (args.variables.read()?, 0);
     for name in names {
         let request = api::Start {
-            name: name.clone(),
-            yes: args.yes,
-            autostop: (&args.idle).into(),
+            name,
+            idle_minutes: args.idle.minutes(),
+            down: args.idle.down,
+            wait_for: args.idle.wait_for,
             variables: variables.clone(),
         };
-        let job = context.call(request)?;
-        worst = worst.max(launch::see_through(Launched { name, job }, args.detach_run, context));
+        let submitted = context.confirmed(args.yes, request)?;
+        worst = worst.max(launch::see_through(submitted, args.detach_run, context));
     }
     Ok(worst)
 }

@@ -57,13 +57,8 @@ fn release_allocations(paths: Paths) -> Result<()> {
     }
     let mut context = Context::new(paths)?;
     let was_running = context.runtime.block_on(context.client.is_running())?;
-    let released = context.call(api::Down {
-        names: Vec::new(),
-        only_sandbox: true,
-        yes: true,
-        stop: false,
-        purge: true,
-    });
+    let released =
+        context.call(api::Down { all: true, sandbox: true, purge: true, ..Default::default() });
     if !was_running || !Origin::of_this_process().sites_file().exists() {
         super::api::stop(&mut context)?;
     }

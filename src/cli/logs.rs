@@ -41,9 +41,9 @@ pub struct Following {
 }
 
 impl Following {
-    pub fn follow_and_tail(&self) -> (bool, Option<u32>) {
+    pub fn follow_and_tail(&self) -> (bool, u32) {
         let follow = !self.no_follow;
-        (follow, self.tail.or(follow.then_some(DEFAULT_TAIL)).filter(|lines| *lines > 0))
+        (follow, self.tail.or(follow.then_some(DEFAULT_TAIL)).unwrap_or(0))
     }
 }
 
@@ -68,7 +68,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         for job in [job].into_iter().chain(jobs.into_iter().skip(1).map(Some)) {
             print(format!(
                 "{}\n",
-                context.call(api::GatherLogs { name: name.clone(), job })?.display()
+                context.call(api::GatherLogs { name: name.clone(), job_id: job })?.display()
             ));
         }
         return Ok(0);
@@ -76,14 +76,20 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         return Err(Error::usage("logs shows one job").hint("--sync-down takes several"));
     }
     if args.status {
-        let job = context.call(api::Job { name, id: job })?;
+        let job = context.call(api::Job { name, job_id: job })?;
         print(format!("Job {}: {}\n", job.job_id, job.status));
         return Ok(outcome::of_job(&job, false));
     }
     let (follow, tail) = args.how.follow_and_tail();
     on_interrupt("Detached. The job goes on.".into());
-    let request =
-        api::Logs { name, job, follow, tail, rank: args.rank, color: console::colors_enabled() };
+    let request = api::Logs {
+        name,
+        job_id: job,
+        follow,
+        tail,
+        rank: args.rank,
+        color: console::colors_enabled(),
+    };
     show(request, context).map(|job| outcome::of_job(&job, false))
 }
 
@@ -104,9 +110,9 @@ pub fn after_submission(
     show(
         api::Logs {
             name: name.into(),
-            job: Some(job),
+            job_id: Some(job),
             follow: true,
-            tail: None,
+            tail: 0,
             rank: None,
             color: console::colors_enabled(),
         },
@@ -117,7 +123,7 @@ pub fn after_submission(
 
 fn show(request: api::Logs, context: &mut Context) -> Result<JobView> {
     let (name, one_rank) = (request.name.clone(), request.rank.is_some());
-    let job = context.call(request)?;
+    let job = context.call(request)?.job;
     say(format_args!("Job {}: {}{}", job.job_id, job.status, cause(&job).unwrap_or_default()));
     if !one_rank
         && job.status == JobState::Failed

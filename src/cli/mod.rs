@@ -136,7 +136,15 @@ impl Context {
             .enable_all()
             .build()
             .context("cannot start")?;
-        Ok(Self { client: Client { paths }, terminal: Terminal::default(), runtime })
+        Ok(Self { client: Client::new(paths), terminal: Terminal::default(), runtime })
+    }
+
+    /// For a request that asks before it does anything costly, unless `yes` was given.
+    fn confirmed<R: Request>(&mut self, yes: bool, request: R) -> Result<R::Reply> {
+        self.client.confirms = !yes;
+        let reply = self.call(request);
+        self.client.confirms = false;
+        reply
     }
 
     fn call<R: Request>(&mut self, request: R) -> Result<R::Reply> {

@@ -25,8 +25,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &mut Context) -> Result<u8> {
-    let mut queues: IndexMap<_, _> =
-        context.call(api::Queue { names: args.names })?.into_iter().collect();
+    let mut queues: IndexMap<_, _> = context.call(api::Queue { names: args.names, limit: None })?;
     queues
         .values_mut()
         .for_each(|jobs| jobs.retain(|job| !(args.skip_finished && job.status.is_final())));

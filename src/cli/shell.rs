@@ -48,7 +48,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         api::Attach {
             name: name.clone(),
             task,
-            selection: args.place.into(),
+            ranks: args.place.into(),
             cwd: args.cwd,
             sync: false,
         },

@@ -28,7 +28,7 @@ pub struct Terminal {
     bar: Option<ProgressBar>,
     /// Without a terminal, each wait is printed once.
     last_wait: String,
-    pub on_part: Option<Box<dyn FnMut(serde_json::Value)>>,
+    pub on_report: Option<Box<dyn FnMut(serde_json::Value)>>,
 }
 
 /// Prints text that may hold a cluster's words.
@@ -139,8 +139,8 @@ impl Listener for Terminal {
             Event::Log(encoded) => self.aside(|| {
                 print_raw(base64::prelude::BASE64_STANDARD.decode(encoded).unwrap_or_default())
             }),
-            Event::Part(part) => self.on_part.iter_mut().for_each(|show| show(part.clone())),
-            Event::Question { .. } | Event::Done(_) => {}
+            Event::Report(part) => self.on_report.iter_mut().for_each(|show| show(part.clone())),
+            Event::Question { .. } | Event::Submitted(_) | Event::Result(_) | Event::Error(_) => {}
         }
     }
 

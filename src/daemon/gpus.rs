@@ -17,11 +17,7 @@ use crate::model::slurm::partition::Partition;
 use crate::site::{Site, ask_all, none_answered, read_settings};
 
 impl Daemon {
-    pub async fn gpus(
-        &self,
-        request: api::Gpus,
-        caller: &Caller,
-    ) -> Result<Vec<(String, Result<SiteGpus>)>> {
+    pub async fn gpus(&self, request: api::Gpus, caller: &Caller) -> Result<Vec<api::Site>> {
         let settings = read_settings(&self.services().paths, caller)?;
         let sites =
             self.services().sites.list(caller, &settings, request.site.as_deref().as_slice())?;
@@ -49,7 +45,12 @@ impl Daemon {
                     .collect(),
             ));
         }
-        Ok(answers)
+        let row = |(site, answer): (String, Result<SiteGpus>)| api::Site {
+            site,
+            error: answer.as_ref().err().cloned(),
+            found: answer.ok(),
+        };
+        Ok(answers.into_iter().map(row).collect())
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use super::Daemon;
 use crate::api::outcome::Conclusion;
 use crate::api::views::{ManagedRow, ManagedView, SweepView};
-use crate::api::{JobLogs, JobsListing, JobsQueue};
+use crate::api::{JobsListing, JobsOutcome, JobsQueue};
 use crate::base::caller::Caller;
 use crate::base::error::{Context, Result};
 use crate::base::timing;
@@ -17,7 +17,7 @@ use crate::store::RunRecord;
 
 impl Daemon {
     pub async fn jobs_queue(&self, request: JobsQueue, caller: &Caller) -> Result<JobsListing> {
-        let (store, filter) = (&self.services().store, &request.filter);
+        let (store, filter) = (&self.services().store, &request.filter());
         let quiet = Caller::background(caller.origin.clone());
         let (age, asker) = if request.refresh {
             (Default::default(), caller)
@@ -49,7 +49,7 @@ impl Daemon {
                 .map(|doubt| format!("showing what was last known: {doubt}")),
         );
         let mut sweeps: BTreeMap<u32, SweepView> = BTreeMap::new();
-        let runs: Box<dyn Iterator<Item = Result<RunRecord>>> = if request.open_sweeps {
+        let runs: Box<dyn Iterator<Item = Result<RunRecord>>> = if !request.summarize {
             Box::new(store.each_run_by_launch(filter)?)
         } else {
             let mut runs = store.runs_in_brief(filter)?;
@@ -82,20 +82,15 @@ impl Daemon {
         Ok(JobsListing { jobs, held_back: store.held_back()? })
     }
 
-    pub async fn jobs_logs(&self, request: JobLogs, caller: &Caller) -> Result<Conclusion> {
-        let shown = self.managed.logs(&request, caller).await?;
-        self.conclude(&shown, request.task.as_deref())
-    }
-
     /// With `task`, only that one counts for each job.
-    pub fn conclude(&self, filter: &RunFilter, task: Option<&str>) -> Result<Conclusion> {
+    pub fn conclude(&self, filter: &RunFilter, task: Option<&str>) -> Result<JobsOutcome> {
         let (store, mut conclusion) = (&self.services().store, Conclusion::default());
         for page in store.pages(filter)? {
             for job in store.runs(&page)?.chunk_by(|one, next| one.job == next.job) {
                 conclusion.add(job.iter().filter(|run| run.is_task(task)).map(view).collect());
             }
         }
-        Ok(conclusion)
+        Ok(conclusion.into())
     }
 }
 

@@ -10,7 +10,7 @@ use crate::api::Report;
 use crate::api::views::{
     AllocationStatus, AllocationView, DaemonView, JobMetadata, JobView, RankView,
 };
-use crate::base::caller::Caller;
+use crate::base::caller::{Caller, Event};
 use crate::base::error::{Error, Result};
 use crate::base::timing;
 use crate::model::state::JobState;
@@ -28,7 +28,7 @@ impl Daemon {
         let sites = services.sites.list(caller, &settings, &only)?;
         let checks = sites.iter().map(async |listed| {
             let report = check::check(listed, &request, &settings, &services.paths, caller).await;
-            caller.part(&report);
+            caller.send(Event::Report(serde_json::json!(report)));
             report
         });
         let reports = join_all(checks).await;
@@ -91,7 +91,7 @@ impl Daemon {
         &self,
         request: api::Queue,
         caller: &Caller,
-    ) -> Result<Vec<(String, Vec<JobView>)>> {
+    ) -> Result<indexmap::IndexMap<String, Vec<JobView>>> {
         let chosen = self.allocations.select_or_all(&request.names)?;
         let doubts = freshen(&chosen, false, caller).await;
         let listing = |(allocation, doubt): (&Arc<Allocation>, Option<Error>)| {
@@ -99,24 +99,22 @@ impl Daemon {
                 format!("{}: showing what was last known: {}", allocation.name, error.summary())
             }));
             let state = allocation.state();
-            (
-                allocation.name.clone(),
-                state.jobs.values().rev().map(|job| job_view(job, &state.record)).collect(),
-            )
+            let newest = state.jobs.values().rev().take(request.limit.unwrap_or(usize::MAX));
+            (allocation.name.clone(), newest.map(|job| job_view(job, &state.record)).collect())
         };
         Ok(chosen.iter().zip(doubts).map(listing).collect())
     }
 
     pub async fn job(&self, request: api::Job, caller: &Caller) -> Result<JobView> {
         let allocation = self.allocations.named(&request.name)?;
-        if !allocation.state().job(request.id).is_ok_and(|job| job.state.is_final()) {
+        if !allocation.state().job(request.job_id).is_ok_and(|job| job.state.is_final()) {
             allocation.catch_up(caller).await?;
         }
         let state = allocation.state();
-        Ok(job_view(state.job(request.id)?, &state.record))
+        Ok(job_view(state.job(request.job_id)?, &state.record))
     }
 
-    pub async fn logs(&self, request: api::Logs, caller: &Caller) -> Result<JobView> {
+    pub async fn logs(&self, request: api::Logs, caller: &Caller) -> Result<api::Logged> {
         let allocation = self.allocations.named(&request.name)?;
         let job = allocation.logs(&request, caller).await?;
         let record = allocation.record();
@@ -130,7 +128,12 @@ impl Daemon {
                 .collect();
             caller.warn(lines.join("\n  "));
         }
-        Ok(job_view(&job, &record))
+        let job = job_view(&job, &record);
+        Ok(api::Logged {
+            status: job.status.to_string(),
+            code: api::outcome::of_job(&job, false),
+            job,
+        })
     }
 
     pub fn info(&self) -> Result<DaemonView> {

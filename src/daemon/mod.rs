@@ -7,7 +7,6 @@ mod jobs;
 mod listings;
 mod routes;
 mod stream;
-mod v1;
 
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -110,7 +109,7 @@ async fn serve(paths: Paths, ready: impl FnOnce()) -> Result<()> {
     let key = hosts::host_key(&services.paths.state("gateway_key")?)?;
     let ssh = listen(&gateway::socket(&services.paths)?)?;
     let (services, origin) = (Arc::new(services), Arc::new(Origin::of_this_process()));
-    let allocations = Arc::new(Allocations::resume(services.clone(), &origin)?);
+    let allocations = Allocations::resume(services.clone(), &origin)?;
     let managed = Managed::resume(services, origin)?;
     tokio::spawn(gateway::serve(ssh, key, allocations.clone()));
     let listener = listen(&socket)?;

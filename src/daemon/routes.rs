@@ -1,62 +1,83 @@
-//! Which work answers which of the CLI's requests.
+//! Which work answers which request.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, State};
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
 
-use super::{Daemon, stream, v1};
+use super::{Daemon, stream};
 use crate::api;
-use crate::api::{Answer, Build, Envelope, MAX_REQUEST_BYTES, Request};
-use crate::base::caller::Caller;
-use crate::base::error::Result;
+use crate::api::{Answer, Build, MAX_REQUEST_BYTES, Request};
+use crate::base::caller::{Caller, Origin};
+use crate::base::error::{Error, Result};
 use crate::base::locked;
 
 type Shared = Arc<Daemon>;
 
+/// Who may call, which decides whose files and settings a request works with.
+#[derive(Clone)]
+enum Audience {
+    /// The CLI or a program, which may state its own surroundings.
+    Program,
+    /// The dashboard, with those of the command that opened it.
+    Page(Arc<Origin>),
+}
+
 /// Each line is a request, and the work that answers it given the daemon, the request and its caller.
 macro_rules! routes {
-    ($($request:ident: |$d:pat_param, $r:pat_param, $c:pat_param| $work:expr,)*) => {
-        Router::new()$(.merge(route(async |$d: Shared, $r: api::$request, $c: Caller| $work)))*
+    ($audience:expr; $($request:ident: |$d:pat_param, $r:pat_param, $c:pat_param| $work:expr,)*) => {
+        Router::new()$(.merge(route($audience.clone(), async |$d: Shared, $r: api::$request, $c: Caller| $work)))*
     };
 }
 
-pub fn router(daemon: Shared) -> Router {
-    let requests = routes! {
-        Check: |d, r, c| d.check(r, &c).await,
+/// A page can look and end things, but run nothing.
+fn watching(audience: Audience) -> Router<Shared> {
+    routes! { audience;
         Gpus: |d, r, c| d.gpus(r, &c).await,
+        Status: |d, r, c| d.status(r, &c).await,
+        Queue: |d, r, c| d.queue(r, &c).await,
+        Logs: |d, r, c| d.logs(r, &c).await,
+        Cancel: |d, r, c| d.allocations.cancel(r, &c).await,
+        Down: |d, r, c| d.allocations.down(r, &c).await,
+        JobsQueue: |d, r, c| d.jobs_queue(r, &c).await,
+        JobsLogs: |d, r, c| d.conclude(&d.managed.logs(&r, &c).await?, r.task.as_deref()),
+        JobsCancel: |d, r, c| d.managed.cancel(r, &c).await,
+    }
+}
+
+pub fn router(daemon: Shared) -> Router {
+    let others = routes! { Audience::Program;
+        Check: |d, r, c| d.check(r, &c).await,
+        Parse: |_, r, c| r.documents(&c),
         Render: |d, r, c| d.services().render(r, &c).await,
         Launch: |d, r, c| d.allocations.launch(r, &c).await,
         Ready: |d, r, c| d.allocations.named(&r.name)?.wait_until_ready(&c).await,
         Exec: |d, r, c| d.allocations.exec(r, &c).await,
         Names: |d, _, _| Ok(d.allocations.all().iter().map(|own| own.name.clone()).collect()),
-        Status: |d, r, c| d.status(r, &c).await,
-        Queue: |d, r, c| d.queue(r, &c).await,
         Job: |d, r, c| d.job(r, &c).await,
-        Logs: |d, r, c| d.logs(r, &c).await,
-        Cancel: |d, r, c| d.allocations.cancel(r, &c).await,
-        Down: |d, r, c| d.allocations.down(r, &c).await,
         Connect: |d, r, c| d.allocations.connect(&r.name, &r.host, &c).await,
         Attach: |d, r, c| d.allocations.attach(r, &c).await,
-        Forward: |d, r, c| d.allocations.forward(r, &c),
+        Forward: |d, r, c| d.allocations.forward_one(r, &c),
+        Forwards: |d, r, c| d.allocations.forward(r, &c),
         Push: |d, r, c| d.allocations.push(r, &c).await,
         Gather: |d, r, c| d.allocations.gather(r, &c).await,
         GatherLogs: |d, r, c| d.allocations.gather_logs(r, &c).await,
         SetAutostop: |d, r, c| d.allocations.autostop(r, &c).await,
         Start: |d, r, c| d.allocations.start(r, &c).await,
         JobsLaunch: |d, r, c| d.managed.launch(r, &c).await,
-        JobsQueue: |d, r, c| d.jobs_queue(r, &c).await,
-        JobLogs: |d, r, c| d.jobs_logs(r, &c).await,
-        WaitJobs: |d, r, c| d.conclude(&d.managed.wait(r, &c).await?, None),
-        CancelJobs: |d, r, c| d.managed.cancel(r, &c).await,
-        RetryJobs: |d, r, c| d.managed.retry(r, &c).await,
-        GatherJobs: |d, r, c| d.managed.gather(r, &c).await,
+        JobsWait: |d, r, c| d.conclude(&d.managed.wait(api::named(&r.jobs)?, &c).await?, None),
+        JobsRetry: |d, r, c| d.managed.retry(r, &c).await,
+        JobsGather: |d, r, c| d.managed.gather(r, &c).await,
         Clean: |d, r, c| crate::work::clean::clean(r, d.services(), &c).await,
-        OpenDashboard: |d, r, c| d.dashboard.open(r.port, v1::for_page(d.clone(), c.origin)),
+        OpenDashboard: |d, r, c| d.dashboard.open(r.port, watching(Audience::Page(c.origin)).with_state(d.clone())),
         CloseDashboard: |d, _, _| {
             d.dashboard.close();
             Ok(())
@@ -67,26 +88,58 @@ pub fn router(daemon: Shared) -> Router {
             Ok(())
         },
     };
-    requests
+    others
+        .merge(watching(Audience::Program))
         .route(api::ANSWER_ROUTE, post(answer))
         .layer(middleware::from_fn_with_state(daemon.clone(), make_way))
-        .with_state(daemon.clone())
-        .merge(v1::for_programs(daemon))
+        .with_state(daemon)
         .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
 }
 
 fn route<R: Request, F>(
+    audience: Audience,
     work: impl Fn(Shared, R, Caller) -> F + Clone + Send + Sync + 'static,
 ) -> Router<Shared>
 where
     F: Future<Output = Result<R::Reply>> + Send + 'static,
 {
-    let handle = async move |State(daemon): State<Shared>, Json(envelope): Json<Envelope<R>>| {
-        let (caller, events) = Caller::attached(envelope.origin, daemon.questions.clone());
-        let work = work(daemon, envelope.request, caller.clone());
-        stream::answer(work, (caller, events), |event| event)
+    let handle = async move |State(daemon): State<Shared>, headers: HeaderMap, body: Bytes| {
+        let (stated, request) = match read::<R>(&body) {
+            Ok((origin, request)) => (origin, Ok(request)),
+            Err(error) => (None, Err(error)),
+        };
+        let (caller, events) = match audience {
+            Audience::Page(origin) => Caller::unattended(Arc::new(Origin {
+                prompts: Default::default(),
+                ..(*origin).clone()
+            })),
+            Audience::Program => {
+                let prompts = header(&headers, api::PROMPTS_HEADER).unwrap_or_default();
+                let origin =
+                    Origin { prompts, ..stated.map_or_else(Origin::of_this_process, Origin::from) };
+                Caller::attached(origin, daemon.questions.clone())
+            }
+        };
+        let own = caller.clone();
+        stream::answer(async move { work(daemon, request?, own).await }, (caller, events))
     };
     Router::new().route(R::ROUTE, post(handle))
+}
+
+fn read<R: DeserializeOwned>(body: &[u8]) -> Result<(Option<api::Origin>, R)> {
+    let wrong = |cause: &dyn Display| {
+        Error::usage(format!("cannot read the request: {cause}"))
+            .hint("check that field against the page on the daemon's API")
+    };
+    let body = if body.is_empty() { b"{}" } else { body };
+    let mut fields: Map<_, _> = serde_json::from_slice(body).map_err(|cause| wrong(&cause))?;
+    let origin = serde_json::from_value(fields.remove("origin").unwrap_or_default());
+    let request = serde_path_to_error::deserialize(Value::Object(fields));
+    Ok((origin.map_err(|cause| wrong(&cause))?, request.map_err(|cause| wrong(&cause))?))
+}
+
+fn header<T: DeserializeOwned>(headers: &HeaderMap, name: &str) -> Option<T> {
+    serde_json::from_slice(headers.get(name)?.as_bytes()).ok()
 }
 
 async fn answer(State(daemon): State<Shared>, Json(answer): Json<Answer>) {
@@ -101,11 +154,9 @@ async fn make_way(
     request: axum::extract::Request,
     next: Next,
 ) -> Response {
-    let theirs = request
-        .headers()
-        .get(api::BUILD_HEADER)
-        .and_then(|value| serde_json::from_slice::<Build>(value.as_bytes()).ok());
-    if theirs.is_none_or(|build| build <= daemon.build) {
+    if header::<Build>(request.headers(), api::BUILD_HEADER)
+        .is_none_or(|build| build <= daemon.build)
+    {
         return next.run(request).await;
     }
     daemon.begin_to_stop();

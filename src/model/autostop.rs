@@ -15,6 +15,7 @@ pub struct Autostop {
 
 /// What counts as activity.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum WaitFor {
     #[default]
@@ -92,7 +93,7 @@ impl Autostop {
 }
 
 /// The flags `-i`, `--down` and `--wait-for`.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct AutostopFlags {
     pub minutes: Option<u32>,
     pub down: bool,

@@ -2,12 +2,10 @@
 
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
-
 use crate::model::state::ManagedState;
 
 /// Which runs are meant. Each part that is set narrows the choice.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 pub struct RunFilter {
     /// Ranges of ids.
     pub ids: Vec<(u32, u32)>,

@@ -6,6 +6,7 @@ use crate::model::slurm::job::End;
 
 /// SkyPilot's states, in the order that a job passes through them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum JobState {
     /// Stored before it is sent. It may or may not have arrived.
@@ -39,6 +40,7 @@ impl std::fmt::Display for JobState {
 
 /// SkyPilot's states.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum ManagedState {
     #[default]
@@ -82,6 +84,7 @@ impl std::fmt::Display for ManagedState {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
     Exit,
@@ -127,6 +130,7 @@ impl From<End> for Reason {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct PortForward {
     pub local: u16,
     pub remote: u16,

@@ -72,7 +72,11 @@ impl Variables {
         let Self { gpus_per_node, cpus_per_core, warned_at, .. } = self;
         [
             format!("TOW_PRIVATE_HOME={}\n", if self.private_home { "$dir/home" } else { "" }),
-            assign("allocation", &self.allocation),
+            if self.allocation.is_empty() {
+                String::new()
+            } else {
+                assign("allocation", &self.allocation)
+            },
             assign("tmp", &self.tmpdir),
             assign("gres", &self.gres),
             format!("gpus_per_node={gpus_per_node}\ncpus_per_core={cpus_per_core}\n"),

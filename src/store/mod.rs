@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 pub use files::{Manifest, Receipt};
-pub use records::{AllocationRecord, JobRecord, Phase};
+pub use records::{AllocationRecord, Fallback, JobRecord, Phase};
 pub use runs::{LaunchRecord, PlacedStage, RunRecord, SiteKey, Slot, StageRecord, TargetRecord};
 use rusqlite::{Connection, params};
 use serde::de::DeserializeOwned;

@@ -70,6 +70,25 @@ pub struct AllocationRecord {
     /// It has ended because someone cancelled it in Slurm.
     #[serde(default)]
     pub was_cancelled: bool,
+    /// Set for as long as its launch may still go on to another place.
+    #[serde(default)]
+    pub fallback: Option<Fallback>,
+}
+
+/// What a daemon needs to go on with a launch that another began.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Fallback {
+    /// As for `/v1/launch`, but for its secrets.
+    pub request: serde_json::Value,
+    pub cwd: PathBuf,
+    /// The command's variables that say where its settings and sites are.
+    pub env: BTreeMap<String, String>,
+    /// Each is `SITE/PARTITION`.
+    pub tried: Vec<String>,
+    pub has_others: bool,
+    pub has_job: bool,
+    /// The name had files before this launch.
+    pub keeps_files: bool,
 }
 
 /// What the last launch asked for, as far as `start`, `sync` and sessions need it.
@@ -158,6 +177,11 @@ impl AllocationRecord {
         self.released || self.stopped
     }
 
+    /// Whether it has ended with nothing run, and by nobody's wish. Someone who cancels it in Slurm means it.
+    pub fn may_go_elsewhere(&self) -> bool {
+        self.has_ended() && self.never_ran && !self.was_cancelled && !self.is_leaving()
+    }
+
     /// The same allocation, about to be submitted again.
     pub fn for_hold(self, hold: u32) -> Self {
         Self {
@@ -172,6 +196,7 @@ impl AllocationRecord {
             withdrawing: None,
             never_ran: false,
             was_cancelled: false,
+            fallback: None,
             ..self
         }
     }

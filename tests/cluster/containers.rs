@@ -320,7 +320,8 @@ fn the_script_for_pyxis_is_as_reviewed() {
     );
     let script = w.ok("render --hold task.yaml").stdout;
     let (from, to) = (script.find("image=").unwrap(), script.find("\njob=").unwrap());
-    let (start, end) = (script.find("# Pyxis:").unwrap(), script.find("# The head's end of the workers").unwrap());
+    let (start, end) =
+        (script.find("# Pyxis:").unwrap(), script.find("# The head's end of the workers").unwrap());
     insta::with_settings!({snapshot_path => "../../fixtures/expected", prepend_module_to_snapshot => false}, {
         insta::assert_snapshot!("pyxis", format!("{}{}", &script[from..to], &script[start..end]));
     });

@@ -32,6 +32,7 @@ mod ranks;
 mod registry;
 mod released_json;
 mod released_work;
+mod routes;
 mod sizes;
 mod strain;
 mod terminal;

@@ -88,3 +88,32 @@ fn a_sweep_of_100_000_keeps_the_daemon_under_200_mb() {
     assert!(w.daemon_peak_kib() < 200_000, "{} KiB", w.daemon_peak_kib());
     assert!(fs::exists(w.local("home/full")).unwrap());
 }
+
+/// Only the jobs that are released from Slurm's hold run.
+#[test]
+fn a_member_of_a_large_sweep_reads_only_its_own_thousand() {
+    let w = World::sandbox_with(&[("TOW_TEST_SLURM_CONF", "MaxArraySize=4000")]);
+    let values = |count: u32| Vec::from_iter((0..count).map(|n| n.to_string())).join(",");
+    let script =
+        "echo $A $B $S $(sed -n 's/^rchar: //p' /proc/$$/io); [ -e $TOW_REAL_HOME/mended ]";
+    let bytes_read = |count: u32, member: u32, first: u32| {
+        let sweep = format!("--sweep A={} --sweep B={}", values(count), values(1000));
+        w.run(&format!("jobs launch -y -d {sweep} --secret S=s {}", crate::world::HELD), script);
+        let id = first + member;
+        let slurm_id = crate::managed::column(&w, &id.to_string(), "slurm_job_id").remove(0);
+        w.ssh(&format!("scontrol release {slurm_id}")).exits(0);
+        let line = w.tow(&format!("jobs logs {id}"), &[]).exits(100).lines().concat();
+        let (variables, bytes) = line.rsplit_once(' ').unwrap();
+        assert_eq!(variables, format!("{} {} s", member / 1000, member % 1000));
+        bytes.parse::<u32>().unwrap()
+    };
+    let (small, large) = (bytes_read(1, 7, 1), bytes_read(3, 2007, 1001));
+    assert!(large < small + 5000, "{small} and {large}");
+
+    w.ssh("rm ~/.towline/jobs/1001-*/members-2.sh; touch ~/mended").exits(0);
+    w.ok("jobs retry -y 3008 --secret S=t");
+    let slurm_id = crate::managed::column(&w, "3008", "slurm_job_id").remove(0);
+    w.ssh(&format!("scontrol release {slurm_id}")).exits(0);
+    assert!(w.ok("jobs logs 3008").lines()[1].starts_with("2 7 t "));
+    w.ok("jobs cancel -ay");
+}

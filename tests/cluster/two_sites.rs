@@ -208,3 +208,29 @@ fn a_job_that_is_refused_in_the_background_runs_on_the_next_site_unprompted() {
     eventually(|| ran.exists());
     assert_eq!(column(&w, "2", "region"), ["two"]);
 }
+
+#[test]
+fn a_launch_goes_on_to_the_next_site_under_a_new_daemon() {
+    let Pair { w, one, two } = pair("");
+    one.wrap(
+        "sbatch",
+        "[[ $* == *test-only* ]] || set -- --begin=now+600 \"$@\"; exec $real \"$@\"",
+    );
+    w.write("data", "sent\n");
+    let script = format!("cat data; echo $A ${{#S}}; {WHERE}");
+    let flags = "-y --async --workdir . --env A=a --config slurm.provision_timeout=5";
+    w.run(&format!("launch -c dev {flags} --secret S=hunter2"), &script);
+    w.write("literal.yaml", "secrets: {S: hunter2}\nrun: 'true'");
+    w.ok(&format!("launch -c literal {flags} literal.yaml"));
+    w.kill_daemon();
+    assert!(untouched(&two));
+    let search = format!("grep -rlsa 'hunte[r]2' {}/.towline", w.home.display());
+    assert_eq!(one.ssh(&search).stdout, "");
+
+    eventually(|| w.json("status dev")[0]["region"] == "two");
+    let log = w.ok("logs dev").says("\"two\"");
+    assert_eq!(log.lines()[..2], ["sent", "a 7"]);
+    // Its task holds a secret, so it was not stored.
+    eventually(|| w.json("status literal")[0]["status"] == "STOPPED");
+    assert_eq!((one.squeue("%j"), two.squeue("%T")), (String::new(), "RUNNING".into()));
+}

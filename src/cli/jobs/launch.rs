@@ -1,12 +1,10 @@
 use super::sweep::SweepArgs;
-use super::{conclude, wait};
+use super::{show_logs, wait};
 use crate::api;
-use crate::api::JobsLaunched;
 use crate::base::error::{Error, Result};
 use crate::cli::Context;
 use crate::cli::task_args::TaskArgs;
 use crate::cli::terminal::{on_interrupt, print, say};
-use crate::model::filter::RunFilter;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -57,13 +55,16 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
     on_interrupt("Interrupted. `tow jobs queue` shows whether it was submitted.".into());
     let request = api::JobsLaunch {
         task,
-        sweep,
-        at_once: args.sweep.max_parallel,
-        yes: args.yes,
-        dry_run: args.dryrun,
-        retry: args.retry_until_up,
+        name: None,
+        num_jobs: sweep.copies.try_into().ok(),
+        sweep: sweep.axes,
+        env_files: sweep.files,
+        max_parallel: args.sweep.max_parallel.and_then(|most| most.try_into().ok()),
+        dryrun: args.dryrun,
+        retry_until_up: args.retry_until_up,
     };
-    let Some(JobsLaunched { first, last }) = context.call(request)? else {
+    let ids = context.confirmed(args.yes, request)?.job_ids;
+    let (Some(&first), Some(&last)) = (ids.first(), ids.last()) else {
         say("Dry run: nothing was submitted.");
         return Ok(0);
     };
@@ -83,20 +84,14 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         "{next}, and `tow jobs cancel {id}` ends {}.",
         if first == last { "it" } else { "them" }
     ));
-    let filter = RunFilter { ids: vec![(first, last)], ..RunFilter::default() };
+    let jobs = vec![api::Which::Range(first, last)];
     if args.detach_run {
         print(id + "\n");
         Ok(0)
     } else if first == last {
         on_interrupt(format!("Detached. Job {first} goes on."));
-        Ok(conclude(&context.call(api::JobLogs {
-            filter,
-            task: None,
-            follow: true,
-            tail: None,
-            color: console::colors_enabled(),
-        })?))
+        show_logs(jobs, None, (true, 0), context)
     } else {
-        wait(filter, context)
+        wait(jobs, context)
     }
 }

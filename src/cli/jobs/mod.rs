@@ -11,7 +11,6 @@ use super::terminal::{on_interrupt, print, say};
 use crate::api;
 use crate::api::outcome::{Conclusion, summary};
 use crate::base::error::{Error, Result};
-use crate::model::filter::RunFilter;
 use crate::model::state::ManagedState;
 
 #[derive(clap::Subcommand)]
@@ -106,33 +105,18 @@ pub struct GatherArgs {
 }
 
 impl Which {
-    fn filter(self) -> RunFilter {
-        let mut filter = RunFilter { names: self.name, ..RunFilter::default() };
-        for word in self.words {
+    fn jobs(self) -> Vec<api::Which> {
+        let ids = |word: String| {
             let (first, last) = word.split_once('-').unwrap_or((&word, &word));
-            match first.parse().ok().zip(last.parse().ok()) {
-                Some(range) => filter.ids.push(range),
-                None => filter.names.push(word),
-            }
-        }
-        filter
+            let range = first.parse().ok().zip(last.parse().ok());
+            range.map_or(api::Which::Name(word), |(first, last)| api::Which::Range(first, last))
+        };
+        self.name.into_iter().map(api::Which::Name).chain(self.words.into_iter().map(ids)).collect()
     }
 
-    fn required(self) -> Result<RunFilter> {
-        if self.words.is_empty() && self.name.is_empty() {
-            return Err(Error::usage("no job is named")
-                .hint("give an id, a sweep's range or a name from `tow jobs queue`"));
-        }
-        Ok(self.filter())
-    }
-
-    /// A name stands for its newest launch.
-    fn newest(self) -> Result<RunFilter> {
-        let plain = |name: &String| !name.contains(['*', '?']);
-        let filter = self.required()?;
-        let one_name =
-            filter.ids.is_empty() && filter.names.len() == 1 && filter.names.iter().all(plain);
-        Ok(RunFilter { launches: one_name.then_some(1), ..filter })
+    fn required(self) -> Result<Vec<api::Which>> {
+        let jobs = self.jobs();
+        api::named(&jobs).map(|_| jobs)
     }
 }
 
@@ -141,33 +125,26 @@ pub fn run(command: Command, context: &mut Context) -> Result<u8> {
         Command::Launch(args) => launch::run(*args, context),
         Command::Queue(args) => queue::run(args, context),
         Command::Logs(args) => logs(args, context),
-        Command::Wait(which) => wait(which.newest()?, context),
+        Command::Wait(which) => wait(which.required()?, context),
         Command::Cancel(CancelArgs { which, all, task, yes, .. }) => {
-            let filter = if all {
-                RunFilter { unfinished: true, ..RunFilter::default() }
-            } else {
-                which.required()?
-            };
-            context.call(api::CancelJobs { filter, task, yes }).map(|()| 0)
+            let jobs = if all { Vec::new() } else { which.required()? };
+            context.confirmed(yes, api::JobsCancel { jobs, all, task }).map(|()| 0)
         }
         Command::Retry(RetryArgs { which, cancelled, yes, env_files, variables }) => {
-            let (variables, files) = (variables.read()?, sweep::files(&env_files)?);
+            let (variables, env_files) = (variables.read()?, sweep::files(&env_files)?);
             context
-                .call(api::RetryJobs {
-                    filter: which.newest()?,
-                    with_cancelled: cancelled,
-                    variables,
-                    files,
+                .confirmed(
                     yes,
-                })
+                    api::JobsRetry { jobs: which.required()?, cancelled, variables, env_files },
+                )
                 .map(|()| 0)
         }
         Command::Gather(GatherArgs { mut words }) => {
             let local = words.pop().unwrap_or_default();
             let remote = Some(words.split_off(1).pop().unwrap_or(".".into()));
             context
-                .call(api::GatherJobs {
-                    filter: Which { words, name: Vec::new() }.newest()?,
+                .call(api::JobsGather {
+                    jobs: Which { words, name: Vec::new() }.jobs(),
                     remote,
                     local,
                 })
@@ -184,30 +161,33 @@ fn logs(args: LogsArgs, context: &mut Context) -> Result<u8> {
     let (job, task) =
         if args.name.is_some() { (None, args.task.or(args.job)) } else { (args.job, args.task) };
     let which = Which { words: job.into_iter().collect(), name: args.name.into_iter().collect() };
-    let filter = which.newest().unwrap_or(RunFilter { launches: Some(1), ..RunFilter::default() });
     if args.sync_down {
-        let local = context.call(api::GatherJobs {
-            filter,
+        let request = api::JobsGather {
+            jobs: which.jobs(),
             remote: None,
             local: "~/sky_logs/managed".into(),
-        })?;
-        print(format!("{}\n", local.display()));
+        };
+        print(format!("{}\n", context.call(request)?.display()));
         return Ok(0);
     }
-    let (follow, tail) = args.how.follow_and_tail();
     on_interrupt("Detached. The job goes on.".into());
-    Ok(conclude(&context.call(api::JobLogs {
-        filter,
-        task,
-        follow,
-        tail,
-        color: console::colors_enabled(),
-    })?))
+    show_logs(which.jobs(), task, args.how.follow_and_tail(), context)
 }
 
-fn wait(filter: RunFilter, context: &mut Context) -> Result<u8> {
+fn show_logs(
+    jobs: Vec<api::Which>,
+    task: Option<String>,
+    (follow, tail): (bool, u32),
+    context: &mut Context,
+) -> Result<u8> {
+    let request =
+        api::JobsLogs { job: None, jobs, task, follow, tail, color: console::colors_enabled() };
+    Ok(conclude(&context.call(request)?.conclusion))
+}
+
+fn wait(jobs: Vec<api::Which>, context: &mut Context) -> Result<u8> {
     on_interrupt("Detached. The jobs go on.".into());
-    Ok(conclude(&context.call(api::WaitJobs(filter))?))
+    Ok(conclude(&context.call(api::JobsWait { jobs })?.conclusion))
 }
 
 /// Says how the jobs stand, and returns SkyPilot's code for the worst.

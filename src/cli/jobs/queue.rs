@@ -7,7 +7,6 @@ use crate::base::{text, timing};
 use crate::cli::output::{Output, or_dash};
 use crate::cli::terminal::{print, say, warn};
 use crate::cli::{Context, output};
-use crate::model::filter::RunFilter;
 use crate::model::slurm::TimeLimit;
 use crate::model::state::ManagedState;
 
@@ -93,20 +92,19 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         .infra
         .as_deref()
         .and_then(|infra| infra.split('/').find(|part| !part.eq_ignore_ascii_case("slurm")));
-    let filter = RunFilter {
+    let jobs = args.which.jobs();
+    let listing = context.call(api::JobsQueue {
+        summarize: !args.output.is_json() && jobs.is_empty() && args.status.is_empty(),
+        jobs,
         states: args.status,
-        unfinished: args.skip_finished,
+        skip_finished: args.skip_finished,
         site: site.filter(|site| *site != "*").map(String::from),
         after: args.after.or(args.since.map(|time| timing::now() - i64::from(time.0))),
         before: args.before,
         launches: (!args.all).then_some(args.limit),
-        ..args.which.filter()
-    };
-    let open_sweeps = args.output.is_json()
-        || !filter.ids.is_empty()
-        || !filter.names.is_empty()
-        || !filter.states.is_empty();
-    let listing = context.call(api::JobsQueue { filter, open_sweeps, refresh: args.refresh })?;
+        refresh: args.refresh,
+        ..Default::default()
+    })?;
     let rows: Vec<ManagedRow> =
         serde_json::from_str(listing.jobs.get()).context("cannot read the daemon's answer")?;
     if args.output.is_json() {

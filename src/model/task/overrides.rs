@@ -1,14 +1,12 @@
 //! Flags laid over a task.
 
-use serde::{Deserialize, Serialize};
-
 use super::{Assignment, Resources, Task, Workdir, parse, resources};
 use crate::base::error::{Error, Kind, Result};
 use crate::base::text;
 use crate::model::settings::{Layer, Time, one_line};
 use crate::model::yaml::{Entry, Report, Value};
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub struct Overrides {
     /// Fields by their names in a task file, as typed. `none` clears a resource.
     pub fields: Vec<(String, String)>,

@@ -32,7 +32,10 @@ pub(super) fn read_per_host(entry: &Entry, report: &mut Report) -> Vec<(String, 
     fields.iter().filter_map(read).collect()
 }
 
+/// Which nodes, and how many processes on each. `point` and `per_host` are pairs of a dimension and a number.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
 pub struct Selection {
     pub all: bool,
     pub mesh: Option<String>,

@@ -8,10 +8,8 @@ use super::{Assignment, Variables, check_environment};
 use crate::base::error::{Error, Result};
 
 pub const MOST_JOBS: u32 = 100_000;
-/// Every job of a sweep reads the one script that holds all their variables.
 const MAX_BYTES: usize = 32 << 20;
 
-#[derive(Serialize, Deserialize)]
 pub struct Sweep {
     /// Empty if it has no env files.
     pub files: Vec<Member>,
@@ -21,11 +19,14 @@ pub struct Sweep {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
 pub struct Member {
     /// The env file that it came from, if any.
     pub file: Option<String>,
-    /// The first `swept` of these are shown in listings.
     pub variables: Vec<Assignment>,
+    /// The first so many variables are shown in listings.
+    #[serde(skip)]
     pub swept: usize,
 }
 

@@ -17,9 +17,12 @@ pub const MAX_ENVIRONMENT_BYTES: usize = 1 << 20;
 
 /// A value from a flag or an env file.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
 pub struct Assignment {
     pub name: String,
     pub value: String,
+    #[serde(default)]
     pub secret: bool,
 }
 

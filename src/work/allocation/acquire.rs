@@ -43,7 +43,8 @@ impl Allocations {
         });
 
         let hold = record.hold_dir().to_string();
-        let about = serde_json::json!({"format": script::FORMAT, "allocation": record});
+        let shared = AllocationRecord { fallback: None, ..record.clone() };
+        let about = serde_json::json!({"format": script::FORMAT, "allocation": shared});
         let draft = format!("{}/.new-{}", record.dir, random_hex(8));
         // The journal starts with a line because another host's cache hides the growth of an empty file.
         // The rename shows other computers a whole hold, and fails if one of them was first.

@@ -45,7 +45,7 @@ impl Allocations {
     pub async fn attach(&self, request: Attach, caller: &Caller) -> Result<Attached> {
         let allocation = self.named(&request.name)?;
         let (task, _) = request.task.load(Purpose::Exec, &self.services.paths, caller)?;
-        let [process] = &allocation.record().processes(&request.selection, true)?[..] else {
+        let [process] = &allocation.record().processes(&request.ranks, true)?[..] else {
             return Err(Error::usage("a terminal belongs to one process")
                 .hint("choose it with --point, as in --point host=1"));
         };

@@ -12,16 +12,17 @@ use crate::script::protocol::Request;
 
 impl Allocations {
     pub async fn cancel(&self, request: Cancel, caller: &Caller) -> Result<()> {
+        crate::api::exactly_one(
+            "jobs to cancel",
+            &[request.all, request.newest, !request.job_ids.is_empty()],
+        )?;
         for allocation in self.select(std::slice::from_ref(&request.name))? {
             allocation.catch_up(caller).await?;
             let ids = choose(&allocation.state(), &request, caller)?;
             if !ids.is_empty() {
                 let jobs = if ids.len() == 1 { "job" } else { "jobs" };
                 caller
-                    .confirm(
-                        request.yes,
-                        format!("Cancel {jobs} {} on {}?", text::list(&ids), allocation.name),
-                    )
+                    .confirm(format!("Cancel {jobs} {} on {}?", text::list(&ids), allocation.name))
                     .await?;
                 allocation.cancel(&ids, caller).await?;
             }
@@ -33,7 +34,7 @@ impl Allocations {
 fn choose(state: &State, request: &Cancel, caller: &Caller) -> Result<Vec<u32>> {
     let name = &state.record.name;
     let mut ids = Vec::new();
-    for id in &request.jobs {
+    for id in &request.job_ids {
         match state.job(Some(*id))?.state {
             ended if ended.is_final() => {
                 caller.note(format!("Job {id} on {name} has already ended: {ended}."))
@@ -41,7 +42,7 @@ fn choose(state: &State, request: &Cancel, caller: &Caller) -> Result<Vec<u32>> 
             _ => ids.push(*id),
         }
     }
-    if request.jobs.is_empty() {
+    if request.job_ids.is_empty() {
         let unfinished = state.jobs.values().rev().filter(|job| !job.state.is_final());
         match request.all {
             true => ids.extend(unfinished.rev().map(|job| job.id)),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 
 use super::handle::Outage;
-use super::{Allocation, Allocations};
+use super::{Allocation, Allocations, State};
 use crate::api::Down;
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
@@ -13,12 +13,14 @@ use crate::base::{text, timing};
 use crate::store::AllocationRecord;
 
 impl Allocations {
-    pub async fn down(&self, request: Down, caller: &Caller) -> Result<()> {
+    pub async fn down(&self, mut request: Down, caller: &Caller) -> Result<()> {
+        request.names.extend(request.name.take());
+        crate::api::exactly_one("allocations to end", &[request.all, !request.names.is_empty()])?;
         let mut chosen = self.select_or_all(&request.names)?;
         chosen.retain(|a| {
-            !request.only_sandbox || a.record().sites_file == self.services.paths.sandbox_sites()
+            !request.sandbox || a.record().sites_file == self.services.paths.sandbox_sites()
         });
-        if chosen.is_empty() && !request.only_sandbox {
+        if chosen.is_empty() && !request.sandbox {
             caller.note("There are no allocations.");
         }
         for allocation in chosen.extract_if(.., |allocation| allocation.record().is_done()) {
@@ -46,7 +48,7 @@ impl Allocations {
         };
         let names = text::list(chosen.iter().map(|allocation| &allocation.name));
         let verb = if request.stop { "Stop" } else { "Release" };
-        caller.confirm(request.yes, format!("{verb} {names}{ending}?")).await?;
+        caller.confirm(format!("{verb} {names}{ending}?")).await?;
 
         let release = async |name: &str| {
             let _turn = self.lock_name(name).await;
@@ -93,7 +95,7 @@ impl Allocations {
                         })
                         .await?;
                 }
-                allocation.set(|state| state.is_retrying = false);
+                allocation.set(State::end_retries);
                 let later = if was_live {
                     None
                 } else {
@@ -158,7 +160,7 @@ impl Allocation {
         let stored = self.update(|state| {
             state.record.stopped |= stop;
             state.record.released |= !stop;
-            state.is_retrying = false;
+            state.end_retries();
             None
         });
         // A full disk here is no reason to keep GPUs there.

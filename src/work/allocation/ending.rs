@@ -35,10 +35,17 @@ impl Cause {
     }
 }
 
-/// Also removes any secret that a killed script left behind.
-fn script(record: &AllocationRecord) -> String {
+/// Also removes any secret that a killed script left behind. It first prints the values of `secrets`.
+fn script(record: &AllocationRecord, secrets: &[String]) -> String {
+    let words: String = secrets.iter().map(|name| format!(" \"${{{name}?}}\"")).collect();
+    let show = match words.is_empty() {
+        true => String::new(),
+        false => {
+            format!("section secrets; (. jobs/*/secrets && printf '%s\\0'{words}) 2>/dev/null\n")
+        }
+    };
     format!(
-        "{}if cd \"$hold\"; then\n{FORGET_SECRETS}\n\
+        "{}if cd \"$hold\"; then\n{show}{FORGET_SECRETS}\n\
          section released; cat released 2>/dev/null; section log; tail -c 3000 slurm.log 2>/dev/null\n\
          section began; compgen -G 'jobs/*/ranks'\n\
          section events; stat --cached=never events &>/dev/null; cat events && section whole && exit\nfi\n\
@@ -57,7 +64,12 @@ pub async fn end(
     caller: &Caller,
 ) -> Result<()> {
     let record = allocation.record();
-    let output = site.run(caller, &script(&record)).await?;
+    let wanted =
+        if allocation.state().secrets.is_some() { &record.recipe.secrets[..] } else { &[] };
+    let output = site.run(caller, &script(&record, wanted)).await?;
+    let values = output.text("secrets");
+    let found = wanted.iter().cloned().zip(values.split_terminator('\0').map(String::from));
+    allocation.set(|state| state.secrets.iter_mut().for_each(|known| known.extend(found.clone())));
     let never_written = output.has("absent") && record.slurm_id.is_none();
     let is_known = output.has("whole") || never_written;
     let all_is_told = !record.nodes.is_empty()

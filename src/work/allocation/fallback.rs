@@ -1,7 +1,7 @@
 //! Tries a launch's placements in turn, until one has started. Never two at once.
 //!
 //! A try that failed stays on record, with its files, until the next takes its place. So `status`
-//! and `down` see a launch for as long as it goes on, and after a crash it is a stopped allocation.
+//! and `down` see a launch for as long as it goes on, and `resume` can take it up after a crash.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use crate::model::settings::Settings;
 use crate::model::task::Task;
 use crate::script::{JobOptions, layout};
 use crate::site::Site;
-use crate::store::{AllocationRecord, Phase};
+use crate::store::{AllocationRecord, Fallback, Phase};
 use crate::work::files::{Sources, Target};
 use crate::work::placement::{Choice, PlaceOptions};
 
@@ -39,13 +39,15 @@ pub struct PendingLaunch {
     pub latest: Option<Arc<Allocation>>,
     /// Whether the name had files before this launch. Each try then gets the same directory.
     pub keeps_files: bool,
+    /// What each try stores of this launch. `None` if that would hold a secret.
+    pub stored: Option<Fallback>,
     /// The choice that was submitted last.
     pub tried: Option<Choice>,
 }
 
 type Turn = tokio::sync::OwnedMutexGuard<()>;
 
-type Submitted = (Arc<Allocation>, Option<u32>);
+pub type Submitted = (Arc<Allocation>, Option<u32>);
 
 impl Allocations {
     /// Shows the best placement, and refuses what could not work there.
@@ -105,7 +107,7 @@ impl Allocations {
             if self.is_still_ours(launch) {
                 self.discard_latest(launch, caller).await?;
             }
-            launch.latest.iter().for_each(|latest| latest.set(|state| state.is_retrying = false));
+            launch.latest.iter().for_each(|latest| latest.set(State::end_retries));
         }
         outcome
     }
@@ -211,6 +213,12 @@ impl Allocations {
             synced,
             &record,
         )?;
+        if let Some(stored) = &mut launch.stored {
+            stored.tried.retain(|place| *place != record.placement.place());
+            stored.tried.push(record.placement.place());
+            (stored.has_others, stored.has_job) = (!launch.choices.is_empty(), job.is_some());
+        }
+        record.fallback = launch.stored.clone();
         let login = batch.container.as_ref().and_then(|container| container.login.as_ref());
         self.discard_latest(launch, caller).await?;
         let (allocation, job) = self.acquire(record, &choice.site, login, job, caller).await?;
@@ -251,6 +259,7 @@ impl Allocations {
     ) -> Result<Submitted> {
         let may_retreat = launch.tried.as_ref().is_some_and(|own| own.facts.policy.enforces_limits);
         if launch.choices.is_empty() && !launch.place_options.retry && !may_retreat {
+            first.0.set(State::end_retries);
             return Ok(first);
         }
         let (this, own, lasting) = (self.clone(), first.clone(), caller.lasting());
@@ -261,7 +270,18 @@ impl Allocations {
         caller.unless_gone(async { following.await.unwrap_or_else(|_| Err(Error::bug())) }).await
     }
 
-    async fn fall_back(
+    pub(super) async fn fall_back(
+        &self,
+        launch: PendingLaunch,
+        first: Submitted,
+        caller: &Caller,
+    ) -> Result<Submitted> {
+        let last = self.try_in_turn(launch, first, caller).await?;
+        last.0.set(State::end_retries);
+        Ok(last)
+    }
+
+    async fn try_in_turn(
         &self,
         mut launch: PendingLaunch,
         mut submitted: Submitted,
@@ -279,13 +299,8 @@ impl Allocations {
                 self.current(&launch.name).is_some_and(|own| Arc::ptr_eq(&own, &allocation));
             let own_jobs =
                 allocation.state().jobs.values().filter(|job| job.hold == record.hold).count();
-            // Someone who cancels it in Slurm means it, and a job that was added meanwhile would be lost.
-            if !is_latest
-                || record.is_leaving()
-                || !allocation.state().record.never_ran
-                || allocation.state().record.was_cancelled
-                || own_jobs > submitted.1.iter().len()
-            {
+            // A job that was added meanwhile would be lost.
+            if !is_latest || !record.may_go_elsewhere() || own_jobs > submitted.1.iter().len() {
                 return Ok(submitted);
             }
             if record.placement.image.is_some() && !details.is_empty() {
@@ -310,7 +325,7 @@ impl Allocations {
             launch.choices.front().inspect(|next| caller.note(next.describe(&launch.name)));
             let outcome = self.submit_somewhere(&mut launch, turn, caller).await;
             // If it gets nowhere, the last try stays, and `status` says why it has no nodes.
-            launch.latest.iter().for_each(|latest| latest.set(|state| state.is_retrying = false));
+            launch.latest.iter().for_each(|latest| latest.set(State::end_retries));
             submitted = outcome?;
         }
     }

@@ -8,7 +8,7 @@ use tokio::net::TcpStream;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Allocation, Allocations};
-use crate::api::Forward;
+use crate::api::{Forward, Forwards};
 use crate::base::caller::Caller;
 use crate::base::error::Result;
 use crate::base::locked;
@@ -24,13 +24,27 @@ impl PortForward {
 }
 
 impl Allocations {
-    pub fn forward(&self, request: Forward, caller: &Caller) -> Result<Vec<PortForward>> {
+    pub fn forward_one(
+        &self,
+        Forward { name, port }: Forward,
+        caller: &Caller,
+    ) -> Result<Option<PortForward>> {
+        let request =
+            Forwards { name, ports: vec![(None, port)], ranks: Default::default(), remove: false };
+        Ok(self
+            .forward(request, caller)?
+            .into_iter()
+            .find(|own| (own.remote, own.node) == (port.get(), 0)))
+    }
+
+    pub fn forward(&self, request: Forwards, caller: &Caller) -> Result<Vec<PortForward>> {
         let allocation = self.named(&request.name)?;
-        let node = allocation.record().processes(&request.selection, true)?[0].node;
+        let node = allocation.record().processes(&request.ranks, true)?[0].node;
         if !request.remove {
             allocation.state().gone().map_or(Ok(()), Err)?;
         }
         for (local, remote) in request.ports {
+            let (local, remote) = (local.map(u16::from), remote.get());
             if !request.remove {
                 allocation.add_forward(local, remote, node, caller)?;
                 continue;

@@ -63,7 +63,7 @@ impl Allocations {
         let allocation = self.named(&request.name)?;
         allocation.catch_up(caller).await?;
         allocation.reach(caller).await?;
-        let (record, job) = (allocation.record(), allocation.state().job(request.job)?.clone());
+        let (record, job) = (allocation.record(), allocation.state().job(request.job_id)?.clone());
         // An older tow may have stored an id that it had not checked.
         let folder = if is_name(&record.id) { &record.id } else { "found" };
         let local = caller.origin.home.join(format!("sky_logs/{folder}/{}", job.id));

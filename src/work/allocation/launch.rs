@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::fallback::PendingLaunch;
 use super::handle::Outage;
 use super::{Allocation, Allocations, State};
-use crate::api::{Launch, Launched};
-use crate::base::caller::Caller;
+use crate::api::{Launch, Submitted, Until};
+use crate::base::caller::{Caller, Event};
 use crate::base::error::{Error, Result};
 use crate::base::paths::{random_hex, user_name};
 use crate::base::timing;
@@ -17,18 +17,22 @@ use crate::store::{AllocationRecord, Phase};
 use crate::work::placement::PlaceOptions;
 
 impl Allocations {
-    /// `None` after a dry run. The caller gets the same as a part, once Slurm has the job.
+    /// `None` after a dry run. The caller is told the same early, once Slurm has the job.
     pub async fn launch(
         self: &Arc<Self>,
         request: Launch,
         caller: &Caller,
-    ) -> Result<Option<Launched>> {
+    ) -> Result<Option<Submitted>> {
         let name = request.name.clone().map_or_else(|| Ok(default_name()), check_name)?;
         let (mut task, settings) =
             request.task.load(Purpose::Launch, &self.services.paths, caller)?;
-        task.setup.take_if(|_| request.skip_setup);
+        task.setup.take_if(|_| request.no_setup);
         let sources = self.scan(&task, caller).await?;
 
+        let announce = |job_id| {
+            caller
+                .send(Event::Submitted(serde_json::json!(Submitted { name: name.clone(), job_id })))
+        };
         let turn = caller.unless_gone(async { Ok(self.lock_name(&name).await) }).await?;
         if let Some(allocation) = self.current(&name) {
             caller.unless_gone(self.settle(allocation, caller)).await?;
@@ -42,18 +46,18 @@ impl Allocations {
                     placement.place(),
                     placement.resources()
                 ));
-                if request.dry_run {
+                if request.dryrun {
                     return Ok(None);
                 }
                 let synced = self.send_files(&live, &task, sources, caller).await?;
                 let job =
                     live.run(task, &wanted, Purpose::Launch, &settings, synced, caller).await?;
-                if let Some(autostop) = request.autostop.over(wanted.autostop) {
+                if let Some(autostop) = request.autostop().over(wanted.autostop) {
                     live.set_autostop(autostop, caller).await?;
                 }
                 self.set_up_access(&live, &wanted.ports, &settings, caller);
                 drop(turn);
-                caller.part(&Launched { name: name.clone(), job });
+                announce(job);
                 (live, job)
             }
             stopped => {
@@ -61,20 +65,22 @@ impl Allocations {
                     pin_to_previous_site(&mut task, &previous.record(), caller)?;
                 }
                 let place_options = PlaceOptions {
-                    all: request.dry_run,
-                    retry: request.retry,
+                    all: request.dryrun,
+                    retry: request.retry_until_up,
                     managed: false,
-                    will_submit: !request.dry_run,
+                    will_submit: !request.dryrun,
                 };
                 let choices = caller
                     .unless_gone(self.services.place(&task, &settings, place_options, caller))
                     .await?;
+                let stored = super::resume::storable(&request, &task, stopped.is_some(), caller);
                 let mut launch = PendingLaunch {
                     name: name.clone(),
                     task,
                     settings,
                     sources,
-                    autostop: request.autostop,
+                    autostop: request.autostop(),
+                    stored,
                     place_options,
                     choices: choices.into(),
                     keeps_files: stopped.is_some(),
@@ -82,16 +88,19 @@ impl Allocations {
                     tried: None,
                 };
                 self.preview(&launch, caller).await?;
-                if request.dry_run {
+                if request.dryrun {
                     return Ok(None);
                 }
-                caller.confirm(request.yes, format!("Launch {name}?")).await?;
+                caller.confirm(format!("Launch {name}?")).await?;
                 let first = self.submit_first(&mut launch, turn, caller).await?;
-                caller.part(&Launched { name: name.clone(), job: first.1 });
-                self.spawn_fallback(launch, first, request.detached, caller).await?
+                announce(first.1);
+                let detached = matches!(request.until, Until::Explained | Until::Submitted);
+                self.spawn_fallback(launch, first, detached, caller).await?
             }
         };
-        if request.see_start {
+        if request.until == Until::Up {
+            allocation.wait_until_ready(caller).await?;
+        } else if request.until == Until::Explained {
             let known = |state: &State| match &state.record.phase {
                 Phase::Ended { .. } => state.gone().map(Err),
                 Phase::Queued { reason, .. } => (reason != "None").then_some(Ok(())),
@@ -102,7 +111,7 @@ impl Allocations {
                 outcome?;
             }
         }
-        Ok(Some(Launched { name, job }))
+        Ok(Some(Submitted { name, job_id: job }))
     }
 
     /// Forwards the task's ports, and lets ssh find the nodes. Neither is worth failing a launch for.
@@ -121,7 +130,7 @@ impl Allocations {
     }
 }
 
-fn pin_to_previous_site(
+pub(super) fn pin_to_previous_site(
     task: &mut Task,
     previous: &AllocationRecord,
     caller: &Caller,

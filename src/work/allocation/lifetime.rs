@@ -2,7 +2,7 @@
 
 use super::submit::NewJob;
 use super::{Allocation, Allocations};
-use crate::api::{SetAutostop, Start};
+use crate::api::{self, SetAutostop, Start, Submitted};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
 use crate::base::shell::quote;
@@ -14,28 +14,35 @@ use crate::work::files::Synced;
 
 impl Allocations {
     pub async fn autostop(&self, request: SetAutostop, caller: &Caller) -> Result<()> {
+        api::exactly_one("allocations are meant", &[request.all, !request.names.is_empty()])?;
+        let SetAutostop { down, wait_for, .. } = request;
+        let autostop = Autostop {
+            minutes: api::minutes_of(request.idle_minutes),
+            down,
+            wait_for: wait_for.unwrap_or_default(),
+        };
         let mut chosen = self.select_or_all(&request.names)?;
         chosen.retain(|allocation| !request.names.is_empty() || !allocation.record().has_ended());
         for allocation in chosen {
-            allocation.set_autostop(request.autostop, caller).await?;
+            allocation.set_autostop(autostop, caller).await?;
         }
         Ok(())
     }
 
-    /// Asks for the same resources again. Returns the job that repeats the setup, if there is one.
-    pub async fn start(&self, request: Start, caller: &Caller) -> Result<Option<u32>> {
+    pub async fn start(&self, request: Start, caller: &Caller) -> Result<Submitted> {
+        let submitted = |job_id| Submitted { name: request.name.clone(), job_id };
         let _turn = caller.unless_gone(async { Ok(self.lock_name(&request.name).await) }).await?;
         let allocation = self.settle(self.named(&request.name)?, caller).await?;
         let previous = allocation.record();
-        let autostop = request.autostop.over(Some(previous.autostop));
+        let autostop = request.autostop().over(Some(previous.autostop));
         if previous.released {
-            return allocation.state().gone().map_or(Ok(None), Err);
+            return allocation.state().gone().map_or(Ok(submitted(None)), Err);
         } else if !previous.has_ended() {
             caller.note(format!("{} already has its nodes, or is queued for them.", previous.name));
             if let Some(autostop) = autostop.filter(|new| *new != previous.autostop) {
                 allocation.set_autostop(autostop, caller).await?;
             }
-            return Ok(None);
+            return Ok(submitted(None));
         }
         let recipe = &previous.recipe;
         // On the host, what setup made is still there.
@@ -60,15 +67,12 @@ impl Allocations {
         let site = allocation.reach(caller).await?;
         let placement = &previous.placement;
         caller
-            .confirm(
-                request.yes,
-                format!(
-                    "Start {} on {} with {}?",
-                    previous.name,
-                    placement.place(),
-                    placement.resources()
-                ),
-            )
+            .confirm(format!(
+                "Start {} on {} with {}?",
+                previous.name,
+                placement.place(),
+                placement.resources()
+            ))
             .await?;
         // A sync may have changed it while the question was open.
         let mut record = allocation.record().for_hold(allocation.state().next_hold());
@@ -76,7 +80,7 @@ impl Allocations {
         let synced = Synced { placed: recipe.placed.clone(), ..Synced::default() };
         let job = NewJob::new(task, 0, recipe.options, synced, &record)?;
         let (_, job) = self.acquire(record, &site, login.as_ref(), job, caller).await?;
-        self.publish_hosts(caller, false).map(|()| job)
+        self.publish_hosts(caller, false).map(|()| submitted(job))
     }
 }
 

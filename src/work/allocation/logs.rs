@@ -49,7 +49,7 @@ impl Allocation {
     /// Sends the job's output to the caller, and returns the job as it stood at the last read.
     pub async fn logs(&self, request: &Logs, caller: &Caller) -> Result<JobRecord> {
         self.catch_up_until(caller, |state| state.is_current() || state.cannot_enter).await?;
-        let mut job = self.state().job(request.job)?.clone();
+        let mut job = self.state().job(request.job_id)?.clone();
         let record = self.record();
         let style = Style {
             name: job.name.clone().unwrap_or("task".into()),

@@ -18,6 +18,7 @@ mod launch;
 mod lifetime;
 mod link;
 mod logs;
+mod resume;
 mod reuse;
 mod state;
 mod submit;
@@ -46,17 +47,21 @@ pub struct Allocations {
 
 impl Allocations {
     /// Loads the stored allocations and starts their watchers.
-    pub fn resume(services: Arc<Services>, origin: &Arc<Origin>) -> Result<Self> {
-        let mut current = Vec::new();
-        for record in services.store.current_allocations()? {
-            let allocation = Allocation::load(&services, record, origin.clone())?;
+    pub fn resume(services: Arc<Services>, origin: &Arc<Origin>) -> Result<Arc<Self>> {
+        let records = services.store.current_allocations()?.into_iter();
+        let current = records
+            .map(|record| Allocation::load(&services, record, origin.clone()))
+            .collect::<Result<_>>()?;
+        let this =
+            Arc::new(Self { services, current: Mutex::new(current), names: Mutex::default() });
+        for allocation in this.all() {
+            this.resume_launch(&allocation);
             watch::start(&allocation);
             if !allocation.record().has_ended() {
                 allocation.resume_forwards();
             }
-            current.push(allocation);
         }
-        Ok(Self { services, current: Mutex::new(current), names: Mutex::default() })
+        Ok(this)
     }
 
     pub fn all(&self) -> Vec<Arc<Allocation>> {

@@ -2,7 +2,7 @@
 
 use super::submit::NewJob;
 use super::{Allocation, Allocations};
-use crate::api::{Entry, Exec};
+use crate::api::{Entry, Exec, Submitted};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
 use crate::base::text;
@@ -14,8 +14,7 @@ use crate::script::JobOptions;
 use crate::work::files::Synced;
 
 impl Allocations {
-    /// The job's number; `None` if the task only had files to send.
-    pub async fn exec(&self, mut request: Exec, caller: &Caller) -> Result<Option<u32>> {
+    pub async fn exec(&self, mut request: Exec, caller: &Caller) -> Result<Submitted> {
         let allocation = self.named(&request.name)?;
         let (mut task, settings) =
             request.task.load(Purpose::Exec, &self.services.paths, caller)?;
@@ -28,17 +27,17 @@ impl Allocations {
                 }
             }
         }
-        if !request.selection.is_empty() {
+        if !request.ranks.is_empty() {
             let said = task.script_notices();
-            if request.selection.per_host.is_empty() {
-                request.selection.per_host = task.per_host.clone();
+            if request.ranks.per_host.is_empty() {
+                request.ranks.per_host = task.per_host.clone();
             }
             if task.alternatives.iter().any(|resources| resources.gpu.is_some()) {
                 caller
                     .warn("chosen ranks see all their nodes' GPUs, so `accelerators` is not used");
             }
             task.alternatives.iter_mut().for_each(|resources| resources.gpu = None);
-            task.processes = allocation.record().processes(&request.selection, false)?;
+            task.processes = allocation.record().processes(&request.ranks, false)?;
             task.num_nodes =
                 Some(task.processes.chunk_by(|one, next| one.node == next.node).count() as u32);
             caller.warn_all(task.script_notices().into_iter().filter(|own| !said.contains(own)));
@@ -49,7 +48,9 @@ impl Allocations {
         let synced = self.send_files(&allocation, &task, sources, caller).await?;
         // The launch has put its mounts in place, and exec has no setup in which to do so.
         let synced = Synced { placed: Vec::new(), ..synced };
-        allocation.run(task, &wanted, Purpose::Exec, &settings, synced, caller).await
+        let job_id =
+            allocation.run(task, &wanted, Purpose::Exec, &settings, synced, caller).await?;
+        Ok(Submitted { name: request.name, job_id })
     }
 }
 

@@ -47,6 +47,8 @@ pub struct State {
     pub(super) retired: bool,
     /// Its launch has another placement to try.
     pub(super) has_fallback: bool,
+    /// The secrets of its job, by name, where a daemon that took over its launch has read them back.
+    pub(super) secrets: Option<Vec<(String, String)>>,
     /// Why it can never start as things stand.
     pub(super) obstacle: Option<Obstacle>,
     pub(super) suspended: bool,
@@ -77,6 +79,7 @@ impl State {
             is_retrying: false,
             retired: false,
             has_fallback: false,
+            secrets: None,
             obstacle: None,
             suspended: false,
             in_grace: false,
@@ -111,6 +114,11 @@ impl State {
             None => Wish::Run,
         };
         Job::new(submission, record.slurm_id.clone(), wish)
+    }
+
+    /// Its launch goes on to no other place.
+    pub(super) fn end_retries(&mut self) {
+        (self.is_retrying, self.record.fallback, self.secrets) = (false, None, None);
     }
 
     pub(super) fn next_hold(&self) -> u32 {

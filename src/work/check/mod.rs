@@ -93,9 +93,7 @@ _ => error,
         site.pool.run(caller, &script, timing::SURVEY).await.map(|output| Probe(output.text("")))
     };
     let mut probe = look().await.map_err(failed("workdir"))?;
-    if request.fix
-        && apply_fixes(site, probe.home(), request.yes, caller).await.map_err(failed("home"))?
-    {
+    if request.fix && apply_fixes(site, probe.home(), caller).await.map_err(failed("home"))? {
         probe = look().await.map_err(failed("workdir"))?;
     }
     found.extend(probe.tools());
@@ -113,7 +111,7 @@ _ => error,
     let sound = found.iter().all(|finding| finding.level != Level::Error);
     if let Some(candidate) = accepted.filter(|_| request.deep && sound) {
         found.extend(
-            deep::run(site, &facts, &candidate, &base, request.image.as_deref(), caller)
+            deep::run(site, &facts, &candidate, &base, request.image_id.as_deref(), caller)
                 .await
                 .map_err(failed("job"))?,
         );
@@ -126,18 +124,13 @@ _ => error,
 }
 
 /// Shows the fixes that the user may make, and makes them on a yes.
-async fn apply_fixes(
-    site: &Site,
-    findings: Vec<Finding>,
-    yes: bool,
-    caller: &Caller,
-) -> Result<bool> {
+async fn apply_fixes(site: &Site, findings: Vec<Finding>, caller: &Caller) -> Result<bool> {
     let commands: Vec<_> = findings.into_iter().filter_map(|finding| finding.command).collect();
     if commands.is_empty() {
         return Ok(false);
     }
     caller.note(format!("To mend on {}:\n  {}", site.name, commands.join("\n  ")));
-    if !yes && !caller.agrees(Question::Proceed, format!("Run that on {}?", site.name)).await? {
+    if !caller.permits(Question::Proceed, format!("Run that on {}?", site.name)).await? {
         return Ok(false);
     }
     site.run(caller, &commands.join(" && "))

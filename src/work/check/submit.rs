@@ -106,8 +106,7 @@ impl Trial<'_> {
         static TURN: Mutex<()> = Mutex::new(());
         let (name, path) = (&self.site.name, self.paths.settings());
         let question = format!("Save {words} for {name} in {}?", path.display());
-        if !request.fix || !(request.yes || self.caller.agrees(Question::Proceed, question).await?)
-        {
+        if !request.fix || !self.caller.permits(Question::Proceed, question).await? {
             return Ok(None);
         }
         let _turn = locked(&TURN);

@@ -58,14 +58,14 @@ pub async fn clean(request: Clean, services: &Services, caller: &Caller) -> Resu
     }
     caller.log(table(&items).as_bytes()).await?;
     let total = HumanBytes(items.iter().map(|item| item.bytes).sum());
-    if request.dry_run {
+    if request.dryrun {
         caller.note(format!("Dry run: deleting these would free {total}."));
         return failure.map_or(Ok(()), Err);
     }
     let outputs =
         if items.iter().any(|item| item.kind != Kind::Image) { ", outputs included" } else { "" };
     let question = format!("Delete these for good{outputs} ({total})?");
-    if !request.yes && !caller.agrees(Question::Trust, question).await? {
+    if !caller.permits(Question::Trust, question).await? {
         return Err(
             Error::new("not confirmed, so nothing was deleted").hint("answer yes, or pass -y")
         );

@@ -32,7 +32,9 @@ pub enum Read {
 }
 
 impl Reader {
-    pub fn new(dir: &str, ranks: Range<u32>, style: Style, tail: Option<u32>) -> Self {
+    /// A `tail` of 0 is all.
+    pub fn new(dir: &str, ranks: Range<u32>, style: Style, tail: u32) -> Self {
+        let tail = (tail > 0).then_some(tail);
         let functions = concat!(include_str!("../../script/sh/files.sh"), include_str!("logs.sh"));
         let enter = format!(
             "{functions}cd {0} || {{ is_absent {0} && section absent; exit; }}\n",

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Managed;
-use crate::api::CancelJobs;
+use crate::api::{self, JobsCancel};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
 use crate::base::{text, timing};
+use crate::model::filter::RunFilter;
 use crate::store::RunRecord;
 
 impl RunRecord {
@@ -28,8 +29,12 @@ pub fn named(jobs: impl Iterator<Item = u32>) -> String {
 }
 
 impl Managed {
-    pub async fn cancel(self: &Arc<Self>, request: CancelJobs, caller: &Caller) -> Result<()> {
-        let (store, filter) = (&self.services.store, &request.filter);
+    pub async fn cancel(self: &Arc<Self>, request: JobsCancel, caller: &Caller) -> Result<()> {
+        api::exactly_one("jobs to cancel", &[request.all, !request.jobs.is_empty()])?;
+        let (store, filter) = (
+            &self.services.store,
+            &RunFilter { unfinished: request.all, ..api::every(&request.jobs) },
+        );
         if !filter.unfinished {
             self.chosen(filter)?;
         }
@@ -53,7 +58,7 @@ impl Managed {
         }
         let part = request.task.as_ref().map(|task| format!("task {task} of ")).unwrap_or_default();
         let what = part + &named(runs.iter().map(|(job, _)| *job));
-        caller.confirm(request.yes, format!("Cancel {what}?")).await?;
+        caller.confirm(format!("Cancel {what}?")).await?;
         store.ask_to_cancel(&runs)?;
         let mut changes = self.changes.subscribe();
         let ended = async {

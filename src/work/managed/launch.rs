@@ -30,13 +30,13 @@ pub(super) struct Plan {
 }
 
 impl Managed {
-    /// `None` after a dry run.
     pub async fn launch(
         self: &Arc<Self>,
         request: JobsLaunch,
         caller: &Caller,
-    ) -> Result<Option<JobsLaunched>> {
-        let JobsLaunch { at_once, yes, dry_run, retry, .. } = request;
+    ) -> Result<JobsLaunched> {
+        let JobsLaunch { dryrun: dry_run, retry_until_up: retry, .. } = request;
+        let at_once = request.max_parallel.map(u32::from);
         let mut plan = caller
             .unless_gone(self.plan(
                 request,
@@ -64,16 +64,13 @@ impl Managed {
             }
         }
         if dry_run {
-            return Ok(None);
+            return Ok(JobsLaunched { job_ids: Vec::new() });
         }
         caller
-            .confirm(
-                yes,
-                format!(
-                    "Launch {}?",
-                    if jobs > 1 { text::count(jobs, "job") } else { name.clone() }
-                ),
-            )
+            .confirm(format!(
+                "Launch {}?",
+                if jobs > 1 { text::count(jobs, "job") } else { name.clone() }
+            ))
             .await?;
 
         let id = self.services.store.reserve_ids(jobs)?;
@@ -94,7 +91,7 @@ impl Managed {
         self.services.store.save_launch(&prepared.launch)?;
         self.save(prepared.runs(&plan), true)?;
         self.submit_now(&prepared.launch, caller).await?;
-        Ok(Some(JobsLaunched { first: id, last: id + jobs - 1 }))
+        Ok(JobsLaunched { job_ids: (id..id + jobs).collect() })
     }
 
     async fn plan(
@@ -103,7 +100,9 @@ impl Managed {
         place_options: PlaceOptions,
         caller: &Caller,
     ) -> Result<Plan> {
-        let sweep = &mut request.sweep;
+        let copies = request.num_jobs.map_or(1, u32::from);
+        let mut sweep = Sweep { files: request.env_files, axes: request.sweep, copies };
+        request.task.overrides.fields.extend(request.name.map(|name| ("name".into(), name)));
         sweep.check()?;
         // A value that every job has satisfies the task. The placeholder shows where one would be substituted.
         let placeholder = format!("tow-swept-{}", random_hex(8));
@@ -178,7 +177,7 @@ impl Managed {
                 .hint("shorten job_recovery's timeout_grace"));
             }
         }
-        Ok(Plan { header, tasks, sources, sweep: request.sweep, sites })
+        Ok(Plan { header, tasks, sources, sweep, sites })
     }
 
     /// Submits what the sites take now, and says what is left to the daemon.

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::api::RetryJobs;
+use crate::api::JobsRetry;
 use crate::base::caller::Caller;
 use crate::base::error::Result;
 use crate::base::shell::export;
@@ -42,7 +42,7 @@ fn is_swept(run: &RunRecord, name: &str) -> bool {
 impl NewValues {
     /// Fails unless every job has all its secrets. Adds the names of new ones to `launch`.
     pub fn new(
-        request: &RetryJobs,
+        request: &JobsRetry,
         launch: &mut LaunchRecord,
         store: &Store,
         caller: &Caller,
@@ -65,7 +65,7 @@ impl NewValues {
         };
         let (common_secrets, common) = split(&request.variables);
         let files: HashMap<_, _> = request
-            .files
+            .env_files
             .iter()
             .filter_map(|Member { file, variables, .. }| Some((file.clone()?, split(variables))))
             .collect();

@@ -7,7 +7,7 @@ use std::time::Instant;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::Managed;
-use crate::api::{GatherJobs, JobLogs};
+use crate::api::{JobsGather, JobsLogs};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Kind, Result};
 use crate::base::shell::{assign, quote};
@@ -25,8 +25,9 @@ const DOWNLOADS_AT_ONCE: usize = 3;
 
 impl Managed {
     /// Shows each job's tasks in turn, and returns which jobs those were.
-    pub async fn logs(self: &Arc<Self>, request: &JobLogs, caller: &Caller) -> Result<RunFilter> {
-        let (mut filter, mut jobs) = (request.filter.clone(), self.chosen(&request.filter)?);
+    pub async fn logs(self: &Arc<Self>, request: &JobsLogs, caller: &Caller) -> Result<RunFilter> {
+        let mut filter = request.filter()?;
+        let mut jobs = self.chosen(&filter)?;
         if filter.ids.is_empty() && filter.names.is_empty() && jobs.len() > 1 {
             let (first, last) = (jobs[0], jobs.split_off(jobs.len() - 1)[0]);
             caller.note(format!("Showing job {last}, the last of its sweep; `tow jobs logs {first}-{last}` shows all."));
@@ -64,7 +65,7 @@ impl Managed {
         self: &Arc<Self>,
         (job, task): (u32, usize),
         numbered: bool,
-        request: &JobLogs,
+        request: &JobsLogs,
         caller: &Caller,
     ) -> Result<()> {
         let filter = &RunFilter::job(job);
@@ -136,12 +137,13 @@ impl Managed {
     }
 
     /// Several jobs get a folder each, named by id. Returns the local directory.
-    pub async fn gather(self: &Arc<Self>, request: GatherJobs, caller: &Caller) -> Result<PathBuf> {
-        self.freshen(&request.filter, timing::JOBS_FRESH, caller).await?;
-        let several = self.chosen(&request.filter)?.len() > 1 || request.remote.is_none();
+    pub async fn gather(self: &Arc<Self>, request: JobsGather, caller: &Caller) -> Result<PathBuf> {
+        let filter = crate::api::newest(&request.jobs);
+        self.freshen(&filter, timing::JOBS_FRESH, caller).await?;
+        let several = self.chosen(&filter)?.len() > 1 || request.remote.is_none();
         // A pipeline's tasks share a workdir.
         let mut last_workdir = String::new();
-        let runs = self.services.store.each_run(&request.filter)?.filter(|run| {
+        let runs = self.services.store.each_run(&filter)?.filter(|run| {
             run.as_ref().map_or(true, |run| {
                 run.has_begun
                     && (std::mem::replace(&mut last_workdir, run.workdir.clone()) != run.workdir

@@ -9,7 +9,7 @@ use super::cancel::named;
 use super::files::{put, put_secrets};
 use super::new_values::NewValues;
 use super::submissions::{Slots, slots};
-use crate::api::RetryJobs;
+use crate::api::JobsRetry;
 use crate::base::caller::Caller;
 use crate::base::error::Result;
 use crate::base::shell::quote;
@@ -22,16 +22,16 @@ use crate::store::{LaunchRecord, RunRecord, SiteKey};
 type Failed = HashMap<(u32, u32), u32>;
 
 impl Managed {
-    pub async fn retry(self: &Arc<Self>, request: RetryJobs, caller: &Caller) -> Result<()> {
-        let store = &self.services.store;
-        self.freshen(&request.filter, Duration::ZERO, caller).await?;
-        let filter = self.pinned(&request.filter)?;
+    pub async fn retry(self: &Arc<Self>, request: JobsRetry, caller: &Caller) -> Result<()> {
+        let (store, filter) = (&self.services.store, crate::api::named(&request.jobs)?);
+        self.freshen(&filter, Duration::ZERO, caller).await?;
+        let filter = self.pinned(&filter)?;
         // What has succeeded must never run again, whatever is on record here.
-        for (id, key) in self.failed(&filter, request.with_cancelled)?.into_keys() {
+        for (id, key) in self.failed(&filter, request.cancelled)?.into_keys() {
             self.correct_by_state_files(&RunFilter::launch(&store.launch(id)?).on(&key), caller)
                 .await?;
         }
-        let failed = self.failed(&filter, request.with_cancelled)?;
+        let failed = self.failed(&filter, request.cancelled)?;
         if failed.is_empty() {
             caller.note("There is nothing to retry: no such job has failed. --cancelled takes cancelled ones too.");
             return Ok(());
@@ -43,7 +43,7 @@ impl Managed {
             launches.push((launch, values));
         }
         let which = named(failed.values().flat_map(|own| own.keys().map(|(job, _)| *job)));
-        caller.confirm(request.yes, format!("Run {which} again?")).await?;
+        caller.confirm(format!("Run {which} again?")).await?;
         let mut submitted = Vec::new();
         for (launch, values) in launches {
             let _claim = self.services.claims.for_use(&launch.dir_name()).await;

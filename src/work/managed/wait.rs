@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Managed;
-use crate::api::WaitJobs;
 use crate::api::outcome::summary;
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Kind, Result};
@@ -13,11 +12,7 @@ use crate::model::filter::RunFilter;
 
 impl Managed {
     /// Returns which jobs it waited for, once all have ended.
-    pub async fn wait(
-        self: &Arc<Self>,
-        WaitJobs(filter): WaitJobs,
-        caller: &Caller,
-    ) -> Result<RunFilter> {
+    pub async fn wait(self: &Arc<Self>, filter: RunFilter, caller: &Caller) -> Result<RunFilter> {
         self.follow_retries(&filter, caller).await?;
         let filter = self.pinned(&filter)?;
         let mut changes = self.changes.subscribe();

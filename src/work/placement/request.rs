@@ -1,6 +1,6 @@
 //! From what a command was given to a task and its settings.
 
-use crate::api::{Entry, TaskRequest};
+use crate::api::{Entry, Parse, TaskRequest};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
 use crate::base::paths;
@@ -27,7 +27,33 @@ impl Entry {
     }
 }
 
+impl Parse {
+    pub fn documents(self, caller: &Caller) -> Result<Vec<serde_json::Value>> {
+        match (self.path, self.text) {
+            (Some(path), None) => {
+                task::documents(&path, &paths::require_text(&caller.origin.resolve(&path))?)
+            }
+            (None, Some(text)) => {
+                task::check_size(text.len()).and_then(|()| task::documents("the task", &text))
+            }
+            _ => Err(Error::usage("no one task is given").hint("give either `path` or `text`")),
+        }
+    }
+}
+
 impl TaskRequest {
+    /// Whether the task itself gives a secret its value, and not only a flag.
+    pub fn holds_secrets(&self) -> bool {
+        let file = match &self.entry {
+            Entry::Command(_) => return false,
+            Entry::Fields(fields) => task::from_fields(fields),
+            Entry::File { name, text } => task::parse(name, text),
+        };
+        !file.is_ok_and(|file| {
+            file.tasks.iter().all(|task| task.variables.secrets().next().is_none())
+        })
+    }
+
     pub fn load(
         &self,
         purpose: Purpose,
