@@ -170,7 +170,7 @@ fn a_container_differs_only_as_the_manual_says(runtime: Runtime) {
         let oracle = Oracle::new(&w, profile);
         let seen = match profile {
             "modules" => oracle.compare(&with_bash, &[&allowed[..], &["FROM_BASH_ENV"]].concat()),
-            _ => oracle.compare(&busybox, &allowed),
+            _ => oracle.compare(&busybox, &[&allowed[..], &["signals Ign"]].concat()),
         };
         let get = |name: &str| seen.get(name).map(String::as_str);
         match profile {

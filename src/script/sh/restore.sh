@@ -31,9 +31,9 @@ rewrite_journal() {
 
 # The runner still has its inbox and its journal open, so a new link is led to those.
 restore_scratch() {
-  local own=/proc/$BASHPID/fd
+  local descriptors=/proc/$BASHPID/fd
   [[ ! -p $run/requests || ! -e $run/events ]] || return 0
   (umask 077 && mkdir -p "$run") && [[ -O $run ]] || return 0
-  [[ -p $run/requests ]] || ln -sfn "$own/3" "$run/requests"
-  [[ -e $run/events ]] || ln -sfn "$own/4" "$run/events"
+  [[ -p $run/requests ]] || ln -sfn "$descriptors/3" "$run/requests"
+  [[ -e $run/events ]] || ln -sfn "$descriptors/4" "$run/events"
 } 2>/dev/null

@@ -146,7 +146,7 @@ impl Allocation {
         }
         let boxed = record.placement.image.is_some();
         let view = if boxed {
-            "await_sessions || exit\npath=/proc/$(<\"$door/pid\")/root$path\n"
+            "await_sessions || exit\npath=/proc/$(<\"$session_dir/pid\")/root$path\n"
         } else {
             ""
         };
