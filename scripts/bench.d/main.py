@@ -8,23 +8,19 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import cycle
 from pathlib import Path
 
-from rig import Rig, median
+import scale
+from rig import Rig, median, show
 
 FIRST_OUTPUT = """f=$(mktemp -p ~ .bench.XXXXXX); sbatch -Q --gres=gpu:1 -o $f --wrap='echo hi'
 until [ -s $f ]; do sleep 0.005; done; rm $f"""
 LAUNCH = "launch -y -c bench-fresh --gpus {}:1 'echo hi'"
 HELD = "jobs launch -y -d -n bench-sweep --config slurm.sbatch_options.hold=true --num-jobs"
-
-
-def show(work: str, own: float, floor: float = 0, sky: float = 0, *, unit: str = "ms") -> None:
-    line = f"{work:52} {own:8.1f} {unit:5}"
-    line += f" floor {floor:8.1f} ms {own / floor:5.2f}x" if floor else ""
-    line += f"  SkyPilot {sky:8.0f} ms {sky / own:5.0f}x" if sky else ""
-    print(line, flush=True)
 
 
 def show_calls(work: str, calls: Counter[str]) -> None:
@@ -176,18 +172,30 @@ def measure(scratch: Path, sites: Path, site: str, sandbox: Path | None) -> None
         far.close()
 
 
+@contextmanager
+def sandbox(home: Path, nodes: int) -> Iterator[Path]:
+    """Gives its sites file."""
+    own = os.environ | {"TOW_HOME": str(home), "TOW_TEST_NODE_COUNT": str(nodes)}
+    subprocess.run([os.environ["TOW"], "local", "up"], env=own, check=True, capture_output=True)
+    try:
+        yield home / "local/ssh_config"
+    finally:
+        subprocess.run([os.environ["TOW"], "local", "down"], env=own, capture_output=True)
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory(dir="/tmp") as name:
         scratch = Path(name)
-        if len(sys.argv) > 1:
+        if sys.argv[1:] == ["--scale"]:
+            with sandbox(scratch / "site", scale.NODES) as sites:
+                rig = Rig(scratch / "user", sites, "local", 0)
+                scale.measure(rig, scratch / "site/local/home")
+        elif len(sys.argv) > 1:
             sites = Path(os.environ.get("TOW_SLURM_CONFIG", Path.home() / ".slurm/config"))
-            return measure(scratch, sites, sys.argv[1], None)
-        own = os.environ | {"TOW_HOME": str(scratch / "site")}
-        subprocess.run([os.environ["TOW"], "local", "up"], env=own, check=True, capture_output=True)
-        try:
-            measure(scratch, scratch / "site/local/ssh_config", "local", scratch / "site")
-        finally:
-            subprocess.run([os.environ["TOW"], "local", "down"], env=own, capture_output=True)
+            measure(scratch, sites, sys.argv[1], None)
+        else:
+            with sandbox(scratch / "site", 2) as sites:
+                measure(scratch, sites, "local", scratch / "site")
 
 
 if __name__ == "__main__":

@@ -16,6 +16,13 @@ from typing import Any
 Step = Callable[[], object]
 
 
+def show(work: str, own: float, floor: float = 0, sky: float = 0, *, unit: str = "ms") -> None:
+    line = f"{work:52} {own:8.1f} {unit:5}"
+    line += f" floor {floor:8.1f} ms {own / floor:5.2f}x" if floor else ""
+    line += f"  SkyPilot {sky:8.0f} ms {sky / own:5.0f}x" if sky else ""
+    print(line, flush=True)
+
+
 def median(*steps: Step, runs: int, before: Step = lambda: None) -> list[float]:
     """Milliseconds for each step. They take turns, so that all meet the same weather."""
     times: list[list[float]] = [[] for _ in steps]

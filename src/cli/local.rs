@@ -5,7 +5,7 @@ use crate::base::caller::Origin;
 use crate::base::error::Result;
 use crate::base::paths::Paths;
 use crate::base::spawn;
-use crate::sandbox::{GPUS_PER_NODE, NODES, SITE, Sandbox};
+use crate::sandbox::{GPUS_PER_NODE, SITE, Sandbox, nodes};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -32,7 +32,7 @@ pub fn run(command: Command, paths: Paths) -> Result<u8> {
              Its GPUs are simulated: Slurm hands them out, but nothing can compute on them.\n\
              Try: tow launch -c hello --infra slurm/{SITE} --gpus H100:2 'echo $CUDA_VISIBLE_DEVICES'\nStop it with: tow local down",
             if sandbox.up()? { "up" } else { "already up" },
-            NODES.len()
+            nodes().len()
         )),
         Command::Down => {
             if let Err(error) = release_allocations(paths) {

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 
-use super::{GPUS_PER_NODE, NODES, SITE, Sandbox, programs};
+use super::{GPUS_PER_NODE, SITE, Sandbox, nodes, programs};
 use crate::base::error::{Context, Error, Result};
 use crate::base::paths::user_name;
 use crate::base::shell::quote;
@@ -23,7 +23,8 @@ impl Ports {
     pub fn choose() -> Result<Self> {
         let starts = (0..100).map(|_| 10_000 + (getrandom::u32().unwrap_or(0) % 2_400) as u16 * 4);
         let free = |start: &u16| {
-            (*start..start + 4).all(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
+            (*start..start + 2 + nodes().len() as u16)
+                .all(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
         };
         let start = starts
             .into_iter()
@@ -75,8 +76,8 @@ impl Sandbox {
         let kept = conf.lines().filter(|own| more.lines().all(|other| key(other) != key(own)));
         conf = kept.map(|line| format!("{line}\n")).collect();
         let (mut gres, shape) = (String::new(), replaced("TOW_TEST_NODE", "CPUs=32"));
-        for (port, node) in (ports.first_node..).zip(NODES) {
-            let devices = paths::private_directory(self.run.join(node))?;
+        for (port, node) in (ports.first_node..).zip(nodes()) {
+            let devices = paths::private_directory(self.run.join(&node))?;
             for index in 0..GPUS_PER_NODE {
                 let device = match added("TOW_TEST_GPUS").as_str() {
                     "" => "/dev/null".into(),
@@ -95,7 +96,7 @@ impl Sandbox {
         }
         conf += &format!(
             "PartitionName=gpu Nodes={} Default=YES MaxTime=INFINITE\n{more}\n",
-            NODES.join(",")
+            nodes().join(",")
         );
         let pyxis = Some(added("TOW_TEST_PYXIS")).filter(|plugin| !plugin.is_empty());
         let plugins = pyxis.map(|plugin| format!("required {plugin} runtime_path={run}/pyxis\n"));

@@ -20,8 +20,13 @@ use crate::base::paths::Paths;
 use crate::base::{paths, timing};
 
 pub const SITE: &str = "local";
-pub const NODES: [&str; 2] = ["node1", "node2"];
 pub const GPUS_PER_NODE: usize = 8;
+
+/// Two, unless a benchmark asks for more.
+pub fn nodes() -> Vec<String> {
+    let count = std::env::var("TOW_TEST_NODE_COUNT").ok().and_then(|count| count.parse().ok());
+    (1..=count.unwrap_or(2_u8)).map(|number| format!("node{number}")).collect()
+}
 
 pub struct Sandbox {
     /// The cluster's side of things: its users' home. Kept by `down`.

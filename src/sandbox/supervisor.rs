@@ -11,7 +11,7 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
 use super::files::Ports;
-use super::{NODES, Sandbox, programs, wait_for};
+use super::{Sandbox, nodes, programs, wait_for};
 use crate::base::error::{Context, Error, Result};
 use crate::base::paths;
 
@@ -63,14 +63,15 @@ fn start(sandbox: &Sandbox) -> Result<()> {
         command.env("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
         command
     };
-    let daemon = |name: &'static str, program: &str, arguments: &[&str]| -> Result<(&str, Child)> {
+    let daemon = |name: &str, program: &str, arguments: &[&str]| -> Result<(String, Child)> {
         let log = || paths::open_private(&run.join(format!("{name}.log")));
         let child = command(program, arguments).stdout(log()?).stderr(log()?).spawn();
-        Ok((name, child.context(format_args!("cannot start {program}"))?))
+        Ok((name.into(), child.context(format_args!("cannot start {program}"))?))
     };
-    let all_alive = |daemons: &mut Vec<(&str, Child)>| {
-        let Some((name, _)) =
-            daemons.iter_mut().find_map(|(name, child)| Some((*name, child.try_wait().ok()??)))
+    let all_alive = |daemons: &mut Vec<(String, Child)>| {
+        let Some((name, _)) = daemons
+            .iter_mut()
+            .find_map(|(name, child)| Some((name.clone(), child.try_wait().ok()??)))
         else {
             return Ok(());
         };
@@ -127,12 +128,12 @@ fn start(sandbox: &Sandbox) -> Result<()> {
         || all_alive(&mut daemons).map(|()| listens(ports.controller)),
         "slurmctld did not start",
     )?;
-    for node in NODES {
-        daemons.push(daemon(node, "slurmd", &["-D", "-N", node])?);
+    for node in nodes() {
+        daemons.push(daemon(&node, "slurmd", &["-D", "-N", &node])?);
     }
     let idle = || {
         let states = String::from_utf8_lossy(&states()).into_owned();
-        NODES.iter().all(|node| states.lines().any(|line| line == format!("{node} idle")))
+        nodes().iter().all(|node| states.lines().any(|line| line == format!("{node} idle")))
     };
     wait_for(
         || all_alive(&mut daemons).map(|()| idle() && listens(ports.ssh)),

@@ -127,7 +127,11 @@ fn body(part: &str) -> &str {
     part.strip_prefix("# shellcheck shell=bash").unwrap_or(part)
 }
 
-const WORKER: &str = concat!(part!("processes"), part!("gpus"), part!("ranks"), part!("worker"));
+// The scripts that a batch script writes out, where they have several parts.
+pub(super) const WORKER: &str =
+    concat!(part!("processes"), part!("gpus"), part!("ranks"), part!("worker"));
+pub(super) const ENTER: &str = concat!(part!("inherit"), part!("enter"));
+pub(super) const TOOLS: &str = concat!("#!/bin/bash -p\n", part!("gpus"), part!("slurm_tools"));
 
 /// What the script does once its nodes are ready: its parts, and the function to call.
 pub(super) struct Driver(pub &'static [&'static str], pub &'static str);
@@ -199,15 +203,13 @@ impl Blueprint {
             out += body(part);
         }
         out += "\n";
-        let mut scripts =
-            vec![("worker", WORKER), ("enter", concat!(part!("inherit"), part!("enter")))];
+        let mut scripts = vec![("worker", WORKER), ("enter", ENTER)];
         scripts.extend((driver.1 == HOLD.1).then_some(("sessions", part!("sessions"))));
         if self.runtime.is_some() {
             scripts.push(("prepare_container", part!("prepare_container")));
         } else {
             scripts.extend([("python", part!("python")), ("mounts", part!("mounts"))]);
-            let tools = concat!("#!/bin/bash -p\n", part!("gpus"), part!("slurm_tools"));
-            out += &format!("write_tools() {{\n{}}}\n\n", heredoc("\"$1\"", tools));
+            out += &format!("write_tools() {{\n{}}}\n\n", heredoc("\"$1\"", TOOLS));
         }
         out += "# write_scripts [missing]: all of them, or only those that are not there.\n# shellcheck disable=SC2120\nwrite_scripts() {\n";
         for (name, text) in scripts {

@@ -19,6 +19,8 @@ mod managed;
 pub mod protocol;
 mod session;
 mod standalone;
+#[cfg(test)]
+mod tests;
 
 pub use blueprint::{Batch, Blueprint, Stored};
 pub use container::{container, one_off, write_login};

@@ -103,16 +103,16 @@ pass_signal() {
 
 # A job may have removed the session host's directory.
 serve_sessions() {
-  local shell=bash
+  local bash=bash
   kill -0 "$session_host" 2>/dev/null && [[ -n ${TOW_CONTAINER:-} || -p $session_dir/sessions ]] && return
-  [[ -z ${TOW_CONTAINER:-} ]] || shell=$session_dir/tools/bash
+  [[ -z ${TOW_CONTAINER:-} ]] || bash=$session_dir/tools/bash
   set -m
   (
     set_mark 0
     printf -v TOW_IPS '%s\n' "${addresses[@]}"
     export TOW_PHASE=session TOW_RANK=$node TOW_IPS=${TOW_IPS%?} TOW_NODES=${#nodes[@]} TOW_GPUS=$TOW_NODE_GPUS \
       TOW_PORT=$((20000 + SLURM_JOB_ID * 101 % 12007)) TOW_DOOR=$session_dir
-    exec "${enter[@]}" "$shell" -p "$TOW_HOLD/sessions.sh"
+    exec "${enter[@]}" "$bash" -p "$TOW_HOLD/sessions.sh"
   ) </dev/null >&2 3>&- &
   session_host=$!
   set +m

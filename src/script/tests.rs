@@ -1,0 +1,135 @@
+//! The shell's functions by themselves, with stubs in place of Slurm.
+
+use std::io::Write;
+use std::process::Stdio;
+
+use super::blueprint::{ENTER, TOOLS, WORKER};
+
+/// What the program prints, given this input in an empty directory.
+#[expect(clippy::disallowed_methods, reason = "the subject is a real shell")]
+fn run(program: &[&str], input: &str) -> String {
+    let dir = tempfile::tempdir().unwrap();
+    let mut command = std::process::Command::new("timeout");
+    command.arg("60").args(program).current_dir(&dir).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap()
+}
+
+/// The head's functions on two nodes of four GPUs. `job ID NEEDS` submits one, and `hear` takes in workers' lines.
+fn head(script: &str) -> Vec<String> {
+    let parts = concat!(part!("files"), part!("workers"), part!("job"), part!("queue"));
+    let stubs = r#"
+hold=. nodes=(a b) addresses=(1 2) gres=gpu gpus_per_node=4 cores=8 cpus=8 cpus_per_core=1 ending= workers_are=up
+on_request=: on_phase=: on_setup_end=setup_over on_job_end=over on_abandoned=: TOW_CONTAINER=1
+exec 3<> <(:)
+channels=(1)
+journal() { [[ $3 == PENDING ]] || echo "$*"; }
+restore_files() { :; }
+setup_over() { setting_up=; }
+over() { reserve "$1"; close_job "$1" "$outcome"; }
+job() { mkdir -p "jobs/$1" && echo "${*:2}" >"jobs/$1/needs" && accept "$1" && schedule; }
+hear() { for line; do echo "$line" >&3 && next_event && schedule; done; }
+"#;
+    let output = run(&["bash"], &format!("{parts}{stubs}{script}"));
+    output.lines().filter(|line| *line != "noted").map(String::from).collect()
+}
+
+#[test]
+fn jobs_that_name_gpus_start_in_order_on_the_first_free_ones() {
+    let script = "job 1 1 3 - run 0; job 2 1 2 - run 0; job 3 2 2 - run 0; job 4 1 1 - run 0; job 5 2 0 - run 0; job 6 3 1 - run 0
+        cancel 2; hear 'started 1 0 9' 'exited 1 0 0' 'finished 1 0'";
+    let expected = [
+        "start 1 run 0 3 6 - 0:0,1,2",
+        "start 2 run 0 2 4 - 1:0,1",
+        "start 5 run 0,1 0 1 - 0: 1:",
+        "job 6 FAILED_DRIVER",
+        "stop 2 TERM 10",
+        "finish 1 end",
+        "job 1 SUCCEEDED 0 - 0",
+        "start 3 run 0,1 2 4 - 0:0,1 1:2,3",
+        "start 4 run 0 1 2 - 0:2",
+    ];
+    assert_eq!(head(script), expected);
+}
+
+#[test]
+fn setup_goes_head_first_and_the_first_failure_is_the_jobs() {
+    let script = "job 1 2 0 head-first run 0; job 2 1 0 - run 0
+        hear 'started 1 0 9' 'exited 1 0 0' 'finished 1 0' 'started 1 1 9' 'exited 1 1 0' 'finished 1 1'
+        hear 'started 1 0 9' 'started 1 1 9' 'exited 1 1 7' 'exited 1 0 143' 'finished 1 1' 'finished 1 0'";
+    let expected = [
+        "start 1 setup 0 0 1 - 0: 1:",
+        "finish 1 end",
+        "start 1 setup 1 0 1 - 0: 1:",
+        "finish 1 end",
+        "start 1 run 0,1 0 1 - 0: 1:",
+        "start 2 run 0 0 1 - 0:",
+        "stop 1 TERM 10",
+        "finish 1 end",
+        "job 1 FAILED 7 1 - 7",
+    ];
+    assert_eq!(head(script), expected);
+}
+
+/// The clock is set by hand.
+#[test]
+fn a_worker_that_stops_answering_ends_only_its_own_jobs() {
+    let script = "job 1 2 0 - run 0; job 2 1 0 - run 0
+        hear 'started 1 0 9' 'started 1 1 9' 'exited 1 0 0' 'exited 1 1 0' 'finished 1 0'
+        for _ in {1..50}; do hear tick 'alive 0'; done; echo 'a backlog is no silence'
+        for _ in {1..13}; do SECONDS=$((SECONDS + 5)) && hear tick 'alive 0'; done
+        has_silent_node && echo ${!live_jobs[*]} lives";
+    let mut lines = head(script);
+    lines.retain(|line| line != "ping");
+    assert_eq!(lines[3..], ["a backlog is no silence", "job 1 SUCCEEDED 0 - 0 0", "2 lives"]);
+}
+
+#[test]
+fn workers_are_started_again_only_if_slurm_gave_no_answer() {
+    let script = r#"
+group_nodes() { groups=(a,b); }
+worker_command() { command=(bash); }
+sleep() { :; }
+srun() {
+  echo "${*:3:3}" >>calls
+  mkdir tried 2>/dev/null && { echo "srun: error: $words" >&2; return 1; }
+  echo 'ready 0' && echo 'ready 1' && read -r _
+}
+for words in 'Unable to create step for job 2: Socket timed out on send/recv operation' 'Invalid generic resource'; do
+  rm -rf tried calls
+  start_workers 2>log
+  echo "$? $(wc -l <calls) $(sort -u calls)"
+  stop_workers
+done"#;
+    let options = "--nodelist=a,b --nodes=2 --ntasks=2";
+    assert_eq!(head(script), [format!("0 2 {options}"), format!("1 1 {options}")]);
+}
+
+#[test]
+fn a_share_of_the_gpus_is_taken_by_position() {
+    for (arguments, expected) in [
+        ("' m:0 n:1,3'", "0 5,7 2"),
+        ("' n:0,1,2,3' 2", "0 6,7 2"),
+        ("' n:0,1,2' 2", "1 6 1"),
+        ("' mn:0'", "0  0"),
+    ] {
+        let script = format!(
+            "{}SLURMD_NODENAME=n SLURM_LOCALID=1 CUDA_VISIBLE_DEVICES=4,5,6,7\n\
+             tow_take_gpus {arguments}; echo \"$? $CUDA_VISIBLE_DEVICES $SLURM_GPUS_ON_NODE\"",
+            part!("gpus")
+        );
+        assert_eq!(run(&["sh"], &script).trim(), expected, "{arguments}");
+    }
+}
+
+/// Variables in capitals come from the batch script, and enter.sh has some of its own only in `eval`.
+#[test]
+fn the_scripts_of_several_parts_pass_shellcheck() {
+    for (script, options) in
+        [(WORKER, "-s bash"), (TOOLS, "-s bash"), (ENTER, "-s sh -e SC2034,SC2154")]
+    {
+        let check = format!("shellcheck -e SC2317,SC2153 {options} -; echo $?");
+        assert_eq!(run(&["sh", "-c", &check], script), "0\n");
+    }
+}
