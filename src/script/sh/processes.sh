@@ -48,10 +48,11 @@ handles() {
   ((0x${mask:-0} >> ($2 - 1) & 1))
 }
 
-# Sets `memory_events` to the file in which this step's cgroup counts kills for lack of memory.
+# Sets `memory_events` to the file in which this step's cgroup counts kills for lack of memory. A container
+# may hide that, and the whole node's count must then do.
 find_memory_events() {
   local controllers path file
-  memory_events='' memory_kills=0 memory_kill_at=-1
+  memory_events=/proc/vmstat memory_kills=0 memory_kill_at=-1
   while IFS=: read -r _ controllers path; do
     case $controllers in
       memory) file=/sys/fs/cgroup/memory$path/memory.oom_control ;;
@@ -64,9 +65,9 @@ find_memory_events() {
 
 note_memory_kills() {
   local key count
-  [[ -z $memory_events ]] || while read -r key count; do
+  while read -r key count; do
     [[ $key != oom_kill || $count == "$memory_kills" ]] || memory_kills=$count memory_kill_at=$SECONDS
-  done <"$memory_events"
+  done 2>/dev/null <"$memory_events"
 }
 
 # lacked_memory BEGAN_AT CODE: whether such a kill is the likely cause of a rank's failure. The node's
@@ -74,5 +75,6 @@ note_memory_kills() {
 lacked_memory() {
   note_memory_kills
   ((memory_kill_at >= $1 && SECONDS - memory_kill_at < 60)) || return
+  [[ $2 == 137 || $memory_events != /proc/vmstat ]] || return
   (($2 != 137)) || memory_kill_at=-1
 }

@@ -13,7 +13,8 @@ start_ranks() {
   ((${#own[@]})) || return 0
   logs[$id]='' open_logs[$id]=${#own[@]} began_at[$id]=$SECONDS
   for rank in "${own[@]}"; do logs[$id]+=" $phase-$rank.log"; done
-  note_memory_kills
+  # A kill while no job ran is no job's.
+  ((${#first_pid[@]})) || { note_memory_kills; memory_kill_at=-1; }
   run_ranks "${@:4:3}" </dev/null >/dev/null &
   first_pid[$id]=$!
 }
