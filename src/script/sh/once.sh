@@ -7,6 +7,7 @@ on_progress=report_progress on_no_scratch=fail on_no_container=fail session_tool
 report_progress() { echo "$*" >&2; }
 
 run_once() {
+  export TOW_LOG_FILES=
   exec 3<> <(:)
   start_up
   start_ticking

@@ -49,8 +49,9 @@ is_ending() {
 # With cgroups, Slurm signals only a step's own tasks, and with proctrack/pgid only their process groups.
 # The workers then pass signals on.
 choose_who_signals() {
+  export TOW_PASS_SIGNALS=
   if [[ -n $TOW_CGROUP ]] || grep -qsi '^ *ProctrackType *= *proctrack/pgid' "${SLURM_CONF:-/etc/slurm/slurm.conf}"; then
-    export TOW_PASS_SIGNALS=1
+    TOW_PASS_SIGNALS=1
   fi
 }
 

@@ -7,7 +7,7 @@
 # file, so that neither shared storage nor a job that empties /tmp can stop it.
 
 work() {
-  local kind id rest name quiet=0 flusher='' session_host='' ticker
+  local kind id rest name quiet=0 ticked_at=0 flusher='' session_host='' ticker
   set_up "$@" || exit
   exec 3<> <(:)
   (outlast_signals && while read -r rest; do echo "$rest" >&3; done; echo quit >&3) <&0 &>/dev/null &
@@ -31,8 +31,11 @@ work() {
       closed) [[ -z ${first_pid[$id]} || $rest != "${first_pid[$id]}" ]] || log_closed "$id" ;;
       signal) pass_signal "$id" ;;
       tick)
+        # They pile up during a suspension.
+        ((SECONDS != ticked_at)) || continue
+        ticked_at=$SECONDS
         keep_time
-        # With no runner and no job, the nodes are of no use. Ticks are counted, since a suspension takes time too.
+        # With no runner and no job, the nodes are of no use.
         ((++quiet < ${TOW_RUNNER_SILENCE:-1800} || ${#first_pid[@]})) || { echo abandoned && break; }
         ;;
     esac

@@ -85,7 +85,7 @@ impl Allocations {
             env,
         })));
         let secrets = allocation.state().secrets.clone().unwrap_or_default();
-        if stored.has_job && secrets.len() < record.recipe.secrets.len() {
+        if secrets.len() < record.recipe.secrets.len() {
             return Err(Error::new("its secrets were lost with the daemon that launched it"));
         }
         let secrets =

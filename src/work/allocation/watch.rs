@@ -176,9 +176,12 @@ impl Watcher {
         if let Some(listed) = listing.member(&record.tag(), None) {
             self.take_in(listed.clone(), &begun, &site, &caller).await?;
         }
+        let located = job.state.clone();
         self.act(&mut job, &cluster).await?;
         self.cancelled = job.state == State::Listed(SlurmState::Leaving) && job.wish == Wish::End;
         let cause = match job.state {
+            // A withdrawal has seen it move on, which the next look takes in.
+            State::Listed(_) if job.state != located => return Ok(()),
             State::Listed(SlurmState::Running { head, .. })
                 if self.link.is_none() && job.wish != Wish::End =>
             {
@@ -252,7 +255,6 @@ impl Watcher {
             job.relaunches = self.relaunches;
         }
         if job.is_leaving() {
-            self.changed_at = Instant::now();
             batch::withdraw(cluster, std::slice::from_mut(job)).await?;
         } else {
             batch::tend(cluster, std::slice::from_mut(job)).await?;

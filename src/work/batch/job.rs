@@ -116,7 +116,7 @@ impl Job {
     /// Takes in one observation, and says what to ask next.
     pub(super) fn step(&mut self, observation: Observation) -> Option<Question> {
         match observation {
-            Observation::Listed { id, .. } if self.id.is_none() => {
+            Observation::Listed { id, .. } if self.id.as_ref() != Some(&id) => {
                 self.id = Some(id.clone());
                 Some(Question::WriteReceipt(id))
             }
