@@ -106,17 +106,19 @@ impl Daemon {
     }
 
     pub async fn job(&self, request: api::Job, caller: &Caller) -> Result<JobView> {
-        let allocation = self.allocations.named(&request.name)?;
-        if !allocation.state().job(request.job_id).is_ok_and(|job| job.state.is_final()) {
-            allocation.catch_up(caller).await?;
-        }
+        let update = |own: Arc<Allocation>| async move {
+            let has_ended = own.state().job(request.job_id).is_ok_and(|job| job.state.is_final());
+            if has_ended { Ok(()) } else { own.catch_up(caller).await }
+        };
+        let (allocation, ()) = self.allocations.across_moves(&request.name, caller, update).await?;
         let state = allocation.state();
         Ok(job_view(state.job(request.job_id)?, &state.record))
     }
 
     pub async fn logs(&self, request: api::Logs, caller: &Caller) -> Result<api::Logged> {
-        let allocation = self.allocations.named(&request.name)?;
-        let job = allocation.logs(&request, caller).await?;
+        let request = &request;
+        let read = |own: Arc<Allocation>| async move { own.logs(request, caller).await };
+        let (allocation, job) = self.allocations.across_moves(&request.name, caller, read).await?;
         let record = allocation.record();
         if let (Phase::Ended { why, details }, JobState::FailedDriver) = (&record.phase, job.state)
             && job.exit_code.is_none()
@@ -189,7 +191,7 @@ fn allocation_view(
     AllocationView {
         name: record.name.clone(),
         status: match record.phase {
-            Phase::Ended { .. } if !state.is_retrying => AllocationStatus::Stopped,
+            Phase::Ended { .. } if !state.is_moving() => AllocationStatus::Stopped,
             _ if state.is_ready() && !record.is_leaving() => AllocationStatus::Up,
             _ => AllocationStatus::Init,
         },

@@ -59,7 +59,7 @@ pub fn router(daemon: Shared) -> Router {
         Parse: |_, r, c| r.documents(&c),
         Render: |d, r, c| d.services().render(r, &c).await,
         Launch: |d, r, c| d.allocations.launch(r, &c).await,
-        Ready: |d, r, c| d.allocations.named(&r.name)?.wait_until_ready(&c).await,
+        Ready: |d, r, c| d.allocations.ready(&r.name, &c).await.map(drop),
         Exec: |d, r, c| d.allocations.exec(r, &c).await,
         Names: |d, _, _| Ok(d.allocations.all().iter().map(|own| own.name.clone()).collect()),
         Job: |d, r, c| d.job(r, &c).await,

@@ -87,6 +87,8 @@ pub struct Fallback {
     pub tried: Vec<String>,
     pub has_others: bool,
     pub has_job: bool,
+    /// The launch's job was cancelled in an earlier place, so only nodes are wanted.
+    pub job_was_cancelled: bool,
     /// The name had files before this launch.
     pub keeps_files: bool,
 }

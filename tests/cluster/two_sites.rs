@@ -227,10 +227,27 @@ fn a_launch_goes_on_to_the_next_site_under_a_new_daemon() {
     let search = format!("grep -rlsa 'hunte[r]2' {}/.towline", w.home.display());
     assert_eq!(one.ssh(&search).stdout, "");
 
-    eventually(|| w.json("status dev")[0]["region"] == "two");
     let log = w.ok("logs dev").says("\"two\"");
     assert_eq!(log.lines()[..2], ["sent", "a 7"]);
     // Its task holds a secret, so it was not stored.
     eventually(|| w.json("status literal")[0]["status"] == "STOPPED");
     assert_eq!((one.squeue("%j"), two.squeue("%T")), (String::new(), "RUNNING".into()));
+}
+
+#[test]
+fn a_job_that_was_cancelled_or_added_in_the_queue_does_not_move() {
+    let Pair { w, one, two } = pair("");
+    one.wrap(
+        "sbatch",
+        "[[ $* == *test-only* ]] || set -- --begin=now+600 \"$@\"; exec $real \"$@\"",
+    );
+    let flags = "-y --async --config slurm.provision_timeout=8";
+    w.run(&format!("launch -c dev {flags}"), ": >ran");
+    w.ok("cancel -y dev 1");
+    w.ok(&format!("launch -c added {flags} true"));
+    w.ok("exec added -d true").says("will not go on to another place");
+    eventually(|| w.json("status dev")[0]["region"] == "two");
+    assert_eq!(w.ok("exec dev ls").stdout, "");
+    w.tow("logs added 2", &[]).exits(100).says("provision_timeout");
+    assert_eq!(two.squeue("%T"), "RUNNING");
 }

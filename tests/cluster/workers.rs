@@ -19,7 +19,7 @@ fn runs(pid: &str) -> bool {
 }
 
 fn worker_steps(w: &World) -> String {
-    w.ssh("squeue -hs -o '%i %j' | awk '/tow-worker/ {print $1}'").stdout.trim().into()
+    w.ssh("squeue -hs -o '%i %j' | awk '/tow-tasks/ {print $1}'").stdout.trim().into()
 }
 
 /// The pid of an allocation's runner, which is the newest of three generations below the batch script.
@@ -64,12 +64,12 @@ fn a_worker_that_slurm_could_not_start_is_tried_again() {
     let w = World::sandbox();
     w.wrap(
         "srun",
-        "[[ $* == *tow-worker* ]] && mkdir ~/missed-$SLURM_JOB_ID 2>/dev/null || exec $real \"$@\"\n\
+        "[[ $* == *tow-tasks* ]] && mkdir ~/missed-$SLURM_JOB_ID 2>/dev/null || exec $real \"$@\"\n\
          echo 'srun: error: Unable to confirm allocation for job 2: Unable to contact slurm controller (connect failure)' >&2; exit 1",
     );
     assert_eq!(w.ok("launch -y echo once").lines(), ["once"]);
     assert_eq!(w.ok("jobs launch -y echo once").lines().last(), Some(&"once"));
-    w.wrap("srun", "[[ $* != *tow-worker* ]] || { echo 'srun: error: house rules' >&2; exit 1; }; exec $real \"$@\"");
+    w.wrap("srun", "[[ $* != *tow-tasks* ]] || { echo 'srun: error: house rules' >&2; exit 1; }; exec $real \"$@\"");
     w.tow("launch -y true", &[]).exits(100).says("house rules");
 }
 
@@ -99,6 +99,10 @@ fn a_job_ends_its_daemons_unless_they_are_to_be_kept() {
         eventually(|| !log.lines().into_iter().any(runs));
         w.tow("exec dev", &["kill 0"]).exits(100).says("exit code 143");
         assert!(runs(&kept) && by_default.iter().all(|pid| runs(pid)));
+        let failed = w.tow("exec dev", &[&format!("{DAEMON}; exit 3")]).exits(100).lines().concat();
+        w.ok("cancel -y dev 3").says("already ended");
+        eventually(|| !runs(&failed) && !runs(&by_default[0]));
+        assert!(runs(&kept));
         w.ok("down -y dev");
         eventually(|| !runs(&kept));
     }
@@ -136,6 +140,7 @@ fn a_job_may_empty_or_fill_its_nodes_scratch() {
     w.ok(&format!("launch -y -c dev --num-nodes 2 --config slurm.tmpdir={}", disk.display()));
     assert_eq!(sh(&w, "ssh dev echo in").stdout, "in\n");
     w.run("exec dev", &format!("rm -r {}/*", disk.display()));
+    assert_eq!(sh(&w, "ssh dev echo in").stdout, "in\n");
     assert_eq!(w.ok("exec dev --all echo on").lines(), ["on"; 2]);
     w.kill_daemon();
     assert_eq!(w.ok("exec dev echo again").lines(), ["again"]);
@@ -166,12 +171,48 @@ fn a_lost_worker_ends_its_jobs_and_is_replaced() {
     eventually(|| !pids().lines().any(runs));
     w.ok("down -y dev");
 
-    let kill_own = "[ ! -e killed ] || exit 0; : >killed; scancel --signal=KILL $(squeue -hs -o '%i %j' | awk '/tow-worker/ {print $1}'); sleep 600";
+    let kill_own = "[ ! -e killed ] || exit 0; : >killed; scancel --signal=KILL $(squeue -hs -o '%i %j' | awk '/tow-tasks/ {print $1}'); sleep 600";
     w.write(
         "task.yaml",
         format!("resources: {{job_recovery: {{max_restarts_on_errors: 1}}}}\nrun: |\n  {kill_own}"),
     );
     w.ok("jobs launch -y task.yaml").says("recovery 1");
+}
+
+#[test]
+fn a_job_that_a_dead_workers_term_cut_short_has_not_succeeded() {
+    let w = Production::start("");
+    w.run("launch -y -d -c dev --num-nodes 2", "true");
+    w.run("exec dev -d", "trap 'exit 0' TERM; : >began; sleep 600 & wait");
+    eventually(|| w.workdir("dev").join("began").exists());
+    w.tow("exec dev --point host=1", &["kill -9 $(ps -o ppid= -p $PPID); sleep 600"]).exits(100);
+    w.tow("logs dev 2", &[]).exits(100).says("FAILED");
+    w.ok("down -y dev");
+}
+
+/// The sandbox's nodes share this computer's processes, so these look for what `pkill` would hit.
+#[test]
+fn what_jobs_do_to_processes_harms_no_other_job() {
+    let w = World::sandbox();
+    w.ok("launch -y -c trainer");
+    let own = "w=$(ps -o ppid= -p $PPID); tr '\\0' ' ' </proc/${w// }/cmdline";
+    let command_line = w.run("exec trainer", own).lines().concat();
+    assert!(
+        command_line.contains("bash")
+            && !["worker", "trainer"].iter().any(|word| command_line.contains(word))
+    );
+    let holder = format!(
+        "kill $(pgrep -xf 'sleep infinity' -P $(pgrep -d, -P $(ps -o ppid= -p $(ps -o ppid= -p {}))))",
+        runner(&w, "trainer")
+    );
+    w.run("exec trainer", &holder);
+    w.tow("exec trainer", &["kill -9 $PPID; sleep 600"]).exits(100).says("exit code 137");
+
+    let left = w.run("exec trainer", "ulimit -x unlimited; sleep 600 & echo $!").lines().concat();
+    eventually(|| !runs(&left));
+    w.run("exec trainer -d", "ulimit -x unlimited; : >began; sleep 600");
+    eventually(|| w.workdir("trainer").join("began").exists());
+    w.ok("cancel -y trainer").says("Cancelled job 5");
 }
 
 /// The variable shortens half an hour of patience.

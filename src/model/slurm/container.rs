@@ -30,6 +30,10 @@ const HINTS: &[(&[&str], &str)] = &[
         "the container runtime is not set up on the compute nodes; `tow check --deep --image-id IMAGE` shows the admins",
     ),
     (&["no such file or directory"], "check that the image's path is one that compute nodes share"),
+    (
+        &[": killed", "out of memory"],
+        "unpacking the image may need more memory; ask for it with --memory",
+    ),
     (&["exec format error"], "the image is for another processor than the nodes have"),
 ];
 
@@ -81,6 +85,7 @@ mod tests {
             ("curl: (6) Could not resolve host: nvcr.io", "image_import: login"),
             ("tar: 1/usr/lib/x: Cannot write: No space left on device", "is full"),
             ("srun: unrecognized option '--container-image=a'", "compute nodes"),
+            ("srun: error: a1: task 0: Killed", "--memory"),
             ("enroot-aufs2ovlfs: failed to create opaque ovlfs whiteout", ".sqsh"),
         ] {
             assert!(super::hint(log).contains(expected), "{log}");

@@ -100,8 +100,10 @@ job_exited() {
   fi
   ((jobs[$id.running] == 0)) || return 0
   # Only now, so that what a finished rank left running can serve the others.
-  [[ -z ${jobs[$id.stopping]} ]] || daemons=end
+  [[ -z ${jobs[$id.stopping]} && ${jobs[$id.code]} == 0 ]] || daemons=end
   ending_jobs[$id]=1
+  # When a worker dies, srun sends the others TERM. So after a TERM, every worker must show that it lives.
+  if [[ ${jobs[$id.signalled]} == *TERM* && $workers_are == up ]]; then jobs[$id.nodes]=" ${!nodes[*]} " daemons+=' everyone'; fi
   tell_workers finish "$id" "$daemons"
 }
 
@@ -143,6 +145,7 @@ node_lost() {
     for rank in "${!places[@]}"; do
       [[ ${places[rank]%:*} != "$1" ]] || job_exited "$id" "$rank" 1 lost
     done
+    [[ ${jobs[$id.signalled]} != *TERM* ]] || jobs+=(["$id.driver_failed"]=1 ["$id.code"]=$((jobs[$id.code] ? jobs[$id.code] : 143)))
     job_finished "$id" "$1"
   done
 }

@@ -5,30 +5,31 @@
 # variable, that survives `env -i` and a change of title, and does not pass to a job from sbatch. The
 # mark is the worker's pid, followed by the job's number in ten digits. Sessions have the number 0.
 
-# By job, its ranks' process groups. They stand in where a hard limit leaves no room for marks.
+# By job, its ranks' process groups. They find a process that has changed that limit, or could not be marked.
 declare -A groups=()
 
-check_marks() {
-  can_mark=
-  [[ $(ulimit -H -x) != unlimited ]] || can_mark=1
-}
-
-set_mark() { [[ -z $can_mark ]] || ulimit -S -x $(($$ * 10 ** 10 + $1)); }
+set_mark() { ulimit -S -x $(($$ * 10 ** 10 + $1)) 2>/dev/null; }
 
 # find_marked ID [FIRST_PID]: sets `marked` to the processes of that job, or with no ID of any job.
 find_marked() {
-  local mark=$$ last='' path limits paths
-  # shellcheck disable=SC2206
-  [[ -n $can_mark ]] || { marked=(${groups[${1:-none}]}) && return; }
-  if [[ -n $1 ]]; then mark=$(($$ * 10 ** 10 + $1)); else mark+='??????????'; fi
+  local any="Max file locks            $$?????????? " own own_groups=${groups[*]} last='' path text paths
+  own=$any
+  [[ -z $1 ]] || own="Max file locks            $(($$ * 10 ** 10 + $1)) " own_groups=${groups[$1]}
   [[ -z ${2:-} ]] || read -r _ _ _ _ last </proc/loadavg
   if ((last >= ${2:-1} && last - ${2:-0} < 500)); then eval "paths=(/proc/{$2..$last})"; else paths=(/proc/[0-9]*); fi
   marked=()
+  # shellcheck disable=SC2053,SC2086
   for path in "${paths[@]}"; do
-    limits=
-    read -r -d '' limits <"$path/limits"
-    # shellcheck disable=SC2053
-    [[ $limits != *'Max file locks            '$mark' '* ]] || marked+=("${path#/proc/}")
+    text=
+    read -r -d '' text <"$path/limits"
+    if [[ $text != *$own* ]]; then
+      [[ -n $text && $text != *$any* && -O $path ]] || continue
+      read -r text <"$path/stat" || continue
+      # After the program's name, its group is the third field.
+      set -- ${text##*) }
+      [[ "$own_groups " == *" $3 "* ]] || continue
+    fi
+    marked+=("${path#/proc/}")
   done 2>/dev/null
 }
 

@@ -75,7 +75,7 @@ group_nodes() {
   if [[ -n $enroot_is_local && ${#own[@]} == 1 ]]; then all_in_one_group; else groups=("${nodes[@]}"); fi
 }
 
-# worker_command NODES: sets `command`, which goes between srun's options and the worker's script.
+# worker_command NODES: sets `command`, which goes between srun's options and bash's.
 worker_command() {
   local IFS=, name=$container-$1
   [[ $1 != *,* ]] || name=$container-all

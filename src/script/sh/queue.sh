@@ -28,7 +28,14 @@ accept_written() {
 }
 
 cancel() {
-  if [[ -n ${waiting[$1]} ]]; then close_job "$1" CANCELLED; else cancel_job "$1"; fi
+  if [[ -n ${waiting[$1]} ]]; then
+    close_job "$1" CANCELLED
+  elif [[ -n ${live_jobs[$1]} ]]; then
+    cancel_job "$1"
+  else
+    # It may have left daemons.
+    tell_workers kill "$1"
+  fi
 }
 
 close_job() {

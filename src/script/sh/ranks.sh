@@ -2,9 +2,11 @@
 # A part of worker.sh: one phase of a job on this node, from its ranks' start to their logs' end.
 # Each rank tells the worker's inbox, on descriptor 3, that it has `started`, `exited` and `closed` its log.
 
-# By job: its first process, the runtime's processes in front of its ranks, and its logs, of which
+# By job: its first process, the runtime's processes in front of its ranks, each running rank's
+# RANK:PARENT, and its logs, of which
 # `open_logs` are still being written. `kill_at` and `finish_by` are deadlines.
-declare -A first_pid=() fronts=() logs=() open_logs=() began_at=() got_term=() kill_at=() finish_by=()
+shopt -s extglob
+declare -A first_pid=() fronts=() parents=() logs=() open_logs=() began_at=() got_term=() kill_at=() finish_by=()
 
 # start_ranks ID PHASE RANKS GPUS CPUS AGAIN PLACE...: starts those of RANKS that are on this node.
 start_ranks() {
@@ -51,7 +53,7 @@ describe_job() {
 }
 
 run_rank() {
-  local rank=$1
+  local rank=$1 parent=$BASHPID
   # A runtime may close other descriptors, so the inbox travels as stdout.
   # shellcheck disable=SC2016
   local shell=(bash -c) script='exec 3>&1 1>&2; [ -r "$TOW_HOLD/enter.sh" ] || exit; . "$TOW_HOLD/enter.sh"; . "$0"'
@@ -64,7 +66,7 @@ run_rank() {
     # shellcheck disable=SC2086
     trap - $TOW_SIGNALS TERM
     set_mark "$id"
-    TOW_RANK=$rank TOW_FRONT=$BASHPID exec "${shell[@]}" "$script" "$TOW_JOB/$phase.sh"
+    TOW_RANK=$rank TOW_FRONT="$BASHPID $parent" exec "${shell[@]}" "$script" "$TOW_JOB/$phase.sh"
   ) >&3 2>&4 3>&- 4>&- &
   set +m
   exec 4>&-
@@ -77,17 +79,18 @@ keep_log() {
   local tries=0
   [[ -n ${TOW_LOG_FILES:-} ]] || { cat >&2; return; }
   until cat >>"$1"; do
+    (($? != 127)) || { echo 'tow: output is lost, since cat has been removed' >>"$1"; return; }
     until printf '\ntow: output was lost here, since the log could not be written\n' >>"$1"; do
       read -r -t 1 -N 1000000 _ || (($? > 128)) || { ((tries++ < 30)) && sleep 1; } || return
     done
   done 2>/dev/null
 }
 
-# rank_started ID RANK PID FRONT: a runtime's own process may stand in front of the script.
+# rank_started ID RANK PID FRONT PARENT: a runtime's own process may stand in front of the script.
 rank_started() {
   [[ -n ${first_pid[$1]} ]] || return 0
   [[ $3 == "$4" ]] || fronts[$1]+=" $4"
-  groups[$1]+=" -$4"
+  groups[$1]+=" $4" parents[$1]+=" $2:$5"
   echo "started $1 $2 $3"
   # It was not there to be told.
   [[ -z ${kill_at[$1]} ]] || kill -TERM "$3" 2>/dev/null
@@ -96,8 +99,15 @@ rank_started() {
 rank_exited() {
   local cause=''
   [[ -n ${first_pid[$1]} ]] || return 0
+  parents[$1]=${parents[$1]/ $2:+([0-9])/}
   (($3 == 0)) || ! lacked_memory "${began_at[$1]}" "$3" || cause=out_of_memory
   echo "exited $1 $2 $3 $cause"
+}
+
+# A rank whose parent was killed has nobody to tell of its end. One that has told is ahead in the inbox.
+check_parents() {
+  local entry
+  for entry in ${parents[$1]}; do kill -0 "${entry#*:}" 2>/dev/null || echo "exited $1 ${entry%:*} 137" >&3; done
 }
 
 # stop_ranks ID SIGNAL SECONDS
@@ -126,10 +136,10 @@ signal_job() {
   done 2>/dev/null
 }
 
-# finish_ranks ID keep|end: all the job's ranks have exited, on every node. Says what becomes of the
-# processes that they left running.
+# finish_ranks ID keep|end [everyone]: all the job's ranks have exited, on every node. Says what becomes
+# of the processes that they left running.
 finish_ranks() {
-  [[ -n ${first_pid[$1]} ]] || return 0
+  [[ -n ${first_pid[$1]} ]] || { [[ -z ${3:-} ]] || echo "finished $1 $node"; return; }
   local marked=() since=${first_pid[$1]}
   # After a quick phase, only the latest processes can be its own.
   ((SECONDS - began_at[$1] < 2)) && [[ -z ${kill_at[$1]} ]] || since=
@@ -145,6 +155,6 @@ log_closed() {
 }
 
 report_finished() {
-  unset {first_pid,fronts,groups,logs,open_logs,began_at,got_term,kill_at,finish_by}"[$1]"
+  unset {first_pid,fronts,parents,groups,logs,open_logs,began_at,got_term,kill_at,finish_by}"[$1]"
   echo "finished $1 $node"
 }

@@ -121,7 +121,7 @@ let_jobs_end() {
 
 let_go() { kill "$holder" 2>/dev/null; }
 
-# Whatever becomes of the runner, the nodes are given back when `sleep` ends.
+# Whatever becomes of the runner, the nodes are given back when the holder ends.
 hold_nodes() {
   export TOW_LOG_FILES=1
   # srun fails in a directory that a purge has removed.
@@ -131,7 +131,11 @@ hold_nodes() {
   remember_files
   journal runner $$ "$run"
   start_up
-  sleep infinity &
+  # A job's `pkill sleep` must not end it.
+  (
+    trap 'kill $!; exit' TERM
+    while :; do sleep infinity & wait; done
+  ) 2>/dev/null &
   holder=$!
   [[ -z $TOW_CGROUP ]] || trap let_jobs_end TERM
   {

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2004
-# worker.sh NODES ADDRESSES: the last part of a node's worker, which starts every job's ranks and the
+# The last part of worker.sh. A node's worker starts every job's ranks and the
 # session host there. It is one task of a step that lasts as long as the Slurm job.
 #
 # stdin has the head's requests and stdout the worker's reports; workers.sh lists both. Descriptor 3
@@ -8,7 +8,7 @@
 
 work() {
   local kind id rest name quiet=0 ticked_at=0 flusher='' session_host='' ticker
-  set_up "$@" || exit
+  set_up || exit
   exec 3<> <(:)
   (outlast_signals && while read -r rest; do echo "$rest" >&3; done; echo quit >&3) <&0 &>/dev/null &
   ticker=$(set -m; tick &>/dev/null & echo $!)
@@ -22,7 +22,8 @@ work() {
     case $kind in
       start) start_ranks "$id" $rest ;;
       stop) stop_ranks "$id" $rest ;;
-      finish) finish_ranks "$id" "$rest" ;;
+      finish) finish_ranks "$id" $rest ;;
+      kill) kill_marked "$id" ;;
       sessions) ((id != node)) || serve_sessions ;;
       ping) quiet=0 && echo "alive $node" ;;
       quit) break ;;
@@ -55,9 +56,9 @@ work() {
 set_up() {
   local IFS=' '
   # shellcheck disable=SC2206
-  nodes=($1) addresses=($2) enter=() lacks='' session_dir=$TOW_SCRATCH/$SLURMD_NODENAME/door
+  nodes=($TOW_NODE_NAMES) addresses=($TOW_ADDRESSES) enter=() lacks='' session_dir=$TOW_SCRATCH/$SLURMD_NODENAME/door
   for node in "${!nodes[@]}"; do [[ ${nodes[node]} != "$SLURMD_NODENAME" ]] || break; done
-  check_marks
+  unset TOW_NODE_NAMES TOW_ADDRESSES TOW_WORKER
   find_memory_events
   if [[ -n ${TOW_CONTAINER:-} ]]; then
     [[ -z ${TOW_APPTAINER:-} ]] || enter=(bash "${session_dir%/*}/enter")
@@ -86,6 +87,7 @@ keep_time() {
   local id log
   ((${#first_pid[@]})) || return 0
   note_memory_kills
+  for id in "${!parents[@]}"; do check_parents "$id"; done
   for id in "${!kill_at[@]}"; do ((SECONDS < kill_at[$id])) || kill_marked "$id"; done
   for id in "${!finish_by[@]}"; do ((SECONDS < finish_by[$id])) || report_finished "$id"; done
   # NFS keeps what was written on this host for half a minute, unless someone here asks for the file's time.
@@ -122,4 +124,4 @@ serve_sessions() {
   disown
 }
 
-work "$@"
+work

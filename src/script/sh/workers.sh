@@ -7,7 +7,7 @@
 #
 # Every worker gets each request. A NODE is an index of `nodes`.
 #   start ID PHASE RANKS GPUS CPUS AGAIN PLACE...  a PLACE for each of the job's ranks: NODE:GPU_POSITIONS
-#   stop ID SIGNAL SECONDS | finish ID keep|end | sessions NODE | ping | noted | quit
+#   stop ID SIGNAL SECONDS | finish ID keep|end [everyone] | kill ID | sessions NODE | ping | noted | quit
 # These come back:
 #   ready NODE [WHAT_IT_LACKS] | alive NODE | signalled SIGNAL | abandoned
 #   started ID RANK PID | exited ID RANK CODE [CAUSE] | finished ID NODE
@@ -56,13 +56,16 @@ run_worker_steps() {
   local index command commas
   set +m
   trap '' TERM
+  # Not on the command line, where a job's `pkill -f worker`, or one for its own name, would find them.
+  export TOW_WORKER=$hold/worker.sh TOW_NODE_NAMES="${nodes[*]}" TOW_ADDRESSES="${addresses[*]}"
   for index in "${!groups[@]}"; do
     worker_command "${groups[index]}"
     commas=${groups[index]//[^,]/}
     {
-      srun "${step_options[@]}" --overlap --job-name=tow-worker --nodelist="${groups[index]}" --nodes=$((${#commas} + 1)) \
+      # shellcheck disable=SC2016
+      srun "${step_options[@]}" --overlap --job-name=tow-tasks --nodelist="${groups[index]}" --nodes=$((${#commas} + 1)) \
         --ntasks=$((${#commas} + 1)) --cpus-per-task="$cpus" --kill-on-bad-exit=1 --wait=0 \
-        "${command[@]}" "$hold/worker.sh" "${nodes[*]}" "${addresses[*]}" <&"${channels[index]}" >&3
+        "${command[@]}" -c '. "$TOW_WORKER"' <&"${channels[index]}" >&3
       echo "lost $generation" >&3
     } &
   done

@@ -32,7 +32,9 @@ say() { echo "$delimiter $*" >&2; }
 carry() {
   local box pump='' helpers=() count=0 one two alive=1 tries=0
   set -m
-  box=$(mktemp -d "$session_dir/XXXXXX") && cd "$box" && mkfifo queue seen heard in out err status || exit
+  # A job may have emptied /tmp since the last stream.
+  [[ -d $session_dir ]] || (umask 077 && mkdir -p "$session_dir")
+  [[ -O $session_dir ]] && box=$(mktemp -d "$session_dir/XXXXXX") && cd "$box" && mkfifo queue seen heard in out err status || exit
   exec 8<>seen 9<>heard
   printf %s "$delimiter"
   if eval "$script" 2>complaint </dev/null; then

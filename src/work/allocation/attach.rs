@@ -37,9 +37,7 @@ impl Allocations {
                 "run the same command again to reach that; the allocation is {host}.tow"
             )));
         }
-        let allocation = self.named(name)?;
-        allocation.wait_until_ready(caller).await?;
-        allocation.reach(caller).await.map(drop)
+        self.ready(name, caller).await?.reach(caller).await.map(drop)
     }
 
     pub async fn attach(&self, request: Attach, caller: &Caller) -> Result<Attached> {

@@ -19,6 +19,12 @@ impl Allocations {
         for allocation in self.select(std::slice::from_ref(&request.name))? {
             allocation.catch_up(caller).await?;
             let ids = choose(&allocation.state(), &request, caller)?;
+            // A job that has ended may have left daemons.
+            let ended = request.job_ids.iter().filter(|id| !ids.contains(id));
+            let link = allocation.state().link.clone();
+            if let Some(link) = link {
+                link.tell(&Vec::from_iter(ended.map(|id| Request::Cancel(*id)))).await;
+            }
             if !ids.is_empty() {
                 let jobs = if ids.len() == 1 { "job" } else { "jobs" };
                 caller

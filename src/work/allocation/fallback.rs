@@ -303,6 +303,12 @@ impl Allocations {
             if !is_latest || !record.may_go_elsewhere() || own_jobs > submitted.1.iter().len() {
                 return Ok(submitted);
             }
+            let is_cancelled =
+                |id: u32| allocation.state().jobs.get(&id).is_some_and(|job| job.cancel_requested);
+            if submitted.1.is_some_and(is_cancelled) {
+                (launch.task.setup, launch.task.run) = (None, None);
+                launch.stored.iter_mut().for_each(|stored| stored.job_was_cancelled = true);
+            }
             if record.placement.image.is_some() && !details.is_empty() {
                 launch.choices.retain(|choice| choice.site.name != record.placement.site);
             }

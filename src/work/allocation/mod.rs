@@ -118,6 +118,37 @@ impl Allocations {
         }
     }
 
+    /// Does `work` with the allocation of that name. If its launch goes on to another place meanwhile, nothing
+    /// has run, and the work is done again there.
+    pub async fn across_moves<T, F: Future<Output = Result<T>>>(
+        &self,
+        name: &str,
+        caller: &Caller,
+        work: impl Fn(Arc<Allocation>) -> F,
+    ) -> Result<(Arc<Allocation>, T)> {
+        loop {
+            let allocation = self.named(name)?;
+            let outcome = work(allocation.clone()).await;
+            if allocation.state().is_moving() {
+                let has_settled =
+                    |state: &State| (state.retired || !state.is_moving()).then_some(());
+                allocation.until(caller, handle::Outage::SitOut, has_settled).await?;
+                drop(self.lock_name(name).await);
+                if self.current(name).is_some_and(|now| !Arc::ptr_eq(&now, &allocation)) {
+                    continue;
+                }
+            }
+            return outcome.map(|value| (allocation, value));
+        }
+    }
+
+    /// Waits until its nodes take jobs.
+    pub async fn ready(&self, name: &str, caller: &Caller) -> Result<Arc<Allocation>> {
+        let waiting = self
+            .across_moves(name, caller, |own| async move { own.wait_until_ready(caller).await });
+        waiting.await.map(|(allocation, ())| allocation)
+    }
+
     /// Those that the names or globs match, each once.
     pub fn select(&self, patterns: &[String]) -> Result<Vec<Arc<Allocation>>> {
         let mut chosen = indexmap::IndexMap::new();

@@ -41,6 +41,7 @@ pub fn storable(
         tried: Vec::new(),
         has_others: false,
         has_job: false,
+        job_was_cancelled: false,
         keeps_files,
     })
 }
@@ -93,7 +94,8 @@ impl Allocations {
         request.task.overrides.variables.extend(secrets);
         let (mut task, settings) =
             request.task.load(Purpose::Launch, &self.services.paths, caller)?;
-        task.setup.take_if(|_| request.no_setup);
+        task.setup.take_if(|_| request.no_setup || stored.job_was_cancelled);
+        task.run.take_if(|_| stored.job_was_cancelled);
         if stored.keeps_files {
             pin_to_previous_site(&mut task, &record, caller)?;
         }

@@ -1,5 +1,7 @@
 //! Runs a task on nodes that are already held or queued for: `exec`, and `launch` on a live name.
 
+use std::sync::Arc;
+
 use super::submit::NewJob;
 use super::{Allocation, Allocations};
 use crate::api::{Entry, Exec, Submitted};
@@ -43,7 +45,8 @@ impl Allocations {
             caller.warn_all(task.script_notices().into_iter().filter(|own| !said.contains(own)));
         }
         let sources = self.scan_for(&allocation, &task, request.sync, caller).await?;
-        allocation.link_unless_queued(caller).await?;
+        let reach = |own: Arc<Allocation>| async move { own.link_unless_queued(caller).await };
+        let (allocation, _) = self.across_moves(&request.name, caller, reach).await?;
         let wanted = allocation.fitting_resources(&task, caller)?;
         let synced = self.send_files(&allocation, &task, sources, caller).await?;
         // The launch has put its mounts in place, and exec has no setup in which to do so.
@@ -149,6 +152,13 @@ impl Allocation {
                     state.record.meshes = task.meshes.clone();
                 }
             });
+        }
+        if self.state().has_fallback && record.nodes.is_empty() {
+            caller.warn(format!(
+                "with this job added, {} will not go on to another place if it cannot start on {}",
+                self.name,
+                record.placement.place()
+            ));
         }
         let gpus = wanted.gpu.as_ref().map_or(0, |gpu| gpu.count);
         match NewJob::new(task, gpus, options, synced, &record)? {

@@ -42,7 +42,7 @@ pub struct State {
     /// The highest number among its holds on the cluster, when that was last looked at.
     pub(super) last_hold: u32,
     /// It has ended without starting, and its launch is still looking for a place.
-    pub is_retrying: bool,
+    pub(super) is_retrying: bool,
     /// Another handle has taken its place, or it was discarded. Nothing of it is stored any more.
     pub(super) retired: bool,
     /// Its launch has another placement to try.
@@ -118,7 +118,14 @@ impl State {
 
     /// Its launch goes on to no other place.
     pub(super) fn end_retries(&mut self) {
-        (self.is_retrying, self.record.fallback, self.secrets) = (false, None, None);
+        (self.is_retrying, self.has_fallback) = (false, false);
+        (self.record.fallback, self.secrets) = (None, None);
+    }
+
+    /// It has ended without starting, and its launch has yet to find another place or to give up.
+    pub fn is_moving(&self) -> bool {
+        let may_move = self.has_fallback || self.record.fallback.is_some();
+        self.is_retrying || (may_move && self.record.may_go_elsewhere())
     }
 
     pub(super) fn next_hold(&self) -> u32 {
@@ -262,7 +269,7 @@ impl State {
     /// What the allocation is doing, unless it is simply up.
     pub fn activity(&self, now: i64) -> Option<String> {
         Some(match &self.record.phase {
-            Phase::Ended { why, .. } if self.is_retrying => {
+            Phase::Ended { why, .. } if self.is_moving() => {
                 format!("{why}; the daemon goes on trying to start it")
             }
             Phase::Ended { why, .. } => why.clone(),

@@ -42,7 +42,8 @@ find_tails() {
   for ((rank = 0; rank < $2; rank++)); do
     left=$1
     for name in "run-$rank" "setup-$rank"; do
-      [[ $listed == *" $name.log "* ]] && size=$(wc -c <"$name.log") || continue
+      [[ $listed == *" $name.log "* ]] || continue
+      size=$(wc -c <"$name.log") || continue
       read -r lines bytes < <(tail -n "$left" "$name.log" | wc -lc)
       echo "$name $((size > bytes ? size - bytes : 0))"
       left=$((size > bytes ? 0 : left - lines))
