@@ -1,4 +1,4 @@
-"""How the head node's work grows with ranks, queued jobs and a sweep's size. It needs a sandbox's own /proc."""
+"""How the head node's work grows with ranks, jobs and sweeps. It reads the sandbox's /proc."""
 
 import os
 import time
@@ -47,7 +47,7 @@ def ranks(rig: Rig, home: Path) -> None:
 
 
 def queue(rig: Rig, home: Path, jobs: int) -> None:
-    """The runner's own time and that of its children, from the first job queued to the last one's end."""
+    """The runner's time with its children's, from the first job queued to the last one's end."""
     rig.tow(f"launch -y -d -c bench-queue --gpus GPU:1 '{GATE}'")
     journal = Path(rig.json("status bench-queue")[0]["workdir"]).parents[1] / "hold-1/events"
     runner = journal.read_text().split(" runner ")[1].split()[0]
@@ -70,7 +70,8 @@ def queue(rig: Rig, home: Path, jobs: int) -> None:
 
 def member(rig: Rig, thousands: int) -> None:
     """What the first member's shell has read by the time that its script starts."""
-    axes = f"--sweep A={','.join(map(str, range(thousands)))} --sweep B={','.join(map(str, range(1000)))}"
+    rows, columns = (",".join(map(str, range(count))) for count in (thousands, 1000))
+    axes = f"--sweep A={rows} --sweep B={columns}"
     held = "--config slurm.sbatch_options.hold=true --max-parallel 1"
     first = rig.tow(f"jobs launch -y -d {held} {axes} 'grep rchar /proc/$$/io'").split("-")[0]
     rig.ssh(f"scontrol release {rig.json(f'jobs queue {first}')[0]['slurm_job_id']}")
