@@ -133,3 +133,9 @@ fn the_scripts_of_several_parts_pass_shellcheck() {
         assert_eq!(run(&["sh", "-c", &check], script), "0\n");
     }
 }
+
+#[test]
+fn a_cgroup_that_a_container_calls_the_root_is_not_asked_for_memory_kills() {
+    let script = r"TOW_CGROUP=1; find_memory_events <<<$'4:memory:/\n0::/'; echo $memory_events";
+    assert_eq!(run(&["bash"], &format!("{}{script}", part!("processes"))), "/proc/vmstat\n");
+}

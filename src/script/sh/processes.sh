@@ -7,6 +7,7 @@
 
 # By job, its ranks' process groups. They find a process that has changed that limit, or could not be marked.
 declare -A groups=()
+memory_events=/proc/vmstat memory_kills=0 memory_kill_at=-1
 
 set_mark() { ulimit -S -x $(($$ * 10 ** 10 + $1)) 2>/dev/null; }
 
@@ -49,19 +50,18 @@ handles() {
   ((0x${mask:-0} >> ($2 - 1) & 1))
 }
 
-# Sets `memory_events` to the file in which this step's cgroup counts kills for lack of memory. A container
-# may hide that, and the whole node's count must then do.
+# Reads a process's cgroups, and sets `memory_events` to the file that counts its kills for lack of memory.
+# A container may hide that, or call its cgroup `/` beside the host's files. The whole node's count must then do.
 find_memory_events() {
   local controllers path file
-  memory_events=/proc/vmstat memory_kills=0 memory_kill_at=-1
   while IFS=: read -r _ controllers path; do
     case $controllers in
       memory) file=/sys/fs/cgroup/memory$path/memory.oom_control ;;
       '') file=/sys/fs/cgroup$path/memory.events ;;
       *) continue ;;
     esac
-    [[ -z $TOW_CGROUP || ! -r $file ]] || memory_events=$file
-  done </proc/self/cgroup
+    [[ -z $TOW_CGROUP || $path == / || ! -r $file ]] || memory_events=$file
+  done
 }
 
 note_memory_kills() {

@@ -59,7 +59,7 @@ set_up() {
   nodes=($TOW_NODE_NAMES) addresses=($TOW_ADDRESSES) enter=() lacks='' session_dir=$TOW_SCRATCH/$SLURMD_NODENAME/door
   for node in "${!nodes[@]}"; do [[ ${nodes[node]} != "$SLURMD_NODENAME" ]] || break; done
   unset TOW_NODE_NAMES TOW_ADDRESSES TOW_WORKER
-  find_memory_events
+  find_memory_events </proc/self/cgroup
   if [[ -n ${TOW_CONTAINER:-} ]]; then
     [[ -z ${TOW_APPTAINER:-} ]] || enter=(bash "${session_dir%/*}/enter")
     [[ -z ${TOW_CAPABILITIES:-} || -n ${NVIDIA_DRIVER_CAPABILITIES:-} ]] || lacks=capabilities
