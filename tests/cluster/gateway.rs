@@ -39,10 +39,8 @@ fn suite(w: &World) {
     assert_eq!((ran.code, ran.stdout.as_str(), ran.stderr.as_str()), (42, "a\0b", "err"));
     sh(w, "head -c 30000000 /dev/urandom >big && ssh dev cat <big | cmp - big").exits(0);
     sh(w, "head -c 1000000 big >some && ssh dev 'cat >&2' <some 2>&1 | cmp - some").exits(0);
-    assert_eq!(
-        sh(w, "timeout 3 ssh -F ../.ssh/config dev yes | head -n 1; yes | ssh dev head -n 1; ssh dev echo next").stdout,
-        "y\ny\nnext\n"
-    );
+    let endless = "exec 3< <(exec ssh -F ../.ssh/config dev yes); head -n 1 <&3; kill $!; yes | ssh dev head -n 1";
+    assert_eq!(sh(w, &format!("{endless}; ssh dev echo next")).stdout, "y\ny\nnext\n");
 
     sh(w, "scp -q some dev:sent && ssh dev 'ln -s $PWD/sent link' && scp -q dev:link back && cmp some back").exits(0);
     sh(w, "echo 'rename sent moved\nls -l' | sftp -qb - dev && ssh dev 'cat ~/moved' | cmp - some")
@@ -51,11 +49,12 @@ fn suite(w: &World) {
 
     let mut shell = terminal(w);
     shell.types("stty size; echo $TERM$((1+1))\r").shows("30 100").shows("xterm2");
+    // stty sets the rows and the columns one after the other, so a size between the two may be seen.
     shell
-        .types("until [ \"$(stty size)\" != '30 100' ]; do sleep 0.1; done; stty size\r")
-        .shows("done; stty size");
+        .types("until stty size | grep -x '40 120'; do sleep 0.1; done; echo $((1+2))x\r")
+        .shows("done;");
     shell.resize(w, "40", "120");
-    shell.shows("40 120").types("sh -c 'echo $((2+2))go; exec sleep 600'\r").shows("4go");
+    shell.shows("3x").types("sh -c 'echo $((2+2))go; exec sleep 600'\r").shows("4go");
     shell.types("\x03").shows("^C").types("echo status=$?\r").shows("status=130");
     shell.types("busybox vi ~/note\r").shows("note 1/1").types("ityped").shows("typed");
     shell.types("\x1b").shows("- ").types(":wq\r").shows("\x1b[?1049l");

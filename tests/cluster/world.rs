@@ -1,11 +1,13 @@
 //! A user's computer, with or without a sandbox, that nothing outside the test can affect.
 
+use std::cell::Cell;
 use std::fs;
 use std::io::Write;
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Once;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
@@ -114,6 +116,8 @@ pub fn chmod(path: &Path, mode: u32) {
 
 impl World {
     pub fn bare() -> Self {
+        static HOOK: Once = Once::new();
+        HOOK.call_once(remember_panics);
         let scratch = tempfile::tempdir_in("/tmp").unwrap();
         fs::create_dir(scratch.path().join("project")).unwrap();
         Self { home: scratch.path().into(), _scratch: scratch }
@@ -277,13 +281,24 @@ impl Drop for Mounted {
     }
 }
 
+thread_local!(static LAST_PANIC: Cell<String> = const { Cell::new(String::new()) });
+
+fn remember_panics() {
+    let usual = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        LAST_PANIC.set(panic.to_string().chars().take(2000).collect());
+        usual(panic);
+    }));
+}
+
 impl Drop for World {
     fn drop(&mut self) {
         // A failure on another machine leaves nothing else to go by.
         if std::thread::panicking() {
             let logs = "~/../../state/daemon.log ${SLURM_CONF%/*}/{node*,slurmctld}.log $(find ~/.towline -name events -o -name slurm.log)";
             let script = format!("squeue; squeue -s; sinfo -R; bash -c 'tail -n 8 {logs}'");
-            println!("{}", self.ssh(&script).stdout);
+            // The cause comes last, since a long report may be cut from its start.
+            println!("{}\n{}", self.ssh(&script).stdout, LAST_PANIC.take());
         }
         self.tow("local down", &[]);
         self.tow("api stop", &[]);
