@@ -1,6 +1,6 @@
 //! Every period and limit that the daemon works by.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const fn seconds(n: u64) -> Duration {
     Duration::from_secs(n)
@@ -48,8 +48,6 @@ pub const FULL_SITE: Duration = seconds(60);
 /// How long a directory that has vanished is waited for. A file system that is not mounted looks
 /// the same as a purge.
 pub const VANISHED: Duration = seconds(120);
-/// How long a watcher rests after a bug.
-pub const AFTER_BUG: Duration = seconds(5);
 /// How long a job that cannot start is left where it is.
 pub const STUCK: Duration = seconds(10);
 /// For how many seconds a job counts as just submitted. One that can never start is then taken
@@ -129,4 +127,17 @@ pub fn is_time(at: i64) -> bool {
 
 pub fn now() -> i64 {
     jiff::Timestamp::now().as_second()
+}
+
+/// A reading of both clocks, which pure transitions are given.
+#[derive(Clone, Copy)]
+pub struct Now {
+    pub instant: Instant,
+    pub epoch: i64,
+}
+
+impl Now {
+    pub fn read() -> Self {
+        Self { instant: Instant::now(), epoch: now() }
+    }
 }

@@ -32,8 +32,8 @@ impl Daemon {
             report
         });
         let reports = join_all(checks).await;
-        // A watcher that was refused a login waits for one to be made for it.
-        self.allocations.all().iter().for_each(|allocation| allocation.retry());
+        // What was refused a login waits for one to be made for it.
+        join_all(self.allocations.all().iter().map(|allocation| allocation.retry())).await;
         self.managed.retry_sites();
         Ok(reports)
     }
@@ -106,19 +106,17 @@ impl Daemon {
     }
 
     pub async fn job(&self, request: api::Job, caller: &Caller) -> Result<JobView> {
-        let update = |own: Arc<Allocation>| async move {
-            let has_ended = own.state().job(request.job_id).is_ok_and(|job| job.state.is_final());
-            if has_ended { Ok(()) } else { own.catch_up(caller).await }
-        };
-        let (allocation, ()) = self.allocations.across_moves(&request.name, caller, update).await?;
+        let allocation = self.allocations.named(&request.name)?;
+        if !allocation.state().job(request.job_id).is_ok_and(|job| job.state.is_final()) {
+            allocation.catch_up(caller).await?;
+        }
         let state = allocation.state();
         Ok(job_view(state.job(request.job_id)?, &state.record))
     }
 
     pub async fn logs(&self, request: api::Logs, caller: &Caller) -> Result<api::Logged> {
-        let request = &request;
-        let read = |own: Arc<Allocation>| async move { own.logs(request, caller).await };
-        let (allocation, job) = self.allocations.across_moves(&request.name, caller, read).await?;
+        let allocation = self.allocations.named(&request.name)?;
+        let job = allocation.logs(&request, caller).await?;
         let record = allocation.record();
         if let (Phase::Ended { why, details }, JobState::FailedDriver) = (&record.phase, job.state)
             && job.exit_code.is_none()

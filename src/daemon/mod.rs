@@ -109,7 +109,7 @@ async fn serve(paths: Paths, ready: impl FnOnce()) -> Result<()> {
     let key = hosts::host_key(&services.paths.state("gateway_key")?)?;
     let ssh = listen(&gateway::socket(&services.paths)?)?;
     let (services, origin) = (Arc::new(services), Arc::new(Origin::of_this_process()));
-    let allocations = Allocations::resume(services.clone(), &origin)?;
+    let allocations = Allocations::resume(services.clone(), &origin).await?;
     let managed = Managed::resume(services, origin)?;
     tokio::spawn(gateway::serve(ssh, key, allocations.clone()));
     let listener = listen(&socket)?;

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 
 use rusqlite::{params, params_from_iter};
 
-use super::{LaunchRecord, RunRecord, SiteKey, Store};
-use crate::base::error::{Context, Result};
+use super::{LaunchRecord, RunRecord, SiteKey, Store, json};
+use crate::base::error::Result;
 use crate::model::filter::RunFilter;
 use crate::model::state::ManagedState;
 
@@ -34,11 +34,10 @@ impl Store {
     }
 
     pub fn save_launch(&self, launch: &LaunchRecord) -> Result<()> {
-        let json = serde_json::to_string(launch).context("cannot encode a launch")?;
         self.with(|db| {
             db.execute(
                 "REPLACE INTO launches VALUES (?, ?, ?)",
-                params![launch.id, launch.token, json],
+                params![launch.id, launch.token, json(launch)?],
             )
             .map(drop)
         })
@@ -87,7 +86,6 @@ impl Store {
             let transaction = db.transaction()?;
             for run in runs {
                 let run = run.borrow();
-                let json = serde_json::to_string(run).unwrap_or_default();
                 transaction.prepare_cached(upsert)?.execute(params![
                     run.job,
                     run.task,
@@ -99,7 +97,7 @@ impl Store {
                     run.submitted_at,
                     run.ended_at,
                     run.recoveries,
-                    json,
+                    json(run)?,
                     run.sites_file.display().to_string(),
                     run.slot.is_none(),
                 ])?;

@@ -18,7 +18,7 @@ use rusqlite::{Connection, params};
 use serde::de::DeserializeOwned;
 
 use crate::base::error::{Context, Error, Result};
-use crate::base::locked;
+use crate::base::{locked, off_runtime};
 
 /// Each entry takes the schema one version further. Released ones are never edited.
 const MIGRATIONS: &[&str] = &["
@@ -90,7 +90,7 @@ impl Store {
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
-        work(&mut locked(&self.connection)).map_err(|cause| {
+        off_runtime(|| work(&mut locked(&self.connection))).map_err(|cause| {
             Error::new(format!("cannot use the database {}: {cause}", self.path.display()))
                 .hint("check the disk's free space; if the file is damaged, move it away, and `tow status --refresh` finds your work again")
         })
@@ -147,46 +147,63 @@ impl Store {
             .pop())
     }
 
-    pub fn save_allocation(&self, record: &AllocationRecord) -> Result<()> {
-        let json = serde_json::to_string(record).context("cannot encode an allocation")?;
+    /// Changes an allocation from `old` to `new`, which may have another id, in one transaction. A job that
+    /// is `None` is removed.
+    pub fn save_allocation(
+        &self,
+        old: &AllocationRecord,
+        new: &AllocationRecord,
+        jobs: &[(u32, Option<&JobRecord>)],
+    ) -> Result<()> {
+        let has_changed = old != new;
+        if !has_changed && jobs.is_empty() {
+            return Ok(());
+        }
         let upsert = "INSERT INTO allocations VALUES (?1, ?2, ?3, ?4) ON CONFLICT (id) DO UPDATE SET name = ?2, done = ?3, record = ?4";
-        let intent = record.phase == Phase::Submitting
-            || record.is_leaving()
-            || record.withdrawing.is_some();
-        self.durably(intent, |db| {
-            db.execute(upsert, params![record.id, record.name, record.is_done(), json]).map(drop)
+        let intent =
+            new.phase == Phase::Submitting || new.is_leaving() || new.withdrawing.is_some();
+        self.durably(intent && has_changed, |db| {
+            let db = db.transaction()?;
+            if old.id != new.id {
+                remove_allocation(&db, &old.id)?;
+            }
+            if has_changed {
+                db.execute(upsert, params![new.id, new.name, new.is_done(), json(new)?])?;
+            }
+            for (id, job) in jobs {
+                match job {
+                    Some(job) => db
+                        .prepare_cached("REPLACE INTO jobs VALUES (?, ?, ?)")?
+                        .execute(params![new.id, id, json(job)?])?,
+                    None => db.execute(
+                        "DELETE FROM jobs WHERE allocation = ? AND id = ?",
+                        params![new.id, id],
+                    )?,
+                };
+            }
+            db.commit()
         })
     }
 
     pub fn remove_allocation(&self, id: &str) -> Result<()> {
-        let deletes =
-            ["jobs WHERE allocation", "sent_files WHERE allocation", "allocations WHERE id"];
-        self.with(|db| {
-            deletes
-                .iter()
-                .try_for_each(|rows| db.execute(&format!("DELETE FROM {rows} = ?"), [id]).map(drop))
-        })
+        self.with(|db| remove_allocation(db, id))
     }
 
     pub fn jobs(&self, allocation: &str) -> Result<Vec<JobRecord>> {
         self.records("SELECT record FROM jobs WHERE allocation = ? ORDER BY id", [allocation])
     }
+}
 
-    pub fn save_job(&self, allocation: &str, job: &JobRecord) -> Result<()> {
-        let json = serde_json::to_string(job).context("cannot encode a job")?;
-        self.with(|db| {
-            db.prepare_cached("REPLACE INTO jobs VALUES (?, ?, ?)")?
-                .execute(params![allocation, job.id, json])
-                .map(drop)
-        })
-    }
+fn remove_allocation(db: &Connection, id: &str) -> rusqlite::Result<()> {
+    let deletes = ["jobs WHERE allocation", "sent_files WHERE allocation", "allocations WHERE id"];
+    deletes
+        .iter()
+        .try_for_each(|rows| db.execute(&format!("DELETE FROM {rows} = ?"), [id]).map(drop))
+}
 
-    pub fn remove_job(&self, allocation: &str, id: u32) -> Result<()> {
-        self.with(|db| {
-            db.execute("DELETE FROM jobs WHERE allocation = ? AND id = ?", params![allocation, id])
-                .map(drop)
-        })
-    }
+fn json(record: &impl serde::Serialize) -> rusqlite::Result<String> {
+    serde_json::to_string(record)
+        .map_err(|cause| rusqlite::Error::ToSqlConversionFailure(cause.into()))
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! What is stored, as JSON. A field may be added with a default; none may change its meaning.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -64,31 +64,24 @@ pub struct AllocationRecord {
     /// Why it is being taken out of the queue, if it is.
     #[serde(default)]
     pub withdrawing: Option<String>,
-    /// It has ended, and its files show that it never took a job.
-    #[serde(default)]
-    pub never_ran: bool,
-    /// It has ended because someone cancelled it in Slurm.
-    #[serde(default)]
-    pub was_cancelled: bool,
     /// Set for as long as its launch may still go on to another place.
     #[serde(default)]
     pub fallback: Option<Fallback>,
 }
 
 /// What a daemon needs to go on with a launch that another began.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Fallback {
-    /// As for `/v1/launch`, but for its secrets.
-    pub request: serde_json::Value,
+    /// As for `/v1/launch`, but for its secrets. `None` if its task's text holds one.
+    pub request: Option<serde_json::Value>,
     pub cwd: PathBuf,
     /// The command's variables that say where its settings and sites are.
     pub env: BTreeMap<String, String>,
     /// Each is `SITE/PARTITION`.
-    pub tried: Vec<String>,
+    pub tried: BTreeSet<String>,
     pub has_others: bool,
-    pub has_job: bool,
-    /// The launch's job was cancelled in an earlier place, so only nodes are wanted.
-    pub job_was_cancelled: bool,
+    /// The number of the launch's own job, which it keeps from place to place.
+    pub job: Option<u32>,
     /// The name had files before this launch.
     pub keeps_files: bool,
 }
@@ -179,11 +172,6 @@ impl AllocationRecord {
         self.released || self.stopped
     }
 
-    /// Whether it has ended with nothing run, and by nobody's wish. Someone who cancels it in Slurm means it.
-    pub fn may_go_elsewhere(&self) -> bool {
-        self.has_ended() && self.never_ran && !self.was_cancelled && !self.is_leaving()
-    }
-
     /// The same allocation, about to be submitted again.
     pub fn for_hold(self, hold: u32) -> Self {
         Self {
@@ -196,8 +184,6 @@ impl AllocationRecord {
             stopped: false,
             partition: None,
             withdrawing: None,
-            never_ran: false,
-            was_cancelled: false,
             fallback: None,
             ..self
         }

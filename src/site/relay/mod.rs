@@ -107,10 +107,17 @@ struct Relay {
     reports: Lines,
 }
 
+struct Idle {
+    site: String,
+    place: Place,
+    relay: Relay,
+    token: Arc<()>,
+}
+
 /// The relays that carry nothing now.
 #[derive(Default)]
 pub struct Relays {
-    idle: Mutex<Vec<(Place, Relay, Arc<()>)>>,
+    idle: Mutex<Vec<Idle>>,
 }
 
 impl Relays {
@@ -144,9 +151,11 @@ impl Relays {
     async fn take(&self, site: &Site, caller: &Caller, place: &Place) -> Result<Relay> {
         {
             let mut idle = locked(&self.idle);
-            idle.retain(|(_, relay, _)| !relay.pipe.stdout.is_closed());
-            if let Some(index) = idle.iter().rposition(|(own, ..)| own == place) {
-                return Ok(idle.remove(index).1);
+            idle.retain(|own| !own.relay.pipe.stdout.is_closed());
+            if let Some(index) =
+                idle.iter().rposition(|own| own.site == site.name && own.place == *place)
+            {
+                return Ok(idle.remove(index).relay);
             }
         }
         let silence = timing::LINK_SILENCE.as_secs();
@@ -166,8 +175,13 @@ impl Relays {
 
     async fn keep(&self, site: &Site, place: Place, relay: Relay) {
         let token = Arc::new(());
-        locked(&self.idle).push((place, relay, token.clone()));
+        locked(&self.idle).push(Idle {
+            site: site.name.clone(),
+            place,
+            relay,
+            token: token.clone(),
+        });
         let _ = tokio::time::timeout(timing::IDLE_RELAY, site.pool.crowded.notified()).await;
-        locked(&self.idle).retain(|(.., own)| !Arc::ptr_eq(own, &token));
+        locked(&self.idle).retain(|own| !Arc::ptr_eq(&own.token, &token));
     }
 }

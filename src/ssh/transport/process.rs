@@ -7,7 +7,6 @@ use bytes::Bytes;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -32,10 +31,7 @@ pub fn succeeds(text: &str, origin: &Origin) -> Result<bool> {
     let mut child = command.spawn().context("cannot start /bin/sh")?;
     let (group, (sender, ended)) = (Pid::from_raw(child.id() as i32), std::sync::mpsc::channel());
     std::thread::spawn(move || sender.send(child.wait()));
-    let wait = || ended.recv_timeout(timing::MATCH_EXEC);
-    let in_daemon =
-        Handle::try_current().is_ok_and(|own| own.runtime_flavor() == RuntimeFlavor::MultiThread);
-    match if in_daemon { tokio::task::block_in_place(wait) } else { wait() } {
+    match crate::base::off_runtime(|| ended.recv_timeout(timing::MATCH_EXEC)) {
         Ok(status) => Ok(status.context("cannot wait for `Match exec`")?.success()),
         Err(_) => {
             let _ = killpg(group, Signal::SIGKILL);

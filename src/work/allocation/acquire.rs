@@ -4,43 +4,36 @@ use std::sync::Arc;
 
 use super::handle::Outage;
 use super::submit::NewJob;
-use super::{Allocation, Allocations, State, watch};
+use super::{Allocation, Allocations, State};
 use crate::base::caller::Caller;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result, catching_bugs};
 use crate::base::paths::random_hex;
 use crate::base::shell::quote;
 use crate::base::timing;
 use crate::model::task::Login;
 use crate::script;
 use crate::site::Site;
-use crate::site::cluster::{Order, RefusalReason};
-use crate::store::{AllocationRecord, Phase};
+use crate::site::cluster::{Order, Refusal, RefusalReason};
+use crate::store::AllocationRecord;
 use crate::work::batch::{self, Submitted};
 use crate::work::files::Target;
 
 impl Allocations {
-    /// Stores the intent, then submits, with the first job already in place.
+    /// Stores the intent, then submits, with the first job already in place. Needs the name's turn.
     pub(super) async fn acquire(
         &self,
         mut record: AllocationRecord,
         site: &Site,
         login: Option<&Login>,
-        mut job: Option<NewJob>,
+        job: Option<NewJob>,
         caller: &Caller,
-    ) -> Result<(Arc<Allocation>, Option<u32>)> {
+    ) -> Result<Arc<Allocation>> {
         (record.launched_at, record.has_workers) = (timing::now(), true);
-        let before = self.with_id(&record.id).map(|stopped| stopped.record());
-        let allocation = self.install(record.clone(), caller)?;
-        let id = job.as_mut().map(|job| {
-            job.record.id = allocation.state().next_job_id();
-            allocation.note(|state| {
-                state
-                    .jobs
-                    .insert(job.record.id, job.record.clone())
-                    .map_or(Some(job.record.id), |_| None)
-            });
-            job.record.id
-        });
+        let before = self.current(&record.name).map(|own| own.state());
+        let first = job.as_ref().map(|job| job.record.clone());
+        let begin = |state: &mut State, record, now| state.begin(record, first, now);
+        let (allocation, has_job) = self.install(record.clone(), caller, begin).await?;
+        let job = job.filter(|_| has_job);
 
         let hold = record.hold_dir().to_string();
         let shared = AllocationRecord { fallback: None, ..record.clone() };
@@ -72,85 +65,65 @@ impl Allocations {
         let submission = jobs[0].submission.clone();
         let order = Order { submission: &submission, prepare: &prepare, arguments: &arguments };
         // `install` has stored the intent.
-        match batch::submit(&site.cluster(caller), &order, &mut jobs, |_| Ok(())).await? {
+        let cluster = site.cluster(caller);
+        let submitted = catching_bugs(batch::submit(&cluster, &order, &mut jobs, |_| Ok(()))).await;
+        match submitted.unwrap_or_else(Submitted::Perhaps) {
             Submitted::Yes(complaint) => {
-                caller.warn_all(complaint.map(|own| {
-                    format!(
-                        "sbatch queued the job, though it said: {}",
-                        own.error.details.join("; ")
-                    )
-                }));
-                allocation.set(|state| {
-                    state.record.slurm_id = jobs[0].id.take();
-                    state.record.phase =
-                        Phase::Queued { reason: "None".into(), expected_start: None };
-                });
-                watch::start(&allocation);
+                let said = complaint.map(|own| own.error.details.join("; "));
+                caller.warn_all(
+                    said.map(|said| format!("sbatch queued the job, though it said: {said}")),
+                );
+                let slurm_id = jobs[0].id.take();
+                allocation.note(|state, _| state.submitted(slurm_id)).await;
             }
-            Submitted::No(refusal) if refusal.reason == RefusalReason::Unprepared => {
-                allocation.note(|state| {
-                    state.record.never_ran = true;
-                    state.jobs.retain(|own, _| Some(*own) != id);
-                    state.end(
-                        "its files could not be written".into(),
-                        refusal.error.details.clone(),
-                        timing::now(),
-                    );
-                    id
-                });
-                // The hold's number may be another computer's, and so must not stay on record here.
-                before.map(|stopped| self.install(stopped, caller)).transpose()?;
-                return Err(refusal.error);
+            Submitted::No(Refusal { reason: RefusalReason::Unprepared, error }) => {
+                let (before, cause) =
+                    (before.filter(|own| own.record.id == record.id), error.clone());
+                let undo = move |state: &mut State, now| match before {
+                    Some(before) => state.take_back(&before),
+                    None => state.refused("its files could not be written", &cause, now),
+                };
+                allocation.note(undo).await;
+                return Err(error);
             }
-            Submitted::No(refusal) => {
-                allocation.note(|state| {
-                    state.record.never_ran = true;
-                    state.end(
-                        "Slurm refused it".into(),
-                        refusal.error.details.clone(),
-                        timing::now(),
-                    )
-                });
+            Submitted::No(Refusal { error, .. }) => {
+                let cause = error.clone();
+                allocation
+                    .note(move |state, now| state.refused("Slurm refused it", &cause, now))
+                    .await;
                 let tidy = format!(
                     "cd {} && {} && echo stop >released",
                     quote(&hold),
                     script::FORGET_SECRETS
                 );
                 let _ = site.run(caller, &tidy).await;
-                return Err(refusal.error);
+                return Err(error);
             }
-            Submitted::Perhaps(error) => {
-                caller.warn(format!(
-                    "{}; looking for the job before anything else is done",
-                    error.summary()
-                ));
-                if !allocation.was_submitted(caller).await? {
-                    return Err(allocation.state().gone().unwrap_or(error));
-                }
-            }
+            Submitted::Perhaps(error) => allocation.find_submission(error, caller).await?,
         }
-        id.into_iter().for_each(|id| allocation.mark_sent(id));
-        allocation.resume_forwards();
+        allocation.resume_forwards().await;
         let slurm_id = allocation.record().slurm_id.unwrap_or_default();
         tracing::info!(allocation = record.name, site = site.name, slurm_id, "submitted");
         caller.note(format!("Submitted {} as Slurm job {slurm_id}.", record.name));
-        Ok((allocation, id))
+        Ok(allocation)
     }
 }
 
 impl Allocation {
-    /// Has the watcher find the job, or rule it out for good.
-    async fn was_submitted(self: &Arc<Self>, caller: &Caller) -> Result<bool> {
-        watch::start(self);
-        let known = |state: &State| {
-            (state.record.slurm_id.is_some() || state.record.has_ended())
-                .then_some(state.record.slurm_id.is_some())
+    /// Has the owner find a job whose sbatch ended in `error`, or rule it out for good.
+    async fn find_submission(&self, error: Error, caller: &Caller) -> Result<()> {
+        caller
+            .warn(format!("{}; looking for the job before anything else is done", error.summary()));
+        self.note(|state, _| state.in_doubt()).await;
+        let known = |state: &State| match state.record.slurm_id {
+            Some(_) => Some(Ok(())),
+            None => state.record.has_ended().then(|| state.gone().map_or(Ok(()), Err)),
         };
         self.until(caller, Outage::GiveUp, known).await.map_err(|error| {
             error.hint(format!(
                 "the job may exist; `tow status` will tell, and `tow down {}` releases it",
                 self.name
             ))
-        })
+        })?
     }
 }

@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Allocation, Allocations, watch};
+use super::handle::Outage;
+use super::{Allocation, Allocations, State};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
 use crate::base::shell::assign;
-use crate::base::timing;
 use crate::model::autostop::Autostop;
-use crate::model::state::JobState;
-use crate::script::protocol::journal;
 use crate::site::Site;
 use crate::ssh::transport::Output;
 use crate::store::{AllocationRecord, found};
@@ -31,16 +29,16 @@ impl Allocations {
         if let Some(own) = &own {
             record.name = own.name.clone();
         }
-        let _turn = self.lock_name(&record.name).await;
+        let _turn = self.take_turn(&record.name).await;
         if self.services.store.allocation(&record.id)?.is_none_or(|own| own.hold < record.hold) {
-            let name = self.adopt_record(record, shown, site, caller)?.name.clone();
+            let name = self.adopt_record(record, shown, site, caller).await?.name.clone();
             caller.note(format!("Found {name} on {}.", site.name));
         }
         Ok(())
     }
 
-    /// Needs the name's lock.
-    fn adopt_record(
+    /// Needs the name's turn.
+    async fn adopt_record(
         &self,
         mut record: AllocationRecord,
         shown: &Output,
@@ -65,31 +63,15 @@ impl Allocations {
                     .warn(format!("a job of {} is passed over: {}", record.name, error.message)),
             }
         }
-        let (hold, events) = (record.hold, shown.text("events"));
-        let allocation = self.install(record, caller)?;
-        allocation.note(|state| {
-            for mut job in jobs {
-                job.state = JobState::Pending;
-                state.jobs.entry(job.id).or_insert(job);
-            }
-            let lines = events.lines().filter_map(journal::parse);
-            lines
-                .filter(|line| matches!(line, journal::Line::Job { .. }))
-                .for_each(|line| _ = state.apply_journal_line(line));
-            for job in
-                state.jobs.values_mut().filter(|job| job.hold < hold && !job.state.is_final())
-            {
-                (job.state, job.ended_at) = (JobState::FailedDriver, Some(timing::now()));
-            }
-            state.jobs.keys().copied().collect::<Vec<_>>()
-        });
-        watch::start(&allocation);
-        allocation.resume_forwards();
+        let journals = shown.text("events");
+        let adopt = move |state: &mut State, record, now| state.adopt(record, jobs, &journals, now);
+        let (allocation, ()) = self.install(record, caller, adopt).await?;
+        allocation.resume_forwards().await;
         self.publish_hosts(caller, false).map(|()| allocation)
     }
 
     /// Adopts and returns an ended allocation's new Slurm job, if another computer has started one.
-    /// If none has, `mark_down` records on the cluster that the allocation is released. Needs the name's lock.
+    /// If none has, `mark_down` records on the cluster that the allocation is released. Needs the name's turn.
     pub(super) async fn started_elsewhere(
         &self,
         allocation: &Allocation,
@@ -123,7 +105,7 @@ impl Allocations {
         if !output.has("allocation") {
             // A hold whose record is gone keeps its number, so the next must come after it.
             let newest = output.text("newest").trim().parse().unwrap_or(0);
-            allocation.set(|state| state.last_hold = newest);
+            allocation.note(move |state, _| state.hold.newest = newest).await;
             return Ok(None);
         }
         let later = read_record(&output).map_err(|error| {
@@ -140,17 +122,21 @@ impl Allocations {
             ))
         })?;
         caller.note(format!("Another computer has started {} since.", record.name));
-        self.adopt_record(later, &output, &site, caller).map(Some)
+        self.adopt_record(later, &output, &site, caller).await.map(Some)
     }
 
-    /// The allocation as the cluster has it, once any release in progress has finished. Needs the name's lock.
+    /// The allocation as the cluster has it, once any release in progress has finished. Needs the name's turn.
     pub(super) async fn settle(
         &self,
         mut allocation: Arc<Allocation>,
         caller: &Caller,
     ) -> Result<Arc<Allocation>> {
         loop {
-            allocation.settle(caller).await?;
+            allocation.catch_up(caller).await?;
+            let is_settled = |state: &State| state.record.has_ended() || !state.record.is_leaving();
+            allocation
+                .until(caller, Outage::GiveUp, |state| is_settled(state).then_some(()))
+                .await?;
             if !allocation.record().has_ended() || allocation.record().released {
                 return Ok(allocation);
             }

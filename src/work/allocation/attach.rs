@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
+use super::remote::Remote;
 use super::{Allocation, Allocations};
 use crate::api::{Attach, Attached};
 use crate::base::caller::Caller;
@@ -11,7 +12,6 @@ use crate::base::error::{Error, Result};
 use crate::base::paths::random_hex;
 use crate::base::shell::export;
 use crate::base::{locked, shell, timing};
-use crate::model::autostop::WaitFor;
 use crate::model::task::{MAX_VARIABLE_BYTES, Purpose};
 use crate::script;
 use crate::script::protocol::Request;
@@ -37,7 +37,9 @@ impl Allocations {
                 "run the same command again to reach that; the allocation is {host}.tow"
             )));
         }
-        self.ready(name, caller).await?.reach(caller).await.map(drop)
+        let allocation = self.named(name)?;
+        allocation.wait_until_ready(caller).await?;
+        allocation.reach(caller).await.map(drop)
     }
 
     pub async fn attach(&self, request: Attach, caller: &Caller) -> Result<Attached> {
@@ -108,9 +110,12 @@ impl Allocation {
     ) -> Stream {
         let this = self.clone();
         let target = async move {
-            let (site, caller) = this.background()?;
+            let Remote { site, caller, record } = this.remote(this.record())?;
             let Some(index) = node else { return Ok((site, caller, Place::default())) };
-            let link = this.link_unless_queued(&caller).await?.filter(|_| this.state().is_ready());
+            let link = this
+                .link_unless_queued(&record.tag(), &caller)
+                .await?
+                .filter(|_| this.state().is_ready());
             let record = this.record();
             let (Some(link), Some(node), Some(id)) =
                 (link, record.nodes.get(index as usize), record.slurm_id)
@@ -138,7 +143,7 @@ impl Allocation {
         let (stop, mut stopped) = oneshot::channel();
         let this = self.clone();
         tokio::spawn(async move {
-            this.set(|state| state.sessions += 1);
+            this.note(|state, _| state.sessions += 1).await;
             while tokio::time::timeout(timing::IN_USE, {
                 this.report_session_open().await;
                 &mut stopped
@@ -147,25 +152,15 @@ impl Allocation {
             .is_err()
             {}
             this.report_session_open().await;
-            this.set(|state| state.sessions -= 1);
+            this.note(|state, _| state.sessions -= 1).await;
         });
         InUse { _stop: stop }
     }
 
     async fn report_session_open(&self) {
-        let Ok((_, caller)) = self.background() else { return };
-        if let Ok(Some(link)) = self.link_unless_queued(&caller).await {
+        let Ok(Remote { caller, record, .. }) = self.remote(self.record()) else { return };
+        if let Ok(Some(link)) = self.link_unless_queued(&record.tag(), &caller).await {
             link.tell(&[Request::Active]).await;
         }
-    }
-}
-
-impl super::State {
-    /// When the idle time began, if it has.
-    pub fn idle_since(&self) -> Option<i64> {
-        let wait_for = self.record.autostop.wait_for;
-        let jobs = wait_for != WaitFor::None && self.jobs.values().any(|job| !job.state.is_final());
-        let sessions = wait_for == WaitFor::JobsAndSsh && self.sessions > 0;
-        (self.is_ready() && !jobs && !sessions && self.busy_at > 0).then_some(self.busy_at)
     }
 }

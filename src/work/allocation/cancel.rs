@@ -6,6 +6,7 @@ use crate::api::Cancel;
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
 use crate::base::shell::quote;
+use crate::base::timing::Now;
 use crate::base::{text, timing};
 use crate::model::state::JobState;
 use crate::script::protocol::Request;
@@ -21,7 +22,7 @@ impl Allocations {
             let ids = choose(&allocation.state(), &request, caller)?;
             // A job that has ended may have left daemons.
             let ended = request.job_ids.iter().filter(|id| !ids.contains(id));
-            let link = allocation.state().link.clone();
+            let link = allocation.state().link().cloned();
             if let Some(link) = link {
                 link.tell(&Vec::from_iter(ended.map(|id| Request::Cancel(*id)))).await;
             }
@@ -49,7 +50,7 @@ fn choose(state: &State, request: &Cancel, caller: &Caller) -> Result<Vec<u32>> 
         }
     }
     if request.job_ids.is_empty() {
-        let unfinished = state.jobs.values().rev().filter(|job| !job.state.is_final());
+        let unfinished = state.unfinished_jobs().rev();
         match request.all {
             true => ids.extend(unfinished.rev().map(|job| job.id)),
             false => ids.extend(
@@ -65,37 +66,34 @@ fn choose(state: &State, request: &Cancel, caller: &Caller) -> Result<Vec<u32>> 
 
 impl Allocation {
     async fn cancel(&self, ids: &[u32], caller: &Caller) -> Result<()> {
-        self.update(|state| {
-            state
-                .jobs
-                .values_mut()
-                .filter(|job| ids.contains(&job.id))
-                .for_each(|job| job.cancel_requested = true);
-            ids.to_vec()
-        })?;
-        let record = self.record();
+        let own = ids.to_vec();
+        let mark = move |state: &mut State, now: Now| {
+            state.request_cancel(&own, now.epoch);
+            Ok(state.record.clone())
+        };
+        let record = self.intend(mark).await?;
         // The newest go first, so that none starts in the place of an older one.
         let newest_first = || ids.iter().rev();
         let marks: String =
             newest_first().map(|id| format!(": >{id}/cancelled; rm -f {id}/secrets\n")).collect();
         let requests: Vec<_> = newest_first().map(|id| Request::Cancel(*id)).collect();
         let script = format!("cd {} || exit\n{marks}true", quote(&record.hold_dir().jobs()));
-        self.deliver(&script, &requests, caller)
-            .await?
-            .or(|| Error::new("cannot reach the jobs' directory"))?;
-        self.note(|state| {
-            let queued = state.is_queued();
-            for job in state.jobs.values_mut().filter(|job| queued && ids.contains(&job.id)) {
-                (job.state, job.ended_at) = (JobState::Cancelled, Some(timing::now()));
-            }
-            ids.to_vec()
-        });
-
+        let delivered = self.deliver(&record, &script, &requests, caller).await;
         let ended = |state: &State| {
             let jobs = state.jobs.values().filter(|job| ids.contains(&job.id));
             jobs.map(|job| job.state.is_final().then_some((job.id, job.state)))
                 .collect::<Option<Vec<_>>>()
         };
+        // They also end with their hold.
+        if ended(&self.state()).is_none() {
+            delivered?.or(|| Error::new("cannot reach the jobs' directory"))?;
+        }
+        let own = ids.to_vec();
+        let close_if_queued = move |state: &mut State, now: Now| {
+            let is_queued = state.is_queued();
+            state.close_jobs(|job| is_queued && own.contains(&job.id), now.epoch)
+        };
+        self.note(close_if_queued).await;
         let Ok(ended) =
             tokio::time::timeout(timing::CANCEL, self.until(caller, Outage::GiveUp, ended)).await
         else {

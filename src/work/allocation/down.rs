@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 
 use super::handle::Outage;
-use super::{Allocation, Allocations, State};
+use super::{Allocation, Allocations};
 use crate::api::Down;
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
@@ -37,10 +37,7 @@ impl Allocations {
         if chosen.is_empty() {
             return Ok(());
         }
-        let unfinished: usize = chosen
-            .iter()
-            .map(|a| a.state().jobs.values().filter(|job| !job.state.is_final()).count())
-            .sum();
+        let unfinished: usize = chosen.iter().map(|a| a.state().unfinished_jobs().count()).sum();
         let ending = if unfinished > 0 {
             format!(", ending {}", text::count(unfinished, "job"))
         } else {
@@ -51,7 +48,7 @@ impl Allocations {
         caller.confirm(format!("{verb} {names}{ending}?")).await?;
 
         let release = async |name: &str| {
-            let _turn = self.lock_name(name).await;
+            let _turn = self.take_turn(name).await;
             // A launch may have given the name new nodes while we waited.
             let Some(allocation) = self.current(name) else { return Ok(()) };
             self.release(allocation, &request, caller).await
@@ -66,15 +63,15 @@ impl Allocations {
 
     /// False also if its site cannot tell, which `release` then reports.
     async fn is_surely_stopped(&self, allocation: &Arc<Allocation>, caller: &Caller) -> bool {
-        if !allocation.record().has_ended() || allocation.state().is_retrying {
+        if !allocation.record().has_ended() || allocation.state().is_moving() {
             return false;
         }
-        let _turn = self.lock_name(&allocation.name).await;
+        let _turn = self.take_turn(&allocation.name).await;
         let Some(current) = self.current(&allocation.name) else { return true };
         self.settle(current, caller).await.is_ok_and(|now| now.record().has_ended())
     }
 
-    /// Needs the name's lock.
+    /// Needs the name's turn.
     async fn release(
         &self,
         mut allocation: Arc<Allocation>,
@@ -85,9 +82,9 @@ impl Allocations {
         let confirmed = async {
             loop {
                 // While its link is open, no other computer can have started it again.
-                let was_live = allocation.state().link.is_some();
+                let was_live = allocation.state().link().is_some();
                 if !allocation.record().has_ended() {
-                    allocation.request_release(stop, caller);
+                    allocation.request_release(stop, caller).await;
                     allocation.reach(caller).await?;
                     allocation
                         .until(caller, Outage::GiveUp, |state| {
@@ -95,7 +92,7 @@ impl Allocations {
                         })
                         .await?;
                 }
-                allocation.set(State::end_retries);
+                allocation.note(|state, now| state.stop_moving(None, now)).await;
                 let later = if was_live {
                     None
                 } else {
@@ -113,7 +110,7 @@ impl Allocations {
         let (name, site) = (&record.name, &record.placement.site);
         match outcome {
             Ok(()) => {
-                allocation.request_release(stop, caller);
+                allocation.request_release(stop, caller).await;
                 caller.note(match stop {
                     true => format!(
                         "Stopped {name}. `tow start {name}` gets new nodes with the same files."
@@ -124,11 +121,9 @@ impl Allocations {
                 });
             }
             Err(error) if purge => {
-                allocation.request_release(stop, caller);
-                allocation.update(|state| {
-                    state.end("it was forgotten with --purge".into(), Vec::new(), timing::now())
-                })?;
-                allocation.wake.notify_one();
+                allocation.request_release(stop, caller).await;
+                let why = "it was forgotten with --purge";
+                allocation.note(|state, now| state.end(why.into(), Vec::new(), false, now)).await;
                 caller.warn(format!(
                     "{name} is forgotten, but may still hold nodes ({}); on {site}, run: scancel --name={}",
                     error.summary(),
@@ -137,7 +132,8 @@ impl Allocations {
             }
             Err(error) if record.has_ended() => {
                 // It must stay listed, so that it can be tried again.
-                self.install(AllocationRecord { released: false, ..record.clone() }, caller)?;
+                let listed = AllocationRecord { released: false, ..record.clone() };
+                self.install(listed, caller, |state, record, _| state.record = record).await?;
                 return Err(Error::no_answer(format!(
                     "cannot tell whether another computer has started {name} again"
                 ))
@@ -155,16 +151,17 @@ impl Allocations {
 }
 
 impl Allocation {
-    /// Stores the intent, which the watcher carries out.
-    fn request_release(&self, stop: bool, caller: &Caller) {
-        let stored = self.update(|state| {
-            state.record.stopped |= stop;
-            state.record.released |= !stop;
-            state.end_retries();
-            None
+    /// Stores the intent, which the owner carries out.
+    async fn request_release(&self, stop: bool, caller: &Caller) {
+        let stored = self.intend(move |state, now| {
+            state.release(stop, now);
+            Ok(())
         });
         // A full disk here is no reason to keep GPUs there.
-        caller.warn_all(stored.err().map(|error| error.message));
-        self.ask_again();
+        if let Err(error) = stored.await
+            && self.note(move |state, now| state.release(stop, now)).await.is_some()
+        {
+            caller.warn(error.message);
+        }
     }
 }

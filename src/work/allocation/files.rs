@@ -6,7 +6,7 @@ use super::{Allocation, Allocations};
 use crate::api::Push;
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Kind, Result};
-use crate::base::{locked, timing};
+use crate::base::timing;
 use crate::model::task::{Destination, Task};
 use crate::work::files::{Sources, Synced, Target};
 
@@ -58,7 +58,7 @@ impl Allocations {
                 if fingerprint != sent {
                     let synced =
                         self.send_files(&allocation, &Task::default(), sources, caller).await?;
-                    locked(&allocation.unnoticed).extend(synced.new_paths);
+                    allocation.note(|state, _| state.unnoticed.extend(synced.new_paths)).await;
                 }
                 Ok((pause, fingerprint))
             };
@@ -126,11 +126,9 @@ impl Allocations {
         let (site, roots) = (to.reach(caller).await?, sources.roots());
         let target = Target::of(&site, &record);
         target.check(&sources, caller).await?;
-        let _turn = to.syncing.lock().await;
+        let _turn = to.upload_turn.lock().await;
         let synced = caller.unless_gone(target.sync(task, sources, &self.services, caller)).await?;
-        // `start` may have given the allocation another handle meanwhile.
-        self.with_id(&record.id)
-            .inspect(|now| now.set(|state| state.record.recipe.remember(roots)));
+        to.note(|state, _| state.record.recipe.remember(roots)).await;
         Ok(synced)
     }
 }

@@ -7,11 +7,11 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Allocation, Allocations};
+use super::owner::Change;
+use super::{Allocation, Allocations, State};
 use crate::api::{Forward, Forwards};
 use crate::base::caller::Caller;
 use crate::base::error::Result;
-use crate::base::locked;
 use crate::base::loopback::Loopback;
 use crate::model::settings::Transport;
 use crate::model::state::PortForward;
@@ -24,7 +24,7 @@ impl PortForward {
 }
 
 impl Allocations {
-    pub fn forward_one(
+    pub async fn forward_one(
         &self,
         Forward { name, port }: Forward,
         caller: &Caller,
@@ -32,12 +32,13 @@ impl Allocations {
         let request =
             Forwards { name, ports: vec![(None, port)], ranks: Default::default(), remove: false };
         Ok(self
-            .forward(request, caller)?
+            .forward(request, caller)
+            .await?
             .into_iter()
             .find(|own| (own.remote, own.node) == (port.get(), 0)))
     }
 
-    pub fn forward(&self, request: Forwards, caller: &Caller) -> Result<Vec<PortForward>> {
+    pub async fn forward(&self, request: Forwards, caller: &Caller) -> Result<Vec<PortForward>> {
         let allocation = self.named(&request.name)?;
         let node = allocation.record().processes(&request.ranks, true)?[0].node;
         if !request.remove {
@@ -46,17 +47,16 @@ impl Allocations {
         for (local, remote) in request.ports {
             let (local, remote) = (local.map(u16::from), remote.get());
             if !request.remove {
-                allocation.add_forward(local, remote, node, caller)?;
+                allocation.add_forward(local, remote, node, caller).await?;
                 continue;
             }
-            let meant = |own: &PortForward| own.is(local, remote, node);
-            let ended: Vec<_> = allocation.record().forwards.into_iter().filter(meant).collect();
-            if ended.is_empty() {
+            let is_meant = move |own: &PortForward| own.is(local, remote, node);
+            if !allocation.record().forwards.iter().any(is_meant) {
                 caller.warn(format!("port {remote} was not forwarded"));
             }
-            locked(&allocation.listeners)
-                .retain(|port, _| ended.iter().all(|own| own.local != *port));
-            allocation.set(|state| state.record.forwards.retain(|own| !meant(own)));
+            allocation
+                .note(move |state, _| state.record.forwards.retain(|own| !is_meant(own)))
+                .await;
         }
         Ok(allocation.record().forwards)
     }
@@ -64,7 +64,7 @@ impl Allocations {
 
 impl Allocation {
     /// With no `local`, it takes the same number if that is free.
-    pub(super) fn add_forward(
+    pub(super) async fn add_forward(
         self: &Arc<Self>,
         local: Option<u16>,
         remote: u16,
@@ -74,19 +74,18 @@ impl Allocation {
         let known = self.record().forwards.into_iter().find(|own| own.is(local, remote, node));
         let forward = match (known, local) {
             (Some(known), _) => known,
-            (None, Some(local)) => self.listen(PortForward { local, remote, node })?,
+            (None, Some(local)) => self.listen(PortForward { local, remote, node }, false).await?,
             (None, None) => {
                 // Where the node may be this computer, the job needs that number for itself.
-                let (site, _) = self.background()?;
+                let site = self.remote(self.record())?.site;
                 let here = site.is_sandbox || site.pool.access.transport == Transport::Local;
-                self.listen_anywhere(PortForward {
-                    local: if here { 0 } else { remote },
-                    remote,
-                    node,
-                })?
+                self.listen(
+                    PortForward { local: if here { 0 } else { remote }, remote, node },
+                    true,
+                )
+                .await?
             }
         };
-        self.set(|state| state.record.forwards.extend(known.is_none().then_some(forward)));
         caller.note(format!(
             "http://localhost:{} leads to port {remote} on {}.",
             forward.local,
@@ -96,18 +95,19 @@ impl Allocation {
     }
 
     /// Opens the stored forwards again, in a new daemon or for new nodes.
-    pub(super) fn resume_forwards(self: &Arc<Self>) {
-        let stored = self.record().forwards.into_iter();
-        let forwards = stored.map(|own| self.listen_anywhere(own).unwrap_or(own)).collect();
-        self.set(|state| state.record.forwards = forwards);
+    pub(super) async fn resume_forwards(self: &Arc<Self>) {
+        let record = self.record();
+        for forward in record.forwards.iter().filter(|_| !record.has_ended()) {
+            let _ = self.listen(*forward, true).await;
+        }
     }
 
-    fn listen_anywhere(self: &Arc<Self>, wanted: PortForward) -> Result<PortForward> {
-        self.listen(wanted).or_else(|_| self.listen(PortForward { local: 0, ..wanted }))
-    }
-
-    fn listen(self: &Arc<Self>, forward: PortForward) -> Result<PortForward> {
-        let listener = Loopback::bind(forward.local)?;
+    /// Records the forward. With `any_port`, it takes another local port if its own is in use.
+    async fn listen(self: &Arc<Self>, forward: PortForward, any_port: bool) -> Result<PortForward> {
+        let listener = match Loopback::bind(forward.local) {
+            Err(_) if any_port => Loopback::bind(0)?,
+            bound => bound?,
+        };
         let (local, this) = (listener.port, Arc::downgrade(self));
         let accepting = tokio::spawn(async move {
             while let ((socket, _), Some(this)) = (listener.next().await, this.upgrade()) {
@@ -115,8 +115,21 @@ impl Allocation {
                 tokio::spawn(join(socket, stream));
             }
         });
-        locked(&self.listeners).insert(local, AbortOnDropHandle::new(accepting));
-        Ok(PortForward { local, ..forward })
+        let (opened, accepting) =
+            (PortForward { local, ..forward }, AbortOnDropHandle::new(accepting));
+        let record = move |state: &mut State, _| {
+            let forwards = &mut state.record.forwards;
+            match forwards.iter_mut().find(|own| **own == forward) {
+                Some(own) => *own = opened,
+                None => forwards.push(opened),
+            }
+            Ok(opened)
+        };
+        let adding = self.on_owner(move |owner| {
+            owner.listeners.insert(local, accepting);
+            owner.apply(Change::News, record)
+        });
+        adding.await.unwrap_or(Ok(opened))
     }
 }
 

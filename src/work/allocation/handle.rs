@@ -1,42 +1,40 @@
-//! One allocation's shared state: changing it, storing it, and waiting on it.
+//! A command's end of an allocation: reading its state, sending changes to its owner, and waiting on it.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::link::Link;
+use super::owner::{Change, Command, Owner};
+use super::remote::Remote;
+use super::state::LinkState;
 use super::{Services, State};
 use crate::base::caller::{Caller, Origin};
 use crate::base::error::{Error, Kind, Result};
+use crate::base::timing::Now;
 use crate::base::{locked, timing};
 use crate::script::Program;
 use crate::site::Site;
 use crate::site::relay::Relays;
-use crate::store::AllocationRecord;
+use crate::store::{AllocationRecord, Phase};
 
+/// It lasts from a name's launch until the name is free, through every hold and every move to another place.
 pub struct Allocation {
     pub name: String,
     pub(super) services: Arc<Services>,
-    state: watch::Sender<State>,
-    /// The latest command's environment, so that the watcher can use its ssh-agent.
-    origin: Mutex<Arc<Origin>>,
-    site: Mutex<Option<Arc<Site>>>,
-    /// Tells the watcher that something is wanted of it.
-    pub(super) wake: Notify,
-    /// Held while a job is sent, so that jobs arrive in the order of their numbers.
-    pub(super) sending: tokio::sync::Mutex<()>,
-    /// Held while files are sent.
-    pub(super) syncing: tokio::sync::Mutex<()>,
-    /// Paths that `sync` made, which a node may remember as missing.
-    pub(super) unnoticed: Mutex<Vec<String>>,
+    state: watch::Sender<Arc<State>>,
+    owner: mpsc::UnboundedSender<Command>,
+    /// The latest command's environment, for its ssh-agent, and the site that it found.
+    route: Mutex<(Arc<Origin>, Option<Arc<Site>>)>,
+    /// Commands queue here, so that jobs arrive in the order of their numbers.
+    pub(super) job_turn: tokio::sync::Mutex<()>,
+    /// Commands queue here, so that one upload runs at a time.
+    pub(super) upload_turn: tokio::sync::Mutex<()>,
     pub(super) relays: Arc<Relays>,
     /// Sessions that were prepared, each with its variables.
     pub(super) tickets: Mutex<HashMap<String, (Program, String)>>,
-    /// By local port.
-    pub(super) listeners: Mutex<HashMap<u16, AbortOnDropHandle<()>>>,
 }
 
 /// Whether a waiting command fails or goes on waiting when the cluster cannot be reached.
@@ -47,134 +45,108 @@ pub(super) enum Outage {
 }
 
 impl Allocation {
+    /// Reads its jobs from the database, and starts its owner.
     pub(super) fn load(
         services: &Arc<Services>,
         record: AllocationRecord,
         origin: Arc<Origin>,
     ) -> Result<Arc<Self>> {
-        let jobs = services.store.jobs(&record.id)?;
-        Ok(Arc::new(Self {
-            name: record.name.clone(),
+        let (name, jobs) = (record.name.clone(), services.store.jobs(&record.id)?);
+        let state = watch::Sender::new(Arc::new(State::new(record, jobs, Now::read())));
+        let (owner, commands) = mpsc::unbounded_channel();
+        let this = Arc::new(Self {
+            name,
             services: services.clone(),
-            state: watch::Sender::new(State::new(record, jobs)),
-            origin: Mutex::new(origin),
-            site: Mutex::default(),
-            wake: Notify::new(),
-            sending: Default::default(),
-            syncing: Default::default(),
-            unnoticed: Default::default(),
+            state: state.clone(),
+            owner,
+            route: Mutex::new((origin, None)),
+            job_turn: Default::default(),
+            upload_turn: Default::default(),
             relays: Default::default(),
             tickets: Default::default(),
-            listeners: Default::default(),
-        }))
+        });
+        tokio::spawn(
+            Owner::new(Arc::downgrade(&this), services.store.clone(), state).run(commands),
+        );
+        Ok(this)
     }
 
-    /// Must not be held across an await.
-    pub fn state(&self) -> watch::Ref<'_, State> {
-        self.state.borrow()
+    /// As it is now. It does not follow later changes.
+    pub fn state(&self) -> Arc<State> {
+        self.state.borrow().clone()
     }
 
     pub fn record(&self) -> AllocationRecord {
         self.state().record.clone()
     }
 
-    pub(super) fn changes(&self) -> watch::Receiver<State> {
-        self.state.subscribe()
-    }
-
-    /// Changes the state and stores the result. `change` returns the jobs that it touched.
-    pub(super) fn update<J: IntoIterator<Item = u32>>(
+    /// Sends `work` at once, whether or not its result is waited for. There is none once the name is free.
+    pub(super) fn on_owner<T: Send + 'static, F: FnOnce(&mut Owner) -> T + Send + 'static>(
         &self,
-        change: impl FnOnce(&mut State) -> J,
-    ) -> Result<()> {
-        let mut stored = Ok(());
-        self.state.send_modify(|state| {
-            let before = state.record.clone();
-            let store = &self.services.store;
-            let touched = change(state);
-            if state.retired {
-                return;
-            }
-            stored = touched.into_iter().try_for_each(|id| match state.jobs.get(&id) {
-                Some(job) => store.save_job(&before.id, job),
-                None => store.remove_job(&before.id, id),
-            });
-            if state.record != before {
-                stored = store.save_allocation(&state.record).and(stored.clone());
-            }
+        work: F,
+    ) -> oneshot::Receiver<T> {
+        let (reply, result) = oneshot::channel();
+        let _ = self.owner.send(Box::new(move |owner| drop(reply.send(work(owner)))));
+        result
+    }
+
+    /// Makes a change that counts only once it is stored.
+    pub(super) async fn intend<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut State, Now) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let result = self.on_owner(|owner| owner.apply(Change::Intent, change)).await;
+        result.unwrap_or_else(|_| Err(self.state().gone().unwrap_or_else(Error::bug)))
+    }
+
+    /// Makes a change that stands even if it cannot be stored. `None` if the name is free.
+    pub(super) async fn note<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut State, Now) -> T + Send + 'static,
+    ) -> Option<T> {
+        let apply =
+            |owner: &mut Owner| owner.apply(Change::News, |state, now| Ok(change(state, now)));
+        self.on_owner(apply).await.ok()?.ok()
+    }
+
+    /// One of its holds, for work that no command is waiting on.
+    pub(super) fn remote(&self, record: AllocationRecord) -> Result<Remote> {
+        let (origin, known) = locked(&self.route).clone();
+        let caller = Caller::background(origin);
+        let known = known.filter(|site| {
+            site.name == record.placement.site && site.pool.access.file == record.sites_file
         });
-        stored
+        Ok(Remote {
+            site: known.map_or_else(|| self.find_site(&record, &caller), Ok)?,
+            caller,
+            record,
+        })
     }
 
-    /// Like `update`, for news that the cluster can tell again if it cannot be stored.
-    pub(super) fn note<J: IntoIterator<Item = u32>>(&self, change: impl FnOnce(&mut State) -> J) {
-        if let Err(error) = self.update(change) {
-            tracing::error!(allocation = self.name, "{}", error.message);
-        }
-    }
-
-    pub(super) fn set(&self, change: impl FnOnce(&mut State)) {
-        self.note(|state| {
-            change(state);
-            None
-        });
-    }
-
-    /// Keeps a command or watcher that still holds this handle from storing it over its successor.
-    pub(super) fn retire(&self) {
-        self.set(|state| state.retired = true);
-        locked(&self.listeners).clear();
-        self.wake.notify_one();
-    }
-
-    /// The site, and a caller for work that no command is waiting on.
-    pub(super) fn background(&self) -> Result<(Arc<Site>, Caller)> {
-        let caller = Caller::background(locked(&self.origin).clone());
-        let known = locked(&self.site).clone();
-        Ok((known.map_or_else(|| self.find_site(&caller), Ok)?, caller))
-    }
-
-    fn find_site(&self, caller: &Caller) -> Result<Arc<Site>> {
-        let record = self.record();
+    fn find_site(&self, record: &AllocationRecord, caller: &Caller) -> Result<Arc<Site>> {
         let site = self.services.sites.get(caller, &record.sites_file, &record.placement.site)?;
-        Ok(locked(&self.site).insert(site).clone())
+        Ok(locked(&self.route).1.insert(site).clone())
     }
 
-    /// Logs in on the caller's behalf if need be, which the watcher may not do by itself.
+    pub(super) fn take_origin(&self, caller: &Caller) {
+        locked(&self.route).0 = caller.origin.clone();
+    }
+
+    /// Logs in on the caller's behalf if need be, which the owner may not do by itself.
     pub(super) async fn reach(&self, caller: &Caller) -> Result<Arc<Site>> {
-        *locked(&self.origin) = caller.origin.clone();
-        let site = self.find_site(caller)?;
+        self.take_origin(caller);
+        let site = self.find_site(&self.state().record, caller)?;
         site.pool.connect(caller).await?;
-        self.retry();
+        self.retry().await;
         Ok(site)
     }
 
-    pub(super) async fn wait_while_parked(&self) {
-        if self.state().parked && self.state.receiver_count() == 0 {
-            self.wake.notified().await;
+    /// Has an owner that is in trouble try again now.
+    pub async fn retry(&self) {
+        let state = self.state();
+        if state.trouble.is_some() || matches!(state.link, LinkState::Parked) {
+            self.note(State::retry).await;
         }
-        self.set(|state| state.parked = false);
-    }
-
-    /// Has a watcher that is in trouble try again now.
-    pub fn retry(&self) {
-        if self.state().trouble.is_some() || self.state().parked {
-            self.set(|state| {
-                (state.trouble, state.answered, state.cannot_enter) = (None, 0, false)
-            });
-            self.ask_again();
-        }
-    }
-
-    /// Has the watcher look at Slurm now, and returns the number of that request.
-    pub(super) fn ask_again(&self) -> u64 {
-        let mut number = 0;
-        self.set(|state| {
-            state.asked += 1;
-            number = state.asked;
-        });
-        self.wake.notify_one();
-        number
     }
 
     /// Waits for an answer from Slurm that was asked for after this call.
@@ -183,11 +155,10 @@ impl Allocation {
             return Ok(());
         }
         self.reach(caller).await?;
-        let number = self.ask_again();
-        self.until(caller, Outage::GiveUp, |s| {
-            (s.record.has_ended() || (s.answered >= number && s.is_current())).then_some(())
-        })
-        .await
+        let number = self.note(State::ask).await.unwrap_or_default();
+        let is_fresh = |state: &State| state.schedule.answered >= number && state.is_current();
+        let found = |state: &State| (state.record.has_ended() || is_fresh(state)).then_some(());
+        self.until(caller, Outage::GiveUp, found).await
     }
 
     /// Waits until the state is as the cluster has it.
@@ -207,29 +178,47 @@ impl Allocation {
         self.until(caller, Outage::GiveUp, |state| is_enough(state).then_some(())).await
     }
 
-    /// Like `catch_up`, and also waits for a release in progress to finish.
-    pub(super) async fn settle(&self, caller: &Caller) -> Result<()> {
+    /// The link of the hold with that tag, or `None` while it is in the queue.
+    pub(super) async fn link_unless_queued(
+        &self,
+        tag: &str,
+        caller: &Caller,
+    ) -> Result<Option<Link>> {
         self.catch_up(caller).await?;
-        let settled =
-            |state: &State| (state.record.has_ended() || !state.record.is_leaving()).then_some(());
-        self.until(caller, Outage::GiveUp, settled).await
-    }
-
-    /// The link, or `None` while the allocation is in the queue.
-    pub(super) async fn link_unless_queued(&self, caller: &Caller) -> Result<Option<Link>> {
-        self.catch_up(caller).await?;
-        let found = |state: &State| match state.gone() {
-            Some(error) => Some(Err(error)),
-            None => (state.is_current() && !state.suspended).then(|| Ok(state.link.clone())),
+        let found = |state: &State| match state.check_hold(tag) {
+            Ok(()) => state.takes_requests().then(|| Ok(state.link().cloned())),
+            Err(error) => Some(Err(error)),
         };
         self.until(caller, Outage::GiveUp, found).await?
     }
 
-    /// Waits until the nodes take jobs.
+    /// Waits until jobs can be written to it, wherever its launch goes.
+    pub(super) async fn wait_until_placed(&self, caller: &Caller) -> Result<()> {
+        self.wait_unless_gone(caller, Outage::GiveUp, State::takes_requests).await
+    }
+
+    /// Waits until the nodes take jobs, wherever its launch goes.
     pub async fn wait_until_ready(&self, caller: &Caller) -> Result<()> {
+        self.wait_unless_gone(caller, Outage::SitOut, State::is_ready).await
+    }
+
+    pub(super) async fn wait_unless_gone(
+        &self,
+        caller: &Caller,
+        outage: Outage,
+        is_there: fn(&State) -> bool,
+    ) -> Result<()> {
         self.catch_up(caller).await?;
-        let found = |state: &State| state.gone().map(Err).or(state.is_ready().then_some(Ok(())));
-        self.until(caller, Outage::SitOut, found).await?
+        let found = |state: &State| match state.gone() {
+            Some(error) => (!state.is_moving()).then_some(Err(error)),
+            None => is_there(state).then_some(Ok(())),
+        };
+        self.until(caller, outage, found).await?
+    }
+
+    /// Waits in silence, through any trouble.
+    pub(super) async fn wait_for(&self, holds: impl Fn(&State) -> bool) {
+        drop(self.state.subscribe().wait_for(|state| holds(state)).await);
     }
 
     /// Waits for `found` to give a value, telling the caller meanwhile what holds it up.
@@ -239,37 +228,34 @@ impl Allocation {
         outage: Outage,
         mut found: impl FnMut(&State) -> Option<T>,
     ) -> Result<T> {
-        let mut changes = self.changes();
-        if self.state().parked {
-            self.wake.notify_one();
-        }
+        let mut changes = self.state.subscribe();
         let (mut told, mut trouble_since) = (String::new(), None);
         let result = loop {
-            let (trouble, activity) = {
-                let state = changes.borrow_and_update();
-                if let Some(value) = found(&state) {
-                    break Ok(value);
-                }
-                // Being queued for less than Slurm's next round is no news.
-                let unseen = matches!(&state.record.phase, crate::store::Phase::Queued { reason, .. } if reason == "None");
-                let brief = unseen
-                    || outage == Outage::GiveUp
-                    || (state.record.placement.image.is_none() && !state.is_queued());
-                (
-                    state.trouble.clone(),
-                    state.activity(timing::now()).filter(|_| !brief || state.suspended),
-                )
-            };
-            trouble_since = trouble.as_ref().map(|_| trouble_since.unwrap_or_else(Instant::now));
+            let state = changes.borrow_and_update().clone();
+            if let Some(value) = found(&state) {
+                break Ok(value);
+            } else if matches!(state.link, LinkState::Parked) {
+                self.note(State::ask).await;
+            }
+            // Being queued for less than Slurm's next round is no news.
+            let unseen =
+                matches!(&state.record.phase, Phase::Queued { reason, .. } if reason == "None");
+            let brief = unseen
+                || outage == Outage::GiveUp
+                || state.record.has_ended()
+                || (state.record.placement.image.is_none() && !state.is_queued());
+            let activity = state.activity(timing::now()).filter(|_| !brief || state.hold.suspended);
+            trouble_since =
+                state.trouble.as_ref().map(|_| trouble_since.unwrap_or_else(Instant::now));
             let deadline = trouble_since
                 .filter(|_| outage == Outage::GiveUp)
                 .map(|since| since + timing::PATIENCE);
-            let text = match trouble {
+            let text = match &state.trouble {
                 Some(error)
                     if error.kind != Kind::NoAnswer
                         || deadline.is_some_and(|at| at <= Instant::now()) =>
                 {
-                    break Err(error);
+                    break Err(error.clone());
                 }
                 Some(error) => format!("{}: trying again: {}", self.name, error.summary()),
                 None => activity

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::fallback::PendingLaunch;
 use super::handle::Outage;
+use super::pending::PendingLaunch;
 use super::{Allocation, Allocations, State};
 use crate::api::{Launch, Submitted, Until};
 use crate::base::caller::{Caller, Event};
@@ -12,9 +12,8 @@ use crate::base::paths::{random_hex, user_name};
 use crate::base::timing;
 use crate::model::name::check_name;
 use crate::model::settings::Settings;
-use crate::model::task::{Purpose, Task};
-use crate::store::{AllocationRecord, Phase};
-use crate::work::placement::PlaceOptions;
+use crate::model::task::Purpose;
+use crate::store::Phase;
 
 impl Allocations {
     /// `None` after a dry run. The caller is told the same early, once Slurm has the job.
@@ -24,128 +23,99 @@ impl Allocations {
         caller: &Caller,
     ) -> Result<Option<Submitted>> {
         let name = request.name.clone().map_or_else(|| Ok(default_name()), check_name)?;
-        let (mut task, settings) =
-            request.task.load(Purpose::Launch, &self.services.paths, caller)?;
-        task.setup.take_if(|_| request.no_setup);
-        let sources = self.scan(&task, caller).await?;
-
+        let mut launch = self.read_launch(name.clone(), request.clone(), caller).await?;
         let announce = |job_id| {
             caller
                 .send(Event::Submitted(serde_json::json!(Submitted { name: name.clone(), job_id })))
         };
-        let turn = caller.unless_gone(async { Ok(self.lock_name(&name).await) }).await?;
+        let turn = caller.unless_gone(async { Ok(self.take_turn(&name).await) }).await?;
         if let Some(allocation) = self.current(&name) {
             caller.unless_gone(self.settle(allocation, caller)).await?;
         }
         let (allocation, job) = match self.current(&name) {
             Some(live) if !live.record().has_ended() => {
+                let PendingLaunch { task, settings, sources, .. } = launch;
                 let wanted = live.fitting_resources(&task, caller)?;
-                let placement = live.record().placement;
+                let record = live.record();
                 caller.note(format!(
                     "Reusing {name} on {}: {}.",
-                    placement.place(),
-                    placement.resources()
+                    record.placement.place(),
+                    record.placement.resources()
                 ));
                 if request.dryrun {
                     return Ok(None);
                 }
                 let synced = self.send_files(&live, &task, sources, caller).await?;
                 let job =
-                    live.run(task, &wanted, Purpose::Launch, &settings, synced, caller).await?;
+                    live.job_for(task, &wanted, Purpose::Launch, &settings, synced, caller).await?;
+                let job = live.submit(job, &record, caller).await?;
                 if let Some(autostop) = request.autostop().over(wanted.autostop) {
                     live.set_autostop(autostop, caller).await?;
                 }
-                self.set_up_access(&live, &wanted.ports, &settings, caller);
+                self.set_up_access(&live, &wanted.ports, &settings, caller).await;
                 drop(turn);
                 announce(job);
                 (live, job)
             }
             stopped => {
-                if let Some(previous) = &stopped {
-                    pin_to_previous_site(&mut task, &previous.record(), caller)?;
+                if let Some(previous) = stopped {
+                    launch.keep_files_of(&previous.record())?;
+                    caller.note(format!(
+                        "{name} holds no nodes; it gets new ones and keeps its files."
+                    ));
                 }
-                let place_options = PlaceOptions {
-                    all: request.dryrun,
-                    retry: request.retry_until_up,
-                    managed: false,
-                    will_submit: !request.dryrun,
-                };
-                let choices = caller
-                    .unless_gone(self.services.place(&task, &settings, place_options, caller))
-                    .await?;
-                let stored = super::resume::storable(&request, &task, stopped.is_some(), caller);
-                let mut launch = PendingLaunch {
-                    name: name.clone(),
-                    task,
-                    settings,
-                    sources,
-                    autostop: request.autostop(),
-                    stored,
-                    place_options,
-                    choices: choices.into(),
-                    keeps_files: stopped.is_some(),
-                    latest: stopped,
-                    tried: None,
-                };
+                launch.choices =
+                    caller.unless_gone(self.place(&launch, request.dryrun, caller)).await?;
                 self.preview(&launch, caller).await?;
                 if request.dryrun {
                     return Ok(None);
                 }
                 caller.confirm(format!("Launch {name}?")).await?;
-                let first = self.submit_first(&mut launch, turn, caller).await?;
-                announce(first.1);
-                let detached = matches!(request.until, Until::Explained | Until::Submitted);
-                self.spawn_fallback(launch, first, detached, caller).await?
+                let allocation = self.submit_somewhere(&mut launch, turn, caller).await?;
+                let (job, following) =
+                    (launch.fallback.job, self.follow(launch, &allocation, caller));
+                announce(job);
+                if matches!(request.until, Until::Up | Until::Placed) {
+                    let is_placed = |state: &State| state.record.fallback.is_none().then_some(());
+                    allocation.until(caller, Outage::SitOut, is_placed).await?;
+                    following.await.unwrap_or_else(|_| Err(Error::bug()))?;
+                }
+                (allocation, job)
             }
         };
         if request.until == Until::Up {
             allocation.wait_until_ready(caller).await?;
         } else if request.until == Until::Explained {
-            let known = |state: &State| match &state.record.phase {
-                Phase::Ended { .. } => state.gone().map(Err),
-                Phase::Queued { reason, .. } => (reason != "None").then_some(Ok(())),
-                _ => state.is_ready().then_some(Ok(())),
+            let is_explained = |state: &State| match &state.record.phase {
+                Phase::Queued { reason, .. } => reason != "None",
+                _ => state.is_ready(),
             };
-            let waiting = allocation.until(caller, Outage::SitOut, known);
-            if let Ok(Ok(outcome)) = tokio::time::timeout(timing::DETACHED_START, waiting).await {
-                outcome?;
-            }
+            let waiting = allocation.wait_unless_gone(caller, Outage::SitOut, is_explained);
+            let _ = tokio::time::timeout(timing::DETACHED_START, waiting).await;
+            let state = allocation.state();
+            state
+                .gone()
+                .filter(|_| state.record.has_ended() && !state.is_moving())
+                .map_or(Ok(()), Err)?;
         }
         Ok(Some(Submitted { name, job_id: job }))
     }
 
     /// Forwards the task's ports, and lets ssh find the nodes. Neither is worth failing a launch for.
-    pub(super) fn set_up_access(
+    pub(super) async fn set_up_access(
         &self,
         allocation: &Arc<Allocation>,
         ports: &[u16],
         settings: &Settings,
         caller: &Caller,
     ) {
-        let forwards = ports.iter().map(|port| allocation.add_forward(None, *port, 0, caller));
+        for port in ports {
+            let failure = allocation.add_forward(None, *port, 0, caller).await.err();
+            caller.warn_all(failure.map(|error| error.summary()));
+        }
         let include = settings.global().ssh_config != Some(false);
-        let failures =
-            forwards.chain([self.publish_hosts(caller, include)]).filter_map(Result::err);
-        caller.warn_all(failures.map(|error| error.summary()));
+        caller.warn_all(self.publish_hosts(caller, include).err().map(|error| error.summary()));
     }
-}
-
-pub(super) fn pin_to_previous_site(
-    task: &mut Task,
-    previous: &AllocationRecord,
-    caller: &Caller,
-) -> Result<()> {
-    let (name, site) = (&previous.name, &previous.placement.site);
-    task.alternatives.retain(|r| r.site.as_ref().is_none_or(|named| named == site));
-    task.alternatives.iter_mut().for_each(|r| r.site = Some(site.clone()));
-    if task.alternatives.is_empty() {
-        return Err(Error::new(format!(
-            "{name} has its files on {site}, and the task names another site"
-        ))
-        .hint(format!("choose another name, or free this one with `tow down {name}`")));
-    }
-    caller.note(format!("{name} holds no nodes; it gets new ones and keeps its files."));
-    Ok(())
 }
 
 fn default_name() -> String {

@@ -31,7 +31,7 @@ impl Allocations {
 
     pub async fn start(&self, request: Start, caller: &Caller) -> Result<Submitted> {
         let submitted = |job_id| Submitted { name: request.name.clone(), job_id };
-        let _turn = caller.unless_gone(async { Ok(self.lock_name(&request.name).await) }).await?;
+        let _turn = caller.unless_gone(async { Ok(self.take_turn(&request.name).await) }).await?;
         let allocation = self.settle(self.named(&request.name)?, caller).await?;
         let previous = allocation.record();
         let autostop = request.autostop().over(Some(previous.autostop));
@@ -79,8 +79,10 @@ impl Allocations {
         record.autostop = autostop.unwrap_or_default();
         let synced = Synced { placed: recipe.placed.clone(), ..Synced::default() };
         let job = NewJob::new(task, 0, recipe.options, synced, &record)?;
-        let (_, job) = self.acquire(record, &site, login.as_ref(), job, caller).await?;
-        self.publish_hosts(caller, false).map(|()| submitted(job))
+        let job = job.map(|job| job.numbered(allocation.state().next_job_id()));
+        let id = job.as_ref().map(|job| job.record.id);
+        self.acquire(record, &site, login.as_ref(), job, caller).await?;
+        self.publish_hosts(caller, false).map(|()| submitted(id))
     }
 }
 
@@ -88,10 +90,10 @@ impl Allocation {
     pub(super) async fn set_autostop(&self, autostop: Autostop, caller: &Caller) -> Result<()> {
         let record = self.record();
         let script = format!("echo {} >{}", autostop.line(), quote(&record.hold_dir().autostop()));
-        self.deliver(&script, &[Request::Autostop], caller)
+        self.deliver(&record, &script, &[Request::Autostop], caller)
             .await?
             .or(|| Error::new("cannot set the autostop"))?;
-        self.set(|state| state.record.autostop = autostop);
+        self.note(move |state, _| state.record.autostop = autostop).await;
         caller.note(format!("{} {}.", self.name, describe(autostop)));
         Ok(())
     }

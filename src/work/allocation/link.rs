@@ -7,15 +7,17 @@ use std::sync::Arc;
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Allocation, submit};
+use super::Allocation;
+use super::calls::Hold;
+use super::remote::Remote;
+use super::step::Observation;
 use crate::base::error::{Error, Result};
 use crate::base::paths::random_hex;
 use crate::base::{shell, timing};
 use crate::script::protocol::{Request, journal, tell};
-use crate::site::Site;
 use crate::ssh::transport::{Lines, Output, Shell};
 
-type Call = (String, oneshot::Sender<Result<Output>>);
+pub(super) type Call = (String, oneshot::Sender<Result<Output>>);
 
 #[derive(Clone)]
 pub struct Link {
@@ -23,6 +25,12 @@ pub struct Link {
 }
 
 impl Link {
+    /// With the end at which its calls arrive.
+    pub(super) fn new() -> (Self, mpsc::UnboundedReceiver<Call>) {
+        let (calls, requests) = mpsc::unbounded_channel();
+        (Self { calls }, requests)
+    }
+
     /// Runs a script on the head node.
     pub async fn call(&self, script: String) -> Result<Output> {
         let (reply, answer) = oneshot::channel();
@@ -44,15 +52,35 @@ impl Link {
     }
 }
 
-/// Keeps a link open for as long as it lasts. An error means that it never worked.
-pub async fn keep(
+/// Keeps a link open for as long as it lasts, and sends the owner what it hears.
+pub(super) async fn keep(
     allocation: Arc<Allocation>,
-    site: Arc<Site>,
-    mut shell: Shell,
     slurm_id: String,
     head: String,
-) -> Result<()> {
-    let record = allocation.record();
+    link: Link,
+    requests: mpsc::UnboundedReceiver<Call>,
+    news: mpsc::Sender<Observation>,
+) {
+    let listener = Listener { news: &news, link: Some(link), complaints: String::new() };
+    let open = async {
+        let remote = allocation.remote(allocation.record())?;
+        let shell = remote.site.pool.take(&remote.caller).await?;
+        Ok(run(&remote, shell, &slurm_id, &head, listener, requests).await)
+    };
+    let last = open.await.unwrap_or_else(|error| Observation::LinkFailed(error, None));
+    let _ = news.send(last).await;
+}
+
+/// Returns how it ended.
+async fn run(
+    remote: &Remote,
+    mut shell: Shell,
+    slurm_id: &str,
+    head: &str,
+    mut listener: Listener<'_>,
+    requests: mpsc::UnboundedReceiver<Call>,
+) -> Observation {
+    let (record, news) = (&remote.record, listener.news);
     let arguments = [
         record.hold_dir().to_string(),
         random_hex(8),
@@ -67,53 +95,38 @@ pub async fn keep(
         timing::LINK_SILENCE,
     );
     let mut lines = shell.side_channel();
-    let (calls, requests) = mpsc::unbounded_channel();
-    let mut listener = Listener {
-        allocation: &allocation,
-        link: Link { calls },
-        caught_up: false,
-        complaints: String::new(),
-    };
-
-    let mut made_way = false;
     let make_way = async {
         // A link that never gets to work would never let its command finish.
         tokio::time::sleep(timing::NOTICEABLE).await;
-        site.pool.crowded.notified().await;
+        remote.site.pool.crowded.notified().await;
     };
     let failure = tokio::select! {
         biased;
-        () = listener.listen(&mut lines) => None,
-        error = serve(shell, requests, &allocation) => Some(error),
-        () = make_way => {
-            made_way = true;
-            None
-        }
+        () = listener.listen(&mut lines) => String::new(),
+        error = serve(shell, requests, news) => error.message,
+        () = make_way => return Observation::LinkParked,
     };
-    allocation.set(|state| (state.link, state.parked) = (None, made_way));
-    if listener.caught_up || made_way {
-        return Ok(());
+    if listener.link.is_none() {
+        return Observation::LinkClosed;
     }
-    let words = if listener.complaints.is_empty() {
-        failure.map(|f| f.message).unwrap_or_default()
-    } else {
-        listener.complaints
-    };
-    Err(Error::no_answer(format!("cannot attach to {} on {head}", record.name))
-        .quoting(&words)
+    let error = Error::no_answer(format!("cannot attach to {} on {head}", record.name))
+        .quoting(if listener.complaints.is_empty() { &failure } else { &listener.complaints })
         .hint(format!(
             "try again; `tow down {}` releases it if its nodes are in trouble",
             record.name
-        )))
+        ));
+    tracing::warn!(allocation = record.name, "{}", error.summary());
+    let files = remote.files(None).await.ok().filter(|files| files.unreadable.is_none());
+    Observation::LinkFailed(error, files.map(|files| files.journal))
 }
 
 async fn serve(
     mut shell: Shell,
     mut requests: mpsc::UnboundedReceiver<Call>,
-    allocation: &Allocation,
+    news: &mpsc::Sender<Observation>,
 ) -> Error {
     // The first call waits out the prolog, during which no step can start.
-    let mut outcome = watched(shell.call(":", timing::PROLOG), allocation).await.map(drop);
+    let mut outcome = watched(shell.call(":", timing::PROLOG), news).await.map(drop);
     loop {
         if let Err(error) = outcome {
             return error;
@@ -121,7 +134,7 @@ async fn serve(
         let request =
             tokio::time::timeout(timing::LINK_HEARTBEAT, requests.recv()).await.ok().flatten();
         let script = request.as_ref().map_or(":", |(script, _)| script);
-        let result = watched(shell.call(script, timing::CALL), allocation).await;
+        let result = watched(shell.call(script, timing::CALL), news).await;
         outcome = result.as_ref().map(drop).map_err(Clone::clone);
         if let Some((_, reply)) = request {
             let _ = reply.send(result);
@@ -130,22 +143,21 @@ async fn serve(
 }
 
 /// A suspended job's link stays open and says nothing, so Slurm is asked while a call is slow.
-async fn watched<T>(call: impl Future<Output = T>, allocation: &Allocation) -> T {
+async fn watched<T>(call: impl Future<Output = T>, news: &mpsc::Sender<Observation>) -> T {
     let (mut call, began) = (std::pin::pin!(call), std::time::Instant::now());
     loop {
         let pause = timing::slurm_poll(began.elapsed() * 5).max(timing::NOTICEABLE);
         match tokio::time::timeout(pause, &mut call).await {
             Ok(result) => return result,
-            Err(_) => allocation.wake.notify_one(),
+            Err(_) => drop(news.try_send(Observation::LinkIsSlow)),
         }
     }
 }
 
 struct Listener<'a> {
-    allocation: &'a Arc<Allocation>,
-    /// Handed to the allocation once the journal has been read to its end.
-    link: Link,
-    caught_up: bool,
+    news: &'a mpsc::Sender<Observation>,
+    /// Handed to the owner once the journal has been read to its end.
+    link: Option<Link>,
     complaints: String,
 }
 
@@ -153,24 +165,9 @@ impl Listener<'_> {
     async fn listen(&mut self, lines: &mut Lines) {
         while let Some(line) = lines.next().await {
             if let Some(line) = journal::parse(&line) {
-                let mut heard = None;
-                self.allocation.note(|state| {
-                    let known = state.jobs.len();
-                    let id = state.apply_journal_line(line);
-                    heard = id.filter(|_| state.jobs.len() > known);
-                    id
-                });
-                if let Some(id) = heard {
-                    tokio::spawn(submit::describe(self.allocation.clone(), self.link.clone(), id));
-                }
-            } else if line == "caught up" && !self.caught_up {
-                self.caught_up = true;
-                let link = self.link.clone();
-                self.allocation.set(|state| {
-                    (state.link, state.trouble) = (Some(link.clone()), None);
-                    state.cannot_enter = false;
-                });
-                tokio::spawn(submit::resend_requests(self.allocation.clone(), link));
+                let _ = self.news.send(Observation::Journal(line)).await;
+            } else if let Some(link) = self.link.take_if(|_| line == "caught up") {
+                let _ = self.news.send(Observation::LinkOpened(link)).await;
             } else if self.complaints.len() < 2000 {
                 self.complaints += &(line + "\n");
             }

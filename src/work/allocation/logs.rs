@@ -16,9 +16,8 @@ use crate::work::logs::{Read, Reader, Style};
 
 impl State {
     fn waiting_for(&self, job: &JobRecord) -> &'static str {
-        let others =
-            || self.jobs.values().filter(|other| other.id != job.id && !other.state.is_final());
-        if self.in_grace {
+        let others = || self.unfinished_jobs().filter(|other| other.id != job.id);
+        if self.hold.in_grace {
             "new nodes, since these were preempted"
         } else if others().any(|other| other.state == JobState::SettingUp) {
             "a setup to end"
@@ -28,29 +27,20 @@ impl State {
             "the runner to start it"
         }
     }
-
-    /// The job with that number, or the latest.
-    pub fn job(&self, id: Option<u32>) -> Result<&JobRecord> {
-        let name = &self.record.name;
-        let found = id.map_or(self.jobs.values().next_back(), |id| self.jobs.get(&id));
-        found.ok_or_else(|| {
-            let error = match id {
-                Some(id) => Error::new(format!("{name} has no job {id}"))
-                    .hint(format!("`tow queue {name}` lists its jobs")),
-                None => Error::new(format!("{name} has no jobs"))
-                    .hint(format!("`tow exec {name} COMMAND` runs one")),
-            };
-            error.kind(Kind::NoSuchJob)
-        })
-    }
 }
 
 impl Allocation {
     /// Sends the job's output to the caller, and returns the job as it stood at the last read.
     pub async fn logs(&self, request: &Logs, caller: &Caller) -> Result<JobRecord> {
-        self.catch_up_until(caller, |state| state.is_current() || state.cannot_enter).await?;
-        let mut job = self.state().job(request.job_id)?.clone();
-        let record = self.record();
+        self.catch_up_until(caller, |state| state.is_current() || state.hold.cannot_enter).await?;
+        let id = self.state().job(request.job_id)?.id;
+        // Until then, the job's directory may yet be another.
+        let is_placed = |state: &State| {
+            let moves = state.record.fallback.as_ref().is_some_and(|own| own.job == Some(id));
+            !moves || !request.follow || state.job(Some(id)).is_ok_and(|job| job.state.is_final())
+        };
+        self.until(caller, Outage::SitOut, |state| is_placed(state).then_some(())).await?;
+        let (record, mut job) = (self.record(), self.state().job(Some(id))?.clone());
         let style = Style {
             name: job.name.clone().unwrap_or("task".into()),
             alone: record.placement.nodes == 1,
@@ -71,19 +61,18 @@ impl Allocation {
         let outage = if request.follow { Outage::SitOut } else { Outage::GiveUp };
         let mut grew_at = Instant::now();
         let (mut failed_link, mut told_pending) = (None::<Link>, false);
-        let id = job.id;
         loop {
             // Once nothing writes to it any more, a log is read from the login node.
             let source = |state: &State| {
-                let job = state.jobs.get(&id)?.clone();
-                let link = state.link.clone().filter(|link| {
+                let job = JobRecord::clone(state.jobs.get(&id)?);
+                let link = state.link().cloned().filter(|link| {
                     !failed_link.as_ref().is_some_and(|failed| failed.is_same(link))
                 });
                 let written = state.record.has_ended()
-                    || (state.cannot_enter && job.state > JobState::Pending)
+                    || (state.hold.cannot_enter && job.state > JobState::Pending)
                     || job.hold != state.record.hold
                     || (job.state.is_final() && state.is_queued())
-                    || (state.suspended && (job.state.is_final() || !request.follow));
+                    || (state.hold.suspended && (job.state.is_final() || !request.follow));
                 if job.state <= JobState::Pending && !request.follow {
                     return Some((job, None));
                 }
@@ -118,9 +107,8 @@ impl Allocation {
                 let awaited = self.state().waiting_for(&job);
                 caller.note(format!("Job {id} is waiting for {awaited}."));
             }
-            let mut changes = self.changes();
-            let moved_on = changes
-                .wait_for(|state| state.jobs.get(&id).is_none_or(|now| now.state != job.state));
+            let moved_on =
+                self.wait_for(|state| state.jobs.get(&id).is_none_or(|now| now.state != job.state));
             caller
                 .unless_gone(async {
                     Ok(tokio::time::timeout(timing::log_poll(grew_at.elapsed()), moved_on)

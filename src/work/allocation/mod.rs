@@ -1,28 +1,33 @@
 //! Allocations: named, held sets of nodes, and the jobs inside them.
 //!
-//! Each has one watcher, which alone asks Slurm about it and keeps its link. Commands record what
-//! they want, wake the watcher, and wait for the state to show it.
+//! Each has one `owner`, a task that alone changes its `state`, by the pure transitions of `lifecycle`, `step` and
+//! `jobs`. Commands send it what they want through a `handle`, and wait for the state to show it.
 
 mod acquire;
 mod adopt;
 mod attach;
+mod calls;
 mod cancel;
 mod down;
-mod ending;
 mod fallback;
 mod files;
 mod forward;
 mod gather;
 mod handle;
+mod jobs;
 mod launch;
+mod lifecycle;
 mod lifetime;
 mod link;
 mod logs;
-mod resume;
+mod owner;
+mod pending;
+mod remote;
 mod reuse;
+mod schedule;
 mod state;
+mod step;
 mod submit;
-mod watch;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -34,9 +39,12 @@ use wildmatch::WildMatch;
 
 use crate::base::caller::{Caller, Origin};
 use crate::base::error::{Error, Kind, Result};
+use crate::base::timing::Now;
 use crate::base::{locked, text};
-use crate::store::AllocationRecord;
+use crate::store::{AllocationRecord, Phase};
 use crate::work::services::Services;
+
+type Turn = tokio::sync::OwnedMutexGuard<()>;
 
 pub struct Allocations {
     pub services: Arc<Services>,
@@ -46,8 +54,8 @@ pub struct Allocations {
 }
 
 impl Allocations {
-    /// Loads the stored allocations and starts their watchers.
-    pub fn resume(services: Arc<Services>, origin: &Arc<Origin>) -> Result<Arc<Self>> {
+    /// Loads the stored allocations and starts their owners.
+    pub async fn resume(services: Arc<Services>, origin: &Arc<Origin>) -> Result<Arc<Self>> {
         let records = services.store.current_allocations()?.into_iter();
         let current = records
             .map(|record| Allocation::load(&services, record, origin.clone()))
@@ -56,10 +64,7 @@ impl Allocations {
             Arc::new(Self { services, current: Mutex::new(current), names: Mutex::default() });
         for allocation in this.all() {
             this.resume_launch(&allocation);
-            watch::start(&allocation);
-            if !allocation.record().has_ended() {
-                allocation.resume_forwards();
-            }
+            allocation.resume_forwards().await;
         }
         Ok(this)
     }
@@ -74,30 +79,26 @@ impl Allocations {
         self.all().into_iter().find(|allocation| allocation.name == name)
     }
 
-    fn with_id(&self, id: &str) -> Option<Arc<Allocation>> {
-        self.all().into_iter().find(|allocation| allocation.state().record.id == id)
-    }
-
-    /// Stores the record, and makes a handle for it in place of any with the same id. Needs the name's lock.
-    fn install(&self, record: AllocationRecord, caller: &Caller) -> Result<Arc<Allocation>> {
+    /// Gives the record to its name's owner by `change`, and starts one if the name is free. Needs the name's turn.
+    async fn install<T: Send + 'static>(
+        &self,
+        record: AllocationRecord,
+        caller: &Caller,
+        change: impl FnOnce(&mut State, AllocationRecord, Now) -> T + Send + 'static,
+    ) -> Result<(Arc<Allocation>, T)> {
+        let load_blank = || {
+            let (id, name) = (record.id.clone(), record.name.clone());
+            let phase = Phase::Ended { why: String::new(), details: Vec::new() };
+            let blank = AllocationRecord { id, name, phase, ..AllocationRecord::default() };
+            Allocation::load(&self.services, blank, Arc::default())
+        };
+        let allocation = self.current(&record.name).map_or_else(load_blank, Ok)?;
+        allocation.take_origin(caller);
+        let value = allocation.intend(|state, now| Ok(change(state, record, now))).await?;
         let mut current = locked(&self.current);
-        let old = current.iter().position(|other| other.state().record.id == record.id);
-        old.into_iter().for_each(|index| current[index].retire());
-        let installed = self
-            .services
-            .store
-            .save_allocation(&record)
-            .and_then(|()| Allocation::load(&self.services, record, caller.origin.clone()));
-        match &installed {
-            Ok(allocation) => {
-                old.map(|index| current.remove(index));
-                current.push(allocation.clone());
-            }
-            Err(_) => {
-                old.into_iter().for_each(|index| current[index].set(|state| state.retired = false))
-            }
-        }
-        installed
+        current.retain(|other| !Arc::ptr_eq(other, &allocation));
+        current.push(allocation.clone());
+        Ok((allocation, value))
     }
 
     /// The allocation of that name; after `down`, the last one that had it.
@@ -116,37 +117,6 @@ impl Allocations {
                     .hint("`tow status` lists yours, and `tow launch -c NAME` makes one"))
             }
         }
-    }
-
-    /// Does `work` with the allocation of that name. If its launch goes on to another place meanwhile, nothing
-    /// has run, and the work is done again there.
-    pub async fn across_moves<T, F: Future<Output = Result<T>>>(
-        &self,
-        name: &str,
-        caller: &Caller,
-        work: impl Fn(Arc<Allocation>) -> F,
-    ) -> Result<(Arc<Allocation>, T)> {
-        loop {
-            let allocation = self.named(name)?;
-            let outcome = work(allocation.clone()).await;
-            if allocation.state().is_moving() {
-                let has_settled =
-                    |state: &State| (state.retired || !state.is_moving()).then_some(());
-                allocation.until(caller, handle::Outage::SitOut, has_settled).await?;
-                drop(self.lock_name(name).await);
-                if self.current(name).is_some_and(|now| !Arc::ptr_eq(&now, &allocation)) {
-                    continue;
-                }
-            }
-            return outcome.map(|value| (allocation, value));
-        }
-    }
-
-    /// Waits until its nodes take jobs.
-    pub async fn ready(&self, name: &str, caller: &Caller) -> Result<Arc<Allocation>> {
-        let waiting = self
-            .across_moves(name, caller, |own| async move { own.wait_until_ready(caller).await });
-        waiting.await.map(|(allocation, ())| allocation)
     }
 
     /// Those that the names or globs match, each once.
@@ -184,8 +154,8 @@ impl Allocations {
         Ok(())
     }
 
-    /// Keeps two commands from launching or releasing one name at once.
-    async fn lock_name(&self, name: &str) -> tokio::sync::OwnedMutexGuard<()> {
+    /// Commands that give a name nodes or take them away queue here, so that one runs at a time.
+    async fn take_turn(&self, name: &str) -> Turn {
         let lock = locked(&self.names).entry(name.into()).or_default().clone();
         lock.lock_owned().await
     }

@@ -1,9 +1,7 @@
 //! Runs a task on nodes that are already held or queued for: `exec`, and `launch` on a live name.
 
-use std::sync::Arc;
-
 use super::submit::NewJob;
-use super::{Allocation, Allocations};
+use super::{Allocation, Allocations, State};
 use crate::api::{Entry, Exec, Submitted};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
@@ -45,14 +43,15 @@ impl Allocations {
             caller.warn_all(task.script_notices().into_iter().filter(|own| !said.contains(own)));
         }
         let sources = self.scan_for(&allocation, &task, request.sync, caller).await?;
-        let reach = |own: Arc<Allocation>| async move { own.link_unless_queued(caller).await };
-        let (allocation, _) = self.across_moves(&request.name, caller, reach).await?;
+        allocation.wait_until_placed(caller).await?;
+        let record = allocation.record();
         let wanted = allocation.fitting_resources(&task, caller)?;
         let synced = self.send_files(&allocation, &task, sources, caller).await?;
         // The launch has put its mounts in place, and exec has no setup in which to do so.
         let synced = Synced { placed: Vec::new(), ..synced };
-        let job_id =
-            allocation.run(task, &wanted, Purpose::Exec, &settings, synced, caller).await?;
+        let job =
+            allocation.job_for(task, &wanted, Purpose::Exec, &settings, synced, caller).await?;
+        let job_id = allocation.submit(job, &record, caller).await?;
         Ok(Submitted { name: request.name, job_id })
     }
 }
@@ -125,7 +124,8 @@ impl Allocation {
         Ok(wanted.clone())
     }
 
-    pub(super) async fn run(
+    /// `None` if the task has nothing to run.
+    pub(super) async fn job_for(
         &self,
         task: Task,
         wanted: &Resources,
@@ -133,8 +133,11 @@ impl Allocation {
         settings: &Settings,
         mut synced: Synced,
         caller: &Caller,
-    ) -> Result<Option<u32>> {
-        synced.new_paths.append(&mut crate::base::locked(&self.unnoticed));
+    ) -> Result<Option<NewJob>> {
+        if !self.state().unnoticed.is_empty() {
+            let paths = self.note(|state, _| std::mem::take(&mut state.unnoticed)).await;
+            synced.new_paths.extend(paths.unwrap_or_default());
+        }
         let record = self.record();
         let scope = settings.resolve(&record.placement.site, Some(&record.placement.partition));
         let keep_daemons = scope.keep_daemons.unwrap_or(record.recipe.options.keep_daemons);
@@ -146,14 +149,16 @@ impl Allocation {
         }
         let options = JobOptions { keep_daemons, ..JobOptions::of(&scope) };
         if purpose == Purpose::Launch {
-            self.set(|state| {
-                state.record.recipe.learn(&task, options, &synced.placed);
+            let (task, placed) = (task.clone(), synced.placed.clone());
+            let learn = move |state: &mut State, _| {
+                state.record.recipe.learn(&task, options, &placed);
                 if !task.meshes.is_empty() {
-                    state.record.meshes = task.meshes.clone();
+                    state.record.meshes = task.meshes;
                 }
-            });
+            };
+            self.note(learn).await;
         }
-        if self.state().has_fallback && record.nodes.is_empty() {
+        if self.state().has_other_places() {
             caller.warn(format!(
                 "with this job added, {} will not go on to another place if it cannot start on {}",
                 self.name,
@@ -161,10 +166,7 @@ impl Allocation {
             ));
         }
         let gpus = wanted.gpu.as_ref().map_or(0, |gpu| gpu.count);
-        match NewJob::new(task, gpus, options, synced, &record)? {
-            Some(job) => self.submit(job, caller).await.map(Some),
-            None => Ok(None),
-        }
+        NewJob::new(task, gpus, options, synced, &record)
     }
 }
 

@@ -65,6 +65,11 @@ impl NewJob {
         }))
     }
 
+    pub fn numbered(mut self, id: u32) -> Self {
+        self.record.id = id;
+        self
+    }
+
     /// Safe to repeat. The rename both claims the number and shows the runner a whole job.
     pub fn script(&self, hold_dir: &str) -> String {
         let (id, token) = (self.record.id, &self.token);
@@ -81,57 +86,38 @@ impl NewJob {
     }
 }
 
-impl State {
-    pub(super) fn next_job_id(&self) -> u32 {
-        self.jobs.keys().next_back().map_or(1, |last| last + 1)
-    }
-}
-
 impl Allocation {
-    /// Returns the job's number once it will run with nobody connected.
-    pub(super) async fn submit(&self, mut job: NewJob, caller: &Caller) -> Result<u32> {
-        let _turn = self.sending.lock().await;
-        self.link_unless_queued(caller).await?;
-        let hold_dir = script::layout::Hold::new(&self.record().dir, job.record.hold);
+    /// Returns the job's number once it will run with nobody connected. `to` is the record by which its files
+    /// were sent.
+    pub(super) async fn submit(
+        &self,
+        job: Option<NewJob>,
+        to: &AllocationRecord,
+        caller: &Caller,
+    ) -> Result<Option<u32>> {
+        let Some(mut job) = job else { return Ok(None) };
+        let (_turn, hold_dir) = (self.job_turn.lock().await, to.hold_dir());
+        self.link_unless_queued(&to.tag(), caller).await?;
         loop {
-            let id = self.state().next_job_id().max(job.record.id + 1);
-            job.record.id = id;
-            let forget = || self.note(|state| state.jobs.remove(&id).map(|_| id));
-            self.update(|state| {
-                state.jobs.insert(id, job.record.clone());
-                Some(id)
-            })
-            .inspect_err(|_| forget())?;
-            let output = self
-                .deliver(&job.script(hold_dir.dir()), &[Request::Submit(id)], caller)
-                .await
-                .map_err(|error| {
-                    error.details([format!(
-                        "job {id} may have arrived; `tow queue {}` will tell",
-                        self.name
-                    )])
-                })?;
-            if output.status == NUMBER_TAKEN {
-                forget();
-                continue;
+            let (record, tag) = (job.record.clone(), to.tag());
+            let id = self
+                .intend(move |state, _| state.check_hold(&tag).map(|()| state.add_job(record)))
+                .await?;
+            job = job.numbered(id);
+            let doubt = format!("job {id} may have arrived; `tow queue {}` will tell", self.name);
+            let delivered =
+                self.deliver(to, &job.script(hold_dir.dir()), &[Request::Submit(id)], caller).await;
+            let output = delivered.map_err(|error| error.details([doubt]))?;
+            if output.status == 0 {
+                self.note(move |state, _| state.mark_sent(id)).await;
+                return Ok(Some(id));
             }
-            output
-                .or(|| {
-                    Error::new(format!("cannot write the job to {hold_dir}"))
-                        .hint("check your quota there")
-                })
-                .inspect_err(|_| forget())?;
-            self.mark_sent(id);
-            return Ok(id);
+            self.note(move |state, _| state.jobs.remove(&id)).await;
+            if output.status != NUMBER_TAKEN {
+                let error = Error::new(format!("cannot write the job to {hold_dir}"));
+                output.or(|| error.hint("check your quota there"))?;
+            }
         }
-    }
-
-    pub(super) fn mark_sent(&self, id: u32) {
-        self.note(|state| {
-            state.jobs.get_mut(&id).filter(|job| job.state == JobState::Init)?.state =
-                JobState::Pending;
-            Some(id)
-        });
     }
 
     /// Runs a repeatable script in the hold's directory, and has the runner see what it left.
@@ -140,6 +126,7 @@ impl Allocation {
     /// the first can become the second at any moment.
     pub(super) async fn deliver(
         &self,
+        to: &AllocationRecord,
         script: &str,
         requests: &[Request],
         caller: &Caller,
@@ -147,7 +134,7 @@ impl Allocation {
         let mut tries = 0;
         loop {
             tries += 1;
-            let link = self.link_unless_queued(caller).await?;
+            let link = self.link_unless_queued(&to.tag(), caller).await?;
             let result = match &link {
                 Some(link) => link.call(format!("{script}\n{}", tell(requests))).await,
                 None => self.reach(caller).await?.run(caller, script).await,
@@ -161,7 +148,7 @@ impl Allocation {
                 }
                 (Err(error), Some(link)) if error.kind == Kind::NoAnswer && tries < TRIES => {
                     let replaced = |state: &State| {
-                        (!state.link.as_ref().is_some_and(|now| now.is_same(&link))).then_some(())
+                        (!state.link().is_some_and(|now| now.is_same(&link))).then_some(())
                     };
                     self.until(caller, Outage::GiveUp, replaced).await?;
                 }
@@ -174,15 +161,15 @@ impl Allocation {
 /// Repeats what a cut connection may have lost. The runner ignores what it has seen, and fails a
 /// job whose files never came.
 pub async fn resend_requests(allocation: Arc<Allocation>, link: Link) {
-    let _turn = allocation.sending.lock().await;
+    let _turn = allocation.job_turn.lock().await;
     let request = |job: &JobRecord| match job.state {
-        state if state.is_final() => None,
         _ if job.cancel_requested => Some(Request::Cancel(job.id)),
         JobState::Init | JobState::Pending => Some(Request::Submit(job.id)),
         _ => None,
     };
-    let mut requests = Vec::from_iter(allocation.state().in_grace.then_some(Request::Ending));
-    requests.extend(allocation.state().jobs.values().filter_map(request));
+    let state = allocation.state();
+    let mut requests = Vec::from_iter(state.hold.in_grace.then_some(Request::Ending));
+    requests.extend(state.unfinished_jobs().filter_map(request));
     link.tell(&requests).await;
 }
 
@@ -191,11 +178,11 @@ pub async fn describe(allocation: Arc<Allocation>, link: Link, id: u32) -> Optio
     let record = allocation.record();
     let script = format!("cat {}/job.json", quote(&record.hold_dir().job(id)));
     let own = found::job(link.call(script).await.ok()?.bytes(""), &record).ok()?;
-    allocation.note(|state| {
-        let job = state.jobs.get_mut(&id)?;
+    let fill_in = move |state: &mut State, _| {
+        let job = state.job_mut(id)?;
         (job.name, job.user, job.git_commit) = (own.name, own.user, own.git_commit);
         (job.nodes, job.gpus, job.points) = (own.nodes, own.gpus, own.points);
-        Some(id)
-    });
-    Some(())
+        Some(())
+    };
+    allocation.note(fill_in).await?
 }
