@@ -25,6 +25,8 @@ mod pending;
 mod remote;
 mod reuse;
 mod schedule;
+#[cfg(test)]
+mod simulation;
 mod state;
 mod step;
 mod submit;

@@ -235,7 +235,10 @@ impl State {
     fn conclude(&mut self, job: Job, located: &batch::State) -> Result<Option<Effect>> {
         use batch::State::*;
         self.hold.relaunches = job.relaunches;
-        self.record.withdrawing.take_if(|_| job.wish == Wish::Run);
+        // A withdrawal that came too late shows that nodes did come.
+        if self.record.withdrawing.take_if(|_| job.wish == Wish::Run).is_some() {
+            self.record.give_up_at = None;
+        }
         self.schedule.is_cancelled =
             job.state == Listed(SlurmState::Leaving) && job.wish == Wish::End;
         let (record, slurm_id) = (&self.record, job.id.unwrap_or_default());

@@ -10,7 +10,7 @@
 mod job;
 mod listing;
 #[cfg(test)]
-mod simulation;
+pub mod simulation;
 
 use std::collections::BTreeMap;
 

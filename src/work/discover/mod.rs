@@ -52,17 +52,12 @@ pub async fn discover(
             pass_over(path, Error::new("it cannot be read"));
         }
         for shown in output.parts(&["allocation", "launch"]) {
+            let path = [shown.bytes("launch"), shown.bytes("allocation")].concat();
             let adopted = match shown.has("launch") {
-                true => managed
-                    .adopt(&shown, site, caller)
-                    .await
-                    .map_err(|error| (shown.bytes("launch"), error)),
-                false => allocations
-                    .adopt(&shown, site, caller)
-                    .await
-                    .map_err(|error| (shown.bytes("allocation"), error)),
+                true => managed.adopt(shown, site, caller).await,
+                false => allocations.adopt(&shown, site, caller).await,
             };
-            adopted.unwrap_or_else(|(path, error)| pass_over(path, error));
+            adopted.unwrap_or_else(|error| pass_over(&path, error));
         }
     }
     managed.follow_retries(&Default::default(), caller).await?;

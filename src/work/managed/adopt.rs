@@ -12,7 +12,7 @@ use crate::model::filter::RunFilter;
 use crate::model::state::{ManagedState, Reason};
 use crate::site::Site;
 use crate::ssh::transport::Output;
-use crate::store::{LaunchRecord, RunRecord, found};
+use crate::store::{LaunchRecord, RunRecord, SiteKey, found};
 
 /// Defines `show_launch`, whose sections `adopt` takes.
 pub const FIND_LAUNCHES: &str = concat!(include_str!("submissions.sh"), include_str!("find.sh"));
@@ -29,18 +29,26 @@ impl Managed {
 
     pub async fn adopt(
         self: &Arc<Self>,
-        shown: &Output,
+        shown: Output,
         site: &Site,
         caller: &Caller,
     ) -> Result<()> {
+        let key = SiteKey { name: site.name.clone(), file: site.pool.access.file.clone() };
+        let (watcher, caller) = (self.watcher(&key), caller.clone());
+        watcher
+            .run(move |this, _| Box::pin(async move { this.store_found(&shown, &key, &caller) }))
+            .await?;
+        watcher.expect_change();
+        Ok(())
+    }
+
+    fn store_found(&self, shown: &Output, site: &SiteKey, caller: &Caller) -> Result<()> {
         if !shown.has("whole") {
             return Err(Error::no_answer("not all its files could be read"));
         }
         let found = found::launch(shown.bytes("record"), &shown.text("launch"))?;
-        let mut target = found.launch.targets[0].clone();
-        (target.site, target.sites_file) = (site.name.clone(), site.pool.access.file.clone());
-        let (store, watcher) = (&self.services.store, self.watcher(&target.key()));
-        let _turn = watcher.turn.lock().await;
+        let (store, mut target) = (&self.services.store, found.launch.targets[0].clone());
+        (target.site, target.sites_file) = (site.name.clone(), site.file.clone());
         let own = store.launch_with_token(&found.launch.token)?;
         let is_new = own.is_none();
         let mut launch = match own {
@@ -98,7 +106,6 @@ impl Managed {
                 self.save(page, false)?;
             }
         }
-        watcher.wake_soon();
         if is_new {
             caller.note(format!(
                 "Found {} named {} on {}, from id {}.",

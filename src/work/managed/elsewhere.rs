@@ -59,7 +59,7 @@ impl Managed {
         failed: &RunFilter,
         caller: &Caller,
     ) -> Result<()> {
-        let (store, watcher) = (&self.services.store, self.watcher(key));
+        let store = &self.services.store;
         let mut script = format!("{}{SHOW_RETRIED}", include_str!("submissions.sh"));
         let mut launches = Vec::new();
         for id in store.launch_ids(&failed.clone().on(key))? {
@@ -78,21 +78,16 @@ impl Managed {
             if submitted.values().all(|(attempt, _)| *attempt == 0) {
                 continue;
             }
-            let followed = |mut run: RunRecord| {
-                let (attempt, slot) = submitted.get(&(run.member(), run.task))?;
-                (run.state.is_final() && *attempt > run.attempt).then(|| {
-                    run.renew();
-                    (run.attempt, run.slot) = (*attempt, Some(slot.clone()));
-                    run
-                })
+            let follow = move |run: &mut RunRecord| {
+                let later = submitted.get(&(run.member(), run.task));
+                let later =
+                    later.filter(|(attempt, _)| run.state.is_final() && *attempt > run.attempt);
+                let Some((attempt, slot)) = later else { return false };
+                run.renew();
+                (run.attempt, run.slot) = (*attempt, Some(slot.clone()));
+                true
             };
-            for page in store.pages(&here)? {
-                let runs: Vec<_> = store.runs(&page)?.into_iter().filter_map(followed).collect();
-                if !runs.is_empty() {
-                    self.save(runs, false)?;
-                    watcher.wake_soon();
-                }
-            }
+            self.revise(key, here, follow).await?;
         }
         output.text("unreadable").lines().next().map_or(Ok(()), |dir| Err(site.unreadable(dir)))
     }

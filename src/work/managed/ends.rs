@@ -79,41 +79,34 @@ impl Managed {
     /// Corrects ended runs by their final state files. One may have been closed while its directory was
     /// away, or by an older tow that could not read it.
     pub(super) async fn correct_by_state_files(
-        &self,
+        self: &Arc<Self>,
         filter: &RunFilter,
         caller: &Caller,
     ) -> Result<()> {
         let store = &self.services.store;
         for key in store.sites(filter)? {
             let (site, mut states) = (self.reach(&key, caller).await?, AllStates::default());
-            for page in store.pages(&filter.clone().on(&key))? {
+            let here = filter.clone().on(&key);
+            for page in store.pages(&here)? {
                 let dirs: BTreeSet<_> =
                     store.runs(&page)?.into_iter().map(|run| run.launch_dir).collect();
                 states.read(&site, dirs.iter().map(String::as_str).collect(), caller).await?;
-                // Read again, since a command may have changed them during the call.
-                let mut runs = store.runs(&page)?;
-                runs.retain_mut(|run| {
-                    let was = run.state;
-                    if let Some(state_file) = states
-                        .state_file(run)
-                        .filter(|state_file| was.is_final() && state_file.is_final())
-                    {
-                        run.advance(
-                            Observation::Gone(None),
-                            Some(state_file),
-                            false,
-                            timing::now(),
-                        );
-                    }
-                    run.state != was
-                });
-                self.save(runs, false)?;
             }
-            for states in states.0.into_values() {
-                if let States::Unreadable(error) = states {
-                    return Err(error);
+            let unreadable = states.0.values().find_map(|own| match own {
+                States::Unreadable(error) => Some(error.clone()),
+                _ => None,
+            });
+            let correct = move |run: &mut RunRecord| {
+                let was = run.state;
+                if let Some(file) =
+                    states.state_file(run).filter(|file| was.is_final() && file.is_final())
+                {
+                    run.advance(Observation::Gone(None), Some(file), false, timing::now());
                 }
-            }
+                run.state != was
+            };
+            self.revise(&key, here, correct).await?;
+            unreadable.map_or(Ok(()), Err)?;
         }
         Ok(())
     }

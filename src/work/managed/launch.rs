@@ -190,15 +190,20 @@ impl Managed {
         let mut fed = Vec::new();
         // A refusal sends jobs on to a site that had none.
         while let Some(key) = store.busy_sites(&all)?.into_iter().find(|key| !fed.contains(key)) {
-            let watcher = self.watcher(&key);
             let feeding = async {
                 let site = self.reach(&key, caller).await?;
-                let mut memory = watcher.turn.lock().await;
-                self.feed(&site, &all.clone().on(&key), &mut memory, caller).await?;
-                self.forget_secrets(&site, &key, [launch.id].into(), caller).await
+                let (watcher, here) = (self.watcher(&key), all.clone().on(&key));
+                let (key, id, caller) = (key.clone(), launch.id, caller.clone());
+                let feeding = watcher.run(move |this, cache| {
+                    Box::pin(async move {
+                        this.feed(&site, &here, cache, &caller).await?;
+                        this.forget_secrets(&site, &key, [id].into(), &caller).await
+                    })
+                });
+                feeding.await
             };
             let trouble = feeding.await.err();
-            watcher.wake_soon();
+            self.watcher(&key).expect_change();
             caller.warn_all(trouble.map(|error| {
                 format!(
                     "{}; the daemon finds out what {} has taken, and submits the rest",

@@ -1,7 +1,7 @@
 //! Managed jobs: tasks that are Slurm batch jobs of their own, and need nobody to watch them.
 //!
-//! The database is the only state. Each site has one watcher, which polls Slurm, submits what was
-//! held back, cancels, and moves jobs away. Commands store what they want and wake it.
+//! The database is the only state. A command stores new runs, or its wish to cancel some. From then on,
+//! only the watcher of a run's site changes it.
 
 mod adopt;
 mod advance;
@@ -44,7 +44,7 @@ use crate::work::services::Services;
 
 pub struct Managed {
     services: Arc<Services>,
-    watchers: Mutex<HashMap<SiteKey, Arc<SiteWatcher>>>,
+    watchers: Mutex<HashMap<SiteKey, SiteWatcher>>,
     /// The latest command's environment, so that the watchers can use its ssh-agent.
     origin: Mutex<Arc<Origin>>,
     /// Held while a snapshot is sent, so that it is sent once.
@@ -71,7 +71,7 @@ impl Managed {
 
     /// Has the watchers that were refused a login try again.
     pub fn retry_sites(&self) {
-        locked(&self.watchers).values().for_each(|watcher| watcher.wake_soon());
+        locked(&self.watchers).values().for_each(|watcher| watcher.expect_change());
     }
 
     fn background(&self) -> Caller {
@@ -92,6 +92,32 @@ impl Managed {
         intent: bool,
     ) -> Result<()> {
         self.services.store.save_runs(runs, intent).inspect(|()| self.changes.send_replace(()))
+    }
+
+    /// Has a site's watcher store those of the chosen runs for which `change` returns true.
+    async fn revise(
+        self: &Arc<Self>,
+        site: &SiteKey,
+        chosen: RunFilter,
+        change: impl Fn(&mut RunRecord) -> bool + Send + Sync + 'static,
+    ) -> Result<()> {
+        // Mostly there are none, and then no round need be waited for.
+        let mut runs = self.services.store.each_run(&chosen)?;
+        if !runs.any(|run| run.map_or(true, |mut run| change(&mut run))) {
+            return Ok(());
+        }
+        let watcher = self.watcher(site);
+        let revising = watcher.run(move |this, _| {
+            Box::pin(async move {
+                for page in this.services.store.pages(&chosen)? {
+                    let mut runs = this.services.store.runs(&page)?;
+                    runs.retain_mut(&change);
+                    this.save(runs, false)?;
+                }
+                Ok(())
+            })
+        });
+        revising.await.inspect(|()| watcher.expect_change())
     }
 
     /// The ids of the jobs that a command names, which must be some.

@@ -186,7 +186,7 @@ impl Managed {
                 }
             }
             self.save(indexes.iter().map(|index| &runs[*index]), true)?;
-            self.watcher(&runs[indexes[0]].site_key()).wake_soon();
+            self.watcher(&runs[indexes[0]].site_key()).expect_change();
         }
         Ok(())
     }

@@ -40,7 +40,7 @@ impl Managed {
         for id in failed.keys().map(|(id, _)| *id).collect::<BTreeSet<_>>() {
             let mut launch = store.launch(id)?;
             let values = NewValues::new(&request, &mut launch, store, caller)?;
-            launches.push((launch, values));
+            launches.push((Arc::new(launch), Arc::new(values)));
         }
         let which = named(failed.values().flat_map(|own| own.keys().map(|(job, _)| *job)));
         caller.confirm(format!("Run {which} again?")).await?;
@@ -50,7 +50,15 @@ impl Managed {
             // `clean` may have come while the question was open.
             store.launch(launch.id).and_then(|_| store.save_launch(&launch))?;
             for ((_, key), own) in failed.iter().filter(|((id, _), _)| *id == launch.id) {
-                submitted.extend(self.retry_on(key, &launch, own, &values, caller).await?);
+                let (watcher, site) = (self.watcher(key), self.reach(key, caller).await?);
+                let (key, own, caller) = (key.clone(), own.clone(), caller.clone());
+                let (launch, values) = (launch.clone(), values.clone());
+                let retrying = watcher.run(move |this, _| {
+                    Box::pin(async move {
+                        this.retry_on(&site, &key, &launch, &own, &values, &caller).await
+                    })
+                });
+                submitted.extend(retrying.await?);
             }
             self.submit_now(&launch, caller).await?;
         }
@@ -92,22 +100,20 @@ impl Managed {
 
     /// Returns the jobs that are now to be submitted.
     async fn retry_on(
-        self: &Arc<Self>,
+        &self,
+        site: &Site,
         key: &SiteKey,
         launch: &LaunchRecord,
         failed: &Failed,
         values: &NewValues,
         caller: &Caller,
     ) -> Result<Vec<u32>> {
-        let (store, watcher, site) =
-            (&self.services.store, self.watcher(key), self.reach(key, caller).await?);
-        let _turn = watcher.turn.lock().await;
-        let here = RunFilter::launch(launch).on(key);
+        let (store, here) = (&self.services.store, RunFilter::launch(launch).on(key));
         // Another retry on this computer may have come first.
         let is_due = |run: &RunRecord| {
             run.state.is_final() && failed.get(&(run.job, run.task)) == Some(&run.attempt)
         };
-        let submitted = submissions(&site, &launch.dir(launch.target(&key.name)), caller).await?;
+        let submitted = submissions(site, &launch.dir(launch.target(&key.name)), caller).await?;
         // So may one on another computer, and then that attempt is followed instead.
         let theirs = |run: &RunRecord| {
             submitted.get(&(run.member(), run.task)).filter(|(attempt, _)| *attempt > run.attempt)
@@ -162,7 +168,7 @@ impl Managed {
                     .map(|task| put_secrets(task, &values.secrets)),
             );
             self.write_launch_dir(
-                &site,
+                site,
                 launch,
                 store.each_run(&here)?.map(|run| run.map(renewed)),
                 &more,

@@ -1,13 +1,14 @@
-//! A site's watcher, which runs for as long as the site has unfinished jobs.
+//! A site's watcher: the one task that changes the site's runs.
+//!
+//! While any is unfinished, it makes *rounds*: it polls Slurm, cancels, moves and submits. Between two rounds
+//! it carries out commands, one at a time.
 
 use std::collections::HashMap;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
-use tokio::sync::{Notify, watch};
+use futures_util::future::{BoxFuture, OptionFuture, join_all};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use super::Managed;
 use super::feed::Throttle;
@@ -22,18 +23,28 @@ use crate::model::state::ManagedState;
 use crate::store::SiteKey;
 use crate::work::batch::Listing;
 
+#[derive(Clone)]
 pub struct SiteWatcher {
-    pub site: SiteKey,
-    /// Held by whoever changes the site's runs.
-    pub turn: tokio::sync::Mutex<WatcherCache>,
-    wake: Notify,
+    commands: mpsc::UnboundedSender<Command>,
+    report: watch::Sender<Report>,
+}
+
+type Work =
+    Box<dyn for<'a> FnOnce(&'a Arc<Managed>, &'a mut WatcherCache) -> BoxFuture<'a, ()> + Send>;
+
+enum Command {
+    Wake,
+    Run(Work),
+}
+
+struct Report {
     /// When the last round began, and what went wrong in it.
-    last: watch::Sender<Option<(Instant, Option<Error>)>>,
-    changed_at: Mutex<Instant>,
+    last: Option<(Instant, Option<Error>)>,
     /// Why the last round could not follow some launches.
-    doubts: Mutex<Vec<String>>,
+    doubts: Vec<String>,
+    changed_at: Instant,
     /// Whether a job was about to start when last seen, so that the news is soon out of date.
-    is_starting: AtomicBool,
+    is_starting: bool,
 }
 
 /// What a watcher has learned, and may forget.
@@ -50,66 +61,94 @@ pub struct WatcherCache {
 }
 
 impl SiteWatcher {
-    /// Has the watcher look again soon.
-    pub fn wake_soon(&self) {
-        self.is_starting.store(true, Relaxed);
-        *locked(&self.changed_at) = Instant::now();
-        self.wake.notify_one();
+    fn wake(&self) {
+        let _ = self.commands.send(Command::Wake);
+    }
+
+    /// Has it look again soon, and often for a while.
+    pub fn expect_change(&self) {
+        self.report.send_modify(|own| (own.changed_at, own.is_starting) = (Instant::now(), true));
+        self.wake();
+    }
+
+    /// Has it do `work` between two rounds. That goes on even if nobody waits for it any more.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl for<'a> FnOnce(&'a Arc<Managed>, &'a mut WatcherCache) -> BoxFuture<'a, Result<T>>
+        + Send
+        + 'static,
+    ) -> Result<T> {
+        let (reply, result) = oneshot::channel();
+        let _ = self.commands.send(Command::Run(Box::new(|managed, cache| {
+            Box::pin(async { drop(reply.send(catching_bugs(work(managed, cache)).await)) })
+        })));
+        result.await.unwrap_or_else(|_| Err(Error::bug()))
     }
 }
 
 impl Managed {
-    pub(super) fn watcher(self: &Arc<Self>, site: &SiteKey) -> Arc<SiteWatcher> {
+    pub(super) fn watcher(self: &Arc<Self>, site: &SiteKey) -> SiteWatcher {
         let start = || {
-            let watcher = Arc::new(SiteWatcher {
-                site: site.clone(),
-                doubts: Default::default(),
-                is_starting: Default::default(),
-                turn: Default::default(),
-                wake: Notify::new(),
-                last: Default::default(),
-                changed_at: Mutex::new(Instant::now()),
-            });
-            tokio::spawn(self.clone().watch(watcher.clone()));
-            watcher
+            let report = Report {
+                last: None,
+                doubts: Vec::new(),
+                changed_at: Instant::now(),
+                is_starting: false,
+            };
+            let ((commands, inbox), report) =
+                (mpsc::unbounded_channel(), watch::Sender::new(report));
+            tokio::spawn(self.clone().watch(site.clone(), inbox, report.clone()));
+            SiteWatcher { commands, report }
         };
         locked(&self.watchers).entry(site.clone()).or_insert_with(start).clone()
     }
 
-    async fn watch(self: Arc<Self>, watcher: Arc<SiteWatcher>) {
+    async fn watch(
+        self: Arc<Self>,
+        site: SiteKey,
+        mut commands: mpsc::UnboundedReceiver<Command>,
+        report: watch::Sender<Report>,
+    ) {
+        let mut cache = WatcherCache::default();
         loop {
             let began = Instant::now();
-            let outcome = catching_bugs(self.round(&watcher)).await;
-            let rest = match &outcome {
-                Ok(busy) => !busy,
-                Err(error) => error.kind == Kind::Login,
-            };
-            watcher.last.send_replace(Some((began, outcome.err())));
+            let outcome = catching_bugs(self.round(&site, &mut cache, &report)).await;
+            let polls =
+                outcome.as_ref().map_or_else(|error| error.kind != Kind::Login, |is_busy| *is_busy);
+            report.send_modify(|own| own.last = Some((began, outcome.err())));
             // However often it is woken, Slurm gets a rest.
-            let least = timing::jobs_rest(began.elapsed());
-            tokio::time::sleep(least).await;
-            let watched = self.changes.receiver_count() > 0;
-            let pause = timing::jobs_poll(locked(&watcher.changed_at).elapsed(), watched);
-            tokio::select! {
-                () = watcher.wake.notified() => {}
-                () = tokio::time::sleep(pause.saturating_sub(least)), if !rest => {}
+            let (now, rest) = (tokio::time::Instant::now(), timing::jobs_rest(began.elapsed()));
+            let is_watched = self.changes.receiver_count() > 0;
+            let pause = timing::jobs_poll(report.borrow().changed_at.elapsed(), is_watched);
+            let mut due = polls.then_some(now + pause.max(rest));
+            loop {
+                tokio::select! {
+                    Some(command) = commands.recv() => match command {
+                        Command::Wake => due = Some(now + rest),
+                        Command::Run(work) => work(&self, &mut cache).await,
+                    },
+                    Some(()) = OptionFuture::from(due.map(tokio::time::sleep_until)) => break,
+                }
             }
         }
     }
 
     /// Returns whether anything is in flight.
-    async fn round(self: &Arc<Self>, watcher: &SiteWatcher) -> Result<bool> {
-        let cache = &mut *watcher.turn.lock().await;
-        let (store, unfinished) =
-            (&self.services.store, RunFilter::default().on(&watcher.site).unfinished());
+    async fn round(
+        self: &Arc<Self>,
+        key: &SiteKey,
+        cache: &mut WatcherCache,
+        report: &watch::Sender<Report>,
+    ) -> Result<bool> {
+        let (store, unfinished) = (&self.services.store, RunFilter::default().on(key).unfinished());
         let launches = store.launch_ids(&unfinished)?;
         if launches.is_empty() {
-            locked(&watcher.doubts).clear();
+            report.send_modify(|own| own.doubts.clear());
             return Ok(false);
         }
         bug_on_request("site-watcher");
         let caller = self.background();
-        let site = self.reach(&watcher.site, &caller).await?;
+        let site = self.reach(key, &caller).await?;
         let mut look = Round {
             site: &site,
             cancel: store.to_cancel()?,
@@ -139,16 +178,16 @@ impl Managed {
             });
             tokio::task::yield_now().await;
         }
-        *locked(&watcher.doubts) = look.states.0.keys().filter_map(|dir| look.doubt(dir)).collect();
+        let doubts = look.states.0.keys().filter_map(|dir| look.doubt(dir)).collect();
         cache.stuck.retain(|tag, _| look.listing.reasons(tag).any(reason::may_be_for_good));
         cache.findings.retain(|tag, _| look.listing.reasons(tag).next().is_some());
         drop(look);
-        watcher.is_starting.store(is_starting, Relaxed);
+        report.send_modify(|own| (own.doubts, own.is_starting) = (doubts, is_starting));
         cache.throttles.values_mut().for_each(|throttle| throttle.note_ends(ended));
         changed |= self.feed(&site, &unfinished, cache, &caller).await?;
-        self.forget_secrets(&site, &watcher.site, launches, &caller).await?;
+        self.forget_secrets(&site, key, launches, &caller).await?;
         if changed {
-            *locked(&watcher.changed_at) = Instant::now();
+            report.send_modify(|own| own.changed_at = Instant::now());
         }
         Ok(true)
     }
@@ -157,8 +196,8 @@ impl Managed {
     pub async fn catch_starts(self: &Arc<Self>, filter: &RunFilter, caller: &Caller) -> Result<()> {
         let just_changed = |key: &&SiteKey| {
             let watcher = self.watcher(key);
-            watcher.is_starting.load(Relaxed)
-                && locked(&watcher.changed_at).elapsed() < timing::JOBS_FRESH
+            let report = watcher.report.borrow();
+            report.is_starting && report.changed_at.elapsed() < timing::JOBS_FRESH
         };
         let sites = self.services.store.busy_sites(filter)?;
         let each = sites.iter().filter(just_changed).map(async |key| {
@@ -174,7 +213,7 @@ impl Managed {
     pub fn doubts(&self) -> Vec<String> {
         locked(&self.watchers)
             .values()
-            .flat_map(|watcher| locked(&watcher.doubts).clone())
+            .flat_map(|watcher| watcher.report.borrow().doubts.clone())
             .collect()
     }
 
@@ -190,21 +229,21 @@ impl Managed {
         let sites = self.services.store.busy_sites(filter)?;
         let news = async |site: &SiteKey| {
             let watcher = self.watcher(site);
-            let mut rounds = watcher.last.subscribe();
-            let last = rounds.borrow().clone();
+            let mut rounds = watcher.report.subscribe();
+            let last = rounds.borrow().last.clone();
             if last.as_ref().is_none_or(|(began, _)| began.elapsed() > age / 4) {
-                watcher.wake.notify_one();
+                watcher.wake();
             }
             if last.is_some_and(|(_, trouble)| trouble.is_some()) {
                 self.reach(site, caller).await?;
-                watcher.wake.notify_one();
+                watcher.wake();
             }
-            let fresh = |last: &Option<(Instant, Option<Error>)>| {
-                last.as_ref().is_some_and(|(began, trouble)| {
+            let fresh = |report: &Report| {
+                report.last.as_ref().is_some_and(|(began, trouble)| {
                     *began >= asked_at || (trouble.is_none() && *began + age >= asked_at)
                 })
             };
-            let last = rounds.wait_for(fresh).await.ok().and_then(|last| last.clone());
+            let last = rounds.wait_for(fresh).await.ok().and_then(|report| report.last.clone());
             last.and_then(|(_, trouble)| trouble).map_or(Ok(()), Err)
         };
         let late = |_| Err(Error::no_answer("it has not answered yet"));

@@ -1,7 +1,7 @@
 //! A simulated Slurm and its shared storage. Time passes, and any fault may strike, at each call.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::Dice;
 use crate::base::error::{Error, Result};
@@ -37,6 +37,8 @@ pub struct Member {
     pub key: RunKey,
     pub stage: Stage,
     pub has_begun: bool,
+    /// It was cancelled by id after it had begun. One in doubt may also begin just as it is voided.
+    pub was_killed: bool,
     id: u32,
     index: Option<u32>,
     is_held: bool,
@@ -98,13 +100,16 @@ pub struct World {
     pub is_dead: bool,
     pub members: Vec<Member>,
     pub voided: BTreeSet<String>,
-    /// The runs that were cancelled by id after they had begun.
-    pub killed: Vec<RunKey>,
     pub trace: Vec<&'static str>,
     receipts: BTreeMap<String, u32>,
 }
 
 impl World {
+    /// Whether a job may yet hold nodes and run something.
+    pub fn can_work(&self, job: &Member) -> bool {
+        job.is_live() && (job.has_begun || !self.voided.contains(&job.tag))
+    }
+
     /// Each job may move on.
     pub fn tick(&mut self) {
         let (is_calm, late_ones_arrive) = (self.faults == 0, self.dice.below(8) == 0);
@@ -122,6 +127,9 @@ impl World {
                     self.receipts.insert(job.tag.clone(), job.id);
                     Stage::Running
                 }
+                (Stage::Queued("Priority"), 38) if !job.is_held && !job.has_begun => {
+                    Stage::Ended(End::Failed)
+                }
                 (Stage::Running, 0..3) => Stage::Ended(End::Completed),
                 (Stage::Running, 20) => Stage::Completing { requeues: true },
                 (Stage::Completing { requeues: true }, 0..10) => Stage::Queued("BeginTime"),
@@ -133,7 +141,7 @@ impl World {
         }
     }
 
-    fn is_unlucky(&mut self, fault: &'static str) -> bool {
+    pub fn is_unlucky(&mut self, fault: &'static str) -> bool {
         let strikes = self.dice.below(300) < self.faults;
         self.trace.extend(strikes.then_some(fault));
         strikes
@@ -156,7 +164,11 @@ impl World {
     }
 
     /// Storage does not lie, but may be unreadable.
-    fn read<T: Default>(&mut self, name: &'static str, look: impl FnOnce(&Self) -> T) -> Result<T> {
+    pub fn read<T: Default>(
+        &mut self,
+        name: &'static str,
+        look: impl FnOnce(&Self) -> T,
+    ) -> Result<T> {
         match self.call(name, |world, _| look(world)) {
             Err(_) if self.flaw == Some(Flaw::UnreadableIsTakenForEmpty) && !self.is_dead => {
                 Ok(T::default())
@@ -167,13 +179,24 @@ impl World {
 }
 
 /// An order's arguments are the numbers of its members.
-#[derive(Default)]
-pub struct Simulated(pub Mutex<World>);
+#[derive(Clone)]
+pub struct Simulated(Arc<Mutex<World>>);
+
+impl Simulated {
+    pub fn new(seed: u64, flaw: Option<Flaw>) -> Self {
+        let faults = [10, 30, 60][seed as usize % 3];
+        Self(Arc::new(Mutex::new(World { dice: Dice(seed), flaw, faults, ..World::default() })))
+    }
+
+    pub fn world(&self) -> MutexGuard<'_, World> {
+        locked(&self.0)
+    }
+}
 
 impl Cluster for Simulated {
     async fn submit(&self, order: &Order<'_>) -> Answer {
         let refusal = |reason| Refusal { reason, error: Error::new("no") };
-        let answer = locked(&self.0).call("sbatch", |world, lies| {
+        let answer = self.world().call("sbatch", |world, lies| {
             let (id, luck) =
                 (world.members.len() as u32 + 1, if lies { world.dice.below(5) } else { 9 });
             for (member, index) in order.arguments.iter().zip(0..).filter(|_| luck > 1) {
@@ -182,6 +205,7 @@ impl Cluster for Simulated {
                     key: (member.parse().unwrap(), 0, 0),
                     stage: if luck == 2 { Stage::OnItsWay } else { Stage::Queued("Priority") },
                     has_begun: false,
+                    was_killed: false,
                     id,
                     index: (order.arguments.len() > 1).then_some(index),
                     is_held: false,
@@ -202,7 +226,7 @@ impl Cluster for Simulated {
     }
 
     async fn list(&self, tags: &BTreeSet<String>) -> Result<Vec<SlurmJob>> {
-        locked(&self.0).call("squeue", |world, lies| {
+        self.world().call("squeue", |world, lies| {
             let named = world
                 .members
                 .iter()
@@ -212,7 +236,7 @@ impl Cluster for Simulated {
     }
 
     async fn look_up(&self, _: &Submission, id: &str) -> Result<Lookup> {
-        locked(&self.0).call("squeue by id", |world, lies| {
+        self.world().call("squeue by id", |world, lies| {
             let own = world.members.iter().filter(|job| id.parse() == Ok(job.id));
             match Vec::from_iter(own.filter_map(Member::listed)) {
                 _ if lies && world.flaw == Some(Flaw::SilenceIsTakenForAnEnd) => Lookup::Forgotten,
@@ -224,18 +248,17 @@ impl Cluster for Simulated {
     }
 
     async fn read_receipt(&self, of: &Submission) -> Result<Option<String>> {
-        locked(&self.0)
-            .read("read receipt", |world| world.receipts.get(&of.tag).map(u32::to_string))
+        self.world().read("read receipt", |world| world.receipts.get(&of.tag).map(u32::to_string))
     }
 
     async fn write_receipt(&self, of: &Submission, id: &str) -> Result<()> {
-        locked(&self.0).call("write receipt", |world, _| {
+        self.world().call("write receipt", |world, _| {
             _ = world.receipts.insert(of.tag.clone(), id.parse().unwrap())
         })
     }
 
     async fn void(&self, of: &Submission) -> Result<()> {
-        locked(&self.0).call("void", |world, lies| {
+        self.world().call("void", |world, lies| {
             world.voided.extend((world.flaw != Some(Flaw::NoVoidFile)).then(|| of.tag.clone()));
             let named = world
                 .members
@@ -245,15 +268,21 @@ impl Cluster for Simulated {
         })
     }
 
-    async fn begun(&self, _: &Submission) -> Result<Option<HashSet<RunKey>>> {
+    async fn begun(&self, of: &Submission) -> Result<Option<HashSet<RunKey>>> {
+        let is_in_dir = |job: &Member| of.purpose == Purpose::Managed || job.tag == of.tag;
         let begun = |world: &World| {
-            world.members.iter().filter(|job| job.has_begun).map(|job| job.key).collect()
+            world
+                .members
+                .iter()
+                .filter(|job| job.has_begun && is_in_dir(job))
+                .map(|job| job.key)
+                .collect()
         };
-        locked(&self.0).read("read states", begun).map(Some)
+        self.world().read("read states", begun).map(Some)
     }
 
     async fn control(&self, control: Control, ids: &[String]) -> Result<()> {
-        locked(&self.0).call("scontrol or scancel", |world, lies| {
+        self.world().call("scontrol or scancel", |world, lies| {
             for job in
                 world.members.iter_mut().filter(|job| ids.iter().any(|word| job.is_named_by(word)))
             {
@@ -266,8 +295,8 @@ impl Cluster for Simulated {
                     }
                     Control::Hasten { .. } => {}
                     Control::Cancel => {
-                        world.killed.extend((job.has_begun && job.is_live()).then_some(job.key));
-                        job.cancel();
+                        job.was_killed |= job.has_begun && job.is_live();
+                        job.cancel()
                     }
                 }
             }

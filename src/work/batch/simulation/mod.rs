@@ -1,16 +1,16 @@
 //! Seeded histories of commands and faults, with the guarantees checked after each step.
 //!
-//! The batch layer is the real one. `Daemon` stands for its owners: it stores what they store, and calls
-//! what they call. `TOW_TEST_SEED=N cargo test --lib simulation` replays one history.
+//! The batch layer is the real one. Here `Daemon` stands for a site's watcher with its arrays: it stores what
+//! that stores, and calls what that calls. `allocation/simulation` has the other owner.
+//! `TOW_TEST_SEED=N cargo test --lib simulation` replays one history of each.
 
 mod cluster;
 
 use futures_util::FutureExt;
 
-use self::cluster::{Flaw, Simulated};
+pub use self::cluster::{Flaw, Member, Simulated, Stage};
 use super::{Job, Listing, State, Submitted, Wish};
 use crate::base::error::{Error, Result};
-use crate::base::locked;
 use crate::site::cluster::{Order, Purpose, Submission};
 
 const HISTORIES: u64 = 10_000;
@@ -21,7 +21,7 @@ const STEPS: usize = 30;
 pub struct Dice(u64);
 
 impl Dice {
-    fn below(&mut self, limit: u32) -> u32 {
+    pub fn below(&mut self, limit: u32) -> u32 {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
@@ -39,7 +39,6 @@ struct Work {
     is_done: bool,
 }
 
-#[derive(Default)]
 struct Daemon {
     cluster: Simulated,
     works: Vec<Work>,
@@ -56,7 +55,7 @@ impl Work {
 
 /// Stores what the jobs say, unless the daemon has been killed.
 fn store(cluster: &Simulated, works: &mut [Work], jobs: &[Job]) -> Result<()> {
-    if locked(&cluster.0).is_dead {
+    if cluster.world().is_dead {
         return Err(Error::new("killed"));
     }
     for job in jobs {
@@ -134,7 +133,7 @@ impl Daemon {
 
     /// A command, or a round of a daemon that may just have been started again.
     fn step(&mut self, takes_commands: bool) {
-        let mut world = locked(&self.cluster.0);
+        let mut world = self.cluster.world();
         let (command, chosen) = (world.dice.below(10), world.dice.below(4) as usize);
         world.is_dead = false;
         world.tick();
@@ -148,7 +147,7 @@ impl Daemon {
     }
 
     fn check(&self) -> Result<(), &'static str> {
-        let world = locked(&self.cluster.0);
+        let world = self.cluster.world();
         for (work, member) in self.works.iter().zip(0..) {
             let own = || world.members.iter().filter(move |job| job.key.0 == member);
             if own().filter(|job| job.has_begun).count() > 1 {
@@ -157,13 +156,10 @@ impl Daemon {
             let is_followed = |tag: &String| {
                 !work.is_done && work.slot.as_ref().is_some_and(|slot| slot.0 == *tag)
             };
-            let can_work = |job: &&cluster::Member| {
-                job.is_live() && (job.has_begun || !world.voided.contains(&job.tag))
-            };
-            if own().filter(can_work).any(|job| !is_followed(&job.tag)) {
+            if own().any(|job| world.can_work(job) && !is_followed(&job.tag)) {
                 return Err("Slurm has a job that nobody follows");
             }
-            if !work.is_cancelled && world.killed.contains(&(member, 0, 0)) {
+            if !work.is_cancelled && own().any(|job| job.was_killed) {
                 return Err("work that had begun was cancelled unasked");
             }
         }
@@ -171,20 +167,15 @@ impl Daemon {
     }
 }
 
-/// The calls and faults of one history, and the first guarantee that it broke.
-fn live(seed: u64, flaw: Option<Flaw>) -> (Vec<&'static str>, Result<(), &'static str>) {
-    let mut daemon = Daemon::default();
-    let set_faults = |daemon: &Daemon, faults| locked(&daemon.cluster.0).faults = faults;
-    let mut world = locked(&daemon.cluster.0);
-    (world.dice, world.flaw) = (Dice(seed), flaw);
-    drop(world);
-    set_faults(&daemon, [10, 30, 60][seed as usize % 3]);
+fn live(seed: u64, flaw: Option<Flaw>) -> History {
+    let mut daemon =
+        Daemon { cluster: Simulated::new(seed, flaw), works: Vec::new(), submissions: 0 };
     let mut outcome = (0..STEPS).try_for_each(|_| {
         daemon.step(true);
         daemon.check()
     });
     // Once the faults stop, everything must come to an end.
-    set_faults(&daemon, 0);
+    daemon.cluster.world().faults = 0;
     for patience in (0..200).rev() {
         if outcome.is_err() || daemon.works.iter().all(|work| work.is_done) {
             break;
@@ -192,30 +183,29 @@ fn live(seed: u64, flaw: Option<Flaw>) -> (Vec<&'static str>, Result<(), &'stati
         daemon.step(false);
         outcome = if patience == 0 { Err("it never ended") } else { daemon.check() };
     }
-    let trace = std::mem::take(&mut locked(&daemon.cluster.0).trace);
-    (trace, outcome)
+    (outcome, std::mem::take(&mut daemon.cluster.world().trace))
 }
 
-#[test]
-fn the_guarantees_hold_in_every_history() {
+/// The first guarantee that a history broke, and its calls and faults.
+pub type History = (Result<(), &'static str>, Vec<&'static str>);
+
+/// Checks that no history breaks a guarantee, that a seed replays exactly, and that each flaw would be found.
+pub fn holds_always(live: fn(u64, Option<Flaw>) -> History) {
     let only = std::env::var("TOW_TEST_SEED").ok().map(|seed| seed.parse().unwrap());
     for seed in only.map_or(0..HISTORIES, |seed| seed..seed + 1) {
-        let (trace, outcome) = live(seed, None);
+        let (outcome, trace) = live(seed, None);
         assert_eq!(outcome, Ok(()), "seed {seed}: {}", trace.join(", "));
     }
-}
-
-#[test]
-fn a_seed_replays_exactly() {
     for seed in 0..100 {
         assert_eq!(live(seed, None), live(seed, None));
     }
     assert_ne!(live(1, None), live(4, None));
+    for flaw in [Flaw::SilenceIsTakenForAnEnd, Flaw::NoVoidFile, Flaw::UnreadableIsTakenForEmpty] {
+        assert!((0..HISTORIES).any(|seed| live(seed, Some(flaw)).0.is_err()), "{flaw:?}");
+    }
 }
 
 #[test]
-fn each_safeguard_is_missed() {
-    for flaw in [Flaw::SilenceIsTakenForAnEnd, Flaw::NoVoidFile, Flaw::UnreadableIsTakenForEmpty] {
-        assert!((0..HISTORIES).any(|seed| live(seed, Some(flaw)).1.is_err()), "{flaw:?}");
-    }
+fn the_guarantees_hold_in_every_history_and_each_safeguard_is_missed() {
+    holds_always(live);
 }
