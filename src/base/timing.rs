@@ -33,10 +33,10 @@ pub const SLOW_SITE_GRACE: Duration = seconds(1);
 pub const PROLOG: Duration = seconds(600);
 /// A wait shorter than this is not worth a message.
 pub const NOTICEABLE: Duration = seconds(2);
+/// How long a job that has just started is given to end, so that its log is read only once.
+pub const QUICK_JOB: Duration = Duration::from_millis(15);
 /// A link that stops answering is how a suspension shows.
 pub const LINK_HEARTBEAT: Duration = seconds(5);
-/// A link that hears nothing for this long ends itself: a step outlives its connection.
-pub const LINK_SILENCE: Duration = seconds(120);
 /// How long the other sites are waited for, once the first could start the task now.
 pub const OTHER_SITE_GRACE: Duration = Duration::from_millis(150);
 /// News of managed jobs that is younger than this will do for a listing.
@@ -80,6 +80,13 @@ pub const DAEMON_START: Duration = seconds(20);
 /// How often the daemon checks that its socket is still there.
 pub const DAEMON_SELF_CHECK: Duration = seconds(5);
 pub const SANDBOX_START: Duration = seconds(60);
+
+/// A link or relay that hears nothing for this long ends itself: a step outlives its connection. A test may
+/// shorten it in a debug build.
+pub fn link_silence() -> Duration {
+    let shortened = std::env::var("TOW_TEST_SILENCE").ok().filter(|_| cfg!(debug_assertions));
+    seconds(shortened.and_then(|own| own.parse().ok()).unwrap_or(120))
+}
 
 /// The pause before asking Slurm again, when nothing has changed for `unchanged`.
 pub fn slurm_poll(unchanged: Duration) -> Duration {

@@ -15,7 +15,7 @@ use crate::script::layout;
 use crate::script::protocol::state_file::RunKey;
 use crate::ssh::transport::Output;
 
-/// Beyond this, all the user's jobs are listed.
+/// With more names than this, all the user's jobs are listed.
 const MOST_NAMES: usize = 200;
 
 pub struct Slurm<'a> {
@@ -133,7 +133,7 @@ impl Cluster for Slurm<'_> {
             .map(drop)
     }
 
-    /// By name, which can never hit another job.
+    /// It cancels by name, since a name, unlike an id, is never another job's.
     async fn void(&self, of: &Submission) -> Result<()> {
         let (file, word, failure) = match of.purpose {
             Purpose::Hold { leaving, released } => (

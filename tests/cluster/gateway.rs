@@ -163,14 +163,15 @@ fn forty_channels_are_open_at_once() {
     forty_channels(&w);
 }
 
-/// srun gives up on a reader 60 s after its task has ended.
+/// The stall outlasts both srun's patience with a reader and a relay's with the daemon, which are shortened.
 #[test]
 fn a_reader_that_stalls_loses_no_byte() {
-    let w = World::sandbox();
+    let w = World::sandbox_with(&[("TOW_TEST_SLURM_CONF", "EioTimeout=5")]);
+    w.ok("api stop");
+    finish(w.command(TOW).args(["api", "start"]).env("TOW_TEST_SILENCE", "25"), "").exits(0);
     w.ok("launch -y -c dev");
     let mut readers = ["seq 600000", "seq 5000000"].map(|command| {
-        // The stall takes most of a program's usual time.
-        w.command_within(400, "ssh")
+        w.command("ssh")
             .args(CONFIG.split(' '))
             .args(["dev", command])
             .stdout(Stdio::piped())
@@ -181,7 +182,7 @@ fn a_reader_that_stalls_loses_no_byte() {
         .iter_mut()
         .for_each(|reader| reader.stdout.as_mut().unwrap().read_exact(&mut [0; 2]).unwrap());
     assert_eq!(sh(&w, "ssh dev echo beside").stdout, "beside\n");
-    std::thread::sleep(Duration::from_secs(125));
+    std::thread::sleep(Duration::from_secs(30));
     for (reader, last) in readers.into_iter().zip([600_000, 5_000_000]) {
         let output = reader.wait_with_output().unwrap();
         let expected: String = (2..=last).map(|n| format!("{n}\n")).collect();

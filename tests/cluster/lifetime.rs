@@ -4,17 +4,19 @@ use std::process::Stdio;
 
 use crate::gateway::sh;
 use crate::registry::{Registry, Runtime, on_both_runtimes};
-use crate::world::{World, eventually};
+use crate::world::{World, eventually, put};
 
 on_both_runtimes!(new_nodes_get_the_setup_again);
 
-/// The shortest autostop is a minute, so all its forms share one.
+/// The runners' minute lasts 30 s here, which is two of a session's reports.
 #[test]
 fn idle_allocations_end_with_no_daemon_and_busy_ones_do_not() {
     let (w, connected) = (World::sandbox(), World::sandbox());
-    connected.ok("launch -y -c shell -i 1");
-    connected.ok("launch -y -c ignored -i 1 --wait-for jobs");
-    let shells = ["shell", "ignored"].map(|name| {
+    for world in [&w, &connected] {
+        put(&world.local("home/.bash_profile"), "export TOW_RUNNER_MINUTE=30");
+    }
+    let shells = [("shell", ""), ("ignored", " --wait-for jobs")].map(|(name, flag)| {
+        connected.ok(&format!("launch -y -c {name} -i 1{flag}"));
         let mut ssh = connected.command("ssh");
         ssh.args(["-F", "../.ssh/config", name, "cat"])
             .stdin(Stdio::piped())
@@ -31,6 +33,8 @@ fn idle_allocations_end_with_no_daemon_and_busy_ones_do_not() {
     w.ok("launch -y -c off");
     w.ok("autostop off --cancel");
     w.ok("launch -y -c setting");
+    sh(&w, "ssh setting 'touch here; sleep 600' >/dev/null 2>&1 &");
+    eventually(|| w.local("home/here").exists());
     w.ok("launch -y -c flag --down true");
     w.ok("launch -y -d -c field task.yaml");
     w.ok("launch -y -c command -i -1");
@@ -38,8 +42,6 @@ fn idle_allocations_end_with_no_daemon_and_busy_ones_do_not() {
     let status = w.json("status command job");
     assert_eq!((&status[0]["autostop"], &status[0]["to_down"]), (&1.into(), &true.into()));
     assert!(status[0]["idle_since"].is_i64() && status[1]["idle_since"].is_null());
-    sh(&w, "ssh setting 'touch here; sleep 600' >/dev/null 2>&1 &");
-    eventually(|| w.local("home/here").exists());
     w.kill_daemon();
 
     let held = |w: &World| {

@@ -145,6 +145,12 @@ fn a_launch_that_retries_in_the_background_is_listed_and_can_be_ended() {
             .as_str()
             .is_some_and(|event| event.contains("goes on trying"))
     });
+    assert_eq!(w.states("dev"), ["PENDING"]);
+    w.ok("launch --dryrun -c dev true");
+    w.ok("cancel -y dev 1").says("Cancelled job 1");
+    let so_far = refusals();
+    eventually(|| refusals() > so_far + 1);
+    assert_eq!(w.states("dev"), ["CANCELLED"]);
     w.ok("down -y dev").says("Released dev");
     // Were it still trying, it would take the name back as soon as it could.
     w.wrap("sbatch", "exec $real \"$@\"");
@@ -325,4 +331,19 @@ fn no_key_is_made_without_randomness() {
     up.args(["local", "up"]).env("LD_PRELOAD", w.project("none.so"));
     assert_ne!(finish(&mut up, "").code, 0);
     assert!(!w.local("run/munge.key").exists());
+}
+
+#[test]
+fn a_job_keeps_its_number_through_the_tries_of_a_name_that_has_files() {
+    let w = World::sandbox();
+    w.ok("launch -y -c dev true");
+    w.ok("stop -y dev");
+    let script = "! mkdir ~/once 2>/dev/null || set -- --begin=now+600 \"$@\"; exec $real \"$@\"";
+    w.wrap("sbatch", &format!("{REAL_TEST_ONLY}{script}"));
+    w.ok("launch -y --async -r -c dev --config slurm.provision_timeout=1 echo again");
+    assert_eq!(w.ok("logs dev 2").lines(), ["again"]);
+    assert_eq!(w.states("dev"), ["SUCCEEDED"; 2]);
+    let other = w.second_computer();
+    other.ok("status -r");
+    assert_eq!(other.ok("logs dev 2").lines(), ["again"]);
 }

@@ -231,6 +231,7 @@ fn a_launch_goes_on_to_the_next_site_under_a_new_daemon() {
     assert_eq!(log.lines()[..2], ["sent", "a 7"]);
     // Its task holds a secret, so it was not stored.
     eventually(|| w.json("status literal")[0]["status"] == "STOPPED");
+    w.ok("status literal").says("its secrets were lost");
     assert_eq!((one.squeue("%j"), two.squeue("%T")), (String::new(), "RUNNING".into()));
 }
 
@@ -248,6 +249,7 @@ fn a_job_that_was_cancelled_or_added_in_the_queue_does_not_move() {
     w.ok("exec added -d true").says("will not go on to another place");
     eventually(|| w.json("status dev")[0]["region"] == "two");
     assert_eq!(w.ok("exec dev ls").stdout, "");
+    assert_eq!(w.states("dev"), ["CANCELLED", "SUCCEEDED"]);
     w.tow("logs added 2", &[]).exits(100).says("provision_timeout");
     assert_eq!(two.squeue("%T"), "RUNNING");
 }

@@ -21,7 +21,7 @@ note_busy() {
 
 check_idle() {
   [[ $idle_unless == none ]] || ((${#live_jobs[@]} + ${#waiting[@]} == 0)) || busy_at=$SECONDS
-  ((idle_minutes > 0 && SECONDS - busy_at >= idle_minutes * 60)) || return 0
+  ((idle_minutes > 0 && SECONDS - busy_at >= idle_minutes * ${TOW_RUNNER_MINUTE:-60})) || return 0
   journal ending "$idle_ending" "$idle_minutes"
   echo "$idle_ending" >"$hold/released"
   # Through Slurm, so that every step gets its TERM. A controller that does not answer is asked again.

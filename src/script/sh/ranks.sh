@@ -41,7 +41,7 @@ describe_job() {
     unset 'others[index]'
   done
   export TOW_JOB=$TOW_HOLD/jobs/$id TOW_PHASE=$phase TOW_IPS=${ips#?} TOW_NODES=$count TOW_GPUS=$TOW_NODE_GPUS
-  export TOW_PORT=$((20000 + (SLURM_JOB_ID * 101 + id) % 12007))
+  set_port "$id"
   [[ $3 == - ]] || export TOW_AGAIN=1
   [[ $phase == run && -n ${place#*:} ]] || return 0
   tow_take_gpus "$own_gpus"
@@ -51,6 +51,9 @@ describe_job() {
   (($1 == TOW_NODE_GPUS && count == ${#nodes[@]})) ||
     export TOW_SHARE=$own_gpus TOW_OWN_NODES=${own_nodes#,} TOW_OTHER_NODES="${others[*]}"
 }
+
+# set_port ID: one that other jobs on the node are unlikely to have. Sessions count as job 0.
+set_port() { export TOW_PORT=$((20000 + (SLURM_JOB_ID * 101 + $1) % 12007)); }
 
 run_rank() {
   local rank=$1 parent=$BASHPID

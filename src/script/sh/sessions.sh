@@ -2,6 +2,7 @@
 # A node's session host: the child of its worker, inside the container if there is one, that starts
 # every ssh session. A relay makes a directory in $TOW_DOOR with start.sh and the FIFOs `in`, `out`, `err`
 # and `status`, and writes its path to the FIFO `sessions`.
+# That directory keeps the name `door`, by which running allocations of the first release know it.
 (umask 077 && mkdir -p "$TOW_DOOR") && [[ -O $TOW_DOOR ]] || exit
 [[ -p $TOW_DOOR/sessions ]] || mkfifo "$TOW_DOOR/sessions" || exit
 exec 3<>"$TOW_DOOR/sessions"

@@ -115,8 +115,8 @@ serve_sessions() {
   (
     set_mark 0
     printf -v TOW_IPS '%s\n' "${addresses[@]}"
-    export TOW_PHASE=session TOW_RANK=$node TOW_IPS=${TOW_IPS%?} TOW_NODES=${#nodes[@]} TOW_GPUS=$TOW_NODE_GPUS \
-      TOW_PORT=$((20000 + SLURM_JOB_ID * 101 % 12007)) TOW_DOOR=$session_dir
+    export TOW_PHASE=session TOW_RANK=$node TOW_IPS=${TOW_IPS%?} TOW_NODES=${#nodes[@]} TOW_GPUS=$TOW_NODE_GPUS TOW_DOOR=$session_dir
+    set_port 0
     exec "${enter[@]}" "$bash" -p "$TOW_HOLD/sessions.sh"
   ) </dev/null >&2 3>&- &
   session_host=$!

@@ -158,7 +158,7 @@ impl Relays {
                 return Ok(idle.remove(index).relay);
             }
         }
-        let silence = timing::LINK_SILENCE.as_secs();
+        let silence = timing::link_silence().as_secs();
         let code =
             format!("{}relay {} {silence}", include_str!("relay.sh"), quote(&place.session_dir));
         let srun = match place.step.is_empty() {

@@ -32,7 +32,7 @@ pub(super) enum Answer {
     Located {
         job: Job,
         listed: Option<SlurmJob>,
-        requeued: Option<(Vec<u32>, HoldFiles)>,
+        requeued: Option<(Vec<u32>, Box<HoldFiles>)>,
     },
     Inquired {
         job: Job,
@@ -113,7 +113,7 @@ pub(super) async fn perform(call: Call, hold: &impl Hold) -> Result<Answer> {
             let listed = listing.member(&job.submission.tag, None).cloned();
             let is_queued = listed.as_ref().is_some_and(|own| own.state.queued_for().is_some());
             let requeued = match begun.filter(|_| is_queued) {
-                Some(begun) => Some((begun, hold.files(None).await?)),
+                Some(begun) => Some((begun, Box::new(hold.files(None).await?))),
                 None => None,
             };
             Answer::Located { job, listed, requeued }

@@ -92,7 +92,7 @@ async fn run(
     .chain(record.blueprint.step_options());
     shell.move_on(
         &format!("{}become_link {}", include_str!("link.sh"), shell::join(arguments)),
-        timing::LINK_SILENCE,
+        timing::link_silence(),
     );
     let mut lines = shell.side_channel();
     let make_way = async {

@@ -60,7 +60,7 @@ impl Allocation {
         let mut reader = Reader::new(&dir, ranks, style, request.tail);
         let outage = if request.follow { Outage::SitOut } else { Outage::GiveUp };
         let mut grew_at = Instant::now();
-        let (mut failed_link, mut told_pending) = (None::<Link>, false);
+        let (mut failed_link, mut told_pending, mut is_unread) = (None::<Link>, false, true);
         loop {
             // Once nothing writes to it any more, a log is read from the login node.
             let source = |state: &State| {
@@ -86,6 +86,14 @@ impl Allocation {
                 grew_at = Instant::now();
             }
             let Some(link) = source else { return Ok(job) };
+            let is_fresh = std::mem::replace(&mut is_unread, job.state <= JobState::Pending);
+            if is_fresh && request.follow && job.state > JobState::Pending && !job.state.is_final()
+            {
+                let has_ended =
+                    self.wait_for(|state| state.unfinished_jobs().all(|own| own.id != id));
+                let _ = tokio::time::timeout(timing::QUICK_JOB, has_ended).await;
+                continue;
+            }
             let last = job.state.is_final() || !request.follow;
             if job.state > JobState::Pending {
                 let script = reader.script(link.is_some() && record.placement.nodes == 1);

@@ -149,7 +149,7 @@ impl State {
             Answer::Located { job, listed, requeued } => {
                 self.record.slurm_id.clone_from(&job.id);
                 if let Some((begun, files)) = requeued {
-                    self.close_requeued(&begun, files, now)?;
+                    self.close_requeued(&begun, *files, now)?;
                 }
                 Ok(match listed.and_then(|listed| self.observe(listed, now)) {
                     Some(why) => call(Call::Inquire { job, why }),

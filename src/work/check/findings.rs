@@ -8,7 +8,7 @@ use crate::model::catalog;
 use crate::model::plan::SiteFacts;
 use crate::model::settings::{Runtime, Settings};
 
-/// The first whose `--overlap` shares GPUs and memory.
+/// The first version of Slurm whose `--overlap` shares GPUs and memory.
 const OLDEST_SLURM: (u32, u32) = (22, 5);
 /// File systems that belong to one host, as `stat -f` names them.
 const LOCAL_FILE_SYSTEMS: [&str; 7] =
@@ -157,7 +157,7 @@ impl Probe {
         [Finding::ok("containers", found)].into_iter().chain(old).chain(enroot).collect()
     }
 
-    /// With `one_host`, or a job to settle it, a local kind of disk is no cause for doubt.
+    /// Warns of a workdir on a local disk, unless the site has `one_host` or a job will test it.
     pub fn workdir(&self, base: &str, one_host: bool) -> Vec<Finding> {
         let elsewhere = "choose a shared directory of your own with the setting `workdir`";
         if let Some(why) = self.all("unwritable").next() {

@@ -19,7 +19,7 @@ pub struct InUse {
     live: HashSet<String>,
     /// The keys of the images that allocations are starting with.
     images: Vec<String>,
-    /// Those of unfinished launches, whose own list of them a purge may have taken.
+    /// The snapshots of unfinished launches. A purge may have removed a launch's own list of them.
     snapshots: HashSet<String>,
 }
 

@@ -23,10 +23,10 @@ const ABANDONED: i64 = 3600;
 #[derive(Clone, PartialEq, Eq)]
 pub enum Kind {
     Allocation,
-    /// With its first job's id.
+    /// A launch's directory, with the id of its first job.
     Launch(u32),
     Image,
-    /// One that no launch uses.
+    /// A snapshot that no launch uses.
     Snapshot,
     /// What a cut launch or upload has left.
     Upload,
@@ -158,7 +158,7 @@ pub async fn list(
     Ok(items)
 }
 
-/// `None` for what is not this computer's to judge.
+/// `None` for a directory that another computer may be using.
 fn identify(
     holds: Holds,
     file: &str,

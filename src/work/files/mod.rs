@@ -34,9 +34,9 @@ use crate::work::services::Services;
 /// The allocation or snapshot that files go to.
 pub struct Target<'a> {
     pub site: &'a Site,
-    /// What its list of sent files is kept under.
+    /// The key of the target's sent files in the database.
     pub id: &'a str,
-    /// Empty makes paths relative.
+    /// The target's directory on the cluster. If it is empty, paths are relative.
     pub dir: &'a str,
     pub in_container: bool,
     pub real_home: bool,

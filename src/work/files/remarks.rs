@@ -4,7 +4,7 @@ use super::tree::Tree;
 use crate::base::caller::Caller;
 use crate::base::text;
 
-/// Shared storage is slow to make this many, and quotas count them.
+/// This many files get a warning: shared storage is slow to make them, and quotas count them.
 const MANY_FILES: usize = 20_000;
 const MOST_NAMED: usize = 10;
 

@@ -18,7 +18,7 @@ use crate::base::timing;
 /// A smaller file is sent again from its start.
 const LARGE_BYTES: u64 = 8 << 20;
 
-/// What a large file's part is kept under: this computer's file, and where it was going.
+/// The name of a large file's partial upload on the cluster. It depends on the local path and the destination.
 pub fn key(file: &Outgoing) -> Option<String> {
     (file.item.size >= LARGE_BYTES).then(|| {
         let host = nix::unistd::gethostname().unwrap_or_default();

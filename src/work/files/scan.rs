@@ -102,7 +102,7 @@ impl Sources {
         scanning.await.context("the scan of local files failed")?
     }
 
-    /// These, under the local files of `mounts`, which win where they meet.
+    /// Adds the local files of `mounts`. Where both have a file, the one of `mounts` is sent.
     pub fn under(mut self, mounts: Self) -> Self {
         self.trees.extend(mounts.trees);
         self
@@ -127,7 +127,7 @@ impl Sources {
         hasher.finalize()
     }
 
-    /// The same only for the same files, laid out the same way.
+    /// A hash of the files and their layout, so that equal uploads share one snapshot.
     pub fn snapshot_name(&self, in_container: bool) -> String {
         let roots = serde_json::json!(self.roots());
         let about = format!("{} {in_container} {} {roots}", self.fingerprint(), self.nonce);

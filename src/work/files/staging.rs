@@ -14,7 +14,7 @@ use super::survey::{Outgoing, RemoteFile};
 use crate::base::shell::quote_bytes;
 
 pub struct Staging {
-    /// For each file; `None` for a directory that is there already.
+    /// How each file is packed. `None` for a directory that the cluster already has.
     pub packed: Vec<Option<Packed>>,
     /// Where each numbered directory's files go.
     parents: Vec<PathBuf>,
@@ -24,7 +24,7 @@ pub struct Staging {
 }
 
 pub struct Packed {
-    /// In the archive.
+    /// The file's name in the archive.
     pub name: PathBuf,
     /// How much of it an earlier upload has left on the cluster.
     pub offset: u64,
@@ -94,7 +94,7 @@ impl Staging {
         }
     }
 
-    /// Shell text. `sent` says of each file whether it is in the archive.
+    /// The shell text that moves the unpacked files into place. `sent` says of each file whether it is in the archive.
     pub fn plan(&self, sent: &[bool]) -> Vec<u8> {
         let mut counts = vec![0; self.parents.len()];
         for (packed, _) in self.packed.iter().zip(sent).filter(|(_, sent)| **sent) {

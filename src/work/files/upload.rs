@@ -18,7 +18,7 @@ use crate::base::shell::{assign, quote};
 use crate::base::text;
 use crate::work::services::Services;
 
-/// Each costs every node a look at the start of the job.
+/// The most new paths that a job is told of. Every node looks each one up as the job starts.
 const MAX_NEW_PATHS: usize = 200;
 const WORTH_A_WARNING: u64 = 256 << 20;
 
@@ -79,7 +79,7 @@ pub async fn upload(
         caller.warn(format!("the cluster had another version of {which}; that is kept in {kept}"));
     }
     if ["No space left", "quota exceeded"].iter().any(|words| unpacked.stderr.contains(words)) {
-        // What has come of large files would only keep the disk full.
+        // The parts of large files that have arrived are removed, since they would keep the disk full.
         let _ = target.site.run(caller, &format!("remove_tree {}", quote(&stage))).await;
     }
     if unpacked.has("vanished") {

@@ -26,7 +26,7 @@ pub fn put(path: &str, text: &str) -> String {
     format!("printf %s {} >{} || exit\n", quote(text), quote(path))
 }
 
-/// The same for a task's secrets. The name is fresh, since a host may remember the last one's removal.
+/// A command that writes a task's secrets. The name is fresh, since a host may remember the last one's removal.
 pub fn put_secrets(task: usize, text: &str) -> String {
     let name = format!("jobs/{task}/secrets-{}", jiff::Timestamp::now().as_microsecond());
     format!("old=(jobs/{task}/secrets-*)\n{}rm -f \"${{old[@]}}\"\n", put(&name, text))
@@ -130,7 +130,7 @@ impl Managed {
         site.run(caller, &(script + more)).await?.or(|| cannot_write(site, &dir)).map(drop)
     }
 
-    /// For those of these launches that have ended on the site. The jobs do this themselves, unless
+    /// Removes the secrets of the launches that have ended on the site. The jobs do this themselves, unless
     /// Slurm ends the last one.
     pub(super) async fn forget_secrets(
         &self,

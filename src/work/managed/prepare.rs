@@ -23,14 +23,14 @@ pub struct Prepared {
     pub launch: LaunchRecord,
     /// How many jobs each of its targets gets.
     counts: Vec<u32>,
-    /// Of each task's workdir.
+    /// The git commit of each task's workdir.
     commits: Vec<Option<String>>,
     at: i64,
     _claims: Vec<Claim>,
 }
 
 impl Prepared {
-    /// They are made as they are asked for, since there may be 100,000.
+    /// Its runs, made one at a time, since there may be 100,000.
     pub fn runs<'a>(&'a self, plan: &'a Plan) -> impl Iterator<Item = RunRecord> + Send + 'a {
         let launch = &self.launch;
         let targets = launch.targets.iter().zip(&self.counts);

@@ -95,7 +95,7 @@ impl Services {
             let has_ideal = |a: &Answer<SiteOffers>| matches!(&a.result, Some(Ok(offers)) if offers.choices.iter().any(ideal));
             let first = answers.iter().position(has_ideal).filter(|_| !place_options.all)?;
             let earlier_done = answers[..first].iter().all(|answer| answer.result.is_some());
-            // The others are what a managed job falls back on.
+            // A managed job waits longer for the other sites, since it stores them to fall back on.
             Some(if earlier_done && !place_options.managed {
                 timing::OTHER_SITE_GRACE
             } else {
@@ -187,7 +187,7 @@ async fn ask_site(
             }
         }
     }
-    // Such a job is better sized for the partition that it ends up in.
+    // A job that a submit filter moves should be sized for the partition that it ends up in.
     if offers.choices.iter().any(|choice| choice.moved_to.is_none()) {
         offers.choices.retain(|choice| choice.moved_to.is_none());
     }

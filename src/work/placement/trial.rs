@@ -47,7 +47,7 @@ impl Choice {
         self.start == Start::Now && self.candidate.preference == 0 && !self.candidate.is_last_resort
     }
 
-    /// Makes up for a trial that was left out.
+    /// Runs `sbatch --test-only` for a choice that `try_all` skipped.
     pub async fn ask_if_unasked(&mut self, caller: &Caller) -> Result<()> {
         match self.start {
             Start::Unasked => self.try_out(false, caller).await,
