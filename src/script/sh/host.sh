@@ -2,20 +2,24 @@
 # Tasks with no image. It gives what container.sh gives for those with one: `start_up`, `start_nodes`,
 # `group_nodes`, `worker_command` and `wind_down`.
 start_up() {
-  find_nodes
-  prepare_home
+  local offering
   # A sweep's jobs share one copy.
   export TOW_TOOLS=${launch:-$hold}/bin
-  offer_tools
-  command -v python3 >/dev/null || return 0
-  export TOW_PYTHON=$dir/python
-  if [[ -n ${python_on_nodes:-} && -z $noexec ]]; then use_own_disks; else offer_python; fi
+  if command -v python3 >/dev/null; then
+    export TOW_PYTHON=$dir/python
+    [[ -z ${python_on_nodes:-} || -n $noexec ]] || use_own_disks
+  fi
+  refresh_host &
+  offering=$!
+  find_nodes
+  prepare_home
+  wait "$offering"
 }
 
-# What a purge may have taken.
+# What a task runs from shared storage. A purge may take it again.
 refresh_host() {
   offer_tools
-  [[ -z ${TOW_PYTHON:-} ]] || offer_python
+  [[ -z ${TOW_PYTHON:-} || -n ${TOW_PYTHON_IS_LOCAL:-} ]] || offer_python
 }
 
 offer_tools() {

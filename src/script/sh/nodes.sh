@@ -3,7 +3,8 @@
 find_nodes() {
   local node word name address
   local -A configured=()
-  mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
+  nodes=("$SLURM_JOB_NODELIST")
+  [[ ${nodes[0]} != *[,[]* ]] || mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
   # A lone node has no peers to be reached by, so its own address for itself will do.
   if [[ ${nodes[*]} == "${HOSTNAME%%.*}" ]] && read -r address _ < <(getent ahostsv4 "$HOSTNAME"); then
     configured[${nodes[0]}]=$address

@@ -64,11 +64,11 @@ find_memory_events() {
   done
 }
 
+# In one read, since the kernel makes such a file anew for each.
 note_memory_kills() {
-  local key count
-  while read -r key count; do
-    [[ $key != oom_kill || $count == "$memory_kills" ]] || memory_kills=$count memory_kill_at=$SECONDS
-  done 2>/dev/null <"$memory_events"
+  local text pattern='oom_kill ([0-9]+)'
+  read -r -d '' text 2>/dev/null <"$memory_events"
+  [[ ! $text =~ $pattern || ${BASH_REMATCH[1]} == "$memory_kills" ]] || memory_kills=${BASH_REMATCH[1]} memory_kill_at=$SECONDS
 }
 
 # lacked_memory BEGAN_AT CODE: whether such a kill is the likely cause of a rank's failure. The node's

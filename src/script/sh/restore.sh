@@ -3,7 +3,8 @@
 
 # Other computers find the allocation by these.
 remember_files() {
-  record=$(cat "$hold/record.json" 2>/dev/null)
+  record=
+  read -r record 2>/dev/null <"$hold/record.json"
   # The answer of sbatch may never have reached the computer that waits for it.
   echo "$SLURM_JOB_ID" >"$hold/slurm-job-id"
 }

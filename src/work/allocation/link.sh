@@ -3,12 +3,13 @@
 # head. LAST_RUN is the runner's directory as last known, for when HOLD cannot be read.
 #
 # Input and output each get a step. srun leaves Nagle's algorithm on, so a stream that carries
-# both waits 40 ms for an acknowledgement at every turn.
+# both waits 40 ms for an acknowledgement at every turn. Even an end of file counts as a turn, so each step
+# keeps its unused direction open.
 become_link() {
   local code srun=(srun --overlap --nodes=1 --ntasks=1 --ntasks-per-node=1 --unbuffered --mpi=none --quiet --chdir=/ "${@:4}")
   code=$(declare -f meet pass_input run_shell)
   { "${srun[@]}" --job-name=tow-link-in bash -c "$code"'; pass_input "$@"' - "$1" "$2" "$3" || kill $$; } <&0 &>/dev/null &
-  exec "${srun[@]}" --job-name=tow-link bash -c "$code"'; run_shell "$@"' - "$1" "$2" "$3" </dev/null
+  exec "${srun[@]}" --job-name=tow-link bash -c "$code"'; run_shell "$@"' - "$1" "$2" "$3" <> <(:)
 }
 
 # Finds the runner's directory, and makes the FIFO that joins the two steps. The batch script is
@@ -31,7 +32,7 @@ meet() {
 
 pass_input() {
   meet "$@"
-  exec >"$fifo"
+  exec 3>&1 >"$fifo"
   echo $$
   exec cat
 }
