@@ -146,7 +146,7 @@ routes! {
     "/v1/jobs/cancel": JobsCancel => (),
     "/v1/jobs/retry": JobsRetry => (),
     "/v1/jobs/gather": JobsGather => PathBuf,
-    "/v1/clean": Clean => (),
+    "/v1/clean": Clean => Vec<Cleaned>,
     "/connect": Connect => (),
     "/attach": Attach => Attached,
     "/dashboard/open": OpenDashboard => String,

@@ -22,9 +22,9 @@ requests! {
         /// Names or globs; empty means all. Likewise `sites`.
         #[serde(default)] pub names: Vec<String>,
         #[serde(default)] pub sites: Vec<String>,
-        /// Delete cached images.
+        /// Only cached images. With neither this nor `runs`, both kinds go.
         #[serde(default)] pub images: bool,
-        /// Delete the files of allocations and managed jobs.
+        /// Only the files of allocations and managed jobs.
         #[serde(default)] pub runs: bool,
         /// Only what has not been used for so many seconds.
         #[serde(default)] pub older_than: i64,
@@ -47,6 +47,16 @@ replies! {
         #[serde(flatten)]
         pub found: Option<SiteGpus>,
         pub error: Option<Error>,
+    }
+
+    /// What `clean` has deleted, or would in a dry run.
+    pub struct Cleaned {
+        /// `allocation`, `job`, `snapshot`, `upload` or `image`.
+        pub kind: String,
+        pub name: String,
+        pub site: String,
+        pub path: String,
+        pub bytes: u64,
     }
 
     pub struct Report {

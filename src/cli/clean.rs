@@ -31,10 +31,10 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
     let request = api::Clean {
         names: args.names,
         sites: args.site,
-        images: !args.runs,
-        runs: !args.images,
+        images: args.images,
+        runs: args.runs,
         older_than: args.older_than.map_or(0, |time| time.0.into()),
         dryrun: args.dryrun,
     };
-    context.confirmed(args.yes, request).map(|()| 0)
+    context.confirmed(args.yes, request).map(|_| 0)
 }

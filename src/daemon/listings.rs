@@ -122,10 +122,14 @@ impl Daemon {
             && job.exit_code.is_none()
             && job.hold == record.hold
         {
-            let lines: Vec<_> = [format!("{} ended before job {} did: {why}", record.name, job.id)]
-                .into_iter()
-                .chain(details.clone())
-                .collect();
+            let (name, id) = (&record.name, job.id);
+            let mut lines = vec![format!("{name} ended before job {id} did: {why}")];
+            lines.extend(details.clone());
+            if record.nodes.is_empty() && !record.released {
+                lines.push(format!(
+                    "It never had its nodes. To launch it on any site again, first free the name with `tow down {name}`."
+                ));
+            }
             caller.warn(lines.join("\n  "));
         }
         let job = job_view(&job, &record);

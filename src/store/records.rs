@@ -80,6 +80,12 @@ pub struct Fallback {
     /// Each is `SITE/PARTITION`.
     pub tried: BTreeSet<String>,
     pub has_others: bool,
+    /// It starts over when no place is left.
+    #[serde(default)]
+    pub retries: bool,
+    /// What the user has set since the launch. It beats each place's own.
+    #[serde(default)]
+    pub autostop: Option<Autostop>,
     /// The number of the launch's own job, which it keeps from place to place.
     pub job: Option<u32>,
     /// The name had files before this launch.
@@ -233,6 +239,9 @@ pub struct JobRecord {
     /// Set if Slurm or the kernel ended it.
     #[serde(default)]
     pub reason: Option<Reason>,
+    /// What it leaves running outlives it.
+    #[serde(default)]
+    pub keeps_daemons: bool,
 }
 
 impl JobRecord {

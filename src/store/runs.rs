@@ -114,6 +114,9 @@ pub struct RunRecord {
     pub workdir: String,
     /// The sites that it has left.
     pub tried: Vec<String>,
+    /// How many of those it left before its last retry. It may go back to them.
+    #[serde(default)]
+    pub tried_earlier: usize,
     /// Counts `jobs retry`.
     pub attempt: u32,
     /// `None` while the daemon holds it back.

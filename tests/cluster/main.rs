@@ -25,6 +25,7 @@ mod limits;
 mod login;
 mod managed;
 mod mishap;
+mod moving;
 mod oracle;
 mod production;
 mod proxy;

@@ -68,7 +68,10 @@ fn a_program_can_do_what_the_commands_do() {
     call("jobs/gather", json!({"jobs": [1], "remote": "out", "local": "one"}));
     assert!(w.project("one/out").exists());
     call("down", json!({"name": "dev"}));
-    call("clean", json!({"runs": true}));
+    assert_eq!(call("clean", json!({"images": true})), json!([]));
+    let listed = call("clean", json!({"names": ["dev"], "dryrun": true}));
+    assert_eq!((&listed[0]["kind"], &listed[0]["name"]), (&json!("allocation"), &json!("dev")));
+    assert!(call("clean", json!({})).as_array().unwrap().contains(&listed[0]));
     assert_eq!(w.ssh("find ~/.towline -type f").stdout, "");
 }
 

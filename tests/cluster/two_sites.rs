@@ -253,3 +253,17 @@ fn a_job_that_was_cancelled_or_added_in_the_queue_does_not_move() {
     w.tow("logs added 2", &[]).exits(100).says("provision_timeout");
     assert_eq!(two.squeue("%T"), "RUNNING");
 }
+
+#[test]
+fn a_retried_job_may_go_back_to_a_site_that_it_had_left() {
+    let Pair { w, one, two } = pair("");
+    let refuse =
+        "[[ $* != *test-only* ]] || exec $real \"$@\"; echo 'sbatch: error: filtered' >&2; exit 1";
+    one.wrap("sbatch", refuse);
+    two.wrap("sbatch", refuse);
+    w.tow("jobs launch -y", &[WHERE]).exits(1).says("filtered");
+    assert_eq!(column(&w, "1", "region"), ["two"]);
+    fs::remove_file(one.local("home/bin/sbatch")).unwrap();
+    w.ok("jobs retry -y 1");
+    w.ok("jobs logs 1").says("\"one\"");
+}

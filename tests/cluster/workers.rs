@@ -100,7 +100,7 @@ fn a_job_ends_its_daemons_unless_they_are_to_be_kept() {
         w.tow("exec dev", &["kill 0"]).exits(100).says("exit code 143");
         assert!(runs(&kept) && by_default.iter().all(|pid| runs(pid)));
         let failed = w.tow("exec dev", &[&format!("{DAEMON}; exit 3")]).exits(100).lines().concat();
-        w.ok("cancel -y dev 3").says("already ended");
+        w.ok("cancel -y dev 3").says("already ended").says("daemons that it left are ended");
         eventually(|| !runs(&failed) && !runs(&by_default[0]));
         assert!(runs(&kept));
         w.ok("down -y dev");

@@ -32,8 +32,8 @@ impl Allocations {
         let before = self.current(&record.name).map(|own| own.state());
         let first = job.as_ref().map(|job| job.record.clone());
         let begin = |state: &mut State, record, now| state.begin(record, first, now);
-        let (allocation, has_job) = self.install(record.clone(), caller, begin).await?;
-        let job = job.filter(|_| has_job);
+        let (allocation, has_job) = self.install(record, caller, begin).await?;
+        let (record, job) = (allocation.record(), job.filter(|_| has_job));
 
         let hold = record.hold_dir().to_string();
         let shared = AllocationRecord { fallback: None, ..record.clone() };

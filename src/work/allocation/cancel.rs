@@ -42,12 +42,15 @@ fn choose(state: &State, request: &Cancel, caller: &Caller) -> Result<Vec<u32>> 
     let name = &state.record.name;
     let mut ids = Vec::new();
     for id in &request.job_ids {
-        match state.job(Some(*id))?.state {
-            ended if ended.is_final() => {
-                caller.note(format!("Job {id} on {name} has already ended: {ended}."))
-            }
-            _ => ids.push(*id),
+        let job = state.job(Some(*id))?;
+        if !job.state.is_final() {
+            ids.push(*id);
+            continue;
         }
+        let may_have_daemons =
+            job.keeps_daemons && job.hold == state.record.hold && state.link().is_some();
+        let more = if may_have_daemons { " Any daemons that it left are ended now." } else { "" };
+        caller.note(format!("Job {id} on {name} has already ended: {}.{more}", job.state));
     }
     if request.job_ids.is_empty() {
         let unfinished = state.unfinished_jobs().rev();

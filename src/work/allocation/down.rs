@@ -63,7 +63,7 @@ impl Allocations {
 
     /// False also if its site cannot tell, which `release` then reports.
     async fn is_surely_stopped(&self, allocation: &Arc<Allocation>, caller: &Caller) -> bool {
-        if !allocation.record().has_ended() || allocation.state().is_moving() {
+        if allocation.state().is_live() {
             return false;
         }
         let _turn = self.take_turn(&allocation.name).await;
@@ -83,7 +83,7 @@ impl Allocations {
             loop {
                 // While its link is open, no other computer can have started it again.
                 let was_live = allocation.state().link().is_some();
-                if !allocation.record().has_ended() {
+                if allocation.state().is_live() {
                     allocation.request_release(stop, caller).await;
                     allocation.reach(caller).await?;
                     allocation
@@ -92,7 +92,6 @@ impl Allocations {
                         })
                         .await?;
                 }
-                allocation.note(|state, now| state.stop_moving(None, now)).await;
                 let later = if was_live {
                     None
                 } else {

@@ -23,7 +23,7 @@ use crate::work::files::Target;
 use crate::work::placement::Choice;
 
 /// What a launch leaves its name as between two tries: the hold's tag, and whether it is moving. If that is
-/// different later, another command has released, stopped or started the name.
+/// different later, another command has released or stopped the name.
 type Standing = (String, bool);
 
 fn standing(state: &State) -> Standing {
@@ -55,7 +55,8 @@ impl Allocations {
             };
             // The submission itself tells of a refusal.
             let _ = choice.ask_if_unasked(caller).await;
-            let record = match self.draft(launch, &choice) {
+            let scanned = self.scan_again(launch, caller).await;
+            let record = match scanned.and_then(|()| self.draft(launch, &choice)) {
                 Ok(record) => record,
                 Err(error) => break error,
             };
@@ -125,7 +126,7 @@ impl Allocations {
         let turn = self.take_turn(&launch.name).await;
         if self.standing(&launch.name) != ours {
             return Err(Error::new(format!(
-                "another command has released, stopped or started {}, so this launch has ended",
+                "another command has released or stopped {}, so this launch has ended",
                 launch.name
             )));
         }

@@ -12,6 +12,7 @@ use crate::base::paths::{random_hex, user_name};
 use crate::base::timing;
 use crate::model::name::check_name;
 use crate::model::settings::Settings;
+use crate::model::state::JobState;
 use crate::model::task::Purpose;
 use crate::store::Phase;
 
@@ -28,12 +29,24 @@ impl Allocations {
             caller
                 .send(Event::Submitted(serde_json::json!(Submitted { name: name.clone(), job_id })))
         };
-        let turn = caller.unless_gone(async { Ok(self.take_turn(&name).await) }).await?;
+        let turn = loop {
+            let turn = caller.unless_gone(async { Ok(self.take_turn(&name).await) }).await?;
+            let moving = self.current(&name).filter(|own| own.state().is_moving());
+            let Some(moving) = moving.filter(|_| !request.dryrun) else { break turn };
+            // The earlier launch needs the turn to get to its next place, where this task then joins it.
+            drop(turn);
+            caller.note(format!(
+                "Waiting for an earlier launch of {name} to find a place; `tow down {name}` ends it."
+            ));
+            moving
+                .until(caller, Outage::SitOut, |state| (!state.is_moving()).then_some(()))
+                .await?;
+        };
         if let Some(allocation) = self.current(&name) {
             caller.unless_gone(self.settle(allocation, caller)).await?;
         }
         let (allocation, job) = match self.current(&name) {
-            Some(live) if !live.record().has_ended() => {
+            Some(live) if live.state().is_live() => {
                 let PendingLaunch { task, settings, sources, .. } = launch;
                 let wanted = live.fitting_resources(&task, caller)?;
                 let record = live.record();
@@ -76,9 +89,17 @@ impl Allocations {
                     (launch.fallback.job, self.follow(launch, &allocation, caller));
                 announce(job);
                 if matches!(request.until, Until::Up | Until::Placed) {
-                    let is_placed = |state: &State| state.record.fallback.is_none().then_some(());
-                    allocation.until(caller, Outage::SitOut, is_placed).await?;
-                    following.await.unwrap_or_else(|_| Err(Error::bug()))?;
+                    let is_cancelled = |state: &State| {
+                        let own = job.and_then(|id| state.jobs.get(&id));
+                        own.is_some_and(|own| own.state == JobState::Cancelled)
+                    };
+                    let is_placed = |state: &State| match state.record.fallback {
+                        None => Some(true),
+                        Some(_) => is_cancelled(state).then_some(false),
+                    };
+                    if allocation.until(caller, Outage::SitOut, is_placed).await? {
+                        following.await.unwrap_or_else(|_| Err(Error::bug()))?;
+                    }
                 }
                 (allocation, job)
             }

@@ -12,6 +12,7 @@ use super::state::{HoldNews, LinkState};
 use crate::base::error::Error;
 use crate::base::text;
 use crate::base::timing::Now;
+use crate::model::autostop::Autostop;
 use crate::model::state::JobState;
 use crate::script::protocol::journal::{self, Line};
 use crate::store::{AllocationRecord, JobRecord, Phase};
@@ -27,18 +28,30 @@ impl State {
     /// and was cancelled meanwhile.
     pub(super) fn begin(
         &mut self,
-        record: AllocationRecord,
+        mut record: AllocationRecord,
         job: Option<JobRecord>,
         now: Now,
     ) -> bool {
-        let job = job.filter(|job| self.jobs.get(&job.id).is_none_or(|own| !own.cancel_requested));
+        // What the user has asked for in the queue goes along to the next place.
+        if let (Some(last), Some(next)) = (&self.record.fallback, &mut record.fallback) {
+            next.autostop = last.autostop;
+            record.autostop = last.autostop.unwrap_or(record.autostop);
+            record.forwards.clone_from(&self.record.forwards);
+        }
+        let earlier = job.as_ref().and_then(|job| self.jobs.get(&job.id)).cloned();
         self.close_jobs(|_| true, now.epoch);
         self.replace_hold(record, Stage::Submitting, now);
-        let has_job = job.is_some();
-        self.jobs.extend(
-            job.map(|job| (job.id, Arc::new(JobRecord { state: JobState::Pending, ..job }))),
-        );
-        has_job
+        let is_wanted = earlier.as_ref().is_none_or(|own| !own.cancel_requested);
+        let Some(job) = job.filter(|_| is_wanted) else { return false };
+        let submitted_at = earlier.map_or(job.submitted_at, |own| own.submitted_at);
+        self.jobs
+            .insert(job.id, Arc::new(JobRecord { state: JobState::Pending, submitted_at, ..job }));
+        true
+    }
+
+    /// Has a launch that may still move take this autostop along.
+    pub(super) fn carry_autostop(&mut self, autostop: Autostop) {
+        self.record.fallback.iter_mut().for_each(|own| own.autostop = Some(autostop));
     }
 
     pub(super) fn submitted(&mut self, slurm_id: Option<String>) {
@@ -89,6 +102,9 @@ impl State {
     pub(super) fn release(&mut self, stop: bool, now: Now) {
         self.record.stopped |= stop;
         self.record.released |= !stop;
+        if self.is_moving() {
+            self.end("it was released".into(), Vec::new(), false, now);
+        }
         self.stop_moving(None, now);
         self.ask(now);
     }

@@ -1,7 +1,7 @@
 //! `autostop` and `start`. `stop` is a `down` that keeps the name.
 
 use super::submit::NewJob;
-use super::{Allocation, Allocations};
+use super::{Allocation, Allocations, State};
 use crate::api::{self, SetAutostop, Start, Submitted};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
@@ -22,7 +22,7 @@ impl Allocations {
             wait_for: wait_for.unwrap_or_default(),
         };
         let mut chosen = self.select_or_all(&request.names)?;
-        chosen.retain(|allocation| !request.names.is_empty() || !allocation.record().has_ended());
+        chosen.retain(|allocation| !request.names.is_empty() || allocation.state().is_live());
         for allocation in chosen {
             allocation.set_autostop(autostop, caller).await?;
         }
@@ -37,7 +37,7 @@ impl Allocations {
         let autostop = request.autostop().over(Some(previous.autostop));
         if previous.released {
             return allocation.state().gone().map_or(Ok(submitted(None)), Err);
-        } else if !previous.has_ended() {
+        } else if allocation.state().is_live() {
             caller.note(format!("{} already has its nodes, or is queued for them.", previous.name));
             if let Some(autostop) = autostop.filter(|new| *new != previous.autostop) {
                 allocation.set_autostop(autostop, caller).await?;
@@ -88,11 +88,18 @@ impl Allocations {
 
 impl Allocation {
     pub(super) async fn set_autostop(&self, autostop: Autostop, caller: &Caller) -> Result<()> {
-        let record = self.record();
+        let carry = move |state: &mut State, _| {
+            state.carry_autostop(autostop);
+            state.record.clone()
+        };
+        let record = self.note(carry).await.unwrap_or_else(|| self.record());
         let script = format!("echo {} >{}", autostop.line(), quote(&record.hold_dir().autostop()));
-        self.deliver(&record, &script, &[Request::Autostop], caller)
-            .await?
-            .or(|| Error::new("cannot set the autostop"))?;
+        let delivered = self.deliver(&record, &script, &[Request::Autostop], caller).await;
+        let state = self.state();
+        let has_moved_on = state.is_moving() || state.record.tag() != record.tag();
+        if !(has_moved_on && record.fallback.is_some()) {
+            delivered?.or(|| Error::new("cannot set the autostop"))?;
+        }
         self.note(move |state, _| state.record.autostop = autostop).await;
         caller.note(format!("{} {}.", self.name, describe(autostop)));
         Ok(())

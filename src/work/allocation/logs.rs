@@ -104,6 +104,11 @@ impl Allocation {
                     }
                     output => output?,
                 };
+                // A job that was cancelled before its launch moved is not written to the new place.
+                let never_ran = job.state == JobState::Cancelled && job.started_at.is_none();
+                if never_ran && output.has("absent") {
+                    return Ok(job);
+                }
                 match reader.take(output, last, caller).await? {
                     Read::Complete => return Ok(job),
                     Read::More => continue,

@@ -82,6 +82,7 @@ impl Allocations {
             request: storable(request.clone(), &task),
             cwd: caller.origin.cwd.to_string_lossy().into_owned().into(),
             env: env.filter(|(name, _)| locates_settings(name)).collect(),
+            retries: request.retry_until_up,
             ..Fallback::default()
         };
         let (sources, choices) = (self.scan(&task, caller).await?, VecDeque::new());
@@ -157,6 +158,22 @@ impl Allocations {
             caller.note(format!("  autostop    it {}", lifetime::describe(record.autostop)));
         }
         Target::of(&choice.site, &record).check(&launch.sources, caller).await
+    }
+
+    /// Before a later try, takes in the user's files as they are now, and whatever `sync` has sent meanwhile.
+    pub(super) async fn scan_again(
+        &self,
+        launch: &mut PendingLaunch,
+        caller: &Caller,
+    ) -> Result<()> {
+        let Some(last) = self.current(&launch.name).filter(|own| own.state().is_moving()) else {
+            return Ok(());
+        };
+        let sync = !launch.fallback.keeps_files && !last.record().recipe.trees.is_empty();
+        // The first scan has given its notices.
+        let quiet = Caller::background(caller.origin.clone());
+        launch.sources = self.scan_for(&last, &launch.task, sync, &quiet).await?;
+        Ok(())
     }
 
     /// The record of a try at `choice`.

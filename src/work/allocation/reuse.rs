@@ -158,9 +158,9 @@ impl Allocation {
             };
             self.note(learn).await;
         }
-        if self.state().has_other_places() {
+        if record.fallback.as_ref().is_some_and(|own| own.has_others || own.retries) {
             caller.warn(format!(
-                "with this job added, {} will not go on to another place if it cannot start on {}",
+                "with this job added, {} will not go on to another place or try again if it cannot start on {}",
                 self.name,
                 record.placement.place()
             ));

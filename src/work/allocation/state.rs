@@ -118,6 +118,11 @@ impl State {
         self.record.has_ended() && self.record.fallback.is_some()
     }
 
+    /// It has nodes, or is waiting for some.
+    pub(super) fn is_live(&self) -> bool {
+        !self.record.has_ended() || self.is_moving()
+    }
+
     /// Whether a script for its runner can be sent now: through the link, or to wait with it in the queue.
     pub(super) fn takes_requests(&self) -> bool {
         self.is_current() && !self.hold.suspended
@@ -228,6 +233,10 @@ impl State {
                 let how = self.hold.idled.map_or("with `tow down`", |_| "when it was idle");
                 Some(Error::new(format!("{name} was released {how}")).hint(format!("`tow launch -c {name}` makes a new one")))
             }
+            Phase::Ended { why, .. } if self.is_moving() => Some(
+                Error::new(format!("{name} is between two tries: {why}"))
+                    .hint(format!("run the command again in a moment; `tow down {name}` ends its launch")),
+            ),
             Phase::Ended { why, details } => Some(
                 Error::new(format!("{name} holds no nodes: {why}"))
                     .details(details.clone())

@@ -56,6 +56,7 @@ impl NewJob {
             git_commit: synced.git_commit,
             submitted_at: timing::now(),
             points: task.points(),
+            keeps_daemons: options.keep_daemons,
             ..JobRecord::default()
         };
         Ok(spec.has_work().then(|| Self {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::in_use::InUse;
 use super::script;
-use crate::api::Clean;
+use crate::api::{Clean, Cleaned};
 use crate::base::caller::Caller;
 use crate::base::error::Result;
 use crate::base::shell::quote;
@@ -30,6 +30,18 @@ pub enum Kind {
     Snapshot,
     /// What a cut launch or upload has left.
     Upload,
+}
+
+impl Kind {
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Allocation => "allocation",
+            Self::Launch(_) => "job",
+            Self::Image => "image",
+            Self::Snapshot => "snapshot",
+            Self::Upload => "upload",
+        }
+    }
 }
 
 /// What a directory holds.
@@ -71,6 +83,16 @@ pub struct Item {
 impl Item {
     pub fn path(&self) -> String {
         format!("{}/{}", self.dir, self.file)
+    }
+
+    pub fn reply(&self) -> Cleaned {
+        Cleaned {
+            kind: self.kind.word().into(),
+            name: self.name.clone(),
+            site: self.site.name.clone(),
+            path: self.path(),
+            bytes: self.bytes,
+        }
     }
 }
 

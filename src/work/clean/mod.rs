@@ -9,7 +9,7 @@ use wildmatch::WildMatch;
 
 use self::in_use::InUse;
 use self::list::{Item, Kind, list};
-use crate::api::Clean;
+use crate::api::{Clean, Cleaned};
 use crate::base::caller::{Caller, Question};
 use crate::base::error::{Error, Result};
 use crate::base::{shell, text, timing};
@@ -22,7 +22,14 @@ fn script(calls: &str) -> String {
     format!("{FIND_ALLOCATIONS}{}{calls}", include_str!("list.sh"))
 }
 
-pub async fn clean(request: Clean, services: &Services, caller: &Caller) -> Result<()> {
+pub async fn clean(
+    mut request: Clean,
+    services: &Services,
+    caller: &Caller,
+) -> Result<Vec<Cleaned>> {
+    if !request.images && !request.runs {
+        (request.images, request.runs) = (true, true);
+    }
     let settings = read_settings(&services.paths, caller)?;
     let only: Vec<&str> = request.sites.iter().map(String::as_str).collect();
     let sites = services.sites.list(caller, &settings, &only)?;
@@ -54,13 +61,13 @@ pub async fn clean(request: Clean, services: &Services, caller: &Caller) -> Resu
         failure.map_or(Ok(()), Err)?;
         caller
             .note("There is nothing to clean. An allocation's files stay until after `tow down`.");
-        return Ok(());
+        return Ok(Vec::new());
     }
     caller.log(table(&items).as_bytes()).await?;
     let total = HumanBytes(items.iter().map(|item| item.bytes).sum());
     if request.dryrun {
         caller.note(format!("Dry run: deleting these would free {total}."));
-        return failure.map_or(Ok(()), Err);
+        return failure.map_or(Ok(items.iter().map(Item::reply).collect()), Err);
     }
     let outputs =
         if items.iter().any(|item| item.kind != Kind::Image) { ", outputs included" } else { "" };
@@ -70,14 +77,14 @@ pub async fn clean(request: Clean, services: &Services, caller: &Caller) -> Resu
             Error::new("not confirmed, so nothing was deleted").hint("answer yes, or pass -y")
         );
     }
-    let mut freed = 0;
+    let mut deleted = Vec::new();
     for own in items.chunk_by(|one, next| one.site.name == next.site.name) {
         // The question may have been open for hours.
         let in_use = InUse::now(&own[0].site, &services.store, caller).await?;
         for item in own {
             caller.check_present()?;
             match delete(item, &in_use, services, caller).await {
-                Ok(true) => freed += item.bytes,
+                Ok(true) => deleted.push(item.reply()),
                 Ok(false) => caller
                     .warn(format!("{} has been used since it was listed, and is kept", item.name)),
                 Err(error) => {
@@ -86,7 +93,9 @@ pub async fn clean(request: Clean, services: &Services, caller: &Caller) -> Resu
             }
         }
     }
-    failure.map_or(Ok(()), Err).inspect(|()| caller.note(format!("Freed {}.", HumanBytes(freed))))
+    failure.map_or(Ok(()), Err)?;
+    caller.note(format!("Freed {}.", HumanBytes(deleted.iter().map(|own| own.bytes).sum())));
+    Ok(deleted)
 }
 
 /// Returns false if the item is in use again. A launch takes with it the snapshots that only it used.
@@ -128,11 +137,8 @@ fn table(items: &[Item]) -> String {
     let row = |item: &Item| {
         vec![
             match item.kind {
-                Kind::Allocation => "allocation".into(),
-                Kind::Snapshot => "snapshot".into(),
-                Kind::Upload => "upload".into(),
                 Kind::Launch(id) => format!("job {id}"),
-                Kind::Image => "image".into(),
+                _ => item.kind.word().into(),
             },
             item.name.clone(),
             HumanBytes(item.bytes).to_string(),

@@ -26,6 +26,10 @@ impl RunRecord {
             && self.started_at.is_none()
             && self.attempt == 0
     }
+
+    fn sites_ruled_out(&self) -> &[String] {
+        self.tried.get(self.tried_earlier..).unwrap_or_default()
+    }
 }
 
 impl Managed {
@@ -133,10 +137,9 @@ impl Managed {
         run: &RunRecord,
         caller: &Caller,
     ) -> Option<(&'a TargetRecord, Arc<Site>)> {
-        let others = launch
-            .targets
-            .iter()
-            .filter(|target| target.site != run.site && !run.tried.contains(&target.site));
+        let others = launch.targets.iter().filter(|target| {
+            target.site != run.site && !run.sites_ruled_out().contains(&target.site)
+        });
         for target in others.filter(|_| launch.stages.len() == 1) {
             let Ok(site) = self.reach(&target.key(), caller).await else { continue };
             let arguments = target.stages[0].blueprint.arguments("tow-trial");
@@ -161,9 +164,9 @@ impl Managed {
         caller: &Caller,
     ) -> Result<()> {
         let mut alike: BTreeMap<Vec<String>, Vec<usize>> = BTreeMap::new();
-        chosen
-            .iter()
-            .for_each(|index| alike.entry(runs[*index].tried.clone()).or_default().push(*index));
+        chosen.iter().for_each(|index| {
+            alike.entry(runs[*index].sites_ruled_out().to_vec()).or_default().push(*index)
+        });
         for indexes in alike.into_values() {
             if let Some((target, site)) = self.next_site(launch, &runs[indexes[0]], caller).await {
                 let moved = indexes.iter().map(|index| {

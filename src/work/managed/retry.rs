@@ -62,9 +62,10 @@ impl Managed {
             }
             self.submit_now(&launch, caller).await?;
         }
-        if !submitted.is_empty() {
-            caller.note(format!("Submitted {} again.", named(submitted.into_iter())));
-        }
+        caller.note(match submitted.is_empty() {
+            true => "Nothing was submitted: another retry came first.".into(),
+            false => format!("Submitted {} again.", named(submitted.into_iter())),
+        });
         Ok(())
     }
 
@@ -126,6 +127,10 @@ impl Managed {
                     Some((attempt, slot)) => (run.attempt, run.slot) = (attempt, Some(slot)),
                     None => {
                         run.attempt += 1;
+                        // One that has begun stays with its workdir.
+                        if !run.has_begun {
+                            run.tried_earlier = run.tried.len();
+                        }
                         values.apply(&mut run);
                     }
                 }
