@@ -27,7 +27,7 @@ requests! {
         /// Only the files of allocations and managed jobs.
         #[serde(default)] pub runs: bool,
         /// Only what has not been used for so many seconds.
-        #[serde(default)] pub older_than: i64,
+        #[serde(default)] pub older_than: u32,
         #[serde(default)] pub dryrun: bool,
     }
 

@@ -33,7 +33,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         sites: args.site,
         images: args.images,
         runs: args.runs,
-        older_than: args.older_than.map_or(0, |time| time.0.into()),
+        older_than: args.older_than.map_or(0, |time| time.0),
         dryrun: args.dryrun,
     };
     context.confirmed(args.yes, request).map(|_| 0)

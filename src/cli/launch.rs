@@ -80,7 +80,7 @@ fn launch(
         super::terminal::warn("--fast changes nothing; --no-setup skips the setup");
     }
     let detached = args.detach_run || args.asynchronous;
-    on_interrupt("Interrupted. `tow status` shows whether nodes were asked for.".into());
+    on_interrupt("Interrupted. If Slurm had taken it, the launch goes on: `tow status` shows that, and `tow down` ends it.".into());
     let request = api::Launch {
         name: args.cluster,
         task: args.task.request()?,

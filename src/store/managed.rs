@@ -61,15 +61,26 @@ impl Store {
     /// The tokens of the launches that have all their runs, none of them `found_unsubmitted`.
     pub fn whole_launches(&self) -> Result<Vec<String>> {
         let query = "SELECT token FROM launches JOIN runs ON launch = id GROUP BY id \
-            HAVING count(DISTINCT job) = launches.record ->> 'jobs' AND NOT max(runs.record ->> 'found_unsubmitted' IS 1)";
+            HAVING count(DISTINCT job) = launches.record ->> 'jobs' AND NOT max(runs.record ->> 'found_unsubmitted' IS 1) \
+            UNION SELECT token FROM launches WHERE record -> 'cleaned' IS NOT NULL";
         self.with(|db| db.prepare(query)?.query_map([], |row| row.get(0))?.collect())
     }
 
-    /// Forgets a launch's runs on one site, and the launch once it has none.
+    /// Forgets a launch's runs on one site. The launch stays while any site has its files, even one that all its jobs have left.
     pub fn remove_launch(&self, id: u32, site: &str) -> Result<()> {
+        let mut launch = self.launch(id)?;
+        for run in self.each_run(&RunFilter::launch(&launch))? {
+            let run = run?;
+            for used in run.tried.into_iter().chain([run.site]) {
+                launch.cleaned.entry(used).or_default();
+            }
+        }
+        launch.cleaned.insert(site.into(), true);
+        self.save_launch(&launch)?;
+        let is_cleaned = launch.cleaned.values().all(|gone| *gone);
         self.with(|db| {
             db.execute("DELETE FROM runs WHERE launch = ? AND site = ?", params![id, site])?;
-            db.execute("DELETE FROM launches WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM runs WHERE launch = ?1)", [id]).map(drop)
+            db.execute("DELETE FROM launches WHERE id = ?1 AND ?2 AND NOT EXISTS (SELECT 1 FROM runs WHERE launch = ?1)", params![id, is_cleaned]).map(drop)
         })
     }
 

@@ -86,6 +86,9 @@ pub struct Fallback {
     /// What the user has set since the launch. It beats each place's own.
     #[serde(default)]
     pub autostop: Option<Autostop>,
+    /// The ports whose forwards the user has removed since the launch.
+    #[serde(default)]
+    pub closed_ports: BTreeSet<u16>,
     /// The number of the launch's own job, which it keeps from place to place.
     pub job: Option<u32>,
     /// The name had files before this launch.

@@ -1,5 +1,6 @@
 //! What is stored of managed jobs, as JSON. A launch seldom changes; each of its runs does.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,9 @@ pub struct LaunchRecord {
     /// Every site that could take it, best first.
     pub targets: Vec<TargetRecord>,
     pub secrets: Vec<String>,
+    /// Once `clean` has come to it: each site that got its files, and whether they are gone.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty", default)]
+    pub cleaned: BTreeMap<String, bool>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -117,6 +121,9 @@ pub struct RunRecord {
     /// How many of those it left before its last retry. It may go back to them.
     #[serde(default)]
     pub tried_earlier: usize,
+    /// Another computer submitted this attempt. Only that one may move it, or two could each submit it anew.
+    #[serde(default)]
+    pub is_foreign: bool,
     /// Counts `jobs retry`.
     pub attempt: u32,
     /// `None` while the daemon holds it back.

@@ -37,20 +37,21 @@ fn wait_for_the_pause(w: &World) {
 fn what_was_asked_for_in_the_queue_goes_along_to_the_next_try() {
     let w = closing_site();
     w.write("first", "");
-    w.run(&format!("{LAUNCH} --async --workdir . -i 5"), "ls");
+    w.run(&format!("{LAUNCH} --async --workdir . -i 5 --ports 8122"), "ls");
     let submitted_at = w.json("queue dev")["dev"][0]["submitted_at"].take();
     w.ok("forward dev 8123");
+    w.ok("forward dev --remove 8122");
     w.ok("autostop dev -i 7 --down");
     wait_for_the_pause(&w);
     w.write("second", "");
     w.ok("sync dev");
+    w.ok("forward dev 8124");
     open(&w);
     assert_eq!(w.ok("logs dev 1").lines(), ["first", "second"]);
     let up = status(&w);
-    assert!(
-        up["autostop"] == 7 && up["to_down"] == true && up["ports"][0]["remote"] == 8123,
-        "{up}"
-    );
+    assert!(up["autostop"] == 7 && up["to_down"] == true, "{up}");
+    let ports = up["ports"].as_array().unwrap().iter().map(|own| &own["remote"]);
+    assert_eq!(Vec::from_iter(ports), [8123, 8124]);
     let on_cluster = w.workdir("dev").join("../../hold-1/autostop");
     assert!(fs::read_to_string(on_cluster).unwrap().starts_with("7 "));
     assert_eq!(w.json("queue dev")["dev"][0]["submitted_at"], submitted_at);
@@ -116,4 +117,28 @@ fn a_job_that_is_added_in_the_queue_ends_the_retries_with_a_notice() {
     w.ok(&format!("{LAUNCH} --config slurm.provision_timeout=8 --async true"));
     w.ok("exec dev -d true").says("or try again");
     w.tow("logs dev 2", &[]).exits(100).says("provision_timeout").says("tow down dev");
+}
+
+#[test]
+fn a_closed_partition_and_a_missing_workdir_are_waited_out() {
+    let w = closing_site();
+    w.write("code/data", "sent\n");
+    w.run(&format!("{LAUNCH} --async --workdir code"), "cat data");
+    w.ssh("scontrol update partition=gpu state=drain").exits(0);
+    fs::rename(w.project("code"), w.project("away")).unwrap();
+    wait_for_the_pause(&w);
+    // What it could never run is still refused at once.
+    w.tow("launch -y --retry-until-up --gpus H200 true", &[]).exits(1).says("has H100");
+    w.wrap("sinfo", "echo >>~/surveys; exec $real \"$@\"");
+    let wait_for_two_rounds = || {
+        let surveys = || fs::read(w.local("home/surveys")).unwrap_or_default().len();
+        let before = surveys();
+        eventually(|| surveys() >= before + 2 || w.states("dev") != ["PENDING"]);
+    };
+    wait_for_two_rounds();
+    open(&w);
+    w.ssh("scontrol update partition=gpu state=up").exits(0);
+    wait_for_two_rounds();
+    fs::rename(w.project("away"), w.project("code")).unwrap();
+    assert_eq!(w.ok("logs dev 1").lines(), ["sent"]);
 }

@@ -266,4 +266,42 @@ fn a_retried_job_may_go_back_to_a_site_that_it_had_left() {
     fs::remove_file(one.local("home/bin/sbatch")).unwrap();
     w.ok("jobs retry -y 1");
     w.ok("jobs logs 1").says("\"one\"");
+
+    // What it has left on the other site is neither taken for a job nor forgotten.
+    w.ok("clean -y --site one");
+    w.ok("status --refresh");
+    assert_eq!(w.json("jobs queue"), serde_json::json!([]));
+    w.ok("clean -y");
+    assert_eq!(two.ssh("find ~/.towline -type f").stdout, "");
+}
+
+#[test]
+fn only_the_computer_that_submitted_a_job_moves_it() {
+    let Pair { w, one, two } = pair("");
+    fill(&one, 30);
+    fill(&two, 120);
+    let flags = "-y -d --gpus H100 --secret S=abc --config slurm.provision_timeout=5";
+    w.run(&format!("jobs launch {flags}"), "echo ${#S}");
+    let launched = std::time::Instant::now();
+    w.ok("api stop");
+    let other = one.second_computer();
+    other.ok("status --refresh");
+    eventually(|| other.ok("jobs queue -r").code == 0 && launched.elapsed().as_secs() > 8);
+    assert_eq!(column(&other, "1", "status"), ["PENDING"]);
+    two.ssh("scancel -n other").exits(0);
+    assert_eq!(w.ok("jobs logs 1").lines(), ["3"]);
+    assert_eq!(column(&w, "1", "region"), ["two"]);
+    let secrets = || one.ssh("find ~/.towline -name 'secrets-*'").stdout;
+    eventually(|| secrets().is_empty());
+
+    // A cancellation that it did not ask for may be a withdrawal, after which the secrets are still to be copied.
+    w.run("jobs launch -y -d --infra slurm/one --gpus H100 --secret S=abc", "true");
+    w.ok("api stop");
+    other.ok("status --refresh");
+    one.ssh("scancel --me --state=pending").exits(0);
+    other.tow("jobs wait 2", &[]).exits(103);
+    other.ok("jobs queue -r");
+    assert_ne!(secrets(), "");
+    w.tow("jobs wait 2", &[]).exits(103);
+    eventually(|| secrets().is_empty());
 }

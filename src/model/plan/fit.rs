@@ -36,7 +36,10 @@ impl Request<'_> {
             Some(gpu) => self.with_gpus(gpu, offers)?,
         };
         self.check_partition()?;
-        Ok(candidate)
+        match &*self.partition.state {
+            "UP" => Ok(candidate),
+            closed => Err(self.misfit(format!("is {closed}")).for_now()),
+        }
     }
 
     /// With no node to measure against, Slurm is asked for just what the task states.
@@ -72,9 +75,6 @@ impl Request<'_> {
 
     fn check_partition(&self) -> Result<(), Misfit> {
         let partition = self.partition;
-        if partition.state != "UP" {
-            return Err(self.misfit(format!("is {}", partition.state)));
-        }
         if let Some(why) =
             self.site.closed(partition, self.scope).filter(|_| partition.needs_reservation)
         {

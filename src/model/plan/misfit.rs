@@ -10,13 +10,15 @@ use crate::model::task::Task;
 pub struct Misfit {
     pub place: String,
     pub why: String,
+    /// The place is closed for now, and has what the task needs.
+    pub may_pass: bool,
     /// A change that would fit, and how near the request came: the nearest gives the hint.
     instead: Option<(u8, String)>,
 }
 
 impl Misfit {
     pub fn new(place: &str, why: impl Into<String>) -> Self {
-        Self { place: place.into(), why: why.into(), instead: None }
+        Self { place: place.into(), why: why.into(), may_pass: false, instead: None }
     }
 
     /// A placement that fitted, but that sbatch would not take.
@@ -36,6 +38,10 @@ impl Misfit {
     /// Why, and what would do, on one line.
     pub fn with_hint(&self) -> String {
         self.instead.iter().fold(self.why.clone(), |why, (_, instead)| format!("{why}; {instead}"))
+    }
+
+    pub(super) fn for_now(self) -> Self {
+        Self { may_pass: true, ..self }
     }
 
     pub fn or(self, instead: impl Into<String>) -> Self {

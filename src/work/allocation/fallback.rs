@@ -55,8 +55,16 @@ impl Allocations {
             };
             // The submission itself tells of a refusal.
             let _ = choice.ask_if_unasked(caller).await;
-            let scanned = self.scan_again(launch, caller).await;
-            let record = match scanned.and_then(|()| self.draft(launch, &choice)) {
+            match self.scan_again(launch, caller).await {
+                Ok(()) => {}
+                Err(error) if launch.request.retry_until_up => {
+                    caller.warn(format!("{}; trying again", error.summary()));
+                    launch.choices.clear();
+                    continue;
+                }
+                Err(error) => break error,
+            }
+            let record = match self.draft(launch, &choice) {
                 Ok(record) => record,
                 Err(error) => break error,
             };
@@ -164,8 +172,10 @@ impl Allocations {
         let login = batch.container.as_ref().and_then(|container| container.login.as_ref());
         launch.tag = record.tag();
         let allocation = self.acquire(record, &choice.site, login, job, caller).await?;
-        self.set_up_access(&allocation, &choice.candidate.wanted.ports, &launch.settings, caller)
-            .await;
+        let (mut ports, stored) =
+            (choice.candidate.wanted.ports.clone(), allocation.record().fallback);
+        ports.retain(|port| !stored.as_ref().is_some_and(|own| own.closed_ports.contains(port)));
+        self.set_up_access(&allocation, &ports, &launch.settings, caller).await;
         Ok(allocation)
     }
 

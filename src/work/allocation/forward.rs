@@ -41,7 +41,7 @@ impl Allocations {
     pub async fn forward(&self, request: Forwards, caller: &Caller) -> Result<Vec<PortForward>> {
         let allocation = self.named(&request.name)?;
         let node = allocation.record().processes(&request.ranks, true)?[0].node;
-        if !request.remove {
+        if !request.remove && !allocation.state().is_moving() {
             allocation.state().gone().map_or(Ok(()), Err)?;
         }
         for (local, remote) in request.ports {
@@ -54,9 +54,12 @@ impl Allocations {
             if !allocation.record().forwards.iter().any(is_meant) {
                 caller.warn(format!("port {remote} was not forwarded"));
             }
-            allocation
-                .note(move |state, _| state.record.forwards.retain(|own| !is_meant(own)))
-                .await;
+            let remove = move |state: &mut State, _| {
+                state.record.forwards.retain(|own| !is_meant(own));
+                let launch = state.record.fallback.as_mut().filter(|_| node == 0);
+                launch.map(|own| own.closed_ports.insert(remote))
+            };
+            allocation.note(remove).await;
         }
         Ok(allocation.record().forwards)
     }

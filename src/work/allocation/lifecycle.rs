@@ -34,7 +34,7 @@ impl State {
     ) -> bool {
         // What the user has asked for in the queue goes along to the next place.
         if let (Some(last), Some(next)) = (&self.record.fallback, &mut record.fallback) {
-            next.autostop = last.autostop;
+            (next.autostop, next.closed_ports) = (last.autostop, last.closed_ports.clone());
             record.autostop = last.autostop.unwrap_or(record.autostop);
             record.forwards.clone_from(&self.record.forwards);
         }

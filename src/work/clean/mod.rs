@@ -54,7 +54,7 @@ pub async fn clean(
                 || item.path().ends_with(&format!("/{pattern}"))
                 || pattern.parse().is_ok_and(|id| item.kind == Kind::Launch(id))
         };
-        item.unused_for >= request.older_than
+        item.unused_for >= request.older_than.into()
             && (request.names.is_empty() || request.names.iter().any(named))
     });
     if items.is_empty() {

@@ -77,6 +77,7 @@ impl Managed {
                 runs.by_ref().take(RUNS_AT_ONCE).collect::<Result<_>>()?;
             for run in &mut page {
                 (run.job, run.launch, run.leaving) = (launch.id + run.member(), launch.id, false);
+                run.is_foreign = true;
                 run.assign(&launch, target);
                 let submitted = slots
                     .get(&(run.member(), run.task))

@@ -84,7 +84,7 @@ impl Managed {
                     later.filter(|(attempt, _)| run.state.is_final() && *attempt > run.attempt);
                 let Some((attempt, slot)) = later else { return false };
                 run.renew();
-                (run.attempt, run.slot) = (*attempt, Some(slot.clone()));
+                (run.attempt, run.slot, run.is_foreign) = (*attempt, Some(slot.clone()), true);
                 true
             };
             self.revise(key, here, follow).await?;

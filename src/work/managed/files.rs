@@ -143,7 +143,14 @@ impl Managed {
         let busy = store.launch_ids(&RunFilter::default().on(key).unfinished())?;
         // One that has been cleaned meanwhile has no directory.
         for launch in launches.difference(&busy).filter_map(|id| store.launch(*id).ok()) {
-            dirs.extend((!launch.secrets.is_empty()).then(|| launch.dir(launch.target(&key.name))));
+            if launch.secrets.is_empty() {
+                continue;
+            }
+            // Another computer needs them for a job that it is moving, or still holds back.
+            let mut runs = store.each_run(&RunFilter::launch(&launch).on(key))?.flatten();
+            if !runs.any(|run| run.is_foreign && !run.has_begun) {
+                dirs.push(launch.dir(launch.target(&key.name)));
+            }
         }
         if !dirs.is_empty() {
             site.run(
@@ -178,6 +185,6 @@ impl RunRecord {
         (self.slot, self.leaving, self.state) = (None, false, Default::default());
         (self.started_at, self.ended_at, self.recoveries) = (None, None, 0);
         (self.exit_code, self.reason, self.details) = (None, None, None);
-        self.found_unsubmitted = false;
+        (self.found_unsubmitted, self.is_foreign) = (false, false);
     }
 }

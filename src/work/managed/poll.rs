@@ -25,7 +25,7 @@ use crate::work::placement::Inquiry;
 /// Logs that are read in one call, to learn how jobs ended.
 const LOGS_AT_ONCE: usize = 300;
 
-/// By job and task: Slurm's reason for each run that is queued and has never started.
+/// By job and task: Slurm's reason for each run that is queued, has never started, and is this computer's to move.
 pub type Waiting = HashMap<(u32, u32), String>;
 
 /// What a round has learned of its site. Runs are brought up to it page by page.
@@ -165,6 +165,8 @@ impl Managed {
         look.read_states(runs, caller).await?;
         let mut jobs = Vec::new();
         for run in runs.iter_mut() {
+            // Once it is cancelled from here, its own computer will not move it.
+            run.is_foreign &= !look.is_to_end(run);
             jobs.push(look.locate(run, caller).await?);
         }
         let (look, now, mut unexplained) = (&*look, timing::now(), Vec::new());
@@ -202,6 +204,7 @@ impl Managed {
 
         let fresh = runs.iter().filter(|run| {
             !look.is_to_end(run)
+                && !run.is_foreign
                 && look.states.state_file(run).is_none()
                 && look.doubt(&run.launch_dir).is_none()
         });

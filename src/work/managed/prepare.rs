@@ -109,6 +109,7 @@ impl Managed {
             name: name.into(),
             jobs: sweep.jobs(),
             in_series: !header.parallel,
+            cleaned: Default::default(),
             stages: plan.sites[0]
                 .iter()
                 .zip(tasks)

@@ -25,6 +25,7 @@ impl RunRecord {
         self.state == ManagedState::FailedPrechecks
             && self.started_at.is_none()
             && self.attempt == 0
+            && !self.is_foreign
     }
 
     fn sites_ruled_out(&self) -> &[String] {
@@ -180,12 +181,13 @@ impl Managed {
                 let moved: Vec<_> = moved.collect();
                 match self.carry_over(launch, &site, &runs[indexes[0]], &moved, caller).await {
                     Ok(()) => indexes.iter().zip(moved).for_each(|(index, run)| runs[*index] = run),
-                    Err(error) => tracing::warn!(
-                        job = launch.id,
-                        "cannot move to {}: {}",
-                        site.name,
-                        error.summary()
-                    ),
+                    Err(error) => {
+                        let (from, to, why) = (&from.name, &site.name, error.summary());
+                        let words = format!(
+                            "it did not start on {from}, and could not move to {to}: {why}"
+                        );
+                        indexes.iter().for_each(|index| runs[*index].details = Some(words.clone()));
+                    }
                 }
             }
             self.save(indexes.iter().map(|index| &runs[*index]), true)?;

@@ -124,7 +124,9 @@ impl Managed {
                 let followed = theirs(&run).cloned();
                 run.renew();
                 match followed {
-                    Some((attempt, slot)) => (run.attempt, run.slot) = (attempt, Some(slot)),
+                    Some((attempt, slot)) => {
+                        (run.attempt, run.slot, run.is_foreign) = (attempt, Some(slot), true)
+                    }
                     None => {
                         run.attempt += 1;
                         // One that has begun stays with its workdir.

@@ -115,6 +115,7 @@ impl Services {
             }
         }
         let may_pass = !all.refusals.is_empty()
+            || all.misfits.iter().any(|misfit| misfit.may_pass)
             || failures.iter().any(|(_, error)| error.kind == Kind::NoAnswer);
         if !answered {
             return Err((none_answered(failures), may_pass));
