@@ -127,7 +127,7 @@ impl Daemon {
             lines.extend(details.clone());
             if record.nodes.is_empty() && !record.released {
                 lines.push(format!(
-                    "It never had its nodes. To launch it on any site again, first free the name with `tow down {name}`."
+                    "It never came up. To launch it on any site again, first free the name with `tow down {name}`."
                 ));
             }
             caller.warn(lines.join("\n  "));

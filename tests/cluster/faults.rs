@@ -56,3 +56,18 @@ fn two_launches_of_one_name_share_its_nodes() {
     assert_eq!(w.squeue("%T"), "RUNNING");
     assert_eq!(w.states("dev"), ["SUCCEEDED"; 2]);
 }
+
+/// The wrapper stands in for an srun that ends without having run its step.
+#[test]
+fn a_link_that_gets_only_one_of_its_steps_is_opened_again() {
+    let w = World::sandbox();
+    for (name, step) in [("a", "tow-link-in"), ("b", "tow-link")] {
+        let once =
+            format!("[[ $* != *--job-name={step}\\ * ]] || ! mkdir ~/{step} 2>/dev/null || exit 0");
+        w.wrap("srun", &format!("{once}; exec $real \"$@\""));
+        assert_eq!(w.run(&format!("launch -y -c {name}"), "echo ran").lines(), ["ran"]);
+        assert!(w.local(&format!("home/{step}")).exists());
+        eventually(|| w.ssh("squeue -hs -o %j").stdout.matches("tow-link").count() == 2);
+        w.ok(&format!("down -y {name}"));
+    }
+}

@@ -8,7 +8,11 @@
 become_link() {
   local code srun=(srun --overlap --nodes=1 --ntasks=1 --ntasks-per-node=1 --unbuffered --mpi=none --quiet --chdir=/ "${@:4}")
   code=$(declare -f meet pass_input run_shell)
-  { "${srun[@]}" --job-name=tow-link-in bash -c "$code"'; pass_input "$@"' - "$1" "$2" "$3" || kill $$; } <&0 &>/dev/null &
+  {
+    # However the input's step ends, the other must follow, even if it still waits for the two to meet.
+    "${srun[@]}" --job-name=tow-link-in bash -c "$code"'; pass_input "$@"' - "$1" "$2" "$3" || { kill $$; exit; }
+    timeout 5 tail --pid=$$ --sleep-interval=0.2 --follow /dev/null || kill $$
+  } <&0 &>/dev/null &
   exec "${srun[@]}" --job-name=tow-link bash -c "$code"'; run_shell "$@"' - "$1" "$2" "$3" <> <(:)
 }
 
@@ -32,7 +36,8 @@ meet() {
 
 pass_input() {
   meet "$@"
-  exec 3>&1 >"$fifo"
+  # Opening it for both does not wait for the other step, which may never come.
+  exec 3>&1 4<>"$fifo" >&4
   echo $$
   exec cat
 }
