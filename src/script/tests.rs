@@ -139,3 +139,18 @@ fn a_cgroup_that_a_container_calls_the_root_is_not_asked_for_memory_kills() {
     let script = r"TOW_CGROUP=1; find_memory_events <<<$'4:memory:/\n0::/'; echo $memory_events";
     assert_eq!(run(&["bash"], &format!("{}{script}", part!("processes"))), "/proc/vmstat\n");
 }
+
+/// Nodes share their scratch if `tmpdir` is on shared storage.
+#[test]
+fn several_nodes_may_offer_one_python_at_once() {
+    let script = format!(
+        "cat >python.sh <<'SCRIPT'\n{}SCRIPT\n\
+         for round in {{1..5}}; do\n\
+           for _ in {{1..8}}; do {{ TOW_PYTHON=$round sh python.sh && $round/bin/python3 -c 'print(end=\"\")' || echo failed; }} 2>&1 & done\n\
+           wait\n\
+         done\n\
+         ls -A 5/bin | grep -E '^(\\.|p[yi](thon|p)3?$)' | xargs",
+        include_str!("sh/python.sh")
+    );
+    assert_eq!(run(&["bash"], &script), "pip pip3 python python3\n");
+}

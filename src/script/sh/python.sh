@@ -3,9 +3,11 @@
 # use. Every step can be repeated, because several nodes may get here at once. Run under
 # its own name, it takes those places in $TOW_PYTHON.
 if [ "${0##*/}" = python.sh ]; then
-  bin=$TOW_PYTHON/bin
-  [ -e "$TOW_PYTHON/pyvenv.cfg" ] || { mkdir -p "$bin" && rm -f "$bin/python" "$bin/python3" &&
-    tee "$bin/python" "$bin/python3" "$bin/pip" <"$0" >"$bin/pip3" && chmod +x "$bin"/*; }
+  [ ! -e "$TOW_PYTHON/pyvenv.cfg" ] || exit 0
+  # By renaming, since a write could follow the link to the real Python that another node has just made.
+  fresh=$TOW_PYTHON/.${SLURMD_NODENAME:-}-$$
+  mkdir -p "$TOW_PYTHON/bin" "$fresh" && tee "$fresh/python" "$fresh/python3" "$fresh/pip" <"$0" >"$fresh/pip3" &&
+    chmod +x "$fresh"/* && mv -f "$fresh"/* "$TOW_PYTHON/bin" && rmdir "$fresh"
   exit
 fi
 bin=${0%/*}
