@@ -101,8 +101,12 @@ fn start(sandbox: &Sandbox) -> Result<()> {
         ("seed-file", "munge.seed"),
     ];
     let munge = files.map(|(option, name)| format!("--{option}={}", at(name)));
-    let munge: Vec<&str> =
-        ["--foreground", "--force"].into_iter().chain(munge.iter().map(String::as_str)).collect();
+    // The nodes share one munged, which would call a step's credential replayed on the second node. After such
+    // a complaint, two steps at once can crash slurmd 22.05. `--benchmark` turns that check off.
+    let munge: Vec<&str> = ["--foreground", "--force", "--benchmark"]
+        .into_iter()
+        .chain(munge.iter().map(String::as_str))
+        .collect();
     // From OpenSSH 9.8, a few failed logins would lock the user out of their own sandbox.
     let config = at("sshd_config");
     let mut sshd = vec!["-D", "-e", "-f", &config, "-oPerSourcePenalties=no"];

@@ -69,7 +69,7 @@ impl Database {
         }
         let mut this = Self { _servers: Vec::new(), dir, port, user };
         this.serve(&format!(
-            "munged --foreground --force --key-file={at}/munge.key --socket={at}/munge.sock --pid-file={at}/munged.pid --seed-file={at}/seed"
+            "munged --foreground --force --benchmark --key-file={at}/munge.key --socket={at}/munge.sock --pid-file={at}/munged.pid --seed-file={at}/seed"
         ));
         let options = format!(
             "--no-defaults --user={} --datadir={at}/data --tmpdir={at} --innodb-flush-log-at-trx-commit=0 --innodb-log-file-size=8M --innodb-file-per-table=0",

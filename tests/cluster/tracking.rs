@@ -347,3 +347,15 @@ fn a_job_keeps_its_number_through_the_tries_of_a_name_that_has_files() {
     other.ok("status -r");
     assert_eq!(other.ok("logs dev 2").lines(), ["again"]);
 }
+
+/// Nodes that share a munged all show it the same credential, and a complaint of that can crash slurmd.
+#[test]
+fn a_sandbox_takes_one_credential_from_each_of_its_nodes() {
+    for w in [&World::sandbox(), &*Production::start("")] {
+        w.ssh(
+            "socket=$(scontrol show config | grep -o '/[^ ,]*munge.sock' | tail -n 1) && munge -nS $socket >shown &&
+             unmunge -S $socket <shown && unmunge -S $socket <shown",
+        )
+        .exits(0);
+    }
+}
