@@ -97,6 +97,7 @@ pub enum Reason {
     PrimaryEnded,
     NoContainer,
     NoFiles,
+    NoWorkers,
     NoRequeue,
     Refused,
     Unknown,

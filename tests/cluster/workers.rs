@@ -71,6 +71,8 @@ fn a_worker_that_slurm_could_not_start_is_tried_again() {
     assert_eq!(w.ok("jobs launch -y echo once").lines().last(), Some(&"once"));
     w.wrap("srun", "[[ $* != *tow-tasks* ]] || { echo 'srun: error: house rules' >&2; exit 1; }; exec $real \"$@\"");
     w.tow("launch -y true", &[]).exits(100).says("house rules");
+    w.tow("jobs launch -y true", &[]).exits(100).says("house rules").says("FAILED_PRECHECKS");
+    assert_eq!(column(&w, "2", "end_reason"), ["no_workers"]);
 }
 
 #[test]
@@ -174,8 +176,12 @@ fn a_lost_worker_ends_its_jobs_and_is_replaced() {
     let kill_own = "[ ! -e killed ] || exit 0; : >killed; scancel --signal=KILL $(squeue -hs -o '%i %j' | awk '/tow-tasks/ {print $1}'); sleep 600";
     w.write(
         "task.yaml",
-        format!("resources: {{job_recovery: {{max_restarts_on_errors: 1}}}}\nrun: |\n  {kill_own}"),
+        format!(
+            "resources: {{job_recovery: {{max_restarts_on_errors: 1}}}}\nconfig: {{slurm: {{keep_daemons: true}}}}\n\
+             setup: sleep 600 &>/dev/null & echo $! >server\nrun: |\n  grep -q sleep /proc/$(cat server)/cmdline || exit\n  {kill_own}"
+        ),
     );
+    // What `setup` left running went with the worker, so it is run again.
     w.ok("jobs launch -y task.yaml").says("recovery 1");
 }
 

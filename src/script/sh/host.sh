@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Tasks with no image. It gives what container.sh gives for those with one: `start_up`, `start_nodes`,
-# `group_nodes`, `worker_command` and `wind_down`.
+# `group_nodes`, `worker_command` and `wind_down`. Hook: `on_no_workers`.
 start_up() {
   local offering
   # A sweep's jobs share one copy.
@@ -42,7 +42,7 @@ use_own_disks() {
   export TOW_PYTHON=$run/python TOW_PYTHON_IS_LOCAL=1 CONDA_ENVS_PATH=$run/conda${envs:+:$envs}
 }
 
-start_nodes() { start_workers || fail; }
+start_nodes() { start_workers || "$on_no_workers"; }
 
 group_nodes() { all_in_one_group; }
 

@@ -4,13 +4,14 @@
 # Its state is the name of one empty file in $states, as script/protocol/state_file.rs describes it, so
 # that one listing tells of a thousand jobs. Names are never looked up, so no host remembers missing one.
 on_request=take_request on_phase=record_phase on_setup_end=note_setup on_job_end=: on_abandoned=:
-# shellcheck disable=SC2034 # Only containers need these.
-on_progress=: on_no_scratch=explain_no_scratch on_no_container=fail_without_container session_tools=(bash)
+# shellcheck disable=SC2034 # Some of these are for the host alone, and some for containers.
+on_progress=: on_no_scratch=explain_no_scratch on_no_container=fail_without_container on_no_workers=fail_without_workers session_tools=(bash)
 
 record_phase() { [[ $2 != run ]] || record_state RUNNING; }
 note_setup() { (($2)) || set_up=1; }
 explain_no_scratch() { run= && make_scratch 2>>"$hold/jobs/1/setup-0.log"; }
 fail_without_container() { finish FAILED_PRECHECKS - no_container; }
+fail_without_workers() { finish FAILED_PRECHECKS - no_workers; }
 
 # `cancel`, when its group's primary tasks have ended, or `pause SECONDS SIGNAL`, ahead of its time limit.
 take_request() {
@@ -169,6 +170,8 @@ attempt_task() {
     SUCCEEDED) finish SUCCEEDED 0 exit ;;
     CANCELLED) finish CANCELLED - primary_ended ;;
   esac
+  # A worker takes along what `setup` has left running or put on its node's own disk.
+  [[ $workers_are != lost ]] || set_up=
   if { has_silent_node || { [[ $workers_are == lost ]] && ! start_workers; }; } && ((restarts < 100)); then
     requeue "a node does not answer" node_failure
   fi

@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # Runs a rendered task with its output in Slurm's log, and exits with the code of the rank that failed.
 on_request=: on_phase=: on_setup_end=: on_job_end=: on_abandoned=:
-# shellcheck disable=SC2034 # Only containers need these.
-on_progress=report_progress on_no_scratch=fail on_no_container=fail session_tools=(bash)
+# shellcheck disable=SC2034 # Some of these are for the host alone, and some for containers.
+on_progress=report_progress on_no_scratch=fail on_no_container=fail on_no_workers=fail session_tools=(bash)
 
 report_progress() { echo "$*" >&2; }
 

@@ -26,7 +26,7 @@ restore_files() {
 
 # From the copy on this node's own disk.
 rewrite_journal() {
-  { printf '%(%s)T format 1\n' -1 && grep -vE '^[0-9]+ (busy|progress)' /proc/self/fd/4; } >"$hold/events.new" &&
+  { printf '%(%s)T format 2\n' -1 && grep -vE '^[0-9]+ (busy|progress)' /proc/self/fd/4; } >"$hold/events.new" &&
     mv "$hold/events.new" "$hold/events"
 }
 

@@ -4,8 +4,8 @@
 # Its inbox, on descriptor 3, is the FIFO $run/requests. It writes its journal to $hold/events, and on
 # descriptor 4 to $run/events. script/protocol.rs has the lines of both.
 on_request=serve_request on_phase=journal_phase on_setup_end=end_setup on_job_end=judge_end
-# shellcheck disable=SC2034 # Only containers need these.
-on_progress=report_progress on_abandoned=let_go on_no_scratch=fail on_no_container=fail session_tools=(bash script sftp-server)
+# shellcheck disable=SC2034 # Some of these are for the host alone, and some for containers.
+on_progress=report_progress on_abandoned=let_go on_no_scratch=fail on_no_container=fail on_no_workers=fail session_tools=(bash script sftp-server)
 
 # The copy on this node's own disk is the one that `tail -f` can follow without polling.
 journal() {
