@@ -130,6 +130,7 @@ pub fn job(bytes: &[u8], of: &AllocationRecord) -> Result<JobRecord> {
         git_commit: found.git_commit,
         submitted_at: found.submitted_at,
         points: found.points,
+        keeps_daemons: found.keeps_daemons,
         ..JobRecord::default()
     })
 }

@@ -305,3 +305,39 @@ fn only_the_computer_that_submitted_a_job_moves_it() {
     w.tow("jobs wait 2", &[]).exits(103);
     eventually(|| secrets().is_empty());
 }
+
+fn second_computer(w: &World) -> World {
+    let other = World::bare();
+    put(&other.home.join(".slurm/config"), fs::read(w.home.join(".slurm/config")).unwrap());
+    other
+}
+
+#[test]
+fn a_move_heeds_another_computer_and_is_followed_by_it() {
+    let Pair { w, one, two } = pair("");
+    fill(&one, 30);
+    fill(&two, 120);
+    let flags = "-y --gpus H100 --config slurm.provision_timeout=8";
+    w.ok(&format!("jobs launch -d {flags} true"));
+    w.run(&format!("launch -c dev --async {flags}"), ": >ran");
+    w.ok(&format!("launch -c added --async {flags} true"));
+    assert_eq!(column(&w, "1", "region"), ["one"]);
+    w.ok("api stop");
+    let other = second_computer(&w);
+    other.ok("status --refresh");
+    other.ok("cancel -y dev 1");
+    other.ok("exec added -d true");
+    two.ssh("scancel -n other").exits(0);
+
+    eventually(|| w.json("status dev")[0]["region"] == "two");
+    assert_eq!(w.ok("exec dev ls").stdout, "");
+    assert_eq!(w.states("dev"), ["CANCELLED", "SUCCEEDED"]);
+    eventually(|| w.states("added") == ["FAILED_DRIVER"; 2]);
+    w.ok("jobs wait 1");
+    other.tow("jobs wait 1", &[]).exits(103);
+    other.tow("jobs retry -y --cancelled 1", &[]).exits(1).says("has moved job 1 from one");
+    other.ok("status --refresh");
+    other.ok("jobs wait 1");
+    assert_eq!(column(&other, "1", "region"), ["two"]);
+    assert_eq!([one.squeue("%j"), two.squeue("%T")], ["other", "RUNNING"]);
+}

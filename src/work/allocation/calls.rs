@@ -83,6 +83,9 @@ pub(super) struct HoldFiles {
     pub log: String,
     /// Some job has started its ranks.
     pub has_begun: bool,
+    /// The jobs that it was given, by any computer, and those of them that were cancelled.
+    pub written: Vec<u32>,
+    pub cancelled: Vec<u32>,
     pub is_released: bool,
     pub secrets: Vec<(String, String)>,
 }

@@ -36,6 +36,13 @@ impl State {
         self.jobs.get_mut(&id).map(Arc::make_mut)
     }
 
+    /// One that is not on record came from another computer, and is added.
+    pub(super) fn known_job(&mut self, id: u32, submitted_at: i64) -> &mut Arc<JobRecord> {
+        let hold = self.record.hold;
+        let foreign = || JobRecord { id, hold, nodes: 1, submitted_at, ..JobRecord::default() };
+        self.jobs.entry(id).or_insert_with(|| Arc::new(foreign()))
+    }
+
     pub(super) fn next_job_id(&self) -> u32 {
         self.jobs.keys().next_back().map_or(1, |last| last + 1)
     }
@@ -91,15 +98,8 @@ impl State {
                 }
             }
             Line::Job { at, id, mut state, exit_code, rank, codes } => {
-                // One that we do not know came from another computer.
-                let foreign = || JobRecord {
-                    id,
-                    hold: self.record.hold,
-                    nodes: 1,
-                    submitted_at: at,
-                    ..JobRecord::default()
-                };
-                let job = self.jobs.entry(id).or_insert_with(|| Arc::new(foreign()));
+                let is_leaving = self.record.is_leaving();
+                let job = self.known_job(id, at);
                 if job.state.is_final() || state <= job.state {
                     return;
                 }
@@ -107,7 +107,7 @@ impl State {
                 let stopped = state == JobState::FailedDriver
                     || job.reason == Some(Reason::Cancelled)
                     || exit_code.is_some_and(|code| SIGNALLED.contains(&code));
-                if self.record.is_leaving() && stopped {
+                if is_leaving && stopped {
                     state = JobState::Cancelled;
                 }
                 if state.is_final() {

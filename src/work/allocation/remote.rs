@@ -9,6 +9,7 @@ use crate::base::error::Result;
 use crate::base::shell::{assign, quote};
 use crate::model::slurm::job::{SlurmJob, SlurmState};
 use crate::script::FORGET_SECRETS;
+use crate::script::protocol::MAX_COUNT;
 use crate::site::Site;
 use crate::site::cluster::Cluster;
 use crate::store::AllocationRecord;
@@ -63,6 +64,7 @@ impl Hold for Remote {
             "{}if cd \"$hold\"; then\n{}\n{}\nstat --cached=never events slurm.log &>/dev/null\n\
              section released; cat released 2>/dev/null; section log; tail -c 3000 slurm.log 2>/dev/null\n\
              section began; compgen -G 'jobs/*/ranks'\n\
+             section written; compgen -G 'jobs/*/needs'; section cancelled; compgen -G 'jobs/*/cancelled'\n\
              section events; cat events && section whole && exit\nfi\n\
              ! is_absent \"$hold/events\" || section absent",
             assign("hold", hold.dir()),
@@ -72,7 +74,14 @@ impl Hold for Remote {
         let output = self.site.run(&self.caller, &script).await?;
         let values = output.text("secrets");
         let unreadable = || self.site.unreadable(hold.dir()).quoting(&output.stderr);
+        let ids = |section| {
+            let id = |path: &str| path.split('/').nth(1)?.parse().ok();
+            let paths = output.text(section);
+            paths.lines().filter_map(id).filter(|id| (1..MAX_COUNT).contains(id)).collect()
+        };
         Ok(HoldFiles {
+            written: ids("written"),
+            cancelled: ids("cancelled"),
             journal: output.text("events"),
             unreadable: (!output.has("whole")).then(unreadable),
             is_absent: output.has("absent"),

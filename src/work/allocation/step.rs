@@ -300,6 +300,15 @@ impl State {
         // Another computer may have released it.
         self.record.released |= files.is_released;
         self.apply_journal(&files.journal);
+        // It may also have added or cancelled jobs in the queue, of which no runner has told.
+        for id in files.written {
+            self.known_job(id, now.epoch);
+        }
+        let open = self.unfinished_jobs().map(|job| job.id);
+        self.request_cancel(
+            &Vec::from_iter(open.filter(|id| files.cancelled.contains(id))),
+            now.epoch,
+        );
         // What the script printed explains a failed start; after a good one it is only noise.
         let details = match self.record.nodes.is_empty() {
             true if no_container => container::explain(log),

@@ -28,6 +28,11 @@ impl RunRecord {
             && !self.is_foreign
     }
 
+    /// Its line in the file `moved` of a site that it has left.
+    pub(super) fn moved_line(&self) -> String {
+        format!("{}.{}.{}", self.member(), self.task, self.attempt)
+    }
+
     fn sites_ruled_out(&self) -> &[String] {
         self.tried.get(self.tried_earlier..).unwrap_or_default()
     }
@@ -247,7 +252,11 @@ impl Managed {
             &more,
             caller,
         )
-        .await
+        .await?;
+        // Another computer would take them for cancelled or failed, and might retry them.
+        let lines: String = moved.iter().map(|run| run.moved_line() + "\n").collect();
+        let mark = format!("printf %s {} >>{}/moved", quote(&lines), quote(&old.launch_dir));
+        from.run(caller, &mark).await?.or(|| cannot_write(&from, &source.root)).map(drop)
     }
 }
 

@@ -11,7 +11,7 @@ use super::new_values::NewValues;
 use super::submissions::{Slots, slots};
 use crate::api::JobsRetry;
 use crate::base::caller::Caller;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::shell::quote;
 use crate::model::filter::RunFilter;
 use crate::model::state::{ManagedState, Reason};
@@ -110,11 +110,24 @@ impl Managed {
         caller: &Caller,
     ) -> Result<Vec<u32>> {
         let (store, here) = (&self.services.store, RunFilter::launch(launch).on(key));
+        let (submitted, moved) =
+            submissions(site, &launch.dir(launch.target(&key.name)), caller).await?;
         // Another retry on this computer may have come first.
         let is_due = |run: &RunRecord| {
             run.state.is_final() && failed.get(&(run.job, run.task)) == Some(&run.attempt)
         };
-        let submitted = submissions(site, &launch.dir(launch.target(&key.name)), caller).await?;
+        for run in store.each_run(&here)? {
+            let run = run?;
+            if is_due(&run) && run.is_foreign && moved.contains(&run.moved_line()) {
+                let (job, site) = (run.job, &key.name);
+                return Err(Error::new(format!(
+                    "another computer has moved job {job} from {site} to another site"
+                ))
+                .hint(
+                    "`tow status --refresh` finds it there, if that site is in ~/.slurm/config",
+                ));
+            }
+        }
         // So may one on another computer, and then that attempt is followed instead.
         let theirs = |run: &RunRecord| {
             submitted.get(&(run.member(), run.task)).filter(|(attempt, _)| *attempt > run.attempt)
@@ -190,11 +203,13 @@ impl Managed {
     }
 }
 
-async fn submissions(site: &Site, dir: &str, caller: &Caller) -> Result<Slots> {
+/// What has been submitted from a launch's directory, and the lines of the runs that have left it.
+async fn submissions(site: &Site, dir: &str, caller: &Caller) -> Result<(Slots, BTreeSet<String>)> {
     let script = format!(
-        "{0}is_absent {1}/slurm || list_submissions {1}",
+        "{0}is_absent {1}/slurm || {{ list_submissions {1} && section moved && read_optional {1}/moved; }}",
         include_str!("submissions.sh"),
         quote(dir)
     );
-    Ok(slots(&site.run(caller, &script).await?.or(|| site.unreadable(dir))?.text("")))
+    let output = site.run(caller, &script).await?.or(|| site.unreadable(dir))?;
+    Ok((slots(&output.text("")), output.text("moved").lines().map(String::from).collect()))
 }

@@ -3,7 +3,7 @@
 use crate::model::plan::Room;
 
 /// How many of `total` each site gets. Free places are filled first, best site first; the rest go
-/// by size.
+/// by size. A job that is alone waits at the best site.
 pub fn share(total: u32, rooms: &[Room]) -> Vec<u32> {
     let mut shares = vec![0; rooms.len()];
     for _ in 0..total {
@@ -12,7 +12,8 @@ pub fn share(total: u32, rooms: &[Room]) -> Vec<u32> {
             (u64::from(shares[*index] + 1 - rooms[*index].free) << 20)
                 / u64::from(rooms[*index].total.max(1))
         };
-        let Some(index) = free.or_else(|| (0..rooms.len()).min_by_key(load)) else { break };
+        let open = if total == 1 { rooms.len().min(1) } else { rooms.len() };
+        let Some(index) = free.or_else(|| (0..open).min_by_key(load)) else { break };
         shares[index] += 1;
     }
     shares
@@ -47,5 +48,7 @@ mod tests {
         assert_eq!(spread(40, None, &rooms), [(22, None), (18, None)]);
         assert_eq!(spread(40, Some(2), &rooms), [(40, Some(2)), (0, Some(2))]);
         assert_eq!(spread(40, Some(8), &rooms), [(10, Some(2)), (30, Some(6))]);
+        let full = [Room { free: 0, total: 2 }, Room { free: 0, total: 8 }];
+        assert_eq!(spread(1, None, &full), [(1, None), (0, None)]);
     }
 }
