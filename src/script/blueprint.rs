@@ -128,8 +128,13 @@ fn body(part: &str) -> &str {
 }
 
 // The scripts that a batch script writes out, where they have several parts.
-pub(super) const WORKER: &str =
-    concat!(part!("processes"), part!("gpus"), part!("ranks"), part!("worker"));
+pub(super) const WORKER: &str = concat!(
+    part!("processes"),
+    part!("share_scratch"),
+    part!("gpus"),
+    part!("ranks"),
+    part!("worker")
+);
 pub(super) const ENTER: &str = concat!(part!("inherit"), part!("enter"));
 pub(super) const TOOLS: &str = concat!("#!/bin/bash -p\n", part!("gpus"), part!("slurm_tools"));
 
@@ -194,8 +199,14 @@ impl Blueprint {
             Some(runtime) => [&container::scripts(runtime)[..], &[part!("session_tools")]].concat(),
             None => vec![part!("home"), part!("host")],
         };
-        let first =
-            [part!("files"), part!("scratch"), part!("logins"), part!("nodes"), part!("signals")];
+        let first = [
+            part!("files"),
+            part!("scratch"),
+            part!("share_scratch"),
+            part!("logins"),
+            part!("nodes"),
+            part!("signals"),
+        ];
         for part in
             [&first[..], &runtime, &[part!("workers"), part!("job")], driver.0, &[part!("begin")]]
                 .concat()

@@ -20,7 +20,7 @@ fn run(program: &[&str], input: &str) -> String {
 fn head(script: &str) -> Vec<String> {
     let parts = concat!(part!("files"), part!("workers"), part!("job"), part!("queue"));
     let stubs = r#"
-hold=. nodes=(a b) addresses=(1 2) gres=gpu gpus_per_node=4 cores=8 cpus=8 cpus_per_core=1 ending= workers_are=up
+TOW_LOG_FILES=1 hold=. nodes=(a b) addresses=(1 2) gres=gpu gpus_per_node=4 cores=8 cpus=8 cpus_per_core=1 ending= workers_are=up
 on_request=: on_phase=: on_setup_end=setup_over on_job_end=over on_abandoned=: TOW_CONTAINER=1
 exec 3<> <(:)
 channels=(1)
@@ -96,14 +96,18 @@ srun() {
   mkdir tried 2>/dev/null && { echo "srun: error: $words" >&2; return 1; }
   echo 'ready 0' && echo 'ready 1' && read -r _
 }
-for words in 'Unable to create step for job 2: Socket timed out on send/recv operation' 'Invalid generic resource'; do
+for words in 'Unable to create step for job 2: Socket timed out on send/recv operation' 'Invalid generic resource' \
+  'Unable to create step for job 2: Memory required by task is not available'; do
   rm -rf tried calls
   start_workers 2>log
   echo "$? $(wc -l <calls) $(sort -u calls)"
   stop_workers
 done"#;
     let options = "--nodelist=a,b --nodes=2 --ntasks=2";
-    assert_eq!(head(script), [format!("0 2 {options}"), format!("1 1 {options}")]);
+    assert_eq!(
+        head(script),
+        [format!("0 2 {options}"), format!("1 1 {options}"), format!("0 2 {options}")]
+    );
 }
 
 #[test]

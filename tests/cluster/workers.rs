@@ -183,6 +183,38 @@ fn a_lost_worker_ends_its_jobs_and_is_replaced() {
     );
     // What `setup` left running went with the worker, so it is run again.
     w.ok("jobs launch -y task.yaml").says("recovery 1");
+    w.tow("jobs launch -y", &[kill_own]).exits(100).says("worker was lost");
+    assert_eq!(column(&w, "2", "end_reason"), ["no_workers"]);
+}
+
+#[test]
+fn a_restart_brings_back_the_daemons_of_setup() {
+    let w = World::sandbox();
+    w.write(
+        "task.yaml",
+        "num_nodes: 2\nresources: {job_recovery: {max_restarts_on_errors: 1}}\nconfig: {slurm: {keep_daemons: true}}\n\
+         setup: sleep 600 &>/dev/null & echo $! >server-$SKYPILOT_SETUP_NODE_RANK\nrun: |\n  \
+         [ -e once ] || { [ $NODE_RANK = 0 ] && sleep 600; sleep 1; : >once; exit 3; }\n  \
+         grep -q sleep /proc/$(cat server-$NODE_RANK)/cmdline",
+    );
+    w.ok("jobs launch -y task.yaml").says("recovery 1");
+}
+
+#[test]
+fn a_worker_that_dies_while_the_controller_is_away_is_missed() {
+    let w = World::sandbox();
+    w.ok("launch -y -c dev --num-nodes 2 true");
+    w.run(
+        "exec dev -d --point host=1",
+        &format!("{GATE}; kill -9 $(ps -o ppid= -p $PPID); sleep 600"),
+    );
+    eventually(|| w.workdir("dev").join("began").exists());
+    let controller = "$(pgrep -P $(cat ~/../supervisor.lock) -x slurmctld)";
+    w.ssh(&format!("kill -STOP {controller}")).exits(0);
+    put(&w.workdir("dev").join("go"), "");
+    eventually(|| w.states("dev")[1] == "FAILED_DRIVER");
+    w.ssh(&format!("kill -CONT {controller}")).exits(0);
+    assert_eq!(w.ok("exec dev --all echo on").lines(), ["on"; 2]);
 }
 
 #[test]
@@ -253,4 +285,23 @@ fn a_container_keeps_daemons_and_outlasts_its_tmp_and_its_worker(runtime: Runtim
     assert_eq!(sh(&w, "ssh dev ls /made").stdout, "/made\n");
     eventually(|| !runs(&daemon));
     w.ok("down -y dev");
+}
+
+mod only_pyxis {
+    use super::*;
+
+    /// A wrapper stands in for a private /tmp, in which Pyxis cannot find a container again.
+    #[test]
+    #[ignore = "needs Pyxis: set TOW_TEST_PYXIS to its spank_pyxis.so"]
+    fn containers_that_cannot_be_found_again_are_made_afresh() {
+        let w = Runtime::Pyxis.sandbox();
+        let (_registry, image) = Registry::with_busybox(&w);
+        w.wrap("srun", "[[ $* =~ container-name=([^ ]+) ]] && enroot list | grep -q ${BASH_REMATCH[1]} && exit 1; exec $real \"$@\"");
+        w.write("task.yaml", "setup: echo once >>/made\nrun: ': >/lost'");
+        w.ok(&format!("launch -y -c dev {image} task.yaml"));
+        w.ssh(&format!("scancel --signal=KILL {}", worker_steps(&w))).exits(0);
+        eventually(|| w.ok("status").stderr.contains("the containers' own files"));
+        assert_eq!(w.run("exec dev", "cat /made; ! [ -e /lost ]").lines(), ["once"]);
+        w.ok("down -y dev");
+    }
 }

@@ -10,6 +10,7 @@ const HINTS: &[(&[&str], &str)] = &[
         &["no space left", "quota exceeded", "failed to write"],
         "the path named above is full; `tow clean` frees the image cache, and the settings `image_cache` and `tmpdir` move it and the unpacked copy. enroot's own paths are the admins' to set",
     ),
+    (&["the setting `tmpdir`"], "`tmpdir` must be a place that every node can write to"),
     (&["401", "403", "unauthorized", "denied: ", "authentication required"], LOGIN),
     (
         &["404", "manifest unknown", "manifest_unknown", "name_unknown"],
@@ -84,6 +85,10 @@ mod tests {
             ),
             ("curl: (6) Could not resolve host: nvcr.io", "image_import: login"),
             ("tar: 1/usr/lib/x: Cannot write: No space left on device", "is full"),
+            (
+                "tow: cannot write to /x on a2; choose another directory with the setting `tmpdir`",
+                "every node",
+            ),
             ("srun: unrecognized option '--container-image=a'", "compute nodes"),
             ("srun: error: a1: task 0: Killed", "--memory"),
             ("enroot-aufs2ovlfs: failed to create opaque ovlfs whiteout", ".sqsh"),

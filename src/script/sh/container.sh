@@ -24,17 +24,22 @@ start_up() {
 
 # A container outlives its job, and an ending job can start no step: so this one waits. It reads descriptor 8.
 start_stewards() {
-  local line waiting=${#nodes[@]}
   {
     trap '' TERM
-    srun "${step_options[@]}" --overlap --nodes="$waiting" --ntasks="$waiting" --cpus-per-task="$cpus" \
+    srun "${step_options[@]}" --overlap --nodes="${#nodes[@]}" --ntasks="${#nodes[@]}" --cpus-per-task="$cpus" \
       --job-name=tow-steward --kill-on-bad-exit=0 --wait=0 \
-      bash -c "$(declare -f steward lend_tools copy_session_tools unpack add_driver_files remove_container await_sweep is_ending
+      bash -c "$(declare -f steward share_scratch refuse_scratch lend_tools copy_session_tools unpack add_driver_files remove_container await_sweep is_ending
         declare -p run hold noexec image container mounts session_tools gpus_per_node self patience); steward" <&8 >&7
     echo 'tow gone' >&7
   } &
   steward=$!
-  while ((waiting)) && read -r -u 7 line && [[ $line != 'tow gone' ]]; do
+  await_stewards 86400
+}
+
+# await_stewards SECONDS: fails unless each has prepared its node.
+await_stewards() {
+  local line waiting=${#nodes[@]}
+  while ((waiting)) && read -r -u 7 -t "$1" line && [[ $line != 'tow gone' ]]; do
     [[ $line != 'tow unpacked' ]] || waiting=$((waiting - 1))
   done
   ((waiting == 0))
@@ -125,7 +130,7 @@ steward() {
   # shellcheck disable=SC2086
   trap '' $TOW_SIGNALS
   trap 'term_at=$SECONDS' TERM
-  if (umask 077 && mkdir -p "$box/door") && [[ -O $run ]] && { lend_tools; unpack; } </dev/null >&2; then
+  if share_scratch "$run" && (umask 077 && mkdir -p "$box/door") && { lend_tools; unpack; } </dev/null >&2; then
     echo tow unpacked
   else
     echo tow gone
@@ -140,13 +145,14 @@ steward() {
 }
 
 # Returns when the batch script says `sweep`, or the job is ending and `patience` has run out. Sets `up`
-# if the batch script has said so.
+# if the batch script has said so, and prepares the node again at `renew`.
 await_sweep() {
   local line
   while :; do
     read -r -t 1 line || (($? > 128)) || return 0
     [[ $line != sweep ]] || return 0
     [[ $line != up ]] || up=1
+    [[ $line != renew ]] || { { remove_container; unpack; } </dev/null >&2 && echo tow unpacked; }
     [[ -n $term_at && $SECONDS -ge $((term_at + patience)) ]] || continue
     term_at=
     ! is_ending || return 0

@@ -58,11 +58,12 @@ take_up_again() {
   journal warning "Slurm requeued it$why; jobs that were running then have ended"
 }
 
+# repeat_setup WHERE
 repeat_setup() {
   local on_phase=: on_job_end=: job_again=1
   load_job "$last_setup" || return 0
   report_progress "running the setup of job $last_setup on the new nodes"
-  echo "tow: setup runs again, on the nodes that came after a requeue" >>"$hold/jobs/$last_setup/setup-0.log"
+  echo "tow: setup runs again, $1" >>"$hold/jobs/$last_setup/setup-0.log"
   job_run=-
   run_alone "$last_setup"
   [[ $code == 0 ]] || journal warning "its setup failed on the new nodes; see the log of job $last_setup"

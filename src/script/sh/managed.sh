@@ -170,9 +170,16 @@ attempt_task() {
     SUCCEEDED) finish SUCCEEDED 0 exit ;;
     CANCELLED) finish CANCELLED - primary_ended ;;
   esac
-  # A worker takes along what `setup` has left running or put on its node's own disk.
-  [[ $workers_are != lost ]] || set_up=
-  if { has_silent_node || { [[ $workers_are == lost ]] && ! start_workers; }; } && ((restarts < 100)); then
+  if [[ $workers_are == lost ]]; then
+    # It takes along what `setup` has left running or put on its node's own disk.
+    note "a node's worker was lost, and with it this run"
+    set_up='' reason=no_workers
+  elif [[ $job_daemons == keep ]]; then
+    # A failure ends a job's daemons.
+    tell_workers kill 1
+    set_up=
+  fi
+  if { has_silent_node || { [[ $workers_are == lost ]] && ! restart_workers :; }; } && ((restarts < 100)); then
     requeue "a node does not answer" node_failure
   fi
   ! ran_out_of_memory 1 || reason=out_of_memory

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Pyxis: the workers' step is the one that unpacks and holds the containers.
-image_kind=sqsh
+image_kind=sqsh on_no_restart=renew_containers
 
 can_import() { command -v enroot >/dev/null; }
 
@@ -84,6 +84,12 @@ worker_command() {
     --container-remap-root --no-container-mount-home --container-writable --no-container-entrypoint
     "--container-env=NVIDIA_VISIBLE_DEVICES,CUDA_VISIBLE_DEVICES"
     sh -c 'exec "$(command -v bash || echo "/.towline/$SLURMD_NODENAME/door/tools/bash")" -p "$@"' -)
+}
+
+# Pyxis looks for a container from outside a job's private /tmp. So it may neither find one again, nor be able to make it.
+renew_containers() {
+  echo renew >&8
+  await_stewards 600
 }
 
 # Pyxis unpacks. What an earlier run of this job could not remove goes first. Each node leaves a file in

@@ -19,7 +19,7 @@ journal() {
 report_progress() { printf '%(%s)T progress %s\n' -1 "$*" >&4; }
 
 journal_phase() {
-  if [[ $2 == setup ]]; then journal job "$1" SETTING_UP; else journal job "$1" RUNNING; fi
+  if [[ $2 == setup ]]; then last_setup=$1 && journal job "$1" SETTING_UP; else journal job "$1" RUNNING; fi
 }
 
 end_setup() { [[ $setting_up != "$1" ]] || setting_up=; }
@@ -90,7 +90,7 @@ serve() {
   ((${SLURM_RESTART_COUNT:-0} == 0)) || take_up_again
   start_ticking
   start_nodes
-  [[ -z $last_setup ]] || repeat_setup
+  [[ -z $last_setup ]] || repeat_setup 'on the nodes that came after a requeue'
   accept_written
   journal up "${nodes[*]}" / "${addresses[*]}"
   is_up=1
@@ -107,7 +107,12 @@ mend_workers() {
   [[ -z $ending ]] || return
   journal warning "a node's worker was lost, and with it the jobs and sessions of that time"
   restore_files
-  start_workers || exit
+  restart_workers set_up_anew || exit
+}
+
+set_up_anew() {
+  journal warning "a node's worker was lost, and with it the jobs and sessions of that time, and the containers' own files"
+  [[ -z $last_setup ]] || repeat_setup 'in the containers that came after the loss of a worker'
 }
 
 # Slurm has sent the jobs TERM too. They would be killed with this script, so it stays for as long as it may.

@@ -5,10 +5,7 @@ make_scratch() {
   local place
   if [[ -n $tmp ]]; then place=$(expand_path "$tmp") || return; else place=$(own_scratch); fi
   [[ -d $place ]] || mkdir -p "$place"
-  if ! run=$(mktemp -d "$place/towline-$SLURM_JOB_ID.XXXXXX"); then
-    echo "tow: cannot write to $place on $SLURMD_NODENAME; choose another directory with the setting \`tmpdir\`" >&2
-    return 1
-  fi
+  run=$(mktemp -d "$place/towline-$SLURM_JOB_ID.XXXXXX") || refuse_scratch "$place" || return
   noexec=
   { : >"$run/trial" && chmod +x "$run/trial" && [[ -x $run/trial ]]; } || noexec=1
 }

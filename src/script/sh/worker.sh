@@ -67,7 +67,7 @@ set_up() {
     "${enter[@]}" sh "$TOW_HOLD/prepare_container.sh" </dev/null >&2 || return
     unset TOW_CAPABILITIES TOW_LOGINS ENROOT_CONFIG_PATH
   elif [[ -n ${TOW_PYTHON_IS_LOCAL:-} ]]; then
-    (umask 077 && mkdir -p "$TOW_SCRATCH") && [[ -O $TOW_SCRATCH ]] && sh "$TOW_HOLD/python.sh"
+    share_scratch "$TOW_SCRATCH" && sh "$TOW_HOLD/python.sh"
   fi
 }
 

@@ -4,6 +4,7 @@
 #
 # Descriptor 3 is the head's inbox. The runtime's part gives `group_nodes` and `worker_command`.
 # Hooks: `on_request LINE...` gets what is not about workers, and `on_abandoned` runs if nobody reads the inbox any more.
+# A runtime may have `on_no_restart`, which mends what kept lost workers from starting again.
 #
 # Every worker gets each request. A NODE is an index of `nodes`.
 #   start ID PHASE RANKS GPUS CPUS AGAIN PLACE...  a PLACE for each of the job's ranks: NODE:GPU_POSITIONS
@@ -14,7 +15,7 @@
 
 # Sets `workers_are` to up, or fails. A controller that does not answer is waited for.
 start_workers() {
-  local lacking
+  local lacking refused_steps=0
   while :; do
     stop_workers
     lacking=
@@ -30,11 +31,19 @@ start_workers() {
   done
 }
 
+# restart_workers COMMAND: runs that if it took new containers.
+restart_workers() { start_workers || { "${on_no_restart:-false}" && start_workers && "$1"; }; }
+
 # After an srun has failed: waits if that was for lack of an answer, and otherwise fails too.
 await_controller() {
-  local log=/proc/$BASHPID/fd/2
-  tail -n 3 "$log" 2>/dev/null |
-    grep -qE '^srun: error: (Unable to (confirm|create)|Application launch failed).*(timed out|Unable to contact|Zero Bytes|onnect)' || return
+  local log=/proc/$BASHPID/fd/2 last
+  last=$(tail -n 3 "$log" 2>/dev/null)
+  # A controller that has just started counts nothing on the nodes that it has not heard from yet.
+  if [[ ${last##*$'\n'} =~ ^'srun: error: Unable to create step'.*('not available'|'More processors') ]]; then
+    ((refused_steps++ < 20))
+  else
+    grep -qE '^srun: error: (Unable to (confirm|create)|Application launch failed).*(timed out|Unable to contact|Zero Bytes|onnect)' <<<"$last"
+  fi || return
   echo "tow: Slurm does not answer; trying again" >&2
   sleep 3
 }
@@ -65,7 +74,7 @@ run_worker_steps() {
       # shellcheck disable=SC2016
       srun "${step_options[@]}" --overlap --job-name=tow-tasks --nodelist="${groups[index]}" --nodes=$((${#commas} + 1)) \
         --ntasks=$((${#commas} + 1)) --cpus-per-task="$cpus" --kill-on-bad-exit=1 --wait=0 \
-        "${command[@]}" -c '. "$TOW_WORKER"' <&"${channels[index]}" >&3
+        "${command[@]}" -c '. "$TOW_WORKER"' <&"${channels[index]}" 2>&1 >&3 | watch_step >&2
       echo "lost $generation" >&3
     } &
   done
@@ -73,6 +82,19 @@ run_worker_steps() {
   echo "gone $generation" >&3
   # Whoever reads that ends this process.
   timeout --foreground "${TOW_RUNNER_SILENCE:-600}" tail --pid=$$ --follow /dev/null || "$on_abandoned"
+}
+
+# Passes on srun's stderr. srun ends a step that has lost a task by asking the controller, once. If that is away, it stays.
+watch_step() {
+  local line is_broken=''
+  # Ranks may write here too.
+  [[ -n $TOW_LOG_FILES ]] || exec cat
+  while IFS= read -r line || [[ -n $line ]]; do
+    printf '%s\n' "$line"
+    [[ -z $is_broken && $line == 'srun: error: '*': task'*[0-9]': '* ]] || continue
+    is_broken=1
+    { sleep 15 && echo "lost $generation" >&3; } &
+  done
 }
 
 stop_workers() {

@@ -130,7 +130,7 @@ impl RunRecord {
             (Some(Reason::NoFiles), _) => {
                 "its files or scratch directory could not be made, or were no longer as launched"
             }
-            (Some(Reason::NoWorkers), _) => "it could not start on all its nodes; its log says why",
+            (Some(Reason::NoWorkers), _) => "a node's worker did not start, or was lost",
             (Some(Reason::NoRequeue), _) => "Slurm would not requeue it",
             (Some(Reason::Unknown), _) => "it ended with no word of how",
         };
