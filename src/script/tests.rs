@@ -158,3 +158,22 @@ fn several_nodes_may_offer_one_python_at_once() {
     );
     assert_eq!(run(&["bash"], &script), "pip pip3 python python3\n");
 }
+
+/// A process that has set its own limit on file locks is known only by its group, whatever its name.
+#[test]
+fn a_jobs_processes_are_found_by_their_mark_or_their_group() {
+    let script = r#"set -m; cp "$(command -v sleep)" './a) S 1 2 (b'
+        (set_mark 1; exec sleep 60) & marked_one=$!
+        (set_mark 2; exec sleep 60) & other_job=$!
+        './a) S 1 2 (b' 60 & unmarked=$! groups[1]=" $!"
+        sleep 60 & stranger=$!
+        for pid in $(jobs -p); do until [[ $(</proc/$pid/comm) != bash ]]; do sleep 0.01; done; done
+        find_marked 1
+        for name in marked_one other_job unmarked stranger; do [[ " ${marked[*]} " != *" ${!name} "* ]] || echo "$name"; done
+        echo "${#marked[@]}"
+        kill $(jobs -p)"#;
+    assert_eq!(
+        run(&["bash"], &format!("{}{script}", part!("processes"))),
+        "marked_one\nunmarked\n2\n"
+    );
+}

@@ -25,7 +25,8 @@ find_marked() {
     read -r -d '' text <"$path/limits"
     if [[ $text != *$own* ]]; then
       [[ -n $text && $text != *$any* && -O $path ]] || continue
-      read -r text <"$path/stat" || continue
+      # Only its start, since bash takes the square of the length to cut a text at its last bracket.
+      read -r -n 128 text <"$path/stat" || continue
       # After the program's name, its group is the third field.
       set -- ${text##*) }
       [[ "$own_groups " == *" $3 "* ]] || continue
