@@ -36,7 +36,6 @@ begin() {
   fit_steps_to_job
   # With a site's default PMI, each node's step would be an MPI world of its own.
   step_options=(--mpi=none "${step_options[@]}" --quiet --export=ALL --ntasks-per-node=1 --chdir=/)
-  write_scripts
 }
 
 # The workers must be gone before their containers are. A runner ends its own, unless it hangs.

@@ -5,8 +5,9 @@
 #
 # Hooks: `on_progress WORDS` and `on_no_container`. Stewards report on descriptor 7.
 start_up() {
-  find_nodes
   local patience
+  write_scripts
+  find_nodes
   # Clusters that share a home may share job ids and node names too.
   read -r container _ < <(cksum <<<"$hold")
   container=tow-$SLURM_JOB_ID-$container-${SLURM_RESTART_COUNT:-0}
@@ -33,6 +34,7 @@ start_stewards() {
     echo 'tow gone' >&7
   } &
   steward=$!
+  # Unpacking takes as long as the image is large, and the job's time limit ends the wait.
   await_stewards 86400
 }
 

@@ -2,18 +2,15 @@
 # Tasks with no image. It gives what container.sh gives for those with one: `start_up`, `start_nodes`,
 # `group_nodes`, `worker_command` and `wind_down`. Hook: `on_no_workers`.
 start_up() {
-  local offering
+  write_scripts
   # A sweep's jobs share one copy.
   export TOW_TOOLS=${launch:-$hold}/bin
   if command -v python3 >/dev/null; then
     export TOW_PYTHON=$dir/python
     [[ -z ${python_on_nodes:-} || -n $noexec ]] || use_own_disks
   fi
-  refresh_host &
-  offering=$!
   find_nodes
   prepare_home
-  wait "$offering"
 }
 
 # What a task runs from shared storage. A purge may take it again.
@@ -42,7 +39,13 @@ use_own_disks() {
   export TOW_PYTHON=$run/python TOW_PYTHON_IS_LOCAL=1 CONDA_ENVS_PATH=$run/conda${envs:+:$envs}
 }
 
-start_nodes() { start_workers || "$on_no_workers"; }
+# Only tasks need the tools, so those are made while Slurm starts the workers.
+start_nodes() {
+  refresh_host &
+  local offering=$!
+  start_workers || "$on_no_workers"
+  wait "$offering"
+}
 
 group_nodes() { all_in_one_group; }
 

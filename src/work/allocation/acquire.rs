@@ -16,7 +16,6 @@ use crate::site::Site;
 use crate::site::cluster::{Order, Refusal, RefusalReason};
 use crate::store::AllocationRecord;
 use crate::work::batch::{self, Submitted};
-use crate::work::files::Target;
 
 impl Allocations {
     /// Stores the intent, then submits, with the first job already in place. Needs the name's turn.
@@ -42,20 +41,21 @@ impl Allocations {
         // The journal starts with a line because another host's cache hides the growth of an empty file.
         // The rename shows other computers a whole hold, and fails if one of them was first.
         let prepare = format!(
-            "{} && umask 077 && draft={} && mkdir \"$draft\" \"$draft/jobs\" && cd \"$draft\" || exit\n\
+            "umask 077 && draft={} job=jobs/{} && mkdir -p {} \"$draft/$job\" && cd \"$draft\" || exit\n\
              trap '[[ ! -e $draft ]] || remove_tree \"$draft\"' EXIT\n\
              echo '{} format {}' >events && echo {} >autostop &&\n\
              printf '%s\\n' {} >record.json && printf %s {} >batch.sh || exit\n{}{}\n\
              mv -T \"$draft\" {hold} 2>/dev/null || {{ [[ ! -e {hold} ]] || section taken; exit 1; }}",
-            Target::make_directory(&record.dir),
             quote(&draft),
+            job.as_ref().map(|job| job.record.id.to_string()).unwrap_or_default(),
+            quote(&record.workdir()),
             record.launched_at,
             script::FORMAT,
             record.autostop.line(),
             quote(&about.to_string()),
             quote(&record.blueprint.allocation(&record.tag(), &record.dir, &hold)),
             login.map(script::write_login).unwrap_or_default(),
-            job.map(|job| job.script(&draft)).unwrap_or_default(),
+            job.as_ref().map(NewJob::write).unwrap_or_default(),
             hold = quote(&hold),
         );
 

@@ -26,7 +26,8 @@ impl Remote {
     /// would, and costs the controller nothing.
     async fn after_start(&self) -> Option<SlurmJob> {
         let wait = format!(
-            "for _ in {{1..60}}; do [[ $(<{}) != *' runner '* ]] || break; sleep 0.02; done",
+            "exec 5<> <(:)\nfor _ in {{1..120}}; do\n\
+             read -r -d '' lines <{}; [[ $lines != *' runner '* ]] || break; read -t 0.01 -u 5\ndone",
             quote(&self.record.hold_dir().journal())
         );
         self.site.job_after(&self.caller, &self.record.tag(), &wait).await

@@ -13,6 +13,7 @@ use crate::base::timing;
 use crate::model::state::JobState;
 use crate::model::task::Task;
 use crate::script;
+use crate::script::layout;
 use crate::script::protocol::{Request, tell};
 use crate::script::{JobOptions, JobSpec};
 use crate::store::{AllocationRecord, JobRecord, found};
@@ -71,18 +72,22 @@ impl NewJob {
         self
     }
 
-    /// Safe to repeat. The rename both claims the number and shows the runner a whole job.
-    pub fn script(&self, hold_dir: &str) -> String {
-        let (id, token) = (self.record.id, &self.token);
+    /// Commands that write it into the directory `$job`. The umask must be 077.
+    pub fn write(&self) -> String {
         let record =
-            serde_json::json!({"format": script::FORMAT, "token": token, "job": self.record});
+            serde_json::json!({"format": script::FORMAT, "token": self.token, "job": self.record});
+        let record = quote(&record.to_string()).into_owned();
+        format!("{}printf '%s\\n' {record} >\"$job/job.json\" || exit\n", self.files)
+    }
+
+    /// Safe to repeat. The rename both claims the number and shows the runner a whole job.
+    fn add_to(&self, hold: &layout::Hold) -> String {
+        let (id, token) = (self.record.id, &self.token);
         format!(
-            "umask 077 && job=.new-{token} && mkdir -p {0}/jobs/\"$job\" && cd {0}/jobs || exit\n{1}\
-             printf '%s\\n' {2} >\"$job/job.json\" || exit\n\
+            "umask 077 && job=.new-{token} && mkdir -p {0}/\"$job\" && cd {0} || exit\n{1}\
              mv -T \"$job\" {id} 2>/dev/null || {{ rm -r --one-file-system \"$job\"; [[ $(<{id}/job.json) == *{token}* ]] || exit {NUMBER_TAKEN}; }}\n",
-            quote(hold_dir),
-            self.files,
-            quote(&record.to_string()),
+            quote(&hold.jobs()),
+            self.write(),
         )
     }
 }
@@ -107,7 +112,7 @@ impl Allocation {
             job = job.numbered(id);
             let doubt = format!("job {id} may have arrived; `tow queue {}` will tell", self.name);
             let delivered =
-                self.deliver(to, &job.script(hold_dir.dir()), &[Request::Submit(id)], caller).await;
+                self.deliver(to, &job.add_to(&hold_dir), &[Request::Submit(id)], caller).await;
             let output = delivered.map_err(|error| error.details([doubt]))?;
             if output.status == 0 {
                 self.note(move |state, _| state.mark_sent(id)).await;
