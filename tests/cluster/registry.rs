@@ -59,7 +59,10 @@ impl Runtime {
         if self == Self::Apptainer {
             // Root would take Apptainer's privileged path, which no cluster's user does.
             let as_user = "[[ $UID != 0 || $(</proc/self/uid_map) != *4294967295 ]] || as='unshare -U --map-user=65534 --map-group=65534'";
-            w.wrap("apptainer", &format!("{as_user}\nexec $as {} \"$@\"", apptainer().display()));
+            w.wrap(
+                "apptainer",
+                &format!("{as_user}\n{QUICK_SQUASH}\nexec $as {} \"$@\"", apptainer().display()),
+            );
         }
         fs::create_dir(w.home.join("nodes")).unwrap();
         put(
@@ -68,6 +71,9 @@ impl Runtime {
         );
     }
 }
+
+/// Compressing an image well costs more than the rest of its test.
+const QUICK_SQUASH: &str = "export APPTAINER_MKSQUASHFS_ARGS='-noD -noF'";
 
 pub fn apptainer() -> PathBuf {
     let own = Path::new(env!("CARGO_TARGET_TMPDIR")).join("../apptainer/bin");

@@ -87,11 +87,13 @@ pub fn finish(command: &mut Command, input: &str) -> Ran {
 
 #[track_caller]
 pub fn eventually(mut holds: impl FnMut() -> bool) {
-    // Slurm itself takes over a minute to clear a step whose creation timed out.
-    let deadline = Instant::now() + Duration::from_secs(150);
+    let began = Instant::now();
     while !holds() {
-        assert!(Instant::now() < deadline, "the condition never held");
-        std::thread::sleep(Duration::from_millis(50));
+        // Slurm itself takes over a minute to clear a step whose creation timed out.
+        assert!(began.elapsed() < Duration::from_secs(150), "the condition never held");
+        // Most looks start a program or log in, which takes the processor from the other tests.
+        let pause = began.elapsed() / 5;
+        std::thread::sleep(pause.clamp(Duration::from_millis(50), Duration::from_millis(500)));
     }
 }
 
