@@ -229,22 +229,13 @@ pub fn minutes_of(idle_minutes: i32) -> u32 {
     u32::try_from(idle_minutes).map_or(0, |minutes| minutes.max(1))
 }
 
-impl Launch {
-    pub fn autostop(&self) -> AutostopFlags {
-        AutostopFlags {
-            minutes: self.idle_minutes.map(minutes_of),
-            down: self.down,
-            wait_for: self.wait_for,
-        }
-    }
+/// What a request's three fields say of the autostop.
+pub fn autostop(idle_minutes: Option<i32>, down: bool, wait_for: Option<WaitFor>) -> AutostopFlags {
+    AutostopFlags { minutes: idle_minutes.map(minutes_of), down, wait_for }
 }
 
-impl Start {
+impl Launch {
     pub fn autostop(&self) -> AutostopFlags {
-        AutostopFlags {
-            minutes: self.idle_minutes.map(minutes_of),
-            down: self.down,
-            wait_for: self.wait_for,
-        }
+        autostop(self.idle_minutes, self.down, self.wait_for)
     }
 }

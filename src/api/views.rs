@@ -3,204 +3,182 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-
 use crate::model::state::{JobState, ManagedState, PortForward, Reason};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-pub enum AllocationStatus {
-    Init,
-    Up,
-    Stopped,
-}
+replies! {
+    #[derive(Clone, Copy, PartialEq, Eq)]
+    #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+    pub enum AllocationStatus {
+        Init,
+        Up,
+        Stopped,
+    }
 
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct AllocationView {
-    pub name: String,
-    pub status: AllocationStatus,
-    pub launched_at: i64,
-    /// Idle minutes before it ends itself; -1 is never.
-    pub autostop: i64,
-    pub to_down: bool,
-    pub nodes: u32,
-    pub cloud: String,
-    /// The site.
-    pub region: String,
-    /// The partition.
-    pub zone: String,
-    pub cpus: Option<u32>,
-    /// In GiB.
-    pub memory: Option<f64>,
-    pub accelerators: Option<BTreeMap<String, u32>>,
-    pub resources_str: String,
-    /// The Slurm job's name.
-    pub cluster_name_on_cloud: String,
-    pub node_names: Vec<String>,
-    pub user_name: String,
-    /// Why it is not simply up.
-    pub last_event: Option<String>,
-    pub slurm_job_id: Option<String>,
-    pub head_ip: Option<String>,
-    pub image: Option<String>,
-    pub workdir: String,
-    /// The limit that was asked for, in seconds.
-    pub time_limit: Option<u32>,
-    pub ends_at: Option<i64>,
-    pub idle_since: Option<i64>,
-    pub ports: Vec<PortForward>,
-    pub meshes: crate::model::task::Meshes,
-    /// What to give `ssh`, unless ssh's configuration is left alone.
-    pub ssh_host: Option<String>,
-    /// Set when the cluster cannot be heard: the rest is then the last that was known.
-    pub unconfirmed: Option<String>,
-}
+    pub struct AllocationView {
+        pub name: String,
+        pub status: AllocationStatus,
+        pub launched_at: i64,
+        /// Idle minutes before it ends itself; -1 is never.
+        pub autostop: i64,
+        pub to_down: bool,
+        pub nodes: u32,
+        pub cloud: String,
+        /// The site.
+        pub region: String,
+        /// The partition.
+        pub zone: String,
+        pub cpus: Option<u32>,
+        /// In GiB.
+        pub memory: Option<f64>,
+        pub accelerators: Option<BTreeMap<String, u32>>,
+        pub resources_str: String,
+        /// The Slurm job's name.
+        pub cluster_name_on_cloud: String,
+        pub node_names: Vec<String>,
+        pub user_name: String,
+        /// Why it is not simply up.
+        pub last_event: Option<String>,
+        pub slurm_job_id: Option<String>,
+        pub head_ip: Option<String>,
+        pub image: Option<String>,
+        pub workdir: String,
+        /// The limit that was asked for, in seconds.
+        pub time_limit: Option<u32>,
+        pub ends_at: Option<i64>,
+        pub idle_since: Option<i64>,
+        pub ports: Vec<PortForward>,
+        pub meshes: crate::model::task::Meshes,
+        /// What to give `ssh`, unless ssh's configuration is left alone.
+        pub ssh_host: Option<String>,
+        /// Set when the cluster cannot be heard: the rest is then the last that was known.
+        pub unconfirmed: Option<String>,
+    }
 
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct JobView {
-    pub job_id: u32,
-    pub job_name: Option<String>,
-    pub username: String,
-    pub submitted_at: i64,
-    pub start_at: Option<i64>,
-    pub end_at: Option<i64>,
-    pub resources: String,
-    pub status: JobState,
-    /// The directory of its logs on the cluster.
-    pub log_path: String,
-    pub metadata: JobMetadata,
-    pub exit_code: Option<i32>,
-    /// Set if Slurm or the kernel ended it.
-    pub end_reason: Option<Reason>,
-    /// The first of several ranks to fail.
-    pub failed_rank: Option<u32>,
-    pub ranks: Vec<RankView>,
-}
+    pub struct JobView {
+        pub job_id: u32,
+        pub job_name: Option<String>,
+        pub username: String,
+        pub submitted_at: i64,
+        pub start_at: Option<i64>,
+        pub end_at: Option<i64>,
+        pub resources: String,
+        pub status: JobState,
+        /// The directory of its logs on the cluster.
+        pub log_path: String,
+        pub metadata: JobMetadata,
+        pub exit_code: Option<i32>,
+        /// Set if Slurm or the kernel ended it.
+        pub end_reason: Option<Reason>,
+        /// The first of several ranks to fail.
+        pub failed_rank: Option<u32>,
+        pub ranks: Vec<RankView>,
+    }
 
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct RankView {
-    /// Such as `host=1,gpu=3`, for a job that was given a selection.
-    pub point: Option<String>,
-    /// Absent until the job ends, and for a rank that was stopped.
-    pub exit_code: Option<i32>,
-}
+    pub struct RankView {
+        /// Such as `host=1,gpu=3`, for a job that was given a selection.
+        pub point: Option<String>,
+        /// Absent until the job ends, and for a rank that was stopped.
+        pub exit_code: Option<i32>,
+    }
 
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct JobMetadata {
-    pub git_commit: Option<String>,
-}
+    pub struct JobMetadata {
+        pub git_commit: Option<String>,
+    }
 
-/// One task of a managed job.
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct ManagedView {
-    pub job_id: u32,
-    pub task_id: u32,
-    pub job_name: String,
-    pub task_name: Option<String>,
-    pub task_count: u32,
-    /// False for a task that only serves its group's primary ones.
-    pub is_primary: bool,
-    pub status: ManagedState,
-    pub end_reason: Option<Reason>,
-    pub exit_code: Option<i32>,
-    /// Why it waits or ended, in words.
-    pub details: Option<String>,
-    pub recovery_count: u32,
-    pub resources: String,
-    pub cloud: String,
-    /// The site.
-    pub region: String,
-    /// The partition.
-    pub zone: String,
-    pub slurm_job_id: Option<String>,
-    pub submitted_at: i64,
-    pub start_at: Option<i64>,
-    pub end_at: Option<i64>,
-    /// The range of ids of its sweep.
-    pub sweep: Option<String>,
-    pub label: String,
-    pub parameters: indexmap::IndexMap<String, String>,
-    pub workdir: String,
-    pub log_path: String,
-    pub git_commit: Option<String>,
-}
+    /// One task of a managed job.
+    pub struct ManagedView {
+        pub job_id: u32,
+        pub task_id: u32,
+        pub job_name: String,
+        pub task_name: Option<String>,
+        pub task_count: u32,
+        /// False for a task that only serves its group's primary ones.
+        pub is_primary: bool,
+        pub status: ManagedState,
+        pub end_reason: Option<Reason>,
+        pub exit_code: Option<i32>,
+        /// Why it waits or ended, in words.
+        pub details: Option<String>,
+        pub recovery_count: u32,
+        pub resources: String,
+        pub cloud: String,
+        /// The site.
+        pub region: String,
+        /// The partition.
+        pub zone: String,
+        pub slurm_job_id: Option<String>,
+        pub submitted_at: i64,
+        pub start_at: Option<i64>,
+        pub end_at: Option<i64>,
+        /// The range of ids of its sweep.
+        pub sweep: Option<String>,
+        pub label: String,
+        pub parameters: indexmap::IndexMap<String, String>,
+        pub workdir: String,
+        pub log_path: String,
+        pub git_commit: Option<String>,
+    }
 
-/// A task, or for a sweep that is not opened, its first job and the sums.
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct ManagedRow {
-    #[serde(flatten)]
-    pub job: ManagedView,
-    pub summary: Option<SweepView>,
-}
+    /// A task, or for a sweep that is not opened, its first job and the sums.
+    pub struct ManagedRow {
+        #[serde(flatten)]
+        pub job: ManagedView,
+        pub summary: Option<SweepView>,
+    }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct SweepView {
-    pub counts: BTreeMap<ManagedState, u32>,
-    pub sites: BTreeSet<String>,
-    pub recoveries: u32,
-    pub end_at: Option<i64>,
-}
+    #[derive(Default)]
+    pub struct SweepView {
+        pub counts: BTreeMap<ManagedState, u32>,
+        pub sites: BTreeSet<String>,
+        pub recoveries: u32,
+        pub end_at: Option<i64>,
+    }
 
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct SiteGpus {
-    pub simulated: bool,
-    pub gpus: Vec<GpuView>,
-    pub partitions: Vec<PartitionGpus>,
-}
+    pub struct SiteGpus {
+        pub simulated: bool,
+        pub gpus: Vec<GpuView>,
+        pub partitions: Vec<PartitionGpus>,
+    }
 
-/// One kind of GPU on one site.
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct GpuView {
-    pub cloud: String,
-    pub instance_type: Option<String>,
-    pub accelerator_name: String,
-    /// The most on one node; likewise `cpu_count` and `memory`, in GiB.
-    pub accelerator_count: u32,
-    pub cpu_count: u32,
-    pub device_memory: Option<u32>,
-    pub memory: Option<f64>,
-    pub price: f64,
-    pub spot_price: f64,
-    /// The partitions, separated by commas.
-    pub region: String,
-    pub site: String,
-    pub free: u32,
-    /// Those of the free ones that the account and QOS let the user take now.
-    pub usable: u32,
-    pub total: u32,
-}
+    /// One kind of GPU on one site.
+    pub struct GpuView {
+        pub cloud: String,
+        pub instance_type: Option<String>,
+        pub accelerator_name: String,
+        /// The most on one node; likewise `cpu_count` and `memory`, in GiB.
+        pub accelerator_count: u32,
+        pub cpu_count: u32,
+        pub device_memory: Option<u32>,
+        pub memory: Option<f64>,
+        pub price: f64,
+        pub spot_price: f64,
+        /// The partitions, separated by commas.
+        pub region: String,
+        pub site: String,
+        pub free: u32,
+        /// Those of the free ones that the account and QOS let the user take now.
+        pub usable: u32,
+        pub total: u32,
+    }
 
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct PartitionGpus {
-    pub name: String,
-    pub default: bool,
-    pub state: String,
-    /// With the limits of the account and QOS.
-    pub time_limit: Option<String>,
-    /// Why the user may not use it.
-    pub closed: Option<String>,
-    pub gpus: Vec<GpuView>,
-}
+    pub struct PartitionGpus {
+        pub name: String,
+        pub default: bool,
+        pub state: String,
+        /// With the limits of the account and QOS.
+        pub time_limit: Option<String>,
+        /// Why the user may not use it.
+        pub closed: Option<String>,
+        pub gpus: Vec<GpuView>,
+    }
 
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct DaemonView {
-    pub pid: u32,
-    pub version: String,
-    pub started_at: i64,
-    pub socket: String,
-    pub database: String,
-    pub schema_version: usize,
-    pub log: String,
+    pub struct DaemonView {
+        pub pid: u32,
+        pub version: String,
+        pub started_at: i64,
+        pub socket: String,
+        pub database: String,
+        pub schema_version: usize,
+        pub log: String,
+    }
 }

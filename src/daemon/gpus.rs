@@ -14,7 +14,7 @@ use crate::model::catalog::Offer;
 use crate::model::plan::{SiteFacts, usable_gpus};
 use crate::model::settings::Settings;
 use crate::model::slurm::partition::Partition;
-use crate::site::{Site, ask_all, none_answered, read_settings};
+use crate::site::{Answer, Site, ask_all, none_answered, read_settings};
 
 impl Daemon {
     pub async fn gpus(&self, request: api::Gpus, caller: &Caller) -> Result<Vec<api::Site>> {
@@ -37,6 +37,7 @@ impl Daemon {
             }
         };
         let answers = ask_all(&sites, ask, |_| None).await;
+        let answers: Vec<_> = answers.into_iter().map(Answer::outcome).collect();
         if answers.iter().all(|(_, answer)| answer.is_err()) {
             return Err(none_answered(
                 answers

@@ -83,6 +83,11 @@ impl Launch<'_> {
         format!("{}/states/void-{tag}", self.0)
     }
 
+    /// Has a line with the `run_name` of each run that went to another site.
+    pub fn moved(self) -> String {
+        format!("{}/moved", self.0)
+    }
+
     pub fn receipt(self, tag: &str) -> String {
         format!("{}/slurm/{tag}.id", self.0)
     }

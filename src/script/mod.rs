@@ -35,6 +35,7 @@ pub use standalone::standalone;
 use crate::base::shell::assign;
 
 /// The version of what Towline's directories on a cluster contain. See docs/architecture.md.
+/// `rewrite_journal` in `sh/restore.sh` has it too.
 pub const FORMAT: u32 = 2;
 
 /// A command that removes every secret below a hold's directory, when run in it.

@@ -19,7 +19,7 @@ pub use add::{NewSite, is_ssh_alias};
 pub use registry::{Listed, Sites};
 pub use settings::read_settings;
 pub use states::States;
-pub use survey::{Answer, ask_all, is_late, none_answered};
+pub use survey::{Answer, ask_all, none_answered, within};
 
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
@@ -73,6 +73,11 @@ impl Site {
     pub fn unreadable(&self, path: &str) -> Error {
         Error::no_answer(format!("cannot read {path} on {}", self.name))
             .hint("check the directory's permissions and its file system there; nothing is concluded meanwhile")
+    }
+
+    pub fn unwritable(&self, path: &str) -> Error {
+        Error::new(format!("cannot write to {path} on {}", self.name))
+            .hint("check its permissions and your quota, or choose another directory with the setting `workdir`")
     }
 
     /// Runs a long script once. Each line that it writes to descriptor 8 is shown as progress.

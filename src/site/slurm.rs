@@ -53,9 +53,7 @@ impl Slurm<'_> {
             let error = Error::new("another computer has just started it");
             unprepared(error.hint("run the command again to use its nodes"))
         } else if !output.has("sbatch") {
-            unprepared(Error::new(format!("cannot write to {dir} on {name}")).quoting(stderr).hint(
-                "check its permissions and your quota, or choose another directory with the setting `workdir`",
-            ))
+            unprepared(self.site.unwritable(dir).quoting(stderr))
         } else if output.status == 0 || stderr.is_empty() || is_silence(stderr) {
             Answer::Lost(
                 Error::no_answer(format!("sbatch on {name} gave no clear answer")).quoting(stderr),

@@ -1,6 +1,7 @@
 //! Asks all sites at once, so that a dead one holds up no other.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::time::Instant;
@@ -17,6 +18,19 @@ pub struct Answer<T> {
     pub result: Option<Result<T>>,
 }
 
+impl<T> Answer<T> {
+    /// With the site's name. One that was not waited for has an error.
+    pub fn outcome(self) -> (String, Result<T>) {
+        let hint = format!("`tow check {}` waits for it, and says why", self.name);
+        (self.name, self.result.unwrap_or_else(|| Err(Error::no_answer(LATE).hint(hint))))
+    }
+}
+
+/// Gives one site only so long to answer.
+pub async fn within<T>(limit: Duration, asking: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(limit, asking).await.unwrap_or_else(|_| Err(Error::no_answer(LATE)))
+}
+
 /// Asks every site at once, and returns the answers in the sites' order.
 ///
 /// `enough` sees the answers so far each time one arrives, and may say how much longer the rest
@@ -24,8 +38,8 @@ pub struct Answer<T> {
 pub async fn ask_all<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
     sites: &[Listed],
     ask: impl Fn(Arc<Site>) -> F,
-    mut enough: impl FnMut(&[Answer<T>]) -> Option<std::time::Duration>,
-) -> Vec<(String, Result<T>)> {
+    mut enough: impl FnMut(&[Answer<T>]) -> Option<Duration>,
+) -> Vec<Answer<T>> {
     let mut answers: Vec<_> =
         sites.iter().map(|l| Answer { name: l.name.clone(), result: None }).collect();
     // Spawned, so that a slow login goes on and serves the next command.
@@ -69,18 +83,7 @@ pub async fn ask_all<T: Send + 'static, F: Future<Output = Result<T>> + Send + '
             () = until(give_up_on_silent_at), if !grace_over => {}
         }
     }
-    let late = |name: &str| {
-        Error::no_answer(LATE).hint(format!("`tow check {name}` waits for it, and says why"))
-    };
     answers
-        .into_iter()
-        .map(|Answer { name, result }| (name.clone(), result.unwrap_or_else(|| Err(late(&name)))))
-        .collect()
-}
-
-/// Whether the error only says that `ask_all` did not wait for the site.
-pub fn is_late(error: &Error) -> bool {
-    error.message == LATE
 }
 
 pub fn none_answered(mut failures: Vec<(String, Error)>) -> Error {

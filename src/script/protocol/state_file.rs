@@ -40,6 +40,11 @@ pub type RunKey = (u32, u32, u32);
 
 pub type StateFiles = HashMap<RunKey, StateFile>;
 
+/// What scripts know a run by, and its state file's name starts with.
+pub fn run_name((member, task, attempt): RunKey) -> String {
+    format!("{member}.{task}.{attempt}")
+}
+
 pub fn state_files(listing: &str) -> StateFiles {
     let parse = |name: &str| {
         let [member, task, attempt, serial, state, recoveries, _, _, _, started, at, code, reason] =

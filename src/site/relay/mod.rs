@@ -121,6 +121,15 @@ pub struct Relays {
 }
 
 impl Relays {
+    pub fn open_on_login_node(
+        self: &Arc<Self>,
+        site: &Arc<Site>,
+        caller: &Caller,
+        script: String,
+    ) -> Stream {
+        self.open(std::future::ready(Ok((site.clone(), caller.clone(), Place::default()))), script)
+    }
+
     /// Returns at once. `script` opens the stream with one of `relay.sh`'s functions, once `target`
     /// has said where.
     pub fn open(

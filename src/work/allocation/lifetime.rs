@@ -34,7 +34,8 @@ impl Allocations {
         let _turn = caller.unless_gone(async { Ok(self.take_turn(&request.name).await) }).await?;
         let allocation = self.settle(self.named(&request.name)?, caller).await?;
         let previous = allocation.record();
-        let autostop = request.autostop().over(Some(previous.autostop));
+        let autostop = api::autostop(request.idle_minutes, request.down, request.wait_for)
+            .over(Some(previous.autostop));
         if previous.released {
             return allocation.state().gone().map_or(Ok(submitted(None)), Err);
         } else if allocation.state().is_live() {

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 
 use super::Managed;
-use super::submissions::slots;
+use super::submissions::{Slots, slots};
 use crate::base::caller::Caller;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::base::shell::quote;
 use crate::base::timing;
 use crate::model::filter::RunFilter;
 use crate::model::state::ManagedState;
+use crate::site::within;
 use crate::store::{RunRecord, SiteKey};
 
 /// A launch with a single submission has not been retried, and seeing that takes no process.
@@ -20,6 +21,19 @@ const SHOW_RETRIED: &str = r#"show_retried() {
   [[ ${#all[@]} == 1 && -e ${all[0]} ]] || is_absent "$2/slurm" || { section "launch-$1" && list_submissions "$2"; }
 }
 "#;
+
+impl RunRecord {
+    /// Becomes the attempt that another computer has submitted, if there is one after its own.
+    pub(super) fn follow_later_attempt(&mut self, submitted: &Slots) -> bool {
+        let latest = submitted.get(&(self.member(), self.task));
+        let Some((attempt, slot)) = latest.filter(|(attempt, _)| *attempt > self.attempt) else {
+            return false;
+        };
+        self.renew();
+        (self.attempt, self.slot, self.is_foreign) = (*attempt, Some(slot.clone()), true);
+        true
+    }
+}
 
 impl Managed {
     /// A site that does not answer soon gets a notice.
@@ -41,13 +55,11 @@ impl Managed {
         let sites = self.services.store.sites(&failed)?;
         let quiet = Caller::background(caller.origin.clone());
         let each = sites.iter().map(async |key| {
-            tokio::time::timeout(timing::LISTING, self.follow_retries_on(key, &failed, &quiet))
-                .await
-                .unwrap_or_else(|_| Err(Error::no_answer("it has not answered yet")))
-                .unwrap_or_else(|error| {
-                    let (site, why) = (&key.name, error.summary());
-                    caller.warn(format!("{site} was not asked for retries from elsewhere: {why}"));
-                })
+            let asking = self.follow_retries_on(key, &failed, &quiet);
+            if let Err(error) = within(timing::LISTING, asking).await {
+                let (site, why) = (&key.name, error.summary());
+                caller.warn(format!("{site} was not asked for retries from elsewhere: {why}"));
+            }
         });
         join_all(each).await;
         Ok(())
@@ -79,13 +91,7 @@ impl Managed {
                 continue;
             }
             let follow = move |run: &mut RunRecord| {
-                let later = submitted.get(&(run.member(), run.task));
-                let later =
-                    later.filter(|(attempt, _)| run.state.is_final() && *attempt > run.attempt);
-                let Some((attempt, slot)) = later else { return false };
-                run.renew();
-                (run.attempt, run.slot, run.is_foreign) = (*attempt, Some(slot.clone()), true);
-                true
+                run.state.is_final() && run.follow_later_attempt(&submitted)
             };
             self.revise(key, here, follow).await?;
         }

@@ -32,11 +32,6 @@ pub fn put_secrets(task: usize, text: &str) -> String {
     format!("old=(jobs/{task}/secrets-*)\n{}rm -f \"${{old[@]}}\"\n", put(&name, text))
 }
 
-pub fn cannot_write(site: &Site, dir: &str) -> Error {
-    Error::new(format!("cannot write to {dir} on {}", site.name))
-        .hint("check its permissions and your quota, or choose another directory with the setting `workdir`")
-}
-
 /// Returns a command for the directory `dir` that gives the file `name` these contents in one step.
 async fn stage_file(
     site: &Site,
@@ -67,7 +62,7 @@ async fn stage_file(
     };
     let script = format!("umask 077 && mkdir -p {0} && cd {0} && gzip -d >{fresh}", quote(dir));
     let (output, ()) = tokio::try_join!(site.pool.feed(caller, &script, input), compress)?;
-    output.or(|| cannot_write(site, dir)).map(|_| rename)
+    output.or(|| site.unwritable(dir)).map(|_| rename)
 }
 
 /// Returns a command for the directory `dir` that runs these, however many they are.
@@ -127,7 +122,7 @@ impl Managed {
         let counts: String =
             [count].iter().chain(&by_shard).map(|count| format!("{count}\n")).collect();
         script += &(put("snapshots", &snapshots) + &put("expected", &counts));
-        site.run(caller, &(script + more)).await?.or(|| cannot_write(site, &dir)).map(drop)
+        site.run(caller, &(script + more)).await?.or(|| site.unwritable(&dir)).map(drop)
     }
 
     /// Removes the secrets of the launches that have ended on the site. The jobs do this themselves, unless

@@ -15,7 +15,7 @@ use crate::base::timing;
 use crate::model::filter::RunFilter;
 use crate::model::slurm::container;
 use crate::model::state::{ManagedState, Reason};
-use crate::site::relay::{Place, Relays};
+use crate::site::relay::Relays;
 use crate::store::RunRecord;
 use crate::work::files;
 use crate::work::files::Fetched;
@@ -164,19 +164,9 @@ impl Managed {
                 }
                 None => (run.logs(), "*.log"),
             };
-            let open = |script| {
-                let place = (site.clone(), caller.clone(), Place::default());
-                relays.open(async { Ok(place) }, script)
-            };
-            files::download(
-                open,
-                &assign("path", &path),
-                pattern,
-                &into,
-                &self.services.store,
-                caller,
-            )
-            .await
+            let open = |script| relays.open_on_login_node(&site, caller, script);
+            let (find, store) = (assign("path", &path), &self.services.store);
+            files::download(open, &find, pattern, &into, store, caller).await
         };
         let fetching = stream::iter(runs)
             .map(fetch)

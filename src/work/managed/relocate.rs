@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::files::{cannot_write, put, put_secrets};
+use super::files::{put, put_secrets};
 use super::poll::Waiting;
 use super::{Managed, snapshot};
 use crate::base::caller::Caller;
@@ -15,8 +15,9 @@ use crate::model::filter::RunFilter;
 use crate::model::slurm::reason;
 use crate::model::state::{ManagedState, Reason};
 use crate::script::layout;
-use crate::site::relay::Place;
-use crate::site::{Site, relay};
+use crate::script::protocol::state_file::run_name;
+use crate::site::Site;
+use crate::site::relay::Relays;
 use crate::store::{LaunchRecord, RunRecord, TargetRecord};
 use crate::work::batch::{self, Wish};
 
@@ -26,11 +27,6 @@ impl RunRecord {
             && self.started_at.is_none()
             && self.attempt == 0
             && !self.is_foreign
-    }
-
-    /// Its line in the file `moved` of a site that it has left.
-    pub(super) fn moved_line(&self) -> String {
-        format!("{}.{}.{}", self.member(), self.task, self.attempt)
     }
 
     fn sites_ruled_out(&self) -> &[String] {
@@ -218,10 +214,9 @@ impl Managed {
             self.services.claims.for_use(snapshot::family(&target.stages[0].snapshot)).await;
         let _own = self.services.claims.for_use(&launch.dir_name()).await;
         if to.run(caller, &format!("touch -c {here} && [[ -d {here} ]]")).await?.status != 0 {
-            let open = |site: &Arc<Site>, script: String| {
-                let place = (site.clone(), caller.clone(), Place::default());
-                Arc::new(relay::Relays::default())
-                    .open(async { Ok(place) }, shell::join(["open_script", &script]))
+            let relays = Arc::new(Relays::default());
+            let open = |site, script: String| {
+                relays.open_on_login_node(site, caller, shell::join(["open_script", &script]))
             };
             let unpack = format!(
                 "umask 077; fresh={here}.$BASHPID; mkdir -p \"$fresh\" && tar -xzpf - -C \"$fresh\" && {{ mv -T \"$fresh\" {here} || [[ -d {here} ]]; }}; status=$?; rm -rf --one-file-system \"$fresh\"; exit $status"
@@ -230,7 +225,7 @@ impl Managed {
                 .pour_into(open(to, unpack))
                 .await?;
             if copied.status != 0 {
-                return Err(cannot_write(to, &target.root).quoting(&copied.stderr));
+                return Err(to.unwritable(&target.root).quoting(&copied.stderr));
             }
         }
         let names = || crate::script::member_file_names(launch.jobs);
@@ -254,9 +249,10 @@ impl Managed {
         )
         .await?;
         // Another computer would take them for cancelled or failed, and might retry them.
-        let lines: String = moved.iter().map(|run| run.moved_line() + "\n").collect();
-        let mark = format!("printf %s {} >>{}/moved", quote(&lines), quote(&old.launch_dir));
-        from.run(caller, &mark).await?.or(|| cannot_write(&from, &source.root)).map(drop)
+        let lines: String = moved.iter().map(|run| run_name(run.key()) + "\n").collect();
+        let moved = layout::Launch(&old.launch_dir).moved();
+        let mark = format!("printf %s {} >>{}", quote(&lines), quote(&moved));
+        from.run(caller, &mark).await?.or(|| from.unwritable(&source.root)).map(drop)
     }
 }
 

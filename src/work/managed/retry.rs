@@ -15,6 +15,8 @@ use crate::base::error::{Error, Result};
 use crate::base::shell::quote;
 use crate::model::filter::RunFilter;
 use crate::model::state::{ManagedState, Reason};
+use crate::script::layout;
+use crate::script::protocol::state_file::run_name;
 use crate::site::Site;
 use crate::store::{LaunchRecord, RunRecord, SiteKey};
 
@@ -116,53 +118,39 @@ impl Managed {
         let is_due = |run: &RunRecord| {
             run.state.is_final() && failed.get(&(run.job, run.task)) == Some(&run.attempt)
         };
-        for run in store.each_run(&here)? {
-            let run = run?;
-            if is_due(&run) && run.is_foreign && moved.contains(&run.moved_line()) {
-                let (job, site) = (run.job, &key.name);
-                return Err(Error::new(format!(
-                    "another computer has moved job {job} from {site} to another site"
-                ))
-                .hint(
-                    "`tow status --refresh` finds it there, if that site is in ~/.slurm/config",
-                ));
-            }
-        }
         // So may one on another computer, and then that attempt is followed instead.
-        let theirs = |run: &RunRecord| {
-            submitted.get(&(run.member(), run.task)).filter(|(attempt, _)| *attempt > run.attempt)
-        };
         let renewed = |mut run: RunRecord| {
-            if is_due(&run) {
-                let followed = theirs(&run).cloned();
+            if is_due(&run) && !run.follow_later_attempt(&submitted) {
                 run.renew();
-                match followed {
-                    Some((attempt, slot)) => {
-                        (run.attempt, run.slot, run.is_foreign) = (attempt, Some(slot), true)
-                    }
-                    None => {
-                        run.attempt += 1;
-                        // One that has begun stays with its workdir.
-                        if !run.has_begun {
-                            run.tried_earlier = run.tried.len();
-                        }
-                        values.apply(&mut run);
-                    }
+                run.attempt += 1;
+                // One that has begun stays with its workdir.
+                if !run.has_begun {
+                    run.tried_earlier = run.tried.len();
                 }
+                values.apply(&mut run);
             }
             run
         };
+
         let (mut again, mut succeeded, mut changes, mut followed) =
             (String::new(), String::new(), BTreeMap::new(), Vec::new());
         for run in store.each_run(&here)? {
-            let run = run?;
-            if is_due(&run) && theirs(&run).is_some() {
+            let mut run = run?;
+            if is_due(&run) && run.is_foreign && moved.contains(&run_name(run.key())) {
+                let words = format!(
+                    "another computer has moved job {} from {} to another site",
+                    run.job, key.name
+                );
+                let hint =
+                    "`tow status --refresh` finds it there, if that site is in ~/.slurm/config";
+                return Err(Error::new(words).hint(hint));
+            } else if is_due(&run) && run.follow_later_attempt(&submitted) {
                 followed.push(run.job);
             } else if is_due(&run) {
                 again += &format!(" {}.{}", run.member(), run.task);
                 changes.insert(run.member(), values.changes(&run));
             } else if run.tasks > 1 && run.state == ManagedState::Succeeded {
-                succeeded += &format!(" {}.{}.{}", run.member(), run.task, run.attempt);
+                succeeded += &format!(" {}", run_name(run.key()));
             }
         }
         if !followed.is_empty() {
@@ -206,9 +194,10 @@ impl Managed {
 /// What has been submitted from a launch's directory, and the lines of the runs that have left it.
 async fn submissions(site: &Site, dir: &str, caller: &Caller) -> Result<(Slots, BTreeSet<String>)> {
     let script = format!(
-        "{0}is_absent {1}/slurm || {{ list_submissions {1} && section moved && read_optional {1}/moved; }}",
+        "{0}is_absent {1}/slurm || {{ list_submissions {1} && section moved && read_optional {2}; }}",
         include_str!("submissions.sh"),
-        quote(dir)
+        quote(dir),
+        quote(&layout::Launch(dir).moved())
     );
     let output = site.run(caller, &script).await?.or(|| site.unreadable(dir))?;
     Ok((slots(&output.text("")), output.text("moved").lines().map(String::from).collect()))

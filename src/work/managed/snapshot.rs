@@ -4,7 +4,6 @@
 //! unchanged. Otherwise a new one is made beside it, since running jobs may still read the old.
 
 use super::Managed;
-use super::files::cannot_write;
 use crate::base::caller::Caller;
 use crate::base::error::Result;
 use crate::base::paths::random_hex;
@@ -75,7 +74,7 @@ impl Managed {
         if finished.has("vanished") {
             return Err(place.vanished());
         }
-        finished.or(|| cannot_write(site, &done))?;
+        finished.or(|| site.unwritable(&done))?;
         Ok((name, synced))
     }
 }

@@ -20,6 +20,7 @@ use crate::base::{locked, timing};
 use crate::model::filter::RunFilter;
 use crate::model::slurm::reason;
 use crate::model::state::ManagedState;
+use crate::site::within;
 use crate::store::SiteKey;
 use crate::work::batch::Listing;
 
@@ -246,11 +247,7 @@ impl Managed {
             let last = rounds.wait_for(fresh).await.ok().and_then(|report| report.last.clone());
             last.and_then(|(_, trouble)| trouble).map_or(Ok(()), Err)
         };
-        let late = |_| Err(Error::no_answer("it has not answered yet"));
-        let each = sites
-            .iter()
-            .map(async |site| tokio::time::timeout(limit, news(site)).await.unwrap_or_else(late));
-        let outcomes = join_all(each).await;
+        let outcomes = join_all(sites.iter().map(|site| within(limit, news(site)))).await;
         Ok(sites
             .into_iter()
             .zip(outcomes)

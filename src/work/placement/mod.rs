@@ -21,7 +21,7 @@ use crate::model::plan::{Misfit, Plan, Readiness, Start};
 use crate::model::settings::Settings;
 use crate::model::slurm::reason;
 use crate::model::task::Task;
-use crate::site::{Answer, Site, ask_all, is_late, none_answered};
+use crate::site::{Answer, Site, ask_all, none_answered};
 use crate::work::services::Services;
 
 /// The most placements that one site's sbatch is asked about.
@@ -103,7 +103,10 @@ impl Services {
             })
         };
         let (mut all, mut failures, mut answered) = (SiteOffers::default(), Vec::new(), false);
-        for (name, answer) in ask_all(&sites, ask, enough).await {
+        let answers = ask_all(&sites, ask, enough).await;
+        let late = answers.iter().filter(|answer| answer.result.is_none());
+        let late: Vec<_> = late.map(|answer| answer.name.clone()).collect();
+        for (name, answer) in answers.into_iter().map(Answer::outcome) {
             match answer {
                 Ok(offers) => {
                     answered = true;
@@ -135,7 +138,7 @@ impl Services {
             caller.note(table(&choices, &misfits));
         }
         let passed_over =
-            failures.iter().filter(|(_, error)| !is_late(error) || best.start != Start::Now);
+            failures.iter().filter(|(site, _)| !late.contains(site) || best.start != Start::Now);
         caller.warn_all(
             passed_over.map(|(place, e)| format!("{place} is passed over: {}", e.summary())),
         );
