@@ -59,6 +59,8 @@ pub const REVOKED: Duration = Duration::from_millis(2100);
 pub const FAILED_LAUNCH: Duration = seconds(4);
 /// How often a job that a node failed to start is let go again. Each try may drain a node.
 pub const RELEASES: u32 = 2;
+/// For how long only the computer that has claimed a retry may submit it.
+pub const RETRY_CLAIM_MINUTES: u32 = 10;
 /// For how many seconds `status` mentions an allocation that released itself.
 pub const RECENT: i64 = 24 * 3600;
 /// How long a relay is kept for the next stream.

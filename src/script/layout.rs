@@ -88,6 +88,11 @@ impl Launch<'_> {
         format!("{}/moved", self.0)
     }
 
+    /// Has a file with the `run_name` of each attempt that a computer has claimed.
+    pub fn retries(self) -> String {
+        format!("{}/retries", self.0)
+    }
+
     pub fn receipt(self, tag: &str) -> String {
         format!("{}/slurm/{tag}.id", self.0)
     }

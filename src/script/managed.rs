@@ -141,6 +141,7 @@ impl Stage {
             assign("primaries", &primaries),
             assign("in_series", if matches!(self.order, Order::InSeries { alone: false }) { "1" } else { "" }),
             "shift \"${SLURM_ARRAY_TASK_ID:-0}\"\nmember=${1%.*} attempt=${1#*.}\n".into(),
+            "[[ ! -e $launch/retries/$member.$task.$((attempt + 1)) ]] || { echo 'tow: another computer has retried this job' >&2 && exit 1; }\n".into(),
             "export TOW_LAUNCH=$launch TOW_MEMBER=$member TOW_MANAGED=$((first + member))\n".into(),
             format!("export TOW_SNAPSHOT=${{launch%/jobs/*}}/snapshots/{}\n", quote(&self.snapshot)),
             format!("dir=$launch/$TOW_MANAGED{own}\nhold=$launch/$TOW_MANAGED/task-$task\njob=$hold/jobs/1\n"),

@@ -33,6 +33,7 @@ mod ranks;
 mod registry;
 mod released_json;
 mod released_work;
+mod retries;
 mod routes;
 mod sizes;
 mod strain;

@@ -23,10 +23,11 @@ const SHOW_RETRIED: &str = r#"show_retried() {
 "#;
 
 impl RunRecord {
-    /// Becomes the attempt that another computer has submitted, if there is one after its own.
+    /// Becomes the attempt that another computer has submitted since, if there is one.
     pub(super) fn follow_later_attempt(&mut self, submitted: &Slots) -> bool {
+        let first_unknown = self.attempt + u32::from(!self.found_unsubmitted);
         let latest = submitted.get(&(self.member(), self.task));
-        let Some((attempt, slot)) = latest.filter(|(attempt, _)| *attempt > self.attempt) else {
+        let Some((attempt, slot)) = latest.filter(|(attempt, _)| *attempt >= first_unknown) else {
             return false;
         };
         self.renew();

@@ -6,6 +6,7 @@
 mod adopt;
 mod advance;
 mod as_batch;
+mod attempts;
 mod cancel;
 mod elsewhere;
 mod ends;
@@ -37,6 +38,7 @@ use self::watch::SiteWatcher;
 use crate::base::caller::{Caller, Origin};
 use crate::base::error::{Error, Kind, Result};
 use crate::base::locked;
+use crate::base::paths::random_hex;
 use crate::model::filter::RunFilter;
 use crate::site::Site;
 use crate::store::{RunRecord, SiteKey};
@@ -49,6 +51,8 @@ pub struct Managed {
     origin: Mutex<Arc<Origin>>,
     /// Held while a snapshot is sent, so that it is sent once.
     uploading: tokio::sync::Mutex<()>,
+    /// What this daemon signs its claims on a cluster with.
+    token: String,
     /// Tells of any change to a run.
     changes: tokio::sync::watch::Sender<()>,
 }
@@ -61,6 +65,7 @@ impl Managed {
             watchers: Mutex::default(),
             origin: Mutex::new(origin),
             uploading: Default::default(),
+            token: random_hex(16),
             changes: Default::default(),
         });
         for site in managed.services.store.busy_sites(&RunFilter::default())? {

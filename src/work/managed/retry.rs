@@ -112,31 +112,17 @@ impl Managed {
         caller: &Caller,
     ) -> Result<Vec<u32>> {
         let (store, here) = (&self.services.store, RunFilter::launch(launch).on(key));
-        let (submitted, moved) =
-            submissions(site, &launch.dir(launch.target(&key.name)), caller).await?;
+        let dir = launch.dir(launch.target(&key.name));
+        let (submitted, moved) = submissions(site, &dir, caller).await?;
         // Another retry on this computer may have come first.
         let is_due = |run: &RunRecord| {
             run.state.is_final() && failed.get(&(run.job, run.task)) == Some(&run.attempt)
         };
         // So may one on another computer, and then that attempt is followed instead.
-        let renewed = |mut run: RunRecord| {
-            if is_due(&run) && !run.follow_later_attempt(&submitted) {
-                run.renew();
-                run.attempt += 1;
-                // One that has begun stays with its workdir.
-                if !run.has_begun {
-                    run.tried_earlier = run.tried.len();
-                }
-                values.apply(&mut run);
-            }
-            run
-        };
-
-        let (mut again, mut succeeded, mut changes, mut followed) =
-            (String::new(), String::new(), BTreeMap::new(), Vec::new());
-        for run in store.each_run(&here)? {
+        let (mut wanted, mut followed) = (Vec::new(), Vec::new());
+        for run in store.each_run(&here)?.filter(|run| run.as_ref().map_or(true, is_due)) {
             let mut run = run?;
-            if is_due(&run) && run.is_foreign && moved.contains(&run_name(run.key())) {
+            if run.is_foreign && moved.contains(&run_name(run.key())) {
                 let words = format!(
                     "another computer has moved job {} from {} to another site",
                     run.job, key.name
@@ -144,13 +130,10 @@ impl Managed {
                 let hint =
                     "`tow status --refresh` finds it there, if that site is in ~/.slurm/config";
                 return Err(Error::new(words).hint(hint));
-            } else if is_due(&run) && run.follow_later_attempt(&submitted) {
+            } else if run.follow_later_attempt(&submitted) {
                 followed.push(run.job);
-            } else if is_due(&run) {
-                again += &format!(" {}.{}", run.member(), run.task);
-                changes.insert(run.member(), values.changes(&run));
-            } else if run.tasks > 1 && run.state == ManagedState::Succeeded {
-                succeeded += &format!(" {}", run_name(run.key()));
+            } else {
+                wanted.push((run.member(), run.task, run.attempt + 1));
             }
         }
         if !followed.is_empty() {
@@ -158,6 +141,33 @@ impl Managed {
                 "another computer has retried {} already; that attempt is followed",
                 named(followed.into_iter())
             ));
+        }
+        let claimed = self.claim_attempts(site, launch, &wanted, caller).await?;
+        let renewed = |mut run: RunRecord| {
+            if let Some(attempt) = claimed.get(&(run.member(), run.task)) {
+                run.renew();
+                run.attempt = *attempt;
+                // One that has begun stays with its workdir.
+                if !run.has_begun {
+                    run.tried_earlier = run.tried.len();
+                }
+                values.apply(&mut run);
+            } else if is_due(&run) {
+                run.follow_later_attempt(&submitted);
+            }
+            run
+        };
+
+        let (mut again, mut succeeded, mut changes) =
+            (String::new(), String::new(), BTreeMap::new());
+        for run in store.each_run(&here)? {
+            let run = run?;
+            if claimed.contains_key(&(run.member(), run.task)) {
+                again += &format!(" {}.{}", run.member(), run.task);
+                changes.insert(run.member(), values.changes(&run));
+            } else if run.tasks > 1 && run.state == ManagedState::Succeeded {
+                succeeded += &format!(" {}", run_name(run.key()));
+            }
         }
         let jobs = changes.keys().map(|member| launch.id + member).collect();
         if !again.is_empty() {
