@@ -67,7 +67,7 @@ replies! {
         pub log_path: String,
         pub metadata: JobMetadata,
         pub exit_code: Option<i32>,
-        /// Set if Slurm or the kernel ended it.
+        /// Set if Slurm, the kernel or the loss of a worker ended it.
         pub end_reason: Option<Reason>,
         /// The first of several ranks to fail.
         pub failed_rank: Option<u32>,
@@ -180,5 +180,15 @@ replies! {
         pub database: String,
         pub schema_version: usize,
         pub log: String,
+    }
+}
+
+impl JobView {
+    /// What cut it short, unless that was the job itself or the user.
+    pub fn interruption(&self) -> Option<String> {
+        match self.end_reason.filter(|_| self.status != JobState::Cancelled)? {
+            Reason::NoWorkers => Some("a node's worker was lost".into()),
+            reason => reason.interruption().map(|end| end.to_string()),
+        }
     }
 }

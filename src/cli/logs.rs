@@ -146,9 +146,8 @@ fn show(request: api::Logs, context: &mut Context) -> Result<JobView> {
 }
 
 fn cause(job: &JobView) -> Option<String> {
-    let interruption = job.end_reason.and_then(|reason| reason.interruption());
-    if let Some(end) = interruption.filter(|_| job.status != JobState::Cancelled) {
-        return Some(format!(" ({end})"));
+    if let Some(words) = job.interruption() {
+        return Some(format!(" ({words})"));
     }
     let code =
         job.exit_code.filter(|_| matches!(job.status, JobState::Failed | JobState::FailedSetup))?;

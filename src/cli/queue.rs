@@ -7,7 +7,6 @@ use crate::api;
 use crate::api::views::JobView;
 use crate::base::error::Result;
 use crate::base::{text, timing};
-use crate::model::state::JobState;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -74,10 +73,8 @@ fn row(job: &JobView) -> Vec<String> {
                 .map(|start| text::duration(job.end_at.unwrap_or_else(timing::now) - start)),
         ),
         job.resources.clone(),
-        match job.end_reason.and_then(|reason| reason.interruption()) {
-            Some(end) if job.status != JobState::Cancelled => format!("{} ({end})", job.status),
-            _ => job.status.to_string(),
-        },
+        job.interruption()
+            .map_or(job.status.to_string(), |words| format!("{} ({words})", job.status)),
         or_dash(job.metadata.git_commit.as_ref().and_then(|commit| commit.get(..10))),
         job.log_path.clone(),
     ]

@@ -159,7 +159,7 @@ fn several_nodes_may_offer_one_python_at_once() {
     assert_eq!(run(&["bash"], &script), "pip pip3 python python3\n");
 }
 
-/// A process that has set its own limit on file locks is known only by its group, whatever its name.
+/// A process that has set its own limit on file locks is known by its group or its parent, whatever its name.
 #[test]
 fn a_jobs_processes_are_found_by_their_mark_or_their_group() {
     let script = r#"set -m; cp "$(command -v sleep)" './a) S 1 2 (b'
@@ -167,13 +167,15 @@ fn a_jobs_processes_are_found_by_their_mark_or_their_group() {
         (set_mark 2; exec sleep 60) & other_job=$!
         './a) S 1 2 (b' 60 & unmarked=$! groups[1]=" $!"
         sleep 60 & stranger=$!
+        (set_mark 1; (ulimit -x unlimited; exec setsid sh -c 'sleep 60 & echo $$ $! >pids; wait') & exec sleep 60) &>/dev/null &
+        until read -r child grandchild <pids; do sleep 0.01; done 2>/dev/null
         for pid in $(jobs -p); do until [[ $(</proc/$pid/comm) != bash ]]; do sleep 0.01; done; done
         find_marked 1
-        for name in marked_one other_job unmarked stranger; do [[ " ${marked[*]} " != *" ${!name} "* ]] || echo "$name"; done
+        for name in marked_one other_job unmarked stranger child grandchild; do [[ " ${marked[*]} " != *" ${!name} "* ]] || echo "$name"; done
         echo "${#marked[@]}"
-        kill $(jobs -p)"#;
+        exec 2>/dev/null; kill $(jobs -p) $grandchild"#;
     assert_eq!(
         run(&["bash"], &format!("{}{script}", part!("processes"))),
-        "marked_one\nunmarked\n2\n"
+        "marked_one\nunmarked\nchild\ngrandchild\n5\n"
     );
 }

@@ -239,7 +239,7 @@ pub struct JobRecord {
     /// `None` for a rank that was stopped, or never started.
     #[serde(default)]
     pub rank_codes: Vec<Option<i32>>,
-    /// Set if Slurm or the kernel ended it.
+    /// Set if Slurm, the kernel or the loss of a worker ended it.
     #[serde(default)]
     pub reason: Option<Reason>,
     /// What it leaves running outlives it.

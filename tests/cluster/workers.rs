@@ -110,6 +110,34 @@ fn a_job_ends_its_daemons_unless_they_are_to_be_kept() {
     }
 }
 
+#[test]
+fn a_job_ends_its_steps_and_the_children_that_lost_its_mark() {
+    let w = World::sandbox();
+    w.ok("launch -y -c dev --num-nodes 2");
+    for (redirect, code) in [("", 0), ("&>/dev/null", 100)] {
+        let script = format!(
+            ": >pids; srun sh -c 'echo $$ >>pids; exec sleep 600' {redirect} &
+             until [ $(wc -l <pids) = 2 ]; do sleep 0.1; done; exit {code}"
+        );
+        w.tow("exec dev", &[&script]).exits(code);
+        let pids = fs::read_to_string(w.workdir("dev").join("pids")).unwrap();
+        assert_eq!(pids.lines().count(), 2);
+        eventually(|| !pids.lines().any(runs));
+    }
+    w.run(
+        "exec dev",
+        "salloc -J inner -N1 sh -c ': >began; sleep 600' & until [ -e began ]; do sleep 0.1; done",
+    );
+    eventually(|| !w.squeue("%j").contains("inner"));
+
+    let stubborn = "sh -c 'echo $$ >pid; trap \"\" TERM; exec sleep 600'";
+    w.run("exec dev -d", &format!("ulimit -x unlimited; timeout 600 setsid {stubborn} & wait"));
+    let pid = || fs::read_to_string(w.workdir("dev").join("pid")).unwrap_or_default();
+    eventually(|| runs(pid().trim()) && pid().ends_with('\n'));
+    w.ok("cancel -y dev");
+    eventually(|| !runs(pid().trim()));
+}
+
 /// A task's own job may land on the same node, with all the task's variables.
 #[test]
 fn a_job_that_a_task_submitted_outlives_it() {
@@ -168,7 +196,8 @@ fn a_lost_worker_ends_its_jobs_and_is_replaced() {
     eventually(|| pids().lines().count() == 2);
     w.ssh(&format!("scancel --signal=KILL {}", worker_steps(&w))).exits(0);
     eventually(|| w.ok("status").stderr.contains("worker was lost"));
-    w.tow("logs dev 1", &[]).exits(100);
+    w.tow("logs dev 1", &[]).exits(100).says("FAILED_DRIVER (a node's worker was lost)");
+    assert_eq!(w.json("queue")["dev"][0]["end_reason"], "no_workers");
     assert_eq!(w.ok("exec dev --gpus H100:1 --num-nodes 2 echo next").lines(), ["next"; 2]);
     eventually(|| !pids().lines().any(runs));
     w.ok("down -y dev");

@@ -5,7 +5,8 @@
 # variable, that survives `env -i` and a change of title, and does not pass to a job from sbatch. The
 # mark is the worker's pid, followed by the job's number in ten digits. Sessions have the number 0.
 
-# By job, its ranks' process groups. They find a process that has changed that limit, or could not be marked.
+# By job, the process groups of its ranks and of their children. They find a process that has changed that limit, or
+# could not be marked.
 declare -A groups=()
 memory_events=/proc/vmstat memory_kills=0 memory_kill_at=-1
 
@@ -13,7 +14,7 @@ set_mark() { ulimit -S -x $(($$ * 10 ** 10 + $1)) 2>/dev/null; }
 
 # find_marked ID [FIRST_PID]: sets `marked` to the processes of that job, or with no ID of any job.
 find_marked() {
-  local any="Max file locks            $$?????????? " own own_groups=${groups[*]} last='' path text paths
+  local id=$1 any="Max file locks            $$?????????? " own own_groups=${groups[*]} last='' path text paths others=()
   own=$any
   [[ -z $1 ]] || own="Max file locks            $(($$ * 10 ** 10 + $1)) " own_groups=${groups[$1]}
   [[ -z ${2:-} ]] || read -r _ _ _ _ last </proc/loadavg
@@ -27,21 +28,49 @@ find_marked() {
       [[ -n $text && $text != *$any* && -O $path ]] || continue
       # Only its start, since bash takes the square of the length to cut a text at its last bracket.
       read -r -n 128 text <"$path/stat" || continue
-      # After the program's name, its group is the third field.
+      # After the program's name come its state, its parent and its group.
       set -- ${text##*) }
-      [[ "$own_groups " == *" $3 "* ]] || continue
+      [[ "$own_groups " == *" $3 "* ]] || { others+=("${path#/proc/} $2 $3") && continue; }
     fi
     marked+=("${path#/proc/}")
   done 2>/dev/null
+  while adopt_children; do :; done
+}
+
+# Moves those of `others` whose parent is in `marked` there too, and fails if there are none. Each is `PID PARENT GROUP`.
+adopt_children() {
+  local index parents=" ${marked[*]} " count=${#marked[@]}
+  for index in "${!others[@]}"; do
+    # shellcheck disable=SC2086
+    set -- ${others[index]}
+    [[ $parents == *" $2 "* ]] || continue
+    marked+=("$1")
+    unset 'others[index]'
+    # Its parent may end before it does.
+    [[ -z $id ]] || groups[$id]+=" $3"
+  done
+  ((${#marked[@]} > count))
 }
 
 # kill_marked ID [FIRST_PID]: looks again until nothing is new, since a process may just be forking.
 kill_marked() {
-  local marked killed=''
+  local marked killed='' pid name clients
   while find_marked "$@"; [[ ${#marked[@]} != 0 && ${marked[*]} != "$killed" ]]; do
-    kill -KILL -- "${marked[@]}" 2>/dev/null
+    clients=()
+    for pid in "${marked[@]}"; do
+      if read -r name <"/proc/$pid/comm" && [[ $name == srun || $name == salloc ]]; then clients+=("$pid"); else kill -KILL "$pid"; fi
+    done
+    ((${#clients[@]} == 0)) || end_clients "${clients[@]}"
     killed=${marked[*]}
-  done
+  done 2>/dev/null
+}
+
+# end_clients PID...: at TERM, srun and salloc end what they have in Slurm. KILL alone would leave that running.
+end_clients() {
+  local tries=40
+  kill -TERM "$@"
+  while ((tries--)) && kill -0 "$@"; do read -r -t 0.05 _ <> <(:); done
+  kill -KILL "$@"
 }
 
 # handles PID NUMBER: by its mask of signal handlers.

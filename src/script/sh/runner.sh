@@ -40,6 +40,8 @@ judge_end() {
     [[ $outcome != SUCCEEDED* ]] || outcome="FAILED - ${outcome#* * }"
   elif [[ $outcome != SUCCEEDED* ]] && ran_out_of_memory "$1"; then
     cause=out_of_memory
+  elif [[ $outcome == FAILED_DRIVER* ]] && { [[ $workers_are == lost ]] || has_silent_node; }; then
+    cause=no_workers
   fi
   [[ -z $cause ]] || journal cause "$1" "$cause"
   close_job "$1" "$outcome"

@@ -44,7 +44,7 @@ await_controller() {
   else
     grep -qE '^srun: error: (Unable to (confirm|create)|Application launch failed).*(timed out|Unable to contact|Zero Bytes|onnect)' <<<"$last"
   fi || return
-  echo "tow: Slurm does not answer; trying again" >&2
+  echo "tow: Slurm cannot start a step just now; trying again" >&2
   sleep 3
 }
 
