@@ -55,3 +55,14 @@ fn a_job_that_was_found_held_back_is_followed_once_it_is_submitted() {
     other.ok("jobs wait 1");
     assert_eq!(fs::read_to_string(home.join("ran")).unwrap(), "\n");
 }
+
+/// The claim is made by hand, as another computer would just before it claims the second task.
+#[test]
+fn a_pipelines_retry_is_not_shared_between_computers() {
+    let w = World::sandbox();
+    w.write("steps.yaml", "name: steps\n---\nname: one\nrun: exit 1\n---\nname: two\nrun: 'true'");
+    w.tow("jobs launch -y steps.yaml", &[]).exits(100);
+    w.ssh("cd ~/.towline/jobs/* && mkdir retries && touch retries/0.0.1").exits(0);
+    w.ok("jobs retry -y 1").says("is retrying job 1").says("Nothing was submitted");
+    assert_eq!(w.ssh("ls ~/.towline/jobs/*/retries").stdout, "0.0.1\n");
+}

@@ -4,12 +4,14 @@
 #
 # A claim is an empty file of that name, and a second with `.OWNER` added. Contents could be lost to a full quota.
 claim_attempts() {
-  local owner=$2 name attempt
+  local owner=$2 name attempt lost=''
   umask 077 && mkdir -p "$1" && cd "$1" && touch -d "$3 minutes ago" .expired || return
   # The file server then lets only one create each file.
   set -o noclobber
   for name in "${@:4}"; do
     attempt=${name##*.} name=${name%.*}
+    # A pipeline's tasks wait for each other in Slurm, so one computer must submit them all.
+    [[ ${name%.*} != "$lost" ]] || { echo - && continue; }
     until [[ -e $name.$attempt.$owner ]]; do
       if true 2>/dev/null >"$name.$attempt"; then
         true >"$name.$attempt.$owner" || { rm "$name.$attempt"; return 1; }
@@ -18,7 +20,7 @@ claim_attempts() {
       elif [[ $name.$attempt -ot .expired ]]; then
         attempt=$((attempt + 1))
       else
-        attempt=-
+        attempt=- lost=${name%.*}
         break
       fi
     done

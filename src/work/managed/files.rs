@@ -98,10 +98,10 @@ impl Managed {
             script += &format!("mkdir -p states/more/{{1..{last_shard}}} || exit\n");
         }
         for (index, stage) in target.stages.iter().enumerate() {
-            script += &put(
-                &format!("batch-{index}.sh"),
-                &stage.blueprint.managed(&launch.token, &dir, launch.first, &stage.task),
-            );
+            // Another computer's sbatch may be reading the last one.
+            let text = stage.blueprint.managed(&launch.token, &dir, launch.first, &stage.task);
+            let name = format!("batch-{index}.sh");
+            script += &stage_file(site, (&dir, &name), [Ok(text)].into_iter(), caller).await?;
         }
         let snapshots: String =
             target.stages.iter().map(|stage| format!("{}\n", stage.snapshot)).collect();
