@@ -34,7 +34,7 @@ rewrite_journal() {
 restore_scratch() {
   local descriptors=/proc/$BASHPID/fd
   [[ ! -p $run/requests || ! -e $run/events ]] || return 0
-  (umask 077 && mkdir -p "$run") && [[ -O $run ]] || return 0
+  share_scratch "$run" || return 0
   [[ -p $run/requests ]] || ln -sfn "$descriptors/3" "$run/requests"
   [[ -e $run/events ]] || ln -sfn "$descriptors/4" "$run/events"
 } 2>/dev/null

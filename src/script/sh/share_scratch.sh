@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# share_scratch DIRECTORY: makes the first node's `run` on this node too.
+# share_scratch DIRECTORY: makes the first node's `run` on this node too, or once more.
 share_scratch() { { (umask 077 && mkdir -p "$1") && [[ -O $1 ]]; } || refuse_scratch "${1%/*}"; }
 
 refuse_scratch() {

@@ -39,7 +39,7 @@ impl Managed {
             timing::RETRY_CLAIM_MINUTES,
             join(wanted.iter().copied().map(run_name))
         );
-        let output = site.pool.run(caller, &script, timing::TRANSFER).await?;
+        let output = site.run(caller, &script).await?;
         let answers = output.or(|| site.unwritable(&dir))?.text("");
         let (mut claimed, mut lost, mut answers) = (HashMap::new(), Vec::new(), answers.lines());
         for (member, task, least) in wanted {
