@@ -39,6 +39,8 @@ pub const QUICK_JOB: Duration = Duration::from_millis(15);
 pub const LINK_HEARTBEAT: Duration = seconds(5);
 /// How long the other sites are waited for, once the first could start the task now.
 pub const OTHER_SITE_GRACE: Duration = Duration::from_millis(150);
+/// The same for a managed job, which can only ever fall back on the sites that have answered by then.
+pub const FALLBACK_SITE_GRACE: Duration = seconds(3);
 /// News of managed jobs that is younger than this will do for a listing.
 pub const JOBS_FRESH: Duration = seconds(4);
 /// How long a listing waits for newer news than that, while jobs are starting.

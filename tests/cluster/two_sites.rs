@@ -119,6 +119,22 @@ fn a_site_that_refuses_fails_or_is_down_gives_way() {
     w.run("launch -y --retry-until-up", WHERE).says("Trying again").says("\"two\"");
 }
 
+/// A wrapper makes the second site answer later than a launch waits for it.
+#[test]
+fn a_site_that_answers_late_is_still_fallen_back_on() {
+    let Pair { w, one, two } = pair("");
+    two.wrap("sbatch", "[[ $* != *test-only* ]] || sleep 1.5; exec $real \"$@\"");
+    w.settings("slurm: {cluster_configs: {one: {tmpdir: /proc/absent}}}");
+    w.run("launch -y -c failed", WHERE).says("/proc/absent").says("\"two\"");
+    w.settings("");
+    one.wrap("sbatch", "[[ $* != *test-only* ]] || exec $real \"$@\"; echo filtered >&2; exit 1");
+    w.run("launch -y -c refused", WHERE).says("filtered").says("\"two\"");
+
+    fs::remove_file(one.local("home/bin/sbatch")).unwrap();
+    two.wrap("sbatch", "sleep 30");
+    w.run("jobs launch -y", WHERE).says("two is passed over: it has not answered yet");
+}
+
 #[test]
 fn a_job_that_cannot_start_moves_with_its_snapshot() {
     let Pair { w, one, two } = pair("");

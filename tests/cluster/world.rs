@@ -297,7 +297,9 @@ impl Drop for World {
     fn drop(&mut self) {
         // A failure on another machine leaves nothing else to go by.
         if std::thread::panicking() {
-            let logs = "~/../../state/daemon.log ${SLURM_CONF%/*}/{node*,slurmctld}.log $(find ~/.towline -name events -o -name slurm.log)";
+            let daemon = self.home.join(".towline/state/daemon.log");
+            println!("{}", finish(self.command("tail").arg("-8").arg(daemon), "").stdout);
+            let logs = "${SLURM_CONF%/*}/{node*,slurmctld}.log $(find ~/.towline -name events -o -name slurm.log)";
             let script = format!("squeue; squeue -s; sinfo -R; bash -c 'tail -n 8 {logs}'");
             // The cause comes last, since a long report may be cut from its start.
             println!("{}\n{}", self.ssh(&script).stdout, LAST_PANIC.take());

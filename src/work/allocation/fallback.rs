@@ -84,6 +84,9 @@ impl Allocations {
                     let _ = self.services.store.remove_allocation(&record.id);
                 }
             }
+            if launch.choices.is_empty() {
+                self.ask_late_sites(launch, caller).await;
+            }
             if caller.is_gone() || (launch.choices.is_empty() && !launch.request.retry_until_up) {
                 break error;
             }
@@ -128,17 +131,17 @@ impl Allocations {
             Some(())
         };
         let placed = tokio::select! {
-            placed = placing => placed,
-            Some(()) = overtaken => Ok(Default::default()),
+            placed = placing => Some(placed),
+            Some(()) = overtaken => None,
         };
         let turn = self.take_turn(&launch.name).await;
-        if self.standing(&launch.name) != ours {
+        let Some(placed) = placed.filter(|_| self.standing(&launch.name) == ours) else {
             return Err(Error::new(format!(
                 "another command has released or stopped {}, so this launch has ended",
                 launch.name
             )));
-        }
-        Ok((turn, placed.map(|choices| launch.choices = choices)))
+        };
+        Ok((turn, placed.map(|placed| launch.take_in(placed))))
     }
 
     async fn submit_to(
@@ -148,6 +151,7 @@ impl Allocations {
         mut record: AllocationRecord,
         caller: &Caller,
     ) -> Result<Arc<Allocation>> {
+        launch.fallback.has_others = launch.has_others();
         let (task, fallback) = (&launch.task, &mut launch.fallback);
         let (batch, scope) = (choice.batch(task)?, &choice.candidate.scope);
         choice.prepare_image(&batch, caller).await?;
@@ -164,7 +168,6 @@ impl Allocations {
         let next_id = last.as_ref().map_or(1, |own| own.state().next_job_id());
         let job = job.map(|job| job.numbered(*fallback.job.get_or_insert(next_id)));
         fallback.tried.insert(record.placement.place());
-        fallback.has_others = !launch.choices.is_empty();
         record.fallback = Some(fallback.clone());
         if let Some(last) = last.filter(|_| !fallback.keeps_files) {
             last.remove_unused().await;
@@ -217,11 +220,12 @@ impl Allocations {
             let retries = launch.request.retry_until_up;
             let may_retreat =
                 launch.taken.as_ref().is_some_and(|own| own.facts.policy.enforces_limits);
-            if launch.choices.is_empty() && !retries && !may_retreat {
+            if !launch.has_others() && !retries && !may_retreat {
                 break;
             } else if !allocation.has_to_move(&launch.tag).await {
                 return Ok(());
             }
+            self.ask_late_sites(&mut launch, caller).await;
             let (turn, state) = (self.take_turn(&launch.name).await, allocation.state());
             let (Phase::Ended { why, details }, true) =
                 (&state.record.phase, standing(&state) == (launch.tag.clone(), true))

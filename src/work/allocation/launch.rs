@@ -77,8 +77,9 @@ impl Allocations {
                         "{name} holds no nodes; it gets new ones and keeps its files."
                     ));
                 }
-                launch.choices =
+                let placed =
                     caller.unless_gone(self.place(&launch, request.dryrun, caller)).await?;
+                launch.take_in(placed);
                 self.preview(&launch, caller).await?;
                 if request.dryrun {
                     return Ok(None);

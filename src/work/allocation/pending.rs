@@ -18,7 +18,7 @@ use crate::model::task::{Assignment, Purpose, Task, Workdir};
 use crate::script::layout;
 use crate::store::{AllocationRecord, Fallback};
 use crate::work::files::{Sources, Target};
-use crate::work::placement::{Choice, PlaceOptions};
+use crate::work::placement::{Choice, PlaceOptions, Placed};
 
 pub(super) struct PendingLaunch {
     pub name: String,
@@ -28,6 +28,8 @@ pub(super) struct PendingLaunch {
     pub sources: Sources,
     /// Those that are left to try, best first.
     pub choices: VecDeque<Choice>,
+    /// The sites that had not answered when the choices were made.
+    pub late: Vec<String>,
     /// The one that Slurm took last, if this daemon submitted it.
     pub taken: Option<Choice>,
     /// The tag of its latest try.
@@ -37,6 +39,14 @@ pub(super) struct PendingLaunch {
 }
 
 impl PendingLaunch {
+    pub fn take_in(&mut self, placed: Placed) {
+        (self.choices, self.late) = (placed.choices.into(), placed.late);
+    }
+
+    pub fn has_others(&self) -> bool {
+        !self.choices.is_empty() || !self.late.is_empty()
+    }
+
     /// Each try then gets the directory that the name already has.
     pub fn keep_files_of(&mut self, previous: &AllocationRecord) -> Result<()> {
         let (name, site) = (&previous.name, &previous.placement.site);
@@ -93,6 +103,7 @@ impl Allocations {
             settings,
             sources,
             choices,
+            late: Vec::new(),
             taken: None,
             tag: String::new(),
             fallback,
@@ -129,7 +140,7 @@ impl Allocations {
         launch.choices =
             match self.services.place(&launch.task, &launch.settings, options, &caller).await {
                 Err(_) if launch.request.retry_until_up => VecDeque::new(),
-                placed => placed?.into(),
+                placed => placed?.choices.into(),
             };
         launch.choices.retain(|choice| !stored.tried.contains(&choice.candidate.placement.place()));
         Ok((PendingLaunch { fallback: stored, tag: state.record.tag(), ..launch }, caller))
@@ -140,14 +151,23 @@ impl Allocations {
         launch: &PendingLaunch,
         is_dry_run: bool,
         caller: &Caller,
-    ) -> Result<VecDeque<Choice>> {
+    ) -> Result<Placed> {
         let retry = launch.request.retry_until_up;
         let options =
             PlaceOptions { all: is_dry_run, retry, managed: false, will_submit: !is_dry_run };
-        self.services
-            .place(&launch.task, &launch.settings, options, caller)
-            .await
-            .map(VecDeque::from)
+        self.services.place(&launch.task, &launch.settings, options, caller).await
+    }
+
+    /// Adds the choices of the sites that the launch did not wait for at first.
+    pub(super) async fn ask_late_sites(&self, launch: &mut PendingLaunch, caller: &Caller) {
+        let late = std::mem::take(&mut launch.late);
+        if late.is_empty() {
+            return;
+        }
+        let options = PlaceOptions { all: true, will_submit: true, ..PlaceOptions::default() };
+        let placing = self.services.place(&launch.task, &launch.settings, options, caller);
+        let choices = caller.unless_gone(placing).await.map(|own| own.choices).unwrap_or_default();
+        launch.choices.extend(choices.into_iter().filter(|own| late.contains(&own.site.name)));
     }
 
     /// Shows the best placement, and refuses what could not work there.

@@ -140,11 +140,12 @@ impl Managed {
             all: place_options.all || sweep.jobs() > 1 || tasks.len() > 1,
             ..place_options
         };
-        let mut each =
+        let placed =
             try_join_all(tasks.iter().zip(&settings).map(|(task, settings)| {
                 self.services.place(task, settings, place_options, caller)
             }))
             .await?;
+        let mut each: Vec<_> = placed.into_iter().map(|own| own.choices).collect();
         let order: indexmap::IndexSet<String> =
             each[0].iter().map(|choice| choice.site.name.clone()).collect();
         let mut on = |site: &String| {

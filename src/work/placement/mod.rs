@@ -39,6 +39,13 @@ pub struct PlaceOptions {
     pub will_submit: bool,
 }
 
+pub struct Placed {
+    /// Best first, and never empty.
+    pub choices: Vec<Choice>,
+    /// The sites that were not waited for.
+    pub late: Vec<String>,
+}
+
 /// What one site could do for a task.
 #[derive(Default)]
 struct SiteOffers {
@@ -48,14 +55,14 @@ struct SiteOffers {
 }
 
 impl Services {
-    /// Best first, and never empty. Fails with `NoAnswer` or `Login` only if no site could be asked.
+    /// Fails with `NoAnswer` or `Login` only if no site could be asked.
     pub async fn place(
         &self,
         task: &Task,
         settings: &Settings,
         place_options: PlaceOptions,
         caller: &Caller,
-    ) -> Result<Vec<Choice>> {
+    ) -> Result<Placed> {
         let began = Instant::now();
         loop {
             match self.survey(task, settings, place_options, caller).await {
@@ -78,7 +85,7 @@ impl Services {
         settings: &Settings,
         place_options: PlaceOptions,
         caller: &Caller,
-    ) -> Result<Vec<Choice>, (Error, bool)> {
+    ) -> Result<Placed, (Error, bool)> {
         let named: Option<Vec<&str>> =
             task.alternatives.iter().map(|r| r.site.as_deref()).collect();
         let sites = self
@@ -95,11 +102,10 @@ impl Services {
             let has_ideal = |a: &Answer<SiteOffers>| matches!(&a.result, Some(Ok(offers)) if offers.choices.iter().any(ideal));
             let first = answers.iter().position(has_ideal).filter(|_| !place_options.all)?;
             let earlier_done = answers[..first].iter().all(|answer| answer.result.is_some());
-            // A managed job waits longer for the other sites, since it stores them to fall back on.
-            Some(if earlier_done && !place_options.managed {
-                timing::OTHER_SITE_GRACE
-            } else {
-                timing::SLOW_SITE_GRACE
+            Some(match (place_options.managed, earlier_done) {
+                (true, _) => timing::FALLBACK_SITE_GRACE,
+                (false, true) => timing::OTHER_SITE_GRACE,
+                (false, false) => timing::SLOW_SITE_GRACE,
             })
         };
         let (mut all, mut failures, mut answered) = (SiteOffers::default(), Vec::new(), false);
@@ -137,8 +143,9 @@ impl Services {
         if choices.len() + misfits.len() > 1 {
             caller.note(table(&choices, &misfits));
         }
-        let passed_over =
-            failures.iter().filter(|(site, _)| !late.contains(site) || best.start != Start::Now);
+        // An allocation asks a late site again if it needs one. A managed job never goes there.
+        let misses_late = place_options.managed || best.start != Start::Now;
+        let passed_over = failures.iter().filter(|(site, _)| misses_late || !late.contains(site));
         caller.warn_all(
             passed_over.map(|(place, e)| format!("{place} is passed over: {}", e.summary())),
         );
@@ -146,7 +153,7 @@ impl Services {
         if best.site.is_sandbox && best.candidate.placement.gpu.is_some() {
             caller.warn("the GPUs of the site `local` are simulated");
         }
-        Ok(choices)
+        Ok(Placed { choices, late })
     }
 }
 

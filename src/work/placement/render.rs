@@ -21,7 +21,7 @@ impl Services {
             Err(error) if matches!(error.kind, Kind::NoAnswer | Kind::Login | Kind::NoSite) => {
                 Err(error)
             }
-            placed => Ok(placed?.swap_remove(0)),
+            placed => Ok(placed?.choices.swap_remove(0)),
         };
         let offline = plan::without_site(&task, &settings);
         let (batch, base) = match &placed {
