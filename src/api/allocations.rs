@@ -143,6 +143,13 @@ requests! {
         #[serde(default)] pub watch: bool,
     }
 
+    /// Sends the output of an allocation's hooks as `log` lines.
+    pub struct HookLogs {
+        pub name: String,
+        /// The last that fired, if left out.
+        pub event: Option<crate::model::task::HookEvent>,
+    }
+
     /// Copies a job's logs into `~/sky_logs`, and gives their path.
     pub struct GatherLogs {
         pub name: String,

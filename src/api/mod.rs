@@ -29,6 +29,7 @@ mod managed;
 mod openapi;
 pub mod outcome;
 mod sites;
+mod storage;
 mod task;
 pub mod views;
 
@@ -41,6 +42,7 @@ pub use managed::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub use sites::*;
+pub use storage::*;
 pub use task::*;
 
 use self::views::{AllocationView, DaemonView, JobView};
@@ -131,6 +133,7 @@ routes! {
     "/v1/job": Job => JobView,
     "/v1/logs": Logs => Logged,
     "/v1/logs/gather": GatherLogs => PathBuf,
+    "/v1/logs/hooks": HookLogs => (),
     "/v1/cancel": Cancel => (),
     "/v1/down": Down => (),
     "/v1/start": Start => Submitted,
@@ -146,6 +149,9 @@ routes! {
     "/v1/jobs/cancel": JobsCancel => (),
     "/v1/jobs/retry": JobsRetry => (),
     "/v1/jobs/gather": JobsGather => PathBuf,
+    "/v1/storage/ls": StorageList => Vec<StoreView>,
+    "/v1/storage/delete": StorageDelete => Vec<StoreView>,
+    "/v1/storage/gather": StorageGather => PathBuf,
     "/v1/clean": Clean => Vec<Cleaned>,
     "/connect": Connect => (),
     "/attach": Attach => Attached,

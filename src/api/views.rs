@@ -187,6 +187,7 @@ impl JobView {
     /// What cut it short, unless that was the job itself or the user.
     pub fn interruption(&self) -> Option<String> {
         match self.end_reason.filter(|_| self.status != JobState::Cancelled)? {
+            Reason::Bucket => Some("a bucket's mount or upload failed".into()),
             Reason::NoWorkers => Some("a node's worker was lost".into()),
             reason => reason.interruption().map(|end| end.to_string()),
         }

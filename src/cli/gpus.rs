@@ -72,7 +72,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
     let fields = place.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect();
     let mut task = Task::command("");
     Overrides { fields, variables: Vec::new() }.apply(&mut task)?;
-    task.prepare(Purpose::Launch).map_err(|_| {
+    task.prepare(Purpose::Launch, &Default::default()).map_err(|_| {
         Error::usage("Towline lists only Slurm's GPUs").hint("pass --infra slurm, or slurm/SITE")
     })?;
     let place = task.alternatives.remove(0);

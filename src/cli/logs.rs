@@ -5,6 +5,7 @@ use crate::api::outcome;
 use crate::api::views::JobView;
 use crate::base::error::{Error, Result};
 use crate::model::state::JobState;
+use crate::model::task::HookEvent;
 
 /// Where following starts, as in SkyPilot.
 const DEFAULT_TAIL: u32 = 1000;
@@ -26,6 +27,16 @@ pub struct Args {
     /// Print only the job's state, and exit with its code
     #[arg(long)]
     status: bool,
+    /// Show the output of its hooks instead: for the last event, or the last of that kind
+    #[arg(long, value_name = "stop|down|preemption", num_args = 0..=1, value_parser = event, conflicts_with_all = ["status", "rank", "sync_down"])]
+    hook: Option<Option<HookEvent>>,
+}
+
+fn event(word: &str) -> Result<HookEvent, &'static str> {
+    let found = HookEvent::NAMED.iter().find(|(name, _)| *name == word);
+    found
+        .map(|(_, event)| *event)
+        .ok_or("choose stop, down or preemption; the allocation's name goes before --hook")
 }
 
 #[derive(clap::Args)]
@@ -64,7 +75,9 @@ pub fn name_and_jobs(mut words: Vec<String>, context: &Context) -> Result<(Strin
 pub fn run(args: Args, context: &mut Context) -> Result<u8> {
     let (name, jobs) = name_and_jobs(args.words, context)?;
     let job = jobs.first().copied();
-    if args.sync_down {
+    if let Some(event) = args.hook {
+        return context.call(api::HookLogs { name, event }).map(|()| 0);
+    } else if args.sync_down {
         for job in [job].into_iter().chain(jobs.into_iter().skip(1).map(Some)) {
             print(format!(
                 "{}\n",

@@ -26,6 +26,7 @@ mod render;
 mod selectors;
 mod shell;
 mod status;
+mod storage;
 mod task_args;
 mod terminal;
 mod validate;
@@ -103,6 +104,9 @@ enum Command {
     /// Managed jobs and sweeps: batch jobs that end when their task does
     #[command(subcommand)]
     Jobs(jobs::Command),
+    /// Named stores: lasting directories that tasks mount
+    #[command(subcommand)]
+    Storage(storage::Command),
     /// Watch GPUs, allocations, jobs and logs in a browser
     Dashboard(dashboard::Args),
     /// Delete the directories of ended work and cached images, after listing them
@@ -198,11 +202,12 @@ fn run() -> Result<u8> {
         Command::Sync(args) => files::sync(args, &mut context()?),
         Command::Gather(args) => files::gather(args, &mut context()?),
         Command::Jobs(command) => jobs::run(command, &mut context()?),
+        Command::Storage(command) => storage::run(command, &mut context()?),
         Command::Dashboard(args) => dashboard::run(args, &mut context()?),
         Command::Completions(args) => completions::run(args),
         Command::Clean(args) => clean::run(args, &mut context()?),
         Command::Render(args) => render::run(args, &mut context()?),
-        Command::Validate(args) => validate::run(args),
+        Command::Validate(args) => validate::run(args, &paths),
         Command::Local(command) => local::run(command, paths),
         Command::Api(command) => api::run(command, paths),
         Command::Other(words) => Err(unknown(&words[0])),
@@ -235,7 +240,12 @@ fn parse(mut line: Vec<OsString>, is_name: impl Fn(&str) -> Result<bool>) -> Res
 }
 
 fn unknown(word: &str) -> Error {
-    if ["serve", "pool", "workspace", "storage", "volumes", "cost-report"].contains(&word) {
+    if word == "volumes" {
+        return Error::usage(
+            "a named volume is a store, which the first task that mounts it makes",
+        )
+        .hint("`tow storage ls` lists them");
+    } else if ["serve", "pool", "workspace", "cost-report"].contains(&word) {
         return Error::usage(format!("Towline does not have SkyPilot's `{word}`"))
             .hint("`tow --help` lists what it has");
     }

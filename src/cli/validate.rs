@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
@@ -5,9 +6,11 @@ use serde_json::{Value, json};
 use super::output::{self, Output};
 use super::terminal::{print, warn};
 use crate::base::error::Result;
+use crate::base::paths::Paths;
 use crate::base::{paths, text};
 use crate::model::task;
-use crate::model::task::{Resources, Task};
+use crate::model::task::{Machine, Resources, Task};
+use crate::store::tools::{self, SiteTools};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,13 +20,15 @@ pub struct Args {
     output: Output,
 }
 
-pub fn run(args: Args) -> Result<u8> {
+pub fn run(args: Args, paths: &Paths) -> Result<u8> {
+    let known = tools::read(paths);
     let name = args.file.display().to_string();
     let mut file = task::parse(&name, &paths::require_text(&args.file)?)?;
     let notices: indexmap::IndexSet<_> = file
         .notices
         .drain(..)
         .chain(file.tasks.iter().flat_map(Task::script_notices))
+        .chain(file.tasks.iter().flat_map(|task| tool_notices(task, &known)))
         .chain(file.tasks.iter().flat_map(Task::refusals))
         .collect();
     if args.output.is_json() {
@@ -47,6 +52,28 @@ pub fn run(args: Args) -> Result<u8> {
         ));
     }
     Ok(0)
+}
+
+/// For each site that the task may go to, as `check` last saw it.
+fn tool_notices(task: &Task, known: &BTreeMap<String, SiteTools>) -> Vec<String> {
+    let mut notices = Vec::new();
+    for resources in &task.alternatives {
+        let is_named = |name: &str| {
+            resources.site.as_ref().is_none_or(|own| own == name || !known.contains_key(own))
+        };
+        let sites: Vec<_> = known.iter().filter(|(name, _)| is_named(name)).collect();
+        match &resources.image {
+            Some(image) => notices.extend(
+                task.tool_notices(&Machine::Image(image.container("").unwrap_or_default())),
+            ),
+            None if sites.is_empty() => notices.extend(task.tool_notices(&Machine::Unknown)),
+            None => notices.extend(sites.into_iter().flat_map(|(site, own)| {
+                let tools = &own.in_jobs(&own.on_login);
+                task.tool_notices(&Machine::Host { site, tools, has_runtime: own.has_runtime })
+            })),
+        }
+    }
+    notices
 }
 
 fn task_json(task: &Task) -> Value {

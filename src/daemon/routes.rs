@@ -76,6 +76,10 @@ pub fn router(daemon: Shared) -> Router {
         JobsWait: |d, r, c| d.conclude(&d.managed.wait(api::named(&r.jobs)?, &c).await?, None),
         JobsRetry: |d, r, c| d.managed.retry(r, &c).await,
         JobsGather: |d, r, c| d.managed.gather(r, &c).await,
+        HookLogs: |d, r, c| d.allocations.hook_logs(r, &c).await,
+        StorageList: |d, r, c| d.services().list_stores(r, &c).await,
+        StorageDelete: |d, r, c| d.services().delete_stores(r, &c).await,
+        StorageGather: |d, r, c| d.services().gather_store(r, &c).await,
         Clean: |d, r, c| crate::work::clean::clean(r, d.services(), &c).await,
         OpenDashboard: |d, r, c| d.dashboard.open(r.port, watching(Audience::Page(c.origin)).with_state(d.clone())),
         CloseDashboard: |d, _, _| {

@@ -68,7 +68,8 @@ impl Autostop {
                 "idle_minutes" => autostop.minutes = report.parsed(field, idle_minutes)?,
                 "down" => autostop.down = report.flag(field)?,
                 "wait_for" => autostop.wait_for = report.choice(field, &WAIT_FOR)?,
-                "hook" | "hook_timeout" => report.notice("autostop's hook is not run"),
+                // These are a hook, which is read beside this.
+                "hook" | "hook_timeout" => {}
                 _ => report.unknown(field, "autostop", &["idle_minutes", "down", "wait_for"]),
             }
         }

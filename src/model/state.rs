@@ -99,6 +99,8 @@ pub enum Reason {
     NoFiles,
     NoWorkers,
     NoRequeue,
+    Bucket,
+    NotStarted,
     Refused,
     Unknown,
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::container::{self, Container, Image};
-use super::{FORMAT, directives};
+use super::{FORMAT, Mounts, directives};
 use crate::base::shell::{self, assign, heredoc};
 use crate::model::plan::Placement;
 use crate::model::settings::{Runtime, Scope};
@@ -12,6 +12,7 @@ pub struct Batch<'a> {
     pub placement: &'a Placement,
     pub scope: &'a Scope,
     pub container: Option<Container>,
+    pub mounts: Mounts,
 }
 
 /// It is stored, so that the same nodes can be asked for again.
@@ -23,6 +24,11 @@ pub struct Blueprint {
     runtime: Option<Runtime>,
     /// Whether the image takes a password.
     pub logs_in: bool,
+    #[serde(default)]
+    pub mounts: Mounts,
+    /// Each node has a home and a workdir of its own.
+    #[serde(default)]
+    pub node_workdirs: bool,
 }
 
 /// A part of a script, as it is stored.
@@ -91,7 +97,7 @@ impl Variables {
 impl Batch<'_> {
     /// `allocation` is its name, if it has one.
     pub fn blueprint(&self, allocation: &str) -> Blueprint {
-        let Self { placement, scope, container } = self;
+        let Self { placement, scope, container, mounts } = self;
         let gpu = placement.gpu.as_ref().filter(|_| !scope.omits("gres"));
         let variables = Variables {
             allocation: allocation.into(),
@@ -111,6 +117,8 @@ impl Batch<'_> {
             variables: Stored::Values(variables.into()),
             runtime: container.as_ref().map(|container| container.runtime),
             logs_in: container.as_ref().is_some_and(|container| container.login.is_some()),
+            mounts: mounts.clone(),
+            node_workdirs: scope.node_workdirs == Some(true) && placement.nodes > 1,
         }
     }
 }
@@ -123,7 +131,7 @@ fn warning_lead(scope: &Scope) -> Option<u32> {
 }
 
 /// A part without the line that only the linter needs.
-fn body(part: &str) -> &str {
+pub(super) fn body(part: &str) -> &str {
     part.strip_prefix("# shellcheck shell=bash").unwrap_or(part)
 }
 
@@ -133,10 +141,15 @@ pub(super) const WORKER: &str = concat!(
     part!("share_scratch"),
     part!("gpus"),
     part!("ranks"),
+    part!("node_hooks"),
     part!("worker")
 );
 pub(super) const ENTER: &str = concat!(part!("inherit"), part!("enter"));
 pub(super) const TOOLS: &str = concat!("#!/bin/bash -p\n", part!("gpus"), part!("slurm_tools"));
+
+pub(super) const MOUNTER: &str = concat!(part!("bucket_tools"), part!("fuse"), part!("mounter"));
+pub(super) const COPIER: &str =
+    concat!(part!("bucket_tools"), part!("bucket_copies"), part!("mounter"));
 
 /// What the script does once its nodes are ready: its parts, and the function to call.
 pub(super) struct Driver(pub &'static [&'static str], pub &'static str);
@@ -194,6 +207,13 @@ impl Blueprint {
             "take_variables in-job < <(/usr/bin/env -0)\n\n{places}{}{task}",
             self.variables.render(Variables::render)
         );
+        out += &self.mounts.render(self.runtime.is_some());
+        // A job that a task submits inherits its variables.
+        out += if self.node_workdirs {
+            "export TOW_NODE_DIRS=$dir/nodes\n"
+        } else {
+            "unset TOW_NODE_DIRS\n"
+        };
         out += "\n# From here on, nothing depends on the task.\n";
         let runtime = match self.runtime {
             Some(runtime) => [&container::scripts(runtime)[..], &[part!("session_tools")]].concat(),
@@ -206,11 +226,12 @@ impl Blueprint {
             part!("logins"),
             part!("nodes"),
             part!("signals"),
+            part!("node_dirs"),
         ];
-        for part in
-            [&first[..], &runtime, &[part!("workers"), part!("job")], driver.0, &[part!("begin")]]
-                .concat()
-        {
+        let mut jobs = vec![part!("workers"), part!("job"), part!("hooks")];
+        jobs.extend((!self.mounts.all.is_empty()).then_some(part!("storage")));
+        jobs.extend(self.mounts.has_buckets().then_some(part!("buckets")));
+        for part in [&first[..], &runtime, &jobs, driver.0, &[part!("begin")]].concat() {
             out += body(part);
         }
         out += "\n";
@@ -218,9 +239,15 @@ impl Blueprint {
         scripts.extend((driver.1 == HOLD.1).then_some(("sessions", part!("sessions"))));
         if self.runtime.is_some() {
             scripts.push(("prepare_container", part!("prepare_container")));
+            scripts.extend([("uv", part!("uv")), ("ray", part!("ray"))]);
         } else {
             scripts.extend([("python", part!("python")), ("mounts", part!("mounts"))]);
-            out += &format!("write_tools() {{\n{}}}\n\n", heredoc("\"$1\"", TOOLS));
+            for (name, text) in [("tools", TOOLS), ("uv", part!("uv")), ("ray", part!("ray"))] {
+                out += &format!("write_{name}() {{\n{}}}\n\n", heredoc("\"$1\"", text));
+            }
+        }
+        if self.mounts.has_buckets() {
+            scripts.push(("mounter", if self.mounts.copies_buckets { COPIER } else { MOUNTER }));
         }
         out += "# write_scripts [missing]: all of them, or only those that are not there.\n# shellcheck disable=SC2120\nwrite_scripts() {\n";
         for (name, text) in scripts {

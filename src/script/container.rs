@@ -7,7 +7,7 @@ use crate::base::shell;
 use crate::base::shell::{assign, export};
 use crate::model::plan::Placement;
 use crate::model::settings::{ImageCache, Runtime, Scope};
-use crate::model::task::{LOGIN_VARIABLES, Login, Reference, Task, is_image_file};
+use crate::model::task::{LOGIN_VARIABLES, Login, Reference, Storage, Task, is_image_file};
 
 const TRY_APPTAINER: &str = r#"tool=$(command -v apptainer || echo singularity) box=$(mktemp -d)
 $tool -s build --disable-cache --fix-perms --sandbox "$box/root" "$0" && $tool -s exec "$box/root" "$@"; rm -rf --one-file-system "$box""#;
@@ -113,6 +113,12 @@ fn mounts(
     all.extend(
         task.volumes.iter().filter_map(|volume| Some((volume.path.clone(), volume.host.clone()?))),
     );
+    for mount in task.storage() {
+        mountable(&mount.destination.in_container(), runtime)?;
+        if let Storage::Store { below, .. } = &mount.storage {
+            mountable(below, runtime)?;
+        }
+    }
     let mut mounts = Vec::new();
     for (inside, host) in all {
         let (from, to) = (expand(&host.host_path)?, expand(&inside)?);

@@ -6,7 +6,7 @@ use crate::base::shell;
 use crate::base::shell::{export, heredoc, quote};
 use crate::model::plan::Placement;
 use crate::model::settings::Scope;
-use crate::model::task::{Process, Task};
+use crate::model::task::{Hook, Process, StorageMount, Task, is_bucket_variable};
 
 /// A managed job's is stored, so it holds no secret.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -31,6 +31,14 @@ pub struct JobSpec {
     pub placed: Vec<Placed>,
     /// Paths that were just made, which a node may remember as missing.
     pub new_paths: Vec<String>,
+    /// The stores and buckets that it must find, on the host.
+    #[serde(default)]
+    pub links: Vec<StorageMount>,
+    /// These two are for the hold's own job, number 0.
+    #[serde(default)]
+    pub hooks: Vec<Hook>,
+    #[serde(default)]
+    pub has_buckets: bool,
 }
 
 /// What `SKYPILOT_TASK_ID` and its kin are made of.
@@ -68,11 +76,12 @@ pub struct Placed {
 }
 
 /// Each file's name and text.
-type Files = Vec<(&'static str, String)>;
+type Files = Vec<(String, String)>;
 
 impl JobSpec {
     /// A job with all the placement's GPUs.
     pub fn new(task: &Task, owner: &str, placement: &Placement, user: &str, stem: String) -> Self {
+        let links = if placement.image.is_none() { task.storage() } else { Vec::new() };
         Self {
             owner: owner.into(),
             site: placement.site.clone(),
@@ -81,7 +90,11 @@ impl JobSpec {
             identity: Identity { stem, managed: None },
             nodes: task.nodes(),
             gpus: placement.gpus_per_node(),
-            setup: task.setup.clone(),
+            // Each node makes its links in a setup, even one on which `run` does nothing.
+            setup: task.setup.clone().or((!links.is_empty()).then(String::new)),
+            links,
+            hooks: task.hooks.clone(),
+            has_buckets: task.storage().iter().any(|mount| mount.url().is_some()),
             run: task.run.clone(),
             run_on_head: task.run_on_head,
             keep_going: task.keep_going,
@@ -125,17 +138,27 @@ impl JobSpec {
         }
     }
 
-    /// With `has_secrets`, `env.sh` reads the file `secrets`. It ends with the shell text `closing`.
-    ///
-    /// `needs` is the line `NODES GPUS SETUP RUN PATIENCE NODE_OF_EACH_RANK...`, for `load_job` in `job.sh`.
-    fn files(&self, has_secrets: bool, closing: &str) -> Files {
-        let setup = match (self.has_setup(), self.options.setup_together) {
-            (false, _) => "-",
-            (true, true) => "together",
-            (true, false) => "head-first",
+    /// Shell text that sets SkyPilot's variables for the task.
+    fn own_variables(&self) -> String {
+        let Identity { stem, managed } = &self.identity;
+        let ids = match managed {
+            Some(managed) => managed.render(stem),
+            None => format!("export SKYPILOT_TASK_ID={}_\"${{TOW_JOB##*/}}\"\n", quote(stem)),
         };
-        let run = if self.run.is_some() { "run" } else { "-" };
+        ids + &cluster_variables(&self.owner, &self.site, &self.partition, &self.user)
+    }
 
+    /// Shell text that sets the variables of an `event_callback`, but for the secrets.
+    pub(super) fn callback_variables(&self, task_name: &str) -> String {
+        let own: String = self.variables.iter().map(|(name, value)| export(name, value)).collect();
+        self.own_variables()
+            + &own
+            + &export("TASK_NAME", task_name)
+            + &export("CLUSTER_NAME", &self.owner)
+    }
+
+    /// The text of `env.sh`. With `has_secrets`, it reads the file `secrets`. It ends with the shell text `closing`.
+    fn environment(&self, has_secrets: bool, closing: &str) -> String {
         let mut env: String = (self.placed.iter())
             .map(|mount| {
                 let base = if mount.kept_at.starts_with('/') { "" } else { "\"$TOW_SNAPSHOT\"/" };
@@ -146,12 +169,8 @@ impl JobSpec {
             env.insert_str(0, &format!("tow_notice {}\n", shell::join(&self.new_paths)));
         }
         env.insert_str(0, &self.idle_ranks());
-        let Identity { stem, managed } = &self.identity;
-        env += &match managed {
-            Some(managed) => managed.render(stem),
-            None => format!("export SKYPILOT_TASK_ID={}_\"${{TOW_JOB##*/}}\"\n", quote(stem)),
-        };
-        env += &cluster_variables(&self.owner, &self.site, &self.partition, &self.user);
+        env.extend(self.links.iter().map(super::storage::link));
+        env += &self.own_variables();
         if has_secrets {
             // They are gone when a setup is repeated after a requeue.
             env += "[ -n \"${TOW_AGAIN:-}\" ] || . \"$TOW_JOB/secrets\" || exit\n";
@@ -175,6 +194,43 @@ impl JobSpec {
             env += "esac\n";
         }
         env.extend(self.cwd.as_deref().map(super::change_directory));
+        env + closing
+    }
+
+    /// The files of job 0: the variables of the hooks and of the buckets' mounts, and the hooks. Empty if there are neither.
+    fn hold_files(&self, has_secrets: bool, closing: &str) -> Files {
+        if self.hooks.is_empty() && !self.has_buckets {
+            return Vec::new();
+        }
+        let plain = Self {
+            run_on_head: false,
+            processes: Vec::new(),
+            placed: Vec::new(),
+            new_paths: Vec::new(),
+            ..self.clone()
+        };
+        let (mut files, mut list) =
+            (vec![("env.sh".into(), plain.environment(has_secrets, closing))], String::new());
+        for (number, Hook { run, events, timeout }) in (1..).zip(&self.hooks) {
+            files.push((format!("hook-{number}.sh"), run.clone()));
+            list += &format!(
+                "{number} {timeout} {}\n",
+                shell::join(events.iter().map(ToString::to_string))
+            );
+        }
+        files.extend((!list.is_empty()).then(|| ("hooks".into(), list)));
+        files
+    }
+
+    /// `needs` is the line `NODES GPUS SETUP RUN PATIENCE NODE_OF_EACH_RANK...`, for `load_job` in `job.sh`.
+    fn files(&self, has_secrets: bool, closing: &str) -> Files {
+        let setup = match (self.has_setup(), self.options.setup_together) {
+            (false, _) => "-",
+            (true, true) => "together",
+            (true, false) => "head-first",
+        };
+        let run = if self.run.is_some() { "run" } else { "-" };
+
         let patience = match (self.keep_going, self.processes.is_empty()) {
             (true, _) => "never",
             (false, true) => "0",
@@ -187,32 +243,60 @@ impl JobSpec {
         let gpus = if hosts.is_empty() { self.gpus } else { 0 };
         let mut files = vec![
             ("needs", format!("{} {gpus} {setup} {run} {patience}{hosts}\n", self.nodes)),
-            ("env.sh", env + closing),
+            ("env.sh", self.environment(has_secrets, closing)),
         ];
         files.extend((gpus < self.gpus).then(|| ("whole", "\n".into())));
         files.extend(self.options.keep_daemons.then(|| ("keep-daemons", "\n".into())));
         files
             .extend(self.has_setup().then(|| ("setup.sh", self.setup.clone().unwrap_or_default())));
         files.extend(self.run.clone().map(|script| ("run.sh", script)));
-        files
+        files.into_iter().map(|(name, text)| (name.into(), text)).collect()
     }
 
     /// Commands that write the files into `$job`, for people to read. The job inherits any secrets.
     pub(super) fn heredocs(&self, closing: &str) -> String {
-        let files = self.files(false, closing);
-        files.iter().map(|(name, text)| heredoc(&format!("\"$job/{name}\""), text)).collect()
+        let write = |dir: &str, files: Files| {
+            files
+                .iter()
+                .map(|(name, text)| heredoc(&format!("\"{dir}/{name}\""), text))
+                .collect::<String>()
+        };
+        let own = write("$hold/jobs/0", self.hold_files(false, closing));
+        let make = if own.is_empty() { "" } else { "mkdir -p \"$hold/jobs/0\"\n" };
+        write("$job", self.files(false, closing)) + make + &own
     }
 }
 
 /// Commands that write a job's files into `$job` with builtins alone: quick, and a secret never shows in
 /// a process list. The umask must be 077.
 pub fn write_job<'a>(job: &JobSpec, secrets: impl Iterator<Item = (&'a str, &'a str)>) -> String {
+    write("$job", secrets, |has_secrets| job.files(has_secrets, ""))
+}
+
+/// The same for job 0, in a hold's directory. Its secrets stay for as long as the hold, so it gets only those that it needs.
+pub fn write_hold_job<'a>(
+    job: &JobSpec,
+    secrets: impl Iterator<Item = (&'a str, &'a str)>,
+) -> String {
+    if job.hooks.is_empty() && !job.has_buckets {
+        return String::new();
+    }
+    let secrets = secrets.filter(|(name, _)| !job.hooks.is_empty() || is_bucket_variable(name));
+    "mkdir -p jobs/0 || exit\n".to_string()
+        + &write("jobs/0", secrets, |has_secrets| job.hold_files(has_secrets, ""))
+}
+
+fn write<'a>(
+    dir: &str,
+    secrets: impl Iterator<Item = (&'a str, &'a str)>,
+    files: impl FnOnce(bool) -> Files,
+) -> String {
     let secrets: String = secrets.map(|(name, value)| export(name, value)).collect();
-    let mut files = job.files(!secrets.is_empty(), "");
-    files.extend((!secrets.is_empty()).then_some(("secrets", secrets)));
+    let mut files = files(!secrets.is_empty());
+    files.extend((!secrets.is_empty()).then(|| ("secrets".into(), secrets)));
     files
         .iter()
-        .map(|(name, text)| format!("printf %s {} >\"$job/{name}\" || exit\n", quote(text)))
+        .map(|(name, text)| format!("printf %s {} >\"{dir}/{name}\" || exit\n", quote(text)))
         .collect()
 }
 

@@ -16,6 +16,19 @@ pub fn snapshot(root: &str, name: &str) -> String {
     format!("{root}/snapshots/{name}")
 }
 
+/// Below a store's directory. Beside it are the versions that uploads have replaced.
+pub const STORE_FILES: &str = "files";
+
+/// `stores` is the site's directory of them.
+pub fn in_store(stores: &str, name: &str, path: &str) -> String {
+    format!("{stores}/{name}/{STORE_FILES}/{path}").trim_end_matches('/').into()
+}
+
+/// With `node_workdirs`, what stands for `dir` on the node with that index.
+pub fn node_dir(dir: &str, node: u32) -> String {
+    if node == 0 { dir.into() } else { format!("{dir}/nodes/{node}") }
+}
+
 pub fn workdir(dir: &str) -> String {
     format!("{dir}/{WORKDIR}")
 }

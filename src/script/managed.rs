@@ -23,6 +23,18 @@ pub struct Stage {
     pub snapshot: String,
     pub order: Order,
     pub has_secrets: bool,
+    #[serde(default)]
+    pub callback: Option<Callback>,
+    /// By the site's clock. A job that starts later is cancelled.
+    #[serde(default)]
+    pub start_by: Option<i64>,
+}
+
+/// An `event_callback`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Callback {
+    pub script: String,
+    pub task_name: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -109,7 +121,26 @@ impl ManagedIdentity {
     }
 }
 
+impl Stored<Stage> {
+    /// Shell text that defines `call_back`, if the task has an `event_callback`. It needs the variables `launch` and `first`.
+    pub fn callback(&self) -> Option<String> {
+        if let Self::Values(stage) = self { stage.render_callback() } else { None }
+    }
+}
+
 impl Stage {
+    fn render_callback(&self) -> Option<String> {
+        let Callback { script, task_name } = self.callback.as_ref()?;
+        let variables = self.job.callback_variables(task_name) + ". \"$TOW_LAUNCH/members.sh\"\n";
+        Some(format!(
+            "task={}\n# shellcheck disable=SC2016\n{}# shellcheck disable=SC2016\n{}{}",
+            self.index,
+            assign("callback", script),
+            assign("callback_variables", &variables),
+            super::blueprint::body(part!("callback"))
+        ))
+    }
+
     /// The part of the script that holds the task. Its arguments are `MEMBER.ATTEMPT`, one for each
     /// element of the array.
     fn render(&self) -> String {
@@ -150,6 +181,8 @@ impl Stage {
             "mounts+=(\"${launch%/jobs/*}:${launch%/jobs/*}\")\npython_on_nodes=1 has_manifest=1\ntrap '' USR2\n".into(),
             "(umask 077 && mkdir -p \"$job\" \"$dir/home\") || exit\n".into(),
             self.job.heredocs(&closing),
+            self.start_by.map(|at| format!("start_by={at}\n")).unwrap_or_default(),
+            self.render_callback().unwrap_or_default(),
         ]
         .concat()
     }

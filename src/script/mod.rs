@@ -19,18 +19,21 @@ mod managed;
 pub mod protocol;
 mod session;
 mod standalone;
+mod storage;
 #[cfg(test)]
 mod tests;
 
 pub use blueprint::{Batch, Blueprint, Stored};
 pub use container::{container, one_off, write_login};
 pub use directives::sbatch_arguments;
-pub use job::{JobOptions, JobSpec, Placed, cluster_variables, write_job};
+pub use job::{JobOptions, JobSpec, Placed, cluster_variables, write_hold_job, write_job};
 pub use managed::{
-    ManagedIdentity, Order, Stage, member_file_names, member_files, member_variables, read_secrets,
+    Callback, ManagedIdentity, Order, Stage, member_file_names, member_files, member_variables,
+    read_secrets,
 };
 pub use session::{Program, Session, Terminal, change_directory};
 pub use standalone::standalone;
+pub use storage::Mounts;
 
 use crate::base::shell::assign;
 
@@ -40,6 +43,9 @@ pub const FORMAT: u32 = 2;
 
 /// A command that removes every secret below a hold's directory, when run in it.
 pub const FORGET_SECRETS: &str = "rm -rf --one-file-system registry jobs/*/secrets*";
+
+/// Functions that reach a bucket from the host that runs them.
+pub const BUCKET_TOOLS: &str = part!("bucket_tools");
 
 /// Shell text that makes `$run` below this `tmpdir`, as a batch script does.
 pub fn scratch_trial(tmpdir: Option<&str>) -> String {

@@ -4,7 +4,7 @@ use super::blueprint::{HOLD, ONCE};
 use super::{Batch, JobSpec};
 use crate::base::shell;
 use crate::base::shell::quote;
-use crate::model::task::{Task, Workdir};
+use crate::model::task::{Mode, Source, Task, Workdir};
 
 /// The script and its notices. `base` is the shared directory; `None` means the home.
 pub fn standalone(
@@ -52,15 +52,20 @@ pub fn standalone(
             }
         }
     }
-    for mount in &task.mounts {
+    for mount in task.mounts.iter().filter(|mount| {
+        mount.mode == Mode::Copy || (mount.url().is_none() && mount.source != Source::None)
+    }) {
         notices.push(format!(
             "the script does not fill file_mounts {}; only `tow launch` does",
             mount.destination
         ));
     }
     text += &job.heredocs("");
-    (
-        batch.blueprint("").script(&job.owner, &places, &text, if hold { &HOLD } else { &ONCE }),
-        notices,
-    )
+    let mut blueprint = batch.blueprint("");
+    if blueprint.node_workdirs && !matches!(task.workdir, Some(Workdir::Git { .. })) {
+        blueprint.node_workdirs = false;
+        notices
+            .push("`node_workdirs` is ignored: every node runs in the directory of sbatch".into());
+    }
+    (blueprint.script(&job.owner, &places, &text, if hold { &HOLD } else { &ONCE }), notices)
 }

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::Stdio;
 
-use super::blueprint::{ENTER, TOOLS, WORKER};
+use super::blueprint::{COPIER, ENTER, MOUNTER, TOOLS, WORKER};
 
 /// What the program prints, given this input in an empty directory.
 #[expect(clippy::disallowed_methods, reason = "the subject is a real shell")]
@@ -18,7 +18,14 @@ fn run(program: &[&str], input: &str) -> String {
 
 /// The head's functions on two nodes of four GPUs. `job ID NEEDS` submits one, and `hear` takes in workers' lines.
 fn head(script: &str) -> Vec<String> {
-    let parts = concat!(part!("files"), part!("workers"), part!("job"), part!("queue"));
+    let parts = concat!(
+        part!("files"),
+        part!("node_dirs"),
+        part!("workers"),
+        part!("job"),
+        part!("hooks"),
+        part!("queue")
+    );
     let stubs = r#"
 TOW_LOG_FILES=1 hold=. nodes=(a b) addresses=(1 2) gres=gpu gpus_per_node=4 cores=8 cpus=8 cpus_per_core=1 ending= workers_are=up
 on_request=: on_phase=: on_setup_end=setup_over on_job_end=over on_abandoned=: TOW_CONTAINER=1
@@ -130,9 +137,13 @@ fn a_share_of_the_gpus_is_taken_by_position() {
 /// Variables in capitals come from the batch script, and enter.sh has some of its own only in `eval`.
 #[test]
 fn the_scripts_of_several_parts_pass_shellcheck() {
-    for (script, options) in
-        [(WORKER, "-s bash"), (TOOLS, "-s bash"), (ENTER, "-s sh -e SC2034,SC2154")]
-    {
+    for (script, options) in [
+        (WORKER, "-s bash"),
+        (MOUNTER, "-s bash -e SC2154"),
+        (COPIER, "-s bash -e SC2154"),
+        (TOOLS, "-s bash"),
+        (ENTER, "-s sh -e SC2034,SC2154"),
+    ] {
         let check = format!("shellcheck -e SC2317,SC2153 {options} -; echo $?");
         assert_eq!(run(&["sh", "-c", &check], script), "0\n");
     }

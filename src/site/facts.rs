@@ -14,9 +14,13 @@ use crate::model::settings::Runtime;
 use crate::model::slurm::partition::Partition;
 use crate::model::slurm::usage::Usage;
 use crate::model::slurm::{node, partition};
+use crate::model::task::Tools;
 use crate::ssh::transport::Output;
 
+/// Defines `list_tools`, which prints what a job on this host could use.
+pub const LIST_TOOLS: &str = include_str!("tools.sh");
 const SETUP: &str = "section environment; env -0
+section tools; list_tools
 section user; echo $UID; id -Gnz 2>/dev/null
 section pyxis; [[ $(srun --help 2>&1) != *--container-image* ]] || echo yes
 section apptainer; command -v apptainer singularity
@@ -34,6 +38,7 @@ pub struct Setup {
     read_at: Instant,
     environment: HashMap<String, String>,
     runtimes: Vec<Runtime>,
+    tools: Tools,
     config: String,
     specialised: String,
     uid: String,
@@ -55,6 +60,7 @@ impl Setup {
             read_at: Instant::now(),
             environment: variables.map(|(name, value)| (name.into(), value.into())).collect(),
             runtimes: runtimes.map(|(_, runtime)| runtime).collect(),
+            tools: output.text("tools").lines().map(String::from).collect(),
             config: output.text("config"),
             specialised: output.text("specialised"),
             uid: uid.into(),
@@ -87,7 +93,8 @@ impl Site {
             .clone()
             .filter(|setup| setup.read_at.elapsed() < timing::SITE_SETUP_CACHE);
         let policy = self.known_policy().filter(|_| known.is_some());
-        let mut script = sinfo() + if known.is_some() { "" } else { SETUP };
+        let mut script = sinfo();
+        script.extend([LIST_TOOLS, SETUP].into_iter().filter(|_| known.is_none()));
         script += if is_full || known.is_none() { LIMITS } else { "" };
         script.extend(
             policy.iter().zip(&known).map(|(own, setup)| usage_script(own, &setup.partitions)),
@@ -120,6 +127,7 @@ impl Site {
             policy,
             maintenance: partition::maintenance(&output.text("reservations")),
             runtimes: setup.runtimes,
+            tools: setup.tools,
             longest_array: partition::longest_array(&setup.config),
             environment: setup.environment,
             now: output.text("now").parse().unwrap_or_else(|_| timing::now()),

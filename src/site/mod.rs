@@ -16,6 +16,7 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 pub use add::{NewSite, is_ssh_alias};
+pub use facts::LIST_TOOLS;
 pub use registry::{Listed, Sites};
 pub use settings::read_settings;
 pub use states::States;

@@ -7,6 +7,7 @@ pub mod found;
 mod managed;
 mod records;
 mod runs;
+pub mod tools;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};

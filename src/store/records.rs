@@ -10,7 +10,7 @@ use crate::model::autostop::Autostop;
 use crate::model::plan::Placement;
 use crate::model::settings::HostMount;
 use crate::model::state::{JobState, PortForward, Reason};
-use crate::model::task::{Destination, Meshes, Process, Selection, Task};
+use crate::model::task::{Destination, Hook, Meshes, Process, Selection, StorageMount, Task};
 use crate::script::{Blueprint, JobOptions, Placed, layout};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -102,6 +102,8 @@ pub struct Recipe {
     #[serde(flatten)]
     pub options: JobOptions,
     pub placed: Vec<Placed>,
+    #[serde(default)]
+    pub hooks: Vec<Hook>,
     pub variables: Vec<(String, String)>,
     /// Only their names.
     pub secrets: Vec<String>,
@@ -115,11 +117,14 @@ impl Recipe {
         self.trees.extend(trees);
     }
 
-    /// A task with no setup leaves the last one standing, since that made the container what it is.
+    /// A task with no setup leaves the last one standing, since that made the container what it is. So with hooks.
     pub fn learn(&mut self, task: &Task, options: JobOptions, placed: &[Placed]) {
         if task.setup.is_some() {
             (self.setup, self.options.setup_together) =
                 (task.setup.clone(), options.setup_together);
+        }
+        if !task.hooks.is_empty() {
+            self.hooks.clone_from(&task.hooks);
         }
         self.options.keep_daemons = options.keep_daemons;
         self.placed.retain(|old| placed.iter().all(|new| new.shown_at != old.shown_at));
@@ -171,6 +176,11 @@ impl AllocationRecord {
 
     pub fn workdir(&self) -> String {
         layout::workdir(&self.dir)
+    }
+
+    /// The stores and buckets that its jobs must make links to. A container has them mounted.
+    pub fn links(&self) -> Vec<StorageMount> {
+        if self.placement.image.is_some() { Vec::new() } else { self.blueprint.mounts.all.clone() }
     }
 
     pub fn has_ended(&self) -> bool {

@@ -36,6 +36,9 @@ pub struct StageRecord {
     /// Each rank's coordinates, if it has several on a node.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub points: Vec<String>,
+    /// The seconds after which it is cancelled, unless it has started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start_within: Option<u32>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -11,3 +11,4 @@ pub mod logs;
 pub mod managed;
 pub mod placement;
 pub mod services;
+pub mod storage;

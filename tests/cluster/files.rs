@@ -61,7 +61,9 @@ fn file_mounts_land_where_the_task_says() {
     assert!(w.local("home/.cache/a/b").exists());
     w.tow("launch -y task.yaml --config slurm.home=real", &[]).exits(1).says("real home");
     w.write("task.yaml", "file_mounts: {/proc/sys/kernel/version/x: two}");
-    w.tow("launch -y task.yaml", &[]).exits(1).says("without root");
+    w.tow("launch -y task.yaml --config slurm.default_image=none", &[])
+        .exits(1)
+        .says("without root");
     assert_eq!(w.squeue("%T"), "RUNNING");
 }
 

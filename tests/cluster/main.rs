@@ -3,6 +3,7 @@
 #![expect(clippy::disallowed_methods, reason = "tests run programs")]
 
 mod bad_input;
+mod buckets;
 mod chaos;
 mod completions;
 mod containers;
@@ -16,6 +17,7 @@ mod faults;
 mod files;
 mod forms;
 mod gateway;
+mod hooks;
 mod interruptions;
 mod jobs;
 mod launchers;
@@ -26,6 +28,7 @@ mod login;
 mod managed;
 mod mishap;
 mod moving;
+mod node_workdirs;
 mod oracle;
 mod production;
 mod proxy;
@@ -35,9 +38,12 @@ mod released_json;
 mod released_work;
 mod retries;
 mod routes;
+mod s3;
 mod sizes;
+mod stores;
 mod strain;
 mod terminal;
+mod tools;
 mod tracking;
 mod transfers;
 mod translator;

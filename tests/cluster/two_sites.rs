@@ -119,6 +119,26 @@ fn a_site_that_refuses_fails_or_is_down_gives_way() {
     w.run("launch -y --retry-until-up", WHERE).says("Trying again").says("\"two\"");
 }
 
+#[test]
+fn work_that_uses_a_store_prefers_the_site_that_has_it() {
+    let Pair { w, one: _one, two } = pair("");
+    w.write(
+        "task.yaml",
+        format!("file_mounts: {{out: {{name: results}}}}\nrun: {WHERE} >>out/where; cat out/where"),
+    );
+    w.ok("jobs launch -y task.yaml --infra slurm/two");
+    w.ok("launch -y --down task.yaml").says("\"two\"");
+    w.ok("jobs launch -y --num-jobs 3 task.yaml");
+    assert_eq!(column(&w, "2-4", "region"), ["two"; 3]);
+    fill(&two, 30);
+    w.ok("launch --dryrun task.yaml --gpus H100").says("on two/gpu");
+    two.ssh("scontrol update partition=gpu state=down").exits(0);
+    w.ok("launch -y task.yaml --gpus H100").says("it is empty here, and its files are on two");
+    w.tow("storage gather results here", &[]).exits(1).says("results on one, results on two");
+    w.ok("storage gather results here --site two");
+    assert_eq!(fs::read_to_string(w.project("here/where")).unwrap().lines().count(), 5);
+}
+
 /// A wrapper makes the second site answer later than a launch waits for it.
 #[test]
 fn a_site_that_answers_late_is_still_fallen_back_on() {

@@ -54,6 +54,7 @@ impl Request<'_> {
         }
         let image = self.resources.image.as_ref().and_then(|all| all.container(&self.site.name));
         notices.extend(self.advice(&scope, image.is_some()));
+        notices.extend(self.task.tool_notices(&self.site.machine(image, &scope)));
         let placement = Placement {
             site: self.site.name.clone(),
             partition: self.partition.name.clone(),
@@ -104,6 +105,17 @@ impl Request<'_> {
                     && !in_container
                     && scripts.any(|script| script.contains("/sky_workdir")),
                 "with `home: real` there is no ~/sky_workdir; scripts start in the workdir",
+            ),
+            (
+                scope.real_home == Some(true)
+                    && !in_container
+                    && self.task.run.iter().any(|script| script.contains("sky_templates")),
+                "with `home: real` there is no ~/sky_templates",
+            ),
+            (
+                !in_container
+                    && self.task.storage().iter().any(|own| own.read_only && own.store().is_some()),
+                "only a container can keep a task from writing to a store, so `read_only` is ignored",
             ),
             (
                 !warns_itself

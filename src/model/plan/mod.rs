@@ -23,7 +23,7 @@ use crate::model::settings::{Runtime, Scope, Settings};
 use crate::model::slurm::TimeLimit;
 use crate::model::slurm::partition::{Maintenance, Partition};
 use crate::model::slurm::policy::Policy;
-use crate::model::task::{Resources, Task};
+use crate::model::task::{Machine, Resources, Task, Tools};
 
 /// When partitions' time limits are compared, no limit counts as this.
 const AMPLE_TIME: TimeLimit = TimeLimit(4 * 86400);
@@ -40,6 +40,7 @@ pub struct SiteFacts {
     pub maintenance: Vec<Maintenance>,
     /// The container runtimes that the login node has, best first.
     pub runtimes: Vec<Runtime>,
+    pub tools: Tools,
     /// 0 where job arrays are off.
     pub longest_array: u32,
     /// The variables of a login shell there.
@@ -74,12 +75,35 @@ impl SiteFacts {
 
     /// The shared directory that holds Towline's own.
     pub fn base(&self, scope: &Scope) -> Result<String> {
-        let shared = self.expand(scope.workdir.as_deref().unwrap_or("$HOME"))?;
+        self.base_below(scope.workdir.as_deref(), scope)
+    }
+
+    /// The directory of the site's named stores.
+    pub fn stores(&self, scope: &Scope) -> Result<String> {
+        Ok(format!("{}/.towline/stores", self.base_below(scope.site_workdir.as_deref(), scope)?))
+    }
+
+    fn base_below(&self, workdir: Option<&str>, scope: &Scope) -> Result<String> {
+        let shared = self.expand(workdir.unwrap_or("$HOME"))?;
         // Clusters that share it must not take each other's work for ended.
         Ok(scope
             .cluster
             .as_ref()
             .map_or(shared.clone(), |name| format!("{shared}/.towline-{name}")))
+    }
+
+    /// Where the scripts of a task with that image run.
+    pub fn machine<'a>(&'a self, image: Option<&'a str>, scope: &Scope) -> Machine<'a> {
+        match image {
+            Some(image) => Machine::Image(image),
+            // No site has answered.
+            None if self.environment.is_empty() => Machine::Unknown,
+            None => Machine::Host {
+                site: &self.name,
+                tools: &self.tools,
+                has_runtime: self.runtime("", scope).is_some(),
+            },
+        }
     }
 
     /// The first maintenance that a job of this length would run into if it started now.

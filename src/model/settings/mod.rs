@@ -40,6 +40,13 @@ pub struct Scope {
     pub real_home: Option<bool>,
     pub setup_together: Option<bool>,
     pub keep_daemons: Option<bool>,
+    pub node_workdirs: Option<bool>,
+    /// Buckets are copied in and written back, where they cannot be mounted.
+    pub copy_buckets: Option<bool>,
+    /// As for `image_id`, or `none`.
+    pub default_image: Option<String>,
+    /// The site's `workdir` in the settings files. Stores are below it, whatever a task or a partition sets.
+    pub site_workdir: Option<String>,
     pub transport: Option<Transport>,
     pub kubernetes: Option<Kubernetes>,
     pub request_gpus: Option<GpuForm>,
@@ -195,6 +202,9 @@ impl Scope {
             tmpdir: over.tmpdir.or(self.tmpdir),
             real_home: over.real_home.or(self.real_home),
             keep_daemons: over.keep_daemons.or(self.keep_daemons),
+            node_workdirs: over.node_workdirs.or(self.node_workdirs),
+            copy_buckets: over.copy_buckets.or(self.copy_buckets),
+            default_image: over.default_image.or(self.default_image),
             setup_together: over.setup_together.or(self.setup_together),
             transport: over.transport.or(self.transport),
             kubernetes: over.kubernetes.or(self.kubernetes),
@@ -240,7 +250,9 @@ impl Settings {
             let partitions = layers.iter().filter_map(|layer| layer.partitions.get(&key));
             scope = global.chain(sites).chain(partitions).fold(scope, Scope::overlay);
         }
-        scope
+        let globals = self.files.iter().map(|layer| &layer.global);
+        let own = globals.chain(self.files.iter().filter_map(|layer| layer.sites.get(site)));
+        Scope { site_workdir: own.rev().find_map(|scope| scope.workdir.clone()), ..scope }
     }
 }
 

@@ -38,6 +38,9 @@ const KEYS: &[&str] = &[
     "home",
     "setup_order",
     "keep_daemons",
+    "node_workdirs",
+    "buckets",
+    "default_image",
     "transport",
     "kubernetes",
     "cluster_configs",
@@ -85,7 +88,8 @@ pub fn task_config(config: &Entry, origin: &str, report: &mut Report) -> Layer {
     for section in report.map(config) {
         match section.key.as_str() {
             "slurm" => reader.layer.global = reader.scope(section, None, report),
-            "hooks" => report.notice("config.hooks are not run"),
+            "hooks" => report
+                .notice("hooks are read only from a task's own `config`, so these are ignored"),
             // `kubernetes` is also the section of another cloud.
             key if (KEYS.contains(&key) && key != "kubernetes")
                 || text::closest(key, ["slurm"]).is_some() =>
@@ -190,6 +194,11 @@ impl Reader<'_> {
                     report.choice(entry, &[("head_first", false), ("together", true)]);
             }
             "keep_daemons" => scope.keep_daemons = report.flag(entry),
+            "node_workdirs" => scope.node_workdirs = report.flag(entry),
+            "buckets" => {
+                scope.copy_buckets = report.choice(entry, &[("mount", false), ("copy", true)])
+            }
+            "default_image" => scope.default_image = report.parsed(entry, image),
             "request_gpus" => scope.request_gpus = report.choice(entry, &GpuForm::NAMED),
             "request_memory" => scope.request_memory = report.choice(entry, &MemoryForm::NAMED),
             "transport" | "kubernetes" | "cluster" if !self.lenient => {
@@ -259,7 +268,13 @@ impl Reader<'_> {
             "image_import" => {
                 scope.import_on_login = report.choice(entry, &[("job", false), ("login", true)]);
             }
-            "autostop" => scope.autostop = crate::model::autostop::Autostop::read(entry, report),
+            "autostop" => {
+                scope.autostop = crate::model::autostop::Autostop::read(entry, report);
+                if entry.node.get("hook").is_some() {
+                    report
+                        .notice("autostop's hook is read only from a task, so this one is ignored");
+                }
+            }
             "ssh_config" => scope.ssh_config = report.flag(entry),
             "pricing" | "prometheus" | "prometheus_url" | "submit_as_user" | "username_map" => {
                 report
@@ -308,6 +323,17 @@ fn kubernetes(entry: &Entry, report: &mut Report) -> Kubernetes {
 
 pub fn one_line(text: &str) -> Result<String, String> {
     if text.contains(char::is_control) { Err("must be one line".into()) } else { Ok(text.into()) }
+}
+
+/// It can only be a container, so its `docker:` may be left out.
+fn image(text: &str) -> Result<String, String> {
+    match text {
+        "none" | "false" => Ok("none".into()),
+        _ if text.is_empty() || text.contains(char::is_whitespace) => {
+            Err("expected an image's name or path, or `none`".into())
+        }
+        _ => Ok(format!("docker:{}", text.trim_start_matches("docker:"))),
+    }
 }
 
 fn cluster_name(text: &str) -> Result<String, String> {

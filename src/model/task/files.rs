@@ -1,12 +1,10 @@
 //! A task's `workdir`, `file_mounts` and `volumes`.
 
 use super::Task;
+use super::storage::Mode;
 use crate::model::settings;
 use crate::model::settings::HostMount;
 use crate::model::yaml::{Entry, Report, Value};
-
-const STORAGE_FIELDS: &[&str] =
-    &["name", "source", "store", "mode", "persistent", "type", "config", "sync_on_reconstruction"];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Workdir {
@@ -14,22 +12,26 @@ pub enum Workdir {
     Git { url: String, reference: Option<String> },
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Mount {
     pub destination: String,
     pub source: Source,
+    pub mode: Mode,
+    /// That of a store, unless the source is a bucket.
+    pub(super) name: Option<String>,
+    pub(super) read_only: bool,
+    /// rclone's, for a bucket that is mounted.
+    pub(super) options: Vec<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum Source {
-    /// A local path, or a URL to copy from.
-    Copy(String),
+    #[default]
+    None,
+    /// A local path, or a URL.
+    One(String),
     /// Local paths, each copied into the destination under its own name.
     Several(Vec<String>),
-    /// A bucket that the task wants mounted, in this mode.
-    Mounted(&'static str),
-    /// A bucket that SkyPilot would create.
-    NewBucket,
 }
 
 /// Where a mount's destination lies. Each path is relative, without `.` or `..`.
@@ -42,33 +44,28 @@ pub enum Destination {
     Root(String),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// A directory of the cluster, a named store, or with neither an empty directory.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Volume {
     pub path: String,
-    /// `None` is a cloud's named volume.
     pub host: Option<HostMount>,
+    pub(super) name: Option<String>,
+    /// The part of the store to show.
+    pub(super) sub_path: String,
 }
 
 impl Task {
-    /// Each path, URL and git reference in `workdir`, `file_mounts` and `volumes`.
-    pub fn paths(&self) -> Vec<&String> {
-        let mut paths = match &self.workdir {
-            Some(Workdir::Local(path)) => vec![path],
-            Some(Workdir::Git { url, reference }) => [url].into_iter().chain(reference).collect(),
-            None => Vec::new(),
-        };
-        for Mount { destination, source } in &self.mounts {
-            paths.push(destination);
-            match source {
-                Source::Copy(path) => paths.push(path),
-                Source::Several(several) => paths.extend(several),
-                Source::Mounted(_) | Source::NewBucket => {}
-            }
-        }
-        for Volume { path, host } in &self.volumes {
-            paths.extend([path].into_iter().chain(host.as_ref().map(|host| &host.host_path)));
-        }
-        paths
+    /// Each path, URL, name and git reference in `workdir`, `file_mounts` and `volumes`.
+    pub fn paths(&mut self) -> impl Iterator<Item = &mut String> {
+        let workdir = self.workdir.iter_mut().flat_map(Workdir::paths);
+        let mounts = self.mounts.iter_mut().flat_map(Mount::paths);
+        workdir.chain(mounts).chain(self.volumes.iter_mut().flat_map(Volume::paths))
+    }
+
+    /// Fills the task's variables into its `paths`.
+    pub(super) fn fill_in_paths(&mut self) -> crate::base::error::Result<()> {
+        let variables = self.variables.clone();
+        variables.substitute(self.paths())
     }
 }
 
@@ -89,6 +86,25 @@ impl Destination {
             }
             ["~" | "$HOME" | "${HOME}", ..] => Ok(Self::Home(parts[1..].join("/"))),
             _ => Ok(Self::Workdir(parts.join("/"))),
+        }
+    }
+
+    pub fn in_container(&self) -> String {
+        let whole = match self {
+            Self::Workdir(path) => format!("/root/sky_workdir/{path}"),
+            Self::Home(path) => format!("/root/{path}"),
+            Self::Root(path) => format!("/{path}"),
+        };
+        whole.trim_end_matches('/').into()
+    }
+}
+
+impl std::fmt::Display for Destination {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Workdir(path) => write!(f, "~/sky_workdir/{path}"),
+            Self::Home(path) => write!(f, "~/{path}"),
+            Self::Root(path) => write!(f, "/{path}"),
         }
     }
 }
@@ -128,73 +144,53 @@ impl Mount {
         if let Err(message) = Destination::parse(&entry.key) {
             report.invalid(entry, message);
         }
-        let source = match &entry.node.value {
-            Value::Map(fields) => storage(fields, report),
+        let mut mount = Self { destination: entry.key.clone(), ..Self::default() };
+        match &entry.node.value {
+            Value::Map(fields) => mount.read_fields(fields, report),
             Value::Null => {
                 report.invalid(entry, "needs a source: a local path or a bucket's URL");
                 return None;
             }
-            _ => Source::Copy(report.string(entry)?),
-        };
-        Some(Self { destination: entry.key.clone(), source })
+            _ => mount.source = Source::One(report.string(entry)?),
+        }
+        Some(mount)
     }
 
     fn paths(&mut self) -> impl Iterator<Item = &mut String> {
         let sources = match &mut self.source {
-            Source::Copy(source) => std::slice::from_mut(source),
+            Source::One(source) => std::slice::from_mut(source),
             Source::Several(sources) => &mut sources[..],
-            Source::Mounted(_) | Source::NewBucket => &mut [],
+            Source::None => &mut [],
         };
-        sources.iter_mut().chain([&mut self.destination])
+        sources.iter_mut().chain(&mut self.name).chain([&mut self.destination])
     }
-}
-
-fn storage(fields: &[Entry], report: &mut Report) -> Source {
-    let (mut mode, mut source) = ("MOUNT", Source::NewBucket);
-    for field in fields {
-        match field.key.as_str() {
-            "mode" => {
-                let modes = ["MOUNT", "COPY", "MOUNT_CACHED"].map(|mode| (mode, mode));
-                mode = report.choice(field, &modes).unwrap_or(mode);
-            }
-            "source" if matches!(field.node.value, Value::List(_)) => {
-                source = Source::Several(report.strings(field));
-            }
-            "source" => source = report.string(field).map_or(source, Source::Copy),
-            key if STORAGE_FIELDS.contains(&key) => {}
-            _ => report.unknown(field, "a file mount", STORAGE_FIELDS),
-        }
-    }
-    if mode != "COPY" {
-        return Source::Mounted(mode);
-    }
-    for field in fields.iter().filter(|field| !matches!(field.key.as_str(), "mode" | "source")) {
-        report.notice(format!(
-            "a file mount's `{}` is ignored: no bucket is made for a copy",
-            field.key
-        ));
-    }
-    source
 }
 
 impl Volume {
     pub(super) fn read(entry: &Entry, report: &mut Report) -> Self {
-        let host = entry.node.get("host_path").and_then(|_| settings::host_mount(entry, report));
-        Self { path: entry.key.clone(), host }
+        let mut volume = Self { path: entry.key.clone(), ..Self::default() };
+        match &entry.node.value {
+            _ if entry.node.get("host_path").is_some() => {
+                volume.host = settings::host_mount(entry, report)
+            }
+            Value::Map(fields) => {
+                for field in fields {
+                    match field.key.as_str() {
+                        "name" => volume.name = report.string(field),
+                        "sub_path" => volume.sub_path = report.string(field).unwrap_or_default(),
+                        key => report.notice(format!(
+                            "a volume's `{key}` is ignored: it is a directory on shared storage"
+                        )),
+                    }
+                }
+            }
+            _ => volume.name = Some(report.string(entry).unwrap_or_default()),
+        }
+        volume
     }
 
     fn paths(&mut self) -> impl Iterator<Item = &mut String> {
-        self.host.iter_mut().map(|host| &mut host.host_path).chain([&mut self.path])
-    }
-}
-
-impl Task {
-    /// Fills the task's variables into its `workdir`, `file_mounts` and `volumes`.
-    pub(super) fn fill_in_paths(&mut self) -> crate::base::error::Result<()> {
-        let workdir = self.workdir.iter_mut().flat_map(Workdir::paths);
-        let mounts = self.mounts.iter_mut().flat_map(Mount::paths);
-        self.variables.substitute(
-            workdir.chain(mounts).chain(self.volumes.iter_mut().flat_map(Volume::paths)),
-        )
+        let host = self.host.iter_mut().map(|host| &mut host.host_path);
+        host.chain(&mut self.name).chain([&mut self.sub_path, &mut self.path])
     }
 }

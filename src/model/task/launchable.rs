@@ -1,8 +1,9 @@
 //! A valid task may still ask for what Slurm cannot give. This finds out before anything is queued.
 
-use super::{Destination, Resources, Selection, Source, Task};
+use super::{Destination, Image, Mode, Resources, Selection, Source, Task, is_store_name};
 use crate::base::error::{Error, Result};
 use crate::base::text;
+use crate::model::settings::Settings;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -26,24 +27,13 @@ fn obstacle(what: impl Into<String>, instead: impl Into<String>) -> Obstacle {
 
 impl Task {
     /// Keeps what can run on Slurm, or says all that stands in the way. Returns the notices.
-    pub fn prepare(&mut self, purpose: Purpose) -> Result<Vec<String>> {
-        let mut notices = Vec::new();
-        if purpose == Purpose::Exec {
-            if self.setup.take().is_some() | !std::mem::take(&mut self.mounts).is_empty() {
-                notices.push(
-                    "exec skips `setup` and `file_mounts`; `tow launch -c NAME` applies them"
-                        .into(),
-                );
-            }
-            self.volumes.clear();
+    pub fn prepare(&mut self, purpose: Purpose, settings: &Settings) -> Result<Vec<String>> {
+        let mut notices = self.drop_unused(purpose);
+        self.use_default_image(settings)?;
+        if purpose != Purpose::Render && self.paths().any(|path| path.contains('$')) {
+            self.variables.require_all()?;
         }
-        let any = |has: fn(&Resources) -> bool| self.alternatives.iter().any(has);
-        if purpose == Purpose::Launch && any(|r| r.recovery.is_some()) {
-            notices.push("job_recovery is for `tow jobs launch`, and is ignored".into());
-        } else if purpose == Purpose::Managed && any(|r| !r.ports.is_empty()) {
-            notices.push("a managed job's ports are not forwarded".into());
-        }
-        let mut obstacles = self.obstacles();
+        let mut obstacles = self.obstacles(is_store_name);
         if obstacles.len() == 1 {
             let only = obstacles.remove(0);
             return Err(Error::new(only.what).hint(only.instead));
@@ -69,17 +59,78 @@ impl Task {
         let passed_over = self.alternatives.iter().flat_map(not_for_slurm).map(|o| o.what);
         notices.extend(passed_over.map(|what| format!("an alternative is passed over: {what}")));
         self.alternatives.retain(|resources| not_for_slurm(resources).is_empty());
+        self.hooks.extend(self.alternatives[0].hook.clone());
         Ok(notices)
+    }
+
+    /// Takes out what has no effect for this purpose, with a notice for each.
+    fn drop_unused(&mut self, purpose: Purpose) -> Vec<String> {
+        let mut notices = Vec::new();
+        let mut tell = |holds: bool, words: &str| notices.extend(holds.then(|| words.into()));
+        if purpose == Purpose::Exec {
+            let had_files =
+                self.setup.take().is_some() | !std::mem::take(&mut self.mounts).is_empty();
+            tell(
+                had_files,
+                "exec skips `setup` and `file_mounts`; `tow launch -c NAME` applies them",
+            );
+            tell(
+                !std::mem::take(&mut self.hooks).is_empty(),
+                "exec skips hooks; `tow launch -c NAME` sets them",
+            );
+            self.volumes.clear();
+        }
+        if purpose != Purpose::Managed {
+            tell(
+                self.callback.take().is_some(),
+                "event_callback is for `tow jobs launch`, and is ignored",
+            );
+            tell(
+                self.start_within.take().is_some(),
+                "`job` is for `tow jobs launch`, and is ignored",
+            );
+        }
+        let any = |has: fn(&Resources) -> bool| self.alternatives.iter().any(has);
+        tell(
+            purpose == Purpose::Launch && any(|r| r.recovery.is_some()),
+            "job_recovery is for `tow jobs launch`, and is ignored",
+        );
+        tell(
+            purpose == Purpose::Managed && any(|r| !r.ports.is_empty()),
+            "a managed job's ports are not forwarded",
+        );
+        let is_unused = |mount: &super::Mount| {
+            mount.name.is_some()
+                && mount.store().is_none()
+                && (mount.url().is_some() || mount.mode == Mode::Copy)
+        };
+        tell(
+            self.mounts.iter().any(is_unused),
+            "a file mount's `name` is ignored beside a bucket's URL, or if it cannot be a store's",
+        );
+        notices
+    }
+
+    fn use_default_image(&mut self, settings: &Settings) -> Result<()> {
+        let images = self.alternatives.iter_mut().filter_map(|own| own.image.as_mut());
+        for image in images.filter(|image| image.is_default()) {
+            image.fill_in(&Image::default_of(settings).ok_or_else(|| {
+                Error::new("the task asks for the default image, and `default_image` is `none`")
+                    .hint("name an image, there or with --image-id")
+            })?);
+        }
+        Ok(())
     }
 
     /// What `launch` would refuse, for `validate` to mention.
     pub fn refusals(&self) -> impl Iterator<Item = String> {
-        self.obstacles()
+        // A variable may yet be filled in.
+        self.obstacles(|name| is_store_name(name) || name.contains('$'))
             .into_iter()
             .map(|o| format!("launch would refuse this: {}: {}", o.what, o.instead))
     }
 
-    fn obstacles(&self) -> Vec<Obstacle> {
+    fn obstacles(&self, is_name: fn(&str) -> bool) -> Vec<Obstacle> {
         let mut found = Vec::new();
         if self.alternatives.iter().all(|resources| !not_for_slurm(resources).is_empty()) {
             found.extend(self.alternatives.iter().take(1).flat_map(not_for_slurm));
@@ -91,39 +142,74 @@ impl Task {
                 "leave `num_nodes` out, or raise it",
             ));
         }
+        let name_form = "a name has letters, digits and - _ . and starts with a letter or digit; if it is a variable's value, set that with --env";
         for mount in &self.mounts {
-            let at = &mount.destination;
-            match (&mount.source, Destination::parse(at)) {
-                (Source::Mounted(mode), _) => found.push(obstacle(
-                    format!("file_mounts {at} is a bucket in mode {mode}, which Towline cannot mount"),
-                    "to read it, write `mode: COPY`; keep outputs in the workdir, and upload them at the end of `run`",
-                )),
-                (Source::NewBucket, _) => found.push(obstacle(
-                    format!("file_mounts {at} has no source"),
-                    "give the bucket's URL or a local path as `source`",
-                )),
-                (_, Err(why)) => found.push(obstacle(format!("file_mounts {at} cannot be written"), why)),
-                (_, Ok(Destination::Workdir(path))) if path.is_empty() && self.workdir.is_some() => {
-                    found.push(obstacle(format!("file_mounts {at} is where `workdir` goes"), "name a path below it"));
+            let (at, is_store) = (&mount.destination, mount.name.as_deref().is_some_and(is_name));
+            let needs_store =
+                mount.source == Source::None || (mount.mode != Mode::Copy && mount.url().is_none());
+            let may_be_url = matches!(&mount.source, Source::One(source) if source.starts_with('$') && is_name(source));
+            match (&mount.name, Destination::parse(at)) {
+                (_, Err(why)) => {
+                    found.push(obstacle(format!("file_mounts {at} cannot be written"), why))
                 }
-                _ => {}
+                (_, Ok(Destination::Workdir(path)))
+                    if path.is_empty() && self.workdir.is_some() =>
+                {
+                    found.push(obstacle(
+                        format!("file_mounts {at} is where `workdir` goes"),
+                        "name a path below it",
+                    ));
+                }
+                _ if is_store || !needs_store || may_be_url => {}
+                (Some(name), _) => found.push(obstacle(
+                    format!("file_mounts {at} names the store `{name}`"),
+                    name_form,
+                )),
+                (None, _) => found.push(obstacle(
+                    format!("file_mounts {at} has neither a `name` nor a bucket's URL as `source`"),
+                    "give it one of them; to send local files only, write `mode: COPY`",
+                )),
             }
         }
-        for volume in &self.volumes {
+        for volume in self.volumes.iter().filter(|volume| volume.host.is_none()) {
             let at = &volume.path;
-            if volume.host.is_none() {
-                found.push(obstacle(
-                    format!("volumes {at} is a cloud's volume, which Slurm does not have"),
-                    "mount a directory of the cluster instead: {host_path: /shared/data, mode: rw}",
-                ));
-            } else if self.alternatives.iter().any(|resources| resources.image.is_none()) {
-                found.push(obstacle(
-                    format!("volumes {at} needs a container"),
-                    "set resources.image_id, or use the host path as it is",
-                ));
+            if let Err(why) =
+                Destination::parse(at).and(Destination::parse(&format!("./{}", volume.sub_path)))
+            {
+                found.push(obstacle(format!("volumes {at} cannot be mounted"), why));
+            } else if let Some(name) = volume.name.as_ref().filter(|name| !is_name(name)) {
+                found.push(obstacle(format!("volumes {at} names the store `{name}`"), name_form));
             }
         }
+        found.extend(self.hidden_by_storage());
         found
+    }
+
+    /// A store or a bucket would hide what else is at its path, or have that written into it.
+    fn hidden_by_storage(&self) -> impl Iterator<Item = Obstacle> {
+        let paths = self
+            .mounts
+            .iter()
+            .map(|own| &own.destination)
+            .chain(self.volumes.iter().map(|own| &own.path));
+        let mut taken: Vec<_> = paths.filter_map(|path| Destination::parse(path).ok()).collect();
+        taken.push(Destination::Workdir(String::new()));
+        let taken: Vec<_> = taken.iter().map(|path| path.in_container() + "/").collect();
+        self.storage().into_iter().filter_map(move |mount| {
+            let (at, path) = (&mount.destination, mount.destination.in_container() + "/");
+            if path.contains(char::is_control) {
+                return Some(obstacle(
+                    format!("{at} cannot be mounted"),
+                    "write its path on one line",
+                ));
+            }
+            (taken.iter().filter(|other| other.starts_with(&path)).count() > 1).then(|| {
+                obstacle(
+                    format!("the mount at {at} would hide the workdir or another mount"),
+                    "give it a path of its own, with nothing else below",
+                )
+            })
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use super::Task;
 
 /// Each starts a program on all the nodes by itself.
 const LAUNCHERS: [&str; 4] = ["srun", "mpirun", "mpiexec", "horovodrun"];
-const BEFORE_A_COMMAND: [&str; 10] =
+pub(super) const BEFORE_A_COMMAND: [&str; 10] =
     ["exec", "time", "env", "nohup", "then", "else", "do", "if", "command", "{"];
 /// Each runs a command that follows its own arguments.
 const WRAPPERS: [&str; 4] = ["timeout", "nice", "stdbuf", "taskset"];

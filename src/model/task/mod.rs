@@ -5,6 +5,7 @@ mod batch_script;
 pub mod envfile;
 mod files;
 mod header;
+mod hooks;
 mod image;
 mod launchable;
 mod launchers;
@@ -15,12 +16,15 @@ mod ranks;
 mod recovery;
 mod reference;
 mod resources;
+mod storage;
 mod sweep;
+mod tools;
 mod variables;
 
 pub use accelerators::{GpuChoice, GpuRequest};
 pub use files::{Destination, Mount, Source, Volume, Workdir};
 pub use header::Header;
+pub use hooks::{Hook, HookEvent};
 pub use image::Image;
 pub use launchable::Purpose;
 pub use overrides::Overrides;
@@ -30,7 +34,9 @@ pub use ranks::{Meshes, Process, Selection, dimensions};
 pub use recovery::{Recovery, SIGNALS};
 pub use reference::{LOGIN_VARIABLES, Login, Reference, is_image_file};
 pub use resources::Resources;
+pub use storage::{Mode, Storage, StorageMount, is_bucket_variable, is_store_name};
 pub use sweep::{MOST_JOBS, Member, Sweep};
+pub use tools::{Machine, Tools};
 pub use variables::{Assignment, MASK, MAX_VARIABLE_BYTES, Variables, check_environment};
 
 use crate::model::settings::Layer;
@@ -49,6 +55,11 @@ pub struct Task {
     pub volumes: Vec<Volume>,
     pub setup: Option<String>,
     pub run: Option<String>,
+    pub hooks: Vec<Hook>,
+    /// A managed job's `event_callback`.
+    pub callback: Option<String>,
+    /// The seconds after which a managed job that has not started is cancelled.
+    pub start_within: Option<u32>,
     pub meshes: Meshes,
     /// `run` starts on the first node alone, as an sbatch script does.
     pub run_on_head: bool,

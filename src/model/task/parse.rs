@@ -1,13 +1,16 @@
 //! Reads a task file: its documents and their top-level fields.
 
-use super::{Header, Mount, Resources, Task, Volume, Workdir, batch_script, header, resources};
+use super::{
+    Header, Hook, Mount, Resources, Task, Volume, Workdir, batch_script, header, resources,
+};
 use crate::base::error::{Error, Result};
 use crate::base::text;
-use crate::model::yaml::{Entry, Node, Report};
+use crate::model::yaml::{Entry, Node, Report, Value};
 use crate::model::{settings, yaml};
 
 pub const MAX_NODES: u32 = 100_000;
 
+const START_WITHIN: &str = "wait_for_scheduling_timeout";
 const FIELDS: &[&str] = &[
     "name",
     "num_nodes",
@@ -24,13 +27,14 @@ const FIELDS: &[&str] = &[
     "run_on",
     "per_host",
     "config",
+    "event_callback",
+    "job",
     "experimental",
 ];
 
 const IGNORED: &[(&str, &str)] = &[
     ("service", "is ignored: Towline runs the task once and does not serve it"),
     ("pool", "is ignored: Towline has no pools"),
-    ("event_callback", "is not run"),
     ("api_server_access", "has no meaning on Slurm and is ignored"),
     ("inputs", "is a cost hint, and is ignored"),
     ("outputs", "is a cost hint, and is ignored"),
@@ -139,7 +143,28 @@ fn task(document: &Entry, report: &mut Report) -> Task {
                     report.choice(entry, &[("all", false), ("head", true)]).unwrap_or_default()
             }
             "per_host" => task.per_host = super::ranks::read_per_host(entry, report),
-            "config" => task.settings.push(settings::task_config(entry, "the task", report)),
+            "event_callback" => task.callback = script(entry, report),
+            "job" => {
+                for field in report.map(entry) {
+                    match field.key.as_str() {
+                        START_WITHIN => {
+                            task.start_within = report.parsed(field, super::recovery::seconds)
+                        }
+                        _ => report.unknown(field, "job", &[START_WITHIN]),
+                    }
+                }
+            }
+            "config" => {
+                let (hooks, rest): (Vec<_>, _) =
+                    report.map(entry).iter().cloned().partition(|own| own.key == "hooks");
+                task.hooks = hooks.iter().flat_map(|own| Hook::read_all(own, report)).collect();
+                let node = Node { line: entry.line, value: Value::Map(rest) };
+                task.settings.push(settings::task_config(
+                    &Entry { node, ..entry.clone() },
+                    "the task",
+                    report,
+                ));
+            }
             "experimental" => {
                 for field in report.map(entry) {
                     match field.key.as_str() {

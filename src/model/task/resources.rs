@@ -1,6 +1,6 @@
 //! The `resources` field, flattened into alternatives.
 
-use super::{Cpus, GpuRequest, Image, MemoryRequest, accelerators};
+use super::{Cpus, GpuRequest, Hook, Image, MemoryRequest, accelerators};
 use crate::base::text;
 use crate::model::autostop::Autostop;
 use crate::model::settings::one_line;
@@ -91,6 +91,8 @@ pub struct Resources {
     pub instance_type: Option<String>,
     pub ports: Vec<u16>,
     pub autostop: Option<Autostop>,
+    /// The one in `autostop`.
+    pub hook: Option<Hook>,
     pub recovery: Option<super::Recovery>,
     pub use_spot: bool,
     pub local_disk: bool,
@@ -165,7 +167,10 @@ pub fn apply(base: &Resources, fields: &[&Entry], report: &mut Report) -> Vec<Re
                 r.ports =
                     items.iter().filter_map(|item| report.parsed(item, ports)).flatten().collect();
             }
-            "autostop" => r.autostop = Autostop::read(entry, report),
+            "autostop" => {
+                r.autostop = Autostop::read(entry, report);
+                r.hook = Hook::of_autostop(entry, r.autostop.is_some_and(|own| own.down), report);
+            }
             "job_recovery" | "spot_recovery" => {
                 let own = r.recovery.take().unwrap_or_default();
                 r.recovery = (!entry.node.is_null()).then(|| own.read(entry, report));

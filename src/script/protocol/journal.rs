@@ -6,7 +6,7 @@
 //! up NODE... / ADDRESS...
 //! job ID STATE [CODE FAILED_RANK CODE_OF_EACH_RANK...]    a code or rank that is unknown is `-`
 //! cause ID REASON
-//! ending stop|down MINUTES
+//! ending stop|down MINUTES                                0 if the user asked for it
 //! warning TEXT
 //! progress TEXT, busy                                     only in the copy on the node
 //! ```
@@ -21,7 +21,7 @@ pub enum Line {
     Runner(String),
     /// The idle time counts from here.
     Busy(i64),
-    /// The runner gives its idle nodes back.
+    /// The runner gives its nodes back.
     Ending {
         down: bool,
         minutes: u32,

@@ -25,6 +25,10 @@ pub enum Request {
     Active,
     /// Slurm is taking the nodes, so no more jobs may start.
     Ending,
+    /// Run the hooks, finish the uploads, and give the nodes back. Only a runner with workers knows it.
+    Leave {
+        down: bool,
+    },
 }
 
 impl fmt::Display for Request {
@@ -36,6 +40,8 @@ impl fmt::Display for Request {
             Self::Autostop => f.write_str("autostop 1"),
             Self::Active => f.write_str("active 1"),
             Self::Ending => f.write_str("ending 1"),
+            Self::Leave { down: true } => f.write_str("release_nodes 1"),
+            Self::Leave { down: false } => f.write_str("stop_nodes 1"),
         }
     }
 }

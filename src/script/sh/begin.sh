@@ -1,12 +1,12 @@
 # shellcheck shell=bash
-# What every batch script does first and last. Hook: `on_no_scratch`.
+# What every batch script does first and last. Hooks: `on_no_scratch`, and `on_leave` if there are buckets.
 
 fail() { exit 1; }
 
-# A job that has not begun will need its secrets after a requeue.
+# forget_secrets PATTERN: those of the jobs with such a number. One that has not begun will need them after a requeue.
 forget_secrets() {
   local file restarts=''
-  for file in "$hold"/jobs/*/secrets; do
+  for file in "$hold"/jobs/$1/secrets; do
     if [[ -e $file && ! -e ${file%/*}/ranks ]]; then
       [[ -n $restarts ]] || read -r restarts < <(timeout 3 squeue --noheader --states=all --jobs="$SLURM_JOB_ID" --Format=RestartCnt)
       ((${restarts:=0} <= ${SLURM_RESTART_COUNT:-0})) || continue
@@ -19,7 +19,7 @@ begin() {
   # A job that was given up before it started must not hold nodes.
   [[ ! -e $hold/released ]] || exit 0
   make_scratch || "$on_no_scratch"
-  trap 'trap "" TERM; forget_secrets; leave_nodes; wind_down; rm -rf --one-file-system "$run"' EXIT
+  trap 'trap "" TERM; forget_secrets "[1-9]*"; leave_nodes; forget_secrets 0; wind_down; "${on_leave:-:}"; [[ -z ${announcing:-} ]] || wait "$announcing"; rm -rf --one-file-system "$run"' EXIT
   trap 'exit 143' TERM
   TOW_CGROUP=
   [[ ! -r /proc/self/cgroup || $(</proc/self/cgroup) != */step_* ]] || TOW_CGROUP=1
@@ -41,7 +41,9 @@ begin() {
 # The workers must be gone before their containers are. A runner ends its own, unless it hangs.
 leave_nodes() {
   leave_workers
-  [[ -z ${runner:-} ]] || { echo stop >&3 && timeout 3 tail --pid="$runner" --sleep-interval=0.02 --follow /dev/null; }
+  [[ -n ${runner:-} ]] || return 0
+  if [[ -e $hold/jobs/0/hooks ]]; then find_patience; else patience=3; fi
+  echo stop >&3 && timeout "$patience" tail --pid="$runner" --sleep-interval=0.02 --follow /dev/null
 }
 
 # A tool that is pointed at a file which only the login node has would trust nothing.

@@ -11,6 +11,7 @@ start_up() {
   # Clusters that share a home may share job ids and node names too.
   read -r container _ < <(cksum <<<"$hold")
   container=tow-$SLURM_JOB_ID-$container-${SLURM_RESTART_COUNT:-0}
+  prepare_files
   choose_mounts
   note_host_variables
   # shellcheck source=/dev/null
@@ -29,8 +30,8 @@ start_stewards() {
     trap '' TERM
     srun "${step_options[@]}" --overlap --nodes="${#nodes[@]}" --ntasks="${#nodes[@]}" --cpus-per-task="$cpus" \
       --job-name=tow-steward --kill-on-bad-exit=0 --wait=0 \
-      bash -c "$(declare -f steward share_scratch refuse_scratch lend_tools copy_session_tools unpack add_driver_files remove_container await_sweep is_ending
-        declare -p run hold noexec image container mounts session_tools gpus_per_node self patience); steward" <&8 >&7
+      bash -c "$(declare -f steward share_scratch refuse_scratch lend_tools copy_session_tools unpack add_driver_files remove_container await_sweep is_ending list_node_mounts
+        declare -p nodes run hold noexec image container mounts session_tools gpus_per_node self patience); steward" <&8 >&7
     echo 'tow gone' >&7
   } &
   steward=$!
@@ -74,6 +75,18 @@ choose_mounts() {
   done
   mounts=("${own[@]}" "${mounts[@]}")
   export TOW_CONTAINER=1
+}
+
+# list_node_mounts NODE: sets `node_mounts` to `mounts`, with that node's workdir if each has its own.
+list_node_mounts() {
+  local index at
+  node_mounts=("${mounts[@]}")
+  for index in "${!nodes[@]}"; do
+    [[ -n ${TOW_NODE_DIRS:-} && $index != 0 && ${nodes[index]} == "$1" ]] || continue
+    for at in "${!mounts[@]}"; do
+      [[ ${mounts[at]} != *:/root/sky_workdir ]] || node_mounts[at]=$TOW_NODE_DIRS/$index/home/sky_workdir:/root/sky_workdir
+    done
+  done
 }
 
 # For prepare_container.sh: a line with each login's place, and one with its original.
@@ -132,6 +145,8 @@ steward() {
   # shellcheck disable=SC2086
   trap '' $TOW_SIGNALS
   trap 'term_at=$SECONDS' TERM
+  list_node_mounts "$SLURMD_NODENAME"
+  mounts=("${node_mounts[@]}")
   if share_scratch "$run" && (umask 077 && mkdir -p "$box/door") && { lend_tools; unpack; } </dev/null >&2; then
     echo tow unpacked
   else

@@ -44,7 +44,7 @@ else
   [ -z "$TOW_PRIVATE_HOME" ] || [ -z "${XDG_CONFIG_HOME:-}" ] || XDG_CONFIG_HOME=$HOME/.config
   # conda activates its base for every login, which is no wish to have packages installed there.
   if [ -n "${TOW_PYTHON:-}" ] && [ -z "${VIRTUAL_ENV:-}" ] && { [ -z "${CONDA_PREFIX:-}" ] || [ "${CONDA_DEFAULT_ENV:-}" = base ]; }; then
-    export VIRTUAL_ENV="$TOW_PYTHON" PATH="$TOW_PYTHON/bin:$PATH"
+    export VIRTUAL_ENV="$TOW_PYTHON" PATH="$TOW_TOOLS:$TOW_PYTHON/bin:${PATH#"$TOW_TOOLS:"}"
     # Another environment must go to the front of PATH, while the base stays behind ours. mamba
     # cannot be told to stack them, and so is told that none is active.
     if [ -n "${CONDA_PREFIX:-}" ]; then
@@ -125,6 +125,10 @@ tow_place() {
     cp -f "$1" "$2"
   fi || exit
 }
+
+# tow_link TARGET DESTINATION inside|outside: shows a store or a bucket on the host, in the job's own home or outside it.
+# shellcheck disable=SC3013
+tow_link() { [ "$2" -ef "$1" ] || tow_mount "$@" || exit; }
 
 # tow_notice PATH...: makes this node see files that were just sent, though it missed them before.
 # Opening the directory does that on NFS. On FUSE a link does, and one to `/` always fails.

@@ -10,20 +10,36 @@ start_up() {
     [[ -z ${python_on_nodes:-} || -n $noexec ]] || use_own_disks
   fi
   find_nodes
-  prepare_home
+  prepare_files
+  for_each_home prepare_home
 }
 
 # What a task runs from shared storage. A purge may take it again.
 refresh_host() {
   offer_tools
+  for_each_home offer_templates
   [[ -z ${TOW_PYTHON:-} || -n ${TOW_PYTHON_IS_LOCAL:-} ]] || offer_python
 }
 
 offer_tools() {
-  local name fresh=$TOW_TOOLS/.$SLURM_JOB_ID
+  local fresh=$TOW_TOOLS/.$SLURM_JOB_ID
   [[ ! -x $TOW_TOOLS/srun || ! -x $TOW_TOOLS/sbatch ]] || return 0
-  mkdir -p "$TOW_TOOLS" && write_tools "$fresh" && chmod +x "$fresh" && mv -f "$fresh" "$TOW_TOOLS/own-gpus" || return
-  for name in salloc sbatch srun; do [[ -L $TOW_TOOLS/$name ]] || ln -s own-gpus "$TOW_TOOLS/$name" 2>/dev/null; done
+  mkdir -p "$TOW_TOOLS/sky_templates/ray" && write_ray "$fresh" && offer "$fresh" sky_templates/ray/{start,stop}_cluster || return
+  # With no Python, there would be no way to get the real one.
+  [[ -z ${TOW_PYTHON:-} ]] || { write_uv "$fresh" && offer "$fresh" uv uvx; }
+  write_tools "$fresh" && offer "$fresh" own-gpus salloc sbatch srun
+}
+
+# offer FILE NAME...: makes it a program under each name. A sweep's jobs may do so at once.
+offer() {
+  local name
+  chmod +x "$1" && mv -f "$1" "$TOW_TOOLS/$2" || return
+  for name in "${@:3}"; do [[ -L $TOW_TOOLS/$name ]] || ln -s "${2##*/}" "$TOW_TOOLS/$name" 2>/dev/null || :; done
+}
+
+offer_templates() {
+  local own=$TOW_PRIVATE_HOME/sky_templates
+  [[ -z $TOW_PRIVATE_HOME || $own -ef $TOW_TOOLS/sky_templates || (-e $own && ! -L $own) ]] || ln -sfn "$TOW_TOOLS/sky_templates" "$own"
 }
 
 # The environment is either complete, or has the script that completes it. A purge may leave neither.
@@ -51,4 +67,4 @@ group_nodes() { all_in_one_group; }
 
 worker_command() { command=(bash); }
 
-wind_down() { remove_logins; }
+wind_down() { for_each_home remove_logins; }

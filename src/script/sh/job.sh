@@ -3,7 +3,8 @@
 # and then `run`. A phase ends when all its ranks have exited, and their workers have closed their logs.
 #
 # Hooks: `on_phase ID PHASE` as a phase's first rank starts, `on_setup_end ID CODE`, and `on_job_end ID`, for which
-# `outcome` is the journal's STATE CODE RANK EACH_CODE..., and `code`, `signalled` and `lacked_memory` are set.
+# `outcome` is the journal's STATE CODE RANK EACH_CODE..., and `code`, `job_cause`, `signalled` and `lacked_memory` are set.
+# buckets.sh adds `on_job_start ID`, `on_cancel ID`, and `on_ranks_done ID` in place of `end_job`.
 
 # `jobs` has the fields of each job in progress as ID.FIELD, and `ranks` each rank's state as ID.RANK:
 # starting, running, its exit code, or `-` if it was stopped.
@@ -45,16 +46,17 @@ begin_job() {
   live_jobs[$id]=1
   jobs+=(["$id.places"]="${places[*]}" ["$id.phases"]=$phases ["$id.size"]=${#places[@]} ["$id.code"]=0
     ["$id.share"]="$job_gpus $((share ? share : cpus_per_core)) ${job_again:--}" ["$id.patience"]=$job_patience ["$id.daemons"]=$job_daemons)
+  "${on_job_start:-:}" "$id"
   next_phase "$id"
 }
 
 next_phase() {
   local id=$1 next=${jobs[$1.phases]%% *} rank places
   signalled=${jobs[$id.signalled]}
-  [[ ${jobs[$id.phase]} != setup || ($next == setup:* && ${jobs[$id.code]} == 0) ]] || "$on_setup_end" "$id" "${jobs[$id.code]}"
+  [[ ${jobs[$id.phase]} != setup || ($next == setup:* && ${jobs[$id.code]} == 0) ]] || { review_setup "$id"; "$on_setup_end" "$id" "${jobs[$id.code]}"; }
   # A setup that was told to stop may have ended early with 0.
   if [[ -z $next || ${jobs[$id.code]} != 0 || -n ${jobs[$id.stopping]} ]] || { [[ -n $signalled ]] && find_cause; }; then
-    end_job "$id"
+    "${on_ranks_done:-end_job}" "$id"
     return
   fi
   # shellcheck disable=SC2206
@@ -68,6 +70,21 @@ next_phase() {
   done
   tell_workers start "$id" "${jobs[$id.phase]}" "$next" "${jobs[$id.share]}" "${places[@]}"
   [[ $workers_are == up ]] || workers_lost
+}
+
+# remark ID WORDS: for whoever reads the job's log.
+remark() {
+  if [[ -n $TOW_LOG_FILES ]]; then echo "tow: $2" >>"$hold/jobs/$1/run-0.log"; else echo "tow: $2" >&2; fi
+}
+
+review_setup() {
+  local line
+  if ((jobs[$1.code] == 0)); then
+    line=$(grep -asm 1 -oE '[^ :]+: (command )?not found$' "$hold/jobs/$1/setup-0.log") || return 0
+    remark "$1" "warning: setup passed, though it did not find \`${line%%:*}\`; without \`set -e\`, only its last command counts"
+  elif ((jobs[$1.failed_rank] > 0)) && [[ -z ${TOW_NODE_DIRS:-}${jobs[$1.driver_failed]}${jobs[$1.cancelled]} ]]; then
+    remark "$1" "hint: setup failed only on a later node. The nodes share their workdir and home; --config slurm.node_workdirs=true gives each its own"
+  fi
 }
 
 # job_started ID RANK PID
@@ -126,6 +143,7 @@ cancel_job() {
   [[ -n ${live_jobs[$1]} ]] || return 0
   jobs[$1.cancelled]=1
   stop_job "$1"
+  "${on_cancel:-:}" "$1"
 }
 
 note_signal() {
@@ -152,7 +170,7 @@ node_lost() {
 
 end_job() {
   local id=$1 rank failed_rank=${jobs[$1.failed_rank]:--}
-  code=${jobs[$id.code]} lacked_memory=${jobs[$id.lacked_memory]}
+  code=${jobs[$id.code]} lacked_memory=${jobs[$id.lacked_memory]} job_cause=${jobs[$id.cause]}
   if [[ -n ${jobs[$id.cancelled]} ]]; then
     outcome=CANCELLED code=- failed_rank=-
   elif ((code == 0)); then
@@ -170,7 +188,7 @@ end_job() {
     unset "ranks[$id.$rank]"
   done
   unset {live_jobs,ending_jobs}"[$id]" "jobs[$id."{places,size,share,patience,daemons,phases,phase,announced,running,nodes}"]" \
-    "jobs[$id."{code,failed_rank,driver_failed,lacked_memory,signalled,stopping,cancelled}"]"
+    "jobs[$id."{code,cause,failed_rank,driver_failed,lacked_memory,signalled,stopping,cancelled}"]"
   "$on_job_end" "$id"
 }
 

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Ending an idle allocation, and taking up again after Slurm has requeued it.
+# Ending an allocation, and taking up again after Slurm has requeued it.
 
 # While it cannot be read, the last setting holds.
 read_autostop() {
@@ -22,11 +22,24 @@ note_busy() {
 check_idle() {
   [[ $idle_unless == none ]] || ((${#live_jobs[@]} + ${#waiting[@]} == 0)) || busy_at=$SECONDS
   ((idle_minutes > 0 && SECONDS - busy_at >= idle_minutes * ${TOW_RUNNER_MINUTE:-60})) || return 0
-  journal ending "$idle_ending" "$idle_minutes"
-  echo "$idle_ending" >"$hold/released"
-  # Through Slurm, so that every step gets its TERM. A controller that does not answer is asked again.
-  scancel "$SLURM_JOB_ID" && idle_minutes=0
+  leave "$idle_ending" "$idle_minutes"
 }
+
+# leave stop|down IDLE_MINUTES: runs the hooks, finishes the uploads, and gives the nodes back. 0 minutes means that the user asked.
+leave() {
+  [[ -z $leaving ]] || return 0
+  leaving=1
+  fire_hooks "$1"
+  await_hooks
+  "${on_wind_up:-:}"
+  journal ending "$1" "$2"
+  echo "$1" >"$hold/released"
+  may_give_back=1
+  give_back
+}
+
+# Through Slurm, so that every step gets its TERM. A controller that does not answer is asked again at the next tick.
+give_back() { [[ -z $may_give_back ]] || ! scancel "$SLURM_JOB_ID" || may_give_back=; }
 
 # No job runs twice: those that had begun are closed. Sets `last_setup` to the job that the new nodes need again.
 take_up_again() {

@@ -5,12 +5,22 @@
 # that one listing tells of a thousand jobs. Names are never looked up, so no host remembers missing one.
 on_request=take_request on_phase=record_phase on_setup_end=note_setup on_job_end=: on_abandoned=:
 # shellcheck disable=SC2034 # Some of these are for the host alone, and some for containers.
-on_progress=: on_no_scratch=explain_no_scratch on_no_container=fail_without_container on_no_workers=fail_without_workers session_tools=(bash)
+on_progress=: on_warning=: on_no_files=fail_without_files on_no_buckets=fail_without_buckets on_no_scratch=explain_no_scratch on_no_container=fail_without_container on_no_workers=fail_without_workers session_tools=(bash)
 
-record_phase() { [[ $2 != run ]] || record_state RUNNING; }
+record_phase() {
+  [[ $2 == run ]] || return 0
+  if ((started)); then tell RECOVERED $((restarts + again)); else tell STARTED; fi
+  record_state RUNNING
+}
+
+# tell STATUS [RECOVERIES]: the task's event_callback, if it has one.
+tell() { "${on_event:-:}" "$@"; }
+
 note_setup() { (($2)) || set_up=1; }
 explain_no_scratch() { run= && make_scratch 2>>"$hold/jobs/1/setup-0.log"; }
 fail_without_container() { finish FAILED_PRECHECKS - no_container; }
+fail_without_files() { finish FAILED_PRECHECKS - no_files; }
+fail_without_buckets() { finish FAILED_PRECHECKS - bucket; }
 fail_without_workers() { finish FAILED_PRECHECKS - no_workers; }
 
 # `cancel`, when its group's primary tasks have ended, or `pause SECONDS SIGNAL`, ahead of its time limit.
@@ -18,7 +28,7 @@ take_request() {
   case $1 in
     cancel) cancelled=1 && cancel_job 1 ;;
     # A task that has just ended needs no new slot.
-    pause) [[ ${jobs[1.running]} == 0 && -z ${jobs[1.phases]} ]] || { paused=1 && stop_job 1 "$2" "$3"; } ;;
+    pause) [[ ${jobs[1.running]} == 0 && -z ${jobs[1.phases]} ]] || { paused=1 && stop_job 1 "$2" "$3" && fire_hooks preemption; } ;;
   esac
 }
 
@@ -66,7 +76,7 @@ state_of() {
 
 is_final() { [[ $1 == SUCCEEDED || $1 == FAILED* || $1 == CANCELLED ]]; }
 
-note() { echo "tow: $*" >>"$hold/jobs/1/run-0.log"; }
+note() { remark 1 "$*"; }
 
 run_managed() {
   local serial=0 again=0 errors=0 slots=0 started=0 restarts=${SLURM_RESTART_COUNT:-0} state_file='' set_up='' file slurm_log
@@ -92,6 +102,10 @@ run_managed() {
   # The answer of sbatch may never have reached the computer that waits for it.
   file=$launch/slurm/$SLURM_JOB_NAME
   [[ -s $file.id || ! -e $file.members ]] || echo "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}" >"$file.id"
+  tell SUBMITTED
+  if [[ -n $found && $restarts != 0 ]]; then tell RECOVERING $((restarts + again)); else tell STARTING; fi
+  # With no daemon to take it out of the queue, it ends here.
+  ((${start_by:-0} == 0 || attempt || restarts || $(date +%s) <= ${start_by:-0})) || finish CANCELLED - not_started
   # An old Slurm starts a task whose forerunner it has forgotten.
   [[ -z $after ]] || has_succeeded "$member.$after" || finish CANCELLED - earlier_task
   if [[ -n $primaries ]]; then
@@ -99,8 +113,8 @@ run_managed() {
     follow_primaries &
   fi
   trap 'record_interruption; exit 143' TERM
-  [[ -n $run ]] || finish FAILED_PRECHECKS - no_files
-  copy_files || finish FAILED_PRECHECKS - no_files
+  [[ -n $run ]] || fail_without_files
+  for_each_home copy_files || fail_without_files
   prepare_nodes
   # With cgroups, the ranks would be killed with this script before they have saved their state.
   [[ -z $TOW_CGROUP ]] || trap 'interrupted=1; record_interruption' TERM
@@ -112,13 +126,18 @@ record_interruption() {
   local cause
   logged_cause
   record_state INTERRUPTED - "$cause"
+  case $cause in
+    cancelled) tell CANCELLING && tell CANCELLED ;;
+    timeout) tell FAILED ;;
+    preempted | node_failure) tell RECOVERING $((restarts + again + 1)) ;;
+  esac
 }
 
 # Each job has its own copy of the snapshot, and keeps it through recoveries.
 copy_files() {
   local file
   for file in "$dir"/.copied-*; do [[ $file != */.copied-${TOW_SNAPSHOT##*/} ]] || return 0; done
-  cp -a --reflink=auto "$TOW_SNAPSHOT/home/." "$dir/home" && is_as_launched && : >"$dir/.copied-${TOW_SNAPSHOT##*/}"
+  mkdir -p "$dir" && cp -a --reflink=auto "$TOW_SNAPSHOT/home/." "$dir/home" && is_as_launched && : >"$dir/.copied-${TOW_SNAPSHOT##*/}"
 }
 
 # A purge or another job may have changed the snapshot while this one waited.
@@ -146,7 +165,7 @@ prepare_nodes() {
 # Returns success if the task is to run once more.
 attempt_task() {
   local began=$SECONDS reason=exit
-  load_job 1 || finish FAILED_PRECHECKS - no_files
+  load_job 1 || fail_without_files
   [[ -z $set_up ]] || job_setup=-
   [[ -z $cancelled ]] || finish CANCELLED - primary_ended
   [[ -n $paused ]] || run_alone 1
@@ -183,10 +202,14 @@ attempt_task() {
     requeue "a node does not answer" node_failure
   fi
   ! ran_out_of_memory 1 || reason=out_of_memory
+  reason=${job_cause:-$reason}
   if [[ " $free_codes " != *" $code "* ]]; then
     ((errors++ < max_errors)) || finish "${outcome/_DRIVER/}" "$code" "$reason"
   fi
   again=$((again + 1))
+  # Only new nodes get new mounts.
+  [[ -z ${bucket_failure:-} ]] || { again=$((again - 1)) && requeue "it goes on with its buckets mounted anew" bucket; }
+  tell RECOVERING $((restarts + again))
   note "it failed with exit code $code; recovery $((restarts + again))"
   record_state STARTING
   ((SECONDS - began >= 10)) || pause $((again < 30 ? again : 30))
@@ -196,6 +219,9 @@ attempt_task() {
 # requeue WORDS REASON
 requeue() {
   note "$1"
+  fire_hooks preemption
+  await_hooks
+  tell RECOVERING $((restarts + again + 1))
   record_state INTERRUPTED - "$2"
   trap 'exit 143' TERM
   scontrol requeue "$self" || finish FAILED - no_requeue
@@ -205,8 +231,15 @@ requeue() {
 
 # finish STATE CODE REASON: the last job of a launch takes its secrets away.
 finish() {
-  local secrets=("$launch"/jobs/*/secrets-*)
+  local secrets=("$launch"/jobs/*/secrets-*) end=("$@")
+  # Hooks need the secrets, which another job removes once it sees this one's end.
+  if may_fire_hooks; then
+    trap 'record_state "${end[@]}"; exit 143' TERM
+    fire_hooks down
+    await_hooks
+  fi
   record_state "$@"
+  tell "${1%%_*}"
   if [[ -e ${secrets[-1]} ]] && { [[ $1 != SUCCEEDED && -n $in_series ]] || is_last; }; then rm -f "${secrets[@]}"; fi
   [[ $1 == SUCCEEDED ]] && exit 0
   exit "$((${2/-/1} ? ${2/-/1} : 1))"

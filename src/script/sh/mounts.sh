@@ -5,9 +5,34 @@
 #
 # An allocation that got no link of its own leaves a note, and each of its jobs tries again with
 # `mounts.sh NOTE`.
+#
+# `mounts.sh TARGET DESTINATION inside|outside` shows a store or a bucket, which only a link can do.
 source=$1 destination=${2:-}
-[[ $# == 2 ]] || { source=$(readlink "$1") && destination=${source#"${TOW_HOLD%/*}/mounts"}; } || exit 0
+
+link_storage() {
+  mkdir -p "${destination%/*}/" && { [[ -L $destination || ! -e $destination ]] || rmdir "$destination"; } && ln -sfnT "$source" "$destination"
+  [[ $(readlink "$destination") == "$source" ]] && exit 0
+  echo "tow: cannot mount anything at $destination; move what is there away, or choose another path" >&2
+  exit 1
+}
+
+# The way through the job's home may lead into the real one, as .cache does. Each such link gives way to a directory of links.
+keep_inside_home() {
+  local at=$HOME part parts real
+  [[ $destination != "$TOW_WORKDIR"/* ]] || return 0
+  IFS=/ read -r -a parts <<<"${destination#"$HOME"/}"
+  for part in "${parts[@]:0:${#parts[@]}-1}"; do
+    at+=/$part
+    [[ -L $at ]] || continue
+    real=$(readlink -f "$at")
+    rm "$at" && mkdir "$at" && find "$real" -mindepth 1 -maxdepth 1 -exec ln -s -t "$at" {} +
+  done
+}
+
+[[ ${3:-} != inside ]] || { keep_inside_home; link_storage; }
+[[ $# != 1 ]] || { source=$(readlink "$1") && destination=${source#"${TOW_HOLD%/*}/mounts"}; } || exit 0
 owner=${source%"/mounts$destination"}
+[[ $# != 3 ]] || owner=$TOW_HOLD
 note=$TOW_HOLD/unplaced-$SLURMD_NODENAME/$(sha1sum <<<"$destination" | cut -c -40)
 
 leave_note() { [[ $owner == */snapshots/* ]] || { mkdir -p "${note%/*}" && ln -sfnT "$source" "$note"; }; }
@@ -26,7 +51,7 @@ describe() {
 
 is_same() { [[ $(describe "$1") == "$(describe "$2")" ]]; }
 
-# Prints `OWNER|SLURM_JOB` for the user's other work that can see the destination.
+# Prints `OWNER|SLURM_JOB` for the user's other work that can see the destination. If that has storage linked there, its file `mounted` is an OWNER too.
 neighbours() {
   local where=(--nodelist="$SLURMD_NODENAME") jobs id dir name
   case $(stat -f -c %T "$parent") in nfs* | lustre | gpfs | beegfs | fhgfs | ceph | panfs | wekafs | smb* | cifs | fuse*) where=() ;; esac
@@ -35,10 +60,11 @@ neighbours() {
   jobs=$(squeue --noheader --all --user="$UID" --states=RUNNING,SUSPENDED "${where[@]}" --format='%A %Z') || return
   while read -r id dir; do
     case $id:$dir in
-      "$SLURM_JOB_ID":*) ;;
+      "$SLURM_JOB_ID":*) continue ;;
       */allocations/*/hold-*) echo "${dir%/*}|$id" ;;
       */.towline/jobs/*) while read -r name; do echo "${dir%/*/*}/snapshots/$name|$id"; done 2>/dev/null <"$dir/snapshots" ;;
     esac
+    ! cut -d' ' -f2- "$dir/mounted" 2>/dev/null | grep -qxF -- "${link:-/}" || echo "$dir/mounted|$id"
   done <<<"$jobs"
   true
 }
@@ -46,6 +72,7 @@ neighbours() {
 # is_in_the_way OWNER: whether showing our files would change what that one sees.
 is_in_the_way() {
   local theirs=$1/mounts$destination name
+  [[ $1 != */mounted ]] || return 0
   [[ ! $1 -ef $owner ]] || return
   if [[ -n $link ]]; then
     [[ $(readlink -m "$link") != "$(readlink -m "$1")"/mounts/* ]] || return 0
@@ -75,16 +102,16 @@ link='' at=''
 IFS=/ read -r -d '' -a parts < <(printf %s "${destination#/}")
 for part in "${parts[@]}"; do
   at+=/$part
-  [[ -L $at ]] && target=$(readlink "$at") && [[ $target == */.towline/* && $target != "$owner"/* ]] && link=$at && break
+  [[ -L $at ]] && target=$(readlink "$at") && [[ $target == */.towline[/-]* && $target != "$owner"/* ]] && link=$at && break
 done
 
-if [[ -n $link || -e $destination ]]; then
+if [[ -n $link || (-e $destination && $# != 3) ]]; then
   others=$(neighbours) || { echo "tow: Slurm does not say who else uses $destination; try again" >&2 && exit 1; }
   while IFS= read -r other; do
     [[ -n $other ]] || continue
     is_in_the_way "${other%|*}" || continue
-    leave_note
-    if [[ -n $link ]] && is_same "$destination" "$source"; then
+    [[ $# == 3 ]] || leave_note
+    if [[ -n $link && $# != 3 && $other != */mounted\|* ]] && is_same "$destination" "$source"; then
       [[ $# == 1 || $target == */snapshots/* ]] ||
         echo "tow: file_mounts $destination is shared with ${target%%/mounts/*}, which has the same files; a sync of that changes them here too." >&2
       exit 0
@@ -96,7 +123,9 @@ if [[ -n $link || -e $destination ]]; then
 fi
 rm -f "$note"
 [[ -z $link || $link == "$destination" ]] || rm "$link" || exit
-if [[ -n $link || ! -e $destination ]]; then
+if [[ $# == 3 ]]; then
+  link_storage
+elif [[ -n $link || ! -e $destination ]]; then
   mkdir -p "${destination%/*}/" && ln -sfnT "$source" "$destination"
 elif [[ ! -d $source ]]; then
   is_same "$source" "$destination" || cp -f "$source" "$destination"

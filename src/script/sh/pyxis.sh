@@ -68,19 +68,20 @@ is_preset() {
 after_start() { [[ -z ${own_enroot_config:-} ]] || ENROOT_CONFIG_PATH=$own_enroot_config; }
 
 # All tasks of a step have one name for their containers. So nodes that may share the directory in which
-# enroot keeps those each need a step, with a name of its own.
+# enroot keeps those each need a step, with a name of its own. So do nodes that have their own workdirs.
 group_nodes() {
   [[ -n ${enroot_is_local+known} ]] || enroot_is_local=$(cat "$run/${nodes[0]}/enroot-data" 2>/dev/null)
   local own=("$enroot_is_local/.$container"-*)
-  if [[ -n $enroot_is_local && ${#own[@]} == 1 ]]; then all_in_one_group; else groups=("${nodes[@]}"); fi
+  if [[ -n $enroot_is_local && ${#own[@]} == 1 && -z ${TOW_NODE_DIRS:-} ]]; then all_in_one_group; else groups=("${nodes[@]}"); fi
 }
 
 # worker_command NODES: sets `command`, which goes between srun's options and bash's.
 worker_command() {
   local IFS=, name=$container-$1
   [[ $1 != *,* ]] || name=$container-all
+  list_node_mounts "$1"
   # shellcheck disable=SC2016
-  command=(--container-image="$image" --container-name="$name" --container-mounts="${mounts[*]},$run:/.towline"
+  command=(--container-image="$image" --container-name="$name" --container-mounts="${node_mounts[*]},$run:/.towline"
     --container-remap-root --no-container-mount-home --container-writable --no-container-entrypoint
     "--container-env=NVIDIA_VISIBLE_DEVICES,CUDA_VISIBLE_DEVICES"
     sh -c 'exec "$(command -v bash || echo "/.towline/$SLURMD_NODENAME/door/tools/bash")" -p "$@"' -)

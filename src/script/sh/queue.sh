@@ -97,7 +97,7 @@ find_places() {
 start_job() {
   unset {waiting,needs}"[$1]"
   restore_files
-  [[ -n ${TOW_CONTAINER:-} ]] || copy_logins
+  [[ -n ${TOW_CONTAINER:-} ]] || for_each_home copy_logins
   held[$1]=${places[*]}
   reserve "$1" 1
   [[ $job_setup == - ]] || setting_up=$1

@@ -57,24 +57,27 @@ set_port() { export TOW_PORT=$((20000 + (SLURM_JOB_ID * 101 + $1) % 12007)); }
 
 run_rank() {
   local rank=$1 parent=$BASHPID
+  exec 4> >(keep_log "$TOW_JOB/$phase-$rank.log"; echo "closed $id $phase_pid" >&3) 2>/dev/null
+  # In a process group of its own, for a script that ends with `kill 0`.
+  set -m
+  TOW_RANK=$rank enter_script "$TOW_JOB/$phase.sh" >&3 2>&4 3>&- 4>&- &
+  set +m
+  exec 4>&-
+  wait $!
+  echo "exited $id $rank $?" >&3
+}
+
+# enter_script FILE: turns this subshell into the user's script, as a process of the job `id`. Its output goes to stderr.
+enter_script() {
   # A runtime may close other descriptors, so the inbox travels as stdout.
   # shellcheck disable=SC2016
   local shell=(bash -c) script='exec 3>&1 1>&2; [ -r "$TOW_HOLD/enter.sh" ] || exit; . "$TOW_HOLD/enter.sh"; . "$0"'
   # shellcheck disable=SC2016
   [[ -z ${TOW_CONTAINER:-} ]] || shell=("${enter[@]}" sh -c 'exec "$(command -v bash || echo sh)" -c "$0" "$1"')
-  exec 4> >(keep_log "$TOW_JOB/$phase-$rank.log"; echo "closed $id $phase_pid" >&3) 2>/dev/null
-  # In a process group of its own, for a script that ends with `kill 0`.
-  set -m
-  (
-    # shellcheck disable=SC2086
-    trap - $TOW_SIGNALS TERM
-    set_mark "$id"
-    TOW_RANK=$rank TOW_FRONT="$BASHPID $parent" exec "${shell[@]}" "$script" "$TOW_JOB/$phase.sh"
-  ) >&3 2>&4 3>&- 4>&- &
-  set +m
-  exec 4>&-
-  wait $!
-  echo "exited $id $rank $?" >&3
+  # shellcheck disable=SC2086
+  trap - $TOW_SIGNALS TERM
+  set_mark "$id"
+  TOW_FRONT="$BASHPID ${parent:-}" exec "${shell[@]}" "$script" "$1"
 }
 
 # A full disk does not stop the job, but the log says where it has a gap.

@@ -5,7 +5,7 @@
 # descriptor 4 to $run/events. script/protocol.rs has the lines of both.
 on_request=serve_request on_phase=journal_phase on_setup_end=end_setup on_job_end=judge_end
 # shellcheck disable=SC2034 # Some of these are for the host alone, and some for containers.
-on_progress=report_progress on_abandoned=let_go on_no_scratch=fail on_no_container=fail on_no_workers=fail session_tools=(bash script sftp-server)
+on_progress=report_progress on_warning=warn on_abandoned=let_go on_no_files=fail on_no_buckets=fail on_no_scratch=fail on_no_container=fail on_no_workers=fail session_tools=(bash script sftp-server)
 
 # The copy on this node's own disk is the one that `tail -f` can follow without polling.
 journal() {
@@ -17,6 +17,8 @@ journal() {
 
 # What holds the start up, for whoever is watching.
 report_progress() { printf '%(%s)T progress %s\n' -1 "$*" >&4; }
+
+warn() { journal warning "$1"; }
 
 journal_phase() {
   if [[ $2 == setup ]]; then last_setup=$1 && journal job "$1" SETTING_UP; else journal job "$1" RUNNING; fi
@@ -38,6 +40,8 @@ judge_end() {
     # One that could not begin waits for the next nodes.
     [[ $outcome != FAILED_DRIVER* || -e $hold/jobs/$1/ranks ]] || { rm -f "$hold/jobs/$1"/*.log && return; }
     [[ $outcome != SUCCEEDED* ]] || outcome="FAILED - ${outcome#* * }"
+  elif [[ -n $job_cause ]]; then
+    cause=$job_cause
   elif [[ $outcome != SUCCEEDED* ]] && ran_out_of_memory "$1"; then
     cause=out_of_memory
   elif [[ $outcome == FAILED_DRIVER* ]] && { [[ $workers_are == lost ]] || has_silent_node; }; then
@@ -60,6 +64,8 @@ serve_request() {
         { mkdir -p ~/.towline/at && ln -sfn "$TOW_WORKDIR" ~/.towline/at/"$allocation"; } 2>/dev/null
       ;;
     autostop) read_autostop ;;
+    stop_nodes) leave stop 0 ;;
+    release_nodes) leave down 0 ;;
     active) [[ $idle_unless != jobs_and_ssh ]] || note_busy ;;
     ending) ending=$((SECONDS + 30)) ;;
     # Each node tells of it, and Slurm is asked once.
@@ -72,7 +78,7 @@ serve_request() {
       [[ -z $ending ]] || ((SECONDS < ending)) || signalled=1 check_ending
       restore_scratch
       restore_files
-      [[ -z $is_up ]] || check_idle
+      if [[ -n $leaving ]]; then give_back; elif [[ -n $is_up ]]; then check_idle; fi
       ;;
   esac
 }
@@ -86,7 +92,7 @@ check_ending() {
 }
 
 serve() {
-  local ending='' draining='' is_up='' has_listed='' last_setup='' autostop_unread='' idle_minutes=0 idle_ending='' idle_unless=''
+  local ending='' leaving='' may_give_back='' draining='' is_up='' has_listed='' last_setup='' autostop_unread='' idle_minutes=0 idle_ending='' idle_unless=''
   trap 'trap "" TERM; leave_workers' EXIT
   trap 'exit 143' TERM
   ((${SLURM_RESTART_COUNT:-0} == 0)) || take_up_again
@@ -98,7 +104,7 @@ serve() {
   is_up=1
   read_autostop
   until [[ -n $draining && ${#live_jobs[@]} == 0 ]]; do
-    [[ -n $draining$ending ]] || { mend_workers && schedule; }
+    [[ -n $draining$ending$leaving ]] || { mend_workers && schedule; }
     next_event
   done
 }

@@ -25,6 +25,7 @@ work() {
       finish) finish_ranks "$id" $rest ;;
       kill) kill_marked "$id" ;;
       sessions) ((id != node)) || serve_sessions ;;
+      hook) start_hooks "$id" $rest ;;
       ping) quiet=0 && echo "alive $node" ;;
       quit) break ;;
       started) rank_started "$id" $rest ;;
@@ -66,9 +67,15 @@ set_up() {
     session_dir=/.towline/$SLURMD_NODENAME/door
     "${enter[@]}" sh "$TOW_HOLD/prepare_container.sh" </dev/null >&2 || return
     unset TOW_CAPABILITIES TOW_LOGINS ENROOT_CONFIG_PATH
-  elif [[ -n ${TOW_PYTHON_IS_LOCAL:-} ]]; then
-    share_scratch "$TOW_SCRATCH" && sh "$TOW_HOLD/python.sh"
+  else
+    [[ -z ${TOW_NODE_DIRS:-} ]] || ((node == 0)) || use_own_dir "$TOW_NODE_DIRS/$node"
+    [[ -z ${TOW_PYTHON_IS_LOCAL:-} ]] || { share_scratch "$TOW_SCRATCH" && sh "$TOW_HOLD/python.sh"; }
   fi
+}
+
+use_own_dir() {
+  export TOW_WORKDIR=$1/home/sky_workdir TOW_PRIVATE_HOME=${TOW_PRIVATE_HOME:+$1/home}
+  [[ -z ${TOW_PYTHON:-} || -n ${TOW_PYTHON_IS_LOCAL:-} ]] || { TOW_PYTHON=$1/python && sh "$TOW_HOLD/python.sh"; }
 }
 
 # shellcheck disable=SC2086

@@ -8,10 +8,10 @@
 #
 # Every worker gets each request. A NODE is an index of `nodes`.
 #   start ID PHASE RANKS GPUS CPUS AGAIN PLACE...  a PLACE for each of the job's ranks: NODE:GPU_POSITIONS
-#   stop ID SIGNAL SECONDS | finish ID keep|end [everyone] | kill ID | sessions NODE | ping | noted | quit
+#   stop ID SIGNAL SECONDS | finish ID keep|end [everyone] | kill ID | sessions NODE | hook EVENT NODES | ping | noted | quit
 # These come back:
 #   ready NODE [WHAT_IT_LACKS] | alive NODE | signalled SIGNAL | abandoned
-#   started ID RANK PID | exited ID RANK CODE [CAUSE] | finished ID NODE
+#   started ID RANK PID | exited ID RANK CODE [CAUSE] | finished ID NODE | hooked [failed]
 
 # Sets `workers_are` to up, or fails. A controller that does not answer is waited for.
 start_workers() {
@@ -132,7 +132,13 @@ next_event() {
     abandoned) workers_lost ;;
     gone) [[ $2 != "$generation" ]] || steps_run= ;;
     overdue) stop_job "$2" ;;
-    signalled) note_signal "$2" && "$on_request" "$@" ;;
+    hooked) hooks_ended "$2" ;;
+    mounted | flushed | bucket_lost | mounters_gone) "${on_mounters:-:}" "$@" ;;
+    signalled)
+      note_signal "$2"
+      [[ $2 != TERM ]] || fire_hooks_if_ending
+      "$on_request" "$@"
+      ;;
     tick) ping_workers && "$on_request" "$@" ;;
     *) "$on_request" "$@" ;;
   esac
@@ -173,7 +179,9 @@ start_ticking() {
 }
 
 leave_workers() {
-  local on_request=:
+  local on_request=: on_mounters=:
+  fire_hooks_if_ending
+  await_hooks
   stop_workers
   [[ -z ${ticker:-} ]] || kill -KILL "$ticker" 2>/dev/null
 }

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use super::handle::Outage;
 use super::submit::NewJob;
-use super::{Allocation, Allocations, State};
+use super::{Allocation, Allocations, State, hooks};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result, catching_bugs};
 use crate::base::paths::random_hex;
 use crate::base::shell::quote;
 use crate::base::timing;
-use crate::model::task::Login;
+use crate::model::task::{Login, Task};
 use crate::script;
 use crate::site::Site;
 use crate::site::cluster::{Order, Refusal, RefusalReason};
@@ -23,10 +23,11 @@ impl Allocations {
         &self,
         mut record: AllocationRecord,
         site: &Site,
-        login: Option<&Login>,
+        task: &Task,
         job: Option<NewJob>,
         caller: &Caller,
     ) -> Result<Arc<Allocation>> {
+        let login = Login::of(&task.variables).ok().flatten().filter(|_| record.blueprint.logs_in);
         (record.launched_at, record.has_workers) = (timing::now(), true);
         let before = self.current(&record.name).map(|own| own.state());
         let first = job.as_ref().map(|job| job.record.clone());
@@ -54,7 +55,9 @@ impl Allocations {
             record.autostop.line(),
             quote(&about.to_string()),
             quote(&record.blueprint.allocation(&record.tag(), &record.dir, &hold)),
-            login.map(script::write_login).unwrap_or_default(),
+            login.as_ref().map(script::write_login).unwrap_or_default()
+                + &hooks::list_mounts(&record)
+                + &hooks::write_hold_job(&record, task),
             job.as_ref().map(NewJob::write).unwrap_or_default(),
             hold = quote(&hold),
         );

@@ -48,6 +48,13 @@ impl Allocations {
         caller.confirm(format!("{verb} {names}{ending}?")).await?;
 
         let release = async |name: &str| {
+            // Without the turn, so that a purge need not wait for it.
+            if let Some(allocation) = self.current(name).filter(|_| !request.purge) {
+                allocation.wind_up(request.stop, caller).await?;
+                if allocation.record().is_done() {
+                    caller.note(released(&allocation.record()));
+                }
+            }
             let _turn = self.take_turn(name).await;
             // A launch may have given the name new nodes while we waited.
             let Some(allocation) = self.current(name) else { return Ok(()) };
@@ -114,9 +121,7 @@ impl Allocations {
                     true => format!(
                         "Stopped {name}. `tow start {name}` gets new nodes with the same files."
                     ),
-                    false => {
-                        format!("Released {name}. Its files stay in {site}:{}", record.workdir())
-                    }
+                    false => released(&record),
                 });
             }
             Err(error) if purge => {
@@ -147,6 +152,15 @@ impl Allocations {
         }
         Ok(())
     }
+}
+
+fn released(record: &AllocationRecord) -> String {
+    format!(
+        "Released {}. Its files stay in {}:{}",
+        record.name,
+        record.placement.site,
+        record.workdir()
+    )
 }
 
 impl Allocation {

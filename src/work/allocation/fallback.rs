@@ -156,6 +156,16 @@ impl Allocations {
         let (batch, scope) = (choice.batch(task)?, &choice.candidate.scope);
         choice.prepare_image(&batch, caller).await?;
         let target = Target::of(&choice.site, &record);
+        let probes = !batch.mounts.copies_buckets;
+        caller
+            .unless_gone(target.prepare_storage(
+                task,
+                &launch.sources,
+                probes,
+                &self.services,
+                caller,
+            ))
+            .await?;
         let syncing = target.sync(task, launch.sources.clone(), &self.services, caller);
         let (synced, options) = (caller.unless_gone(syncing).await?, JobOptions::of(scope));
         record.recipe.learn(task, options, &synced.placed);
@@ -172,9 +182,8 @@ impl Allocations {
         if let Some(last) = last.filter(|_| !fallback.keeps_files) {
             last.remove_unused().await;
         }
-        let login = batch.container.as_ref().and_then(|container| container.login.as_ref());
         launch.tag = record.tag();
-        let allocation = self.acquire(record, &choice.site, login, job, caller).await?;
+        let allocation = self.acquire(record, &choice.site, task, job, caller).await?;
         let (mut ports, stored) =
             (choice.candidate.wanted.ports.clone(), allocation.record().fallback);
         ports.retain(|port| !stored.as_ref().is_some_and(|own| own.closed_ports.contains(port)));

@@ -125,7 +125,7 @@ impl Allocations {
         }
         let (site, roots) = (to.reach(caller).await?, sources.roots());
         let target = Target::of(&site, &record);
-        target.check(&sources, caller).await?;
+        target.check(task, &sources, caller).await?;
         let _turn = to.upload_turn.lock().await;
         let synced = caller.unless_gone(target.sync(task, sources, &self.services, caller)).await?;
         to.note(|state, _| state.record.recipe.remember(roots)).await;

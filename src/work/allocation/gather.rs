@@ -14,13 +14,16 @@ use crate::base::error::{Error, Result};
 use crate::base::shell::{assign, quote};
 use crate::base::{shell, timing};
 use crate::model::name::is_name;
-use crate::work::files;
+use crate::script::layout::{self, WORKDIR};
 use crate::work::files::Fetched;
+use crate::work::{files, storage};
 
 /// Where a job's path is found.
 enum Source {
     Shared(String),
     Nodes(String),
+    /// Below each node's own directory, with `node_workdirs`.
+    NodeDirs(String),
 }
 
 const NETWORK_FILE_SYSTEMS: &str =
@@ -80,8 +83,15 @@ impl Allocations {
 }
 
 impl Allocation {
-    fn source(&self, path: &str) -> Source {
+    fn source(&self, path: &str) -> Result<Source> {
         let record = self.record();
+        if let Some(kept) = storage::locate(&record.blueprint.mounts, path, &record.dir)? {
+            return Ok(Source::Shared(assign("path", &kept)));
+        }
+        let in_home = |rest: String| match record.blueprint.node_workdirs {
+            true => Source::NodeDirs(rest),
+            false => Source::Shared(assign("path", &format!("{}/{rest}", record.dir))),
+        };
         let below = |prefix: &str| {
             path.strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with('/'))
         };
@@ -89,23 +99,19 @@ impl Allocation {
         let in_volume = record.volumes.iter().find_map(|(inside, host)| {
             Some(format!("{}{}", host.host_path, below(inside)?)).filter(|path| !path.contains('$'))
         });
-        match (below("~/sky_workdir").or(below("/root/sky_workdir")), below("~")) {
-            (Some(rest), _) => Source::Shared(assign("path", &(record.workdir() + rest))),
+        Ok(match (below("~/sky_workdir").or(below("/root/sky_workdir")), below("~")) {
+            (Some(rest), _) => in_home(format!("{WORKDIR}{rest}")),
             (_, Some(rest)) if in_container => Source::Nodes(format!("/root{rest}")),
             (_, Some(rest)) if record.real_home => {
                 Source::Shared(format!("path=$HOME{}\n", quote(rest)))
             }
-            (_, Some(rest)) => {
-                Source::Shared(assign("path", &format!("{}/home{rest}", record.dir)))
-            }
-            _ if !path.starts_with('/') => {
-                Source::Shared(assign("path", &format!("{}/{path}", record.workdir())))
-            }
+            (_, Some(rest)) => in_home(format!("home{rest}")),
+            _ if !path.starts_with('/') => in_home(format!("{WORKDIR}/{path}")),
             _ if in_volume.is_some() || below(&record.dir).is_some() => {
                 Source::Shared(assign("path", in_volume.as_deref().unwrap_or(path)))
             }
             _ => Source::Nodes(path.into()),
-        }
+        })
     }
 
     /// `None` if there is no such path.
@@ -116,7 +122,7 @@ impl Allocation {
         caller: &Caller,
     ) -> Result<Option<Fetched>> {
         self.reach(caller).await?;
-        let from_login = async |find: &str| {
+        let from_login = async |find: &str, local: &Path| {
             files::download(
                 |script| self.open(None, false, script),
                 find,
@@ -127,8 +133,17 @@ impl Allocation {
             )
             .await
         };
-        let path = match self.source(path) {
-            Source::Shared(find) => return from_login(&find).await,
+        let path = match self.source(path)? {
+            Source::Shared(find) => return from_login(&find, local).await,
+            Source::NodeDirs(rest) => {
+                let (record, mut all) = (self.record(), Vec::new());
+                for node in 0..record.placement.nodes {
+                    let find =
+                        assign("path", &format!("{}/{rest}", layout::node_dir(&record.dir, node)));
+                    all.extend(from_login(&find, &local.join(format!("hosts_{node}"))).await?);
+                }
+                return Ok(all.into_iter().reduce(Fetched::and));
+            }
             Source::Nodes(path) => path,
         };
         self.catch_up(caller).await?;
@@ -141,7 +156,7 @@ impl Allocation {
                 ))
                 .hint("keep outputs in the workdir")
             };
-            let found = from_login(&assign("path", &path)).await?;
+            let found = from_login(&assign("path", &path), local).await?;
             return found.ok_or_else(gone).map(Some);
         }
         let boxed = record.placement.image.is_some();

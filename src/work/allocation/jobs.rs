@@ -132,8 +132,8 @@ impl State {
             }
             Line::Busy(at) => self.hold.busy_at = at,
             Line::Ending { down, minutes } => {
-                self.hold.idled = Some(minutes);
-                self.record.stopped = true;
+                self.hold.idled = Some(minutes).filter(|minutes| *minutes > 0);
+                self.record.stopped |= !down || minutes > 0;
                 self.record.released |= down;
             }
             Line::Warning(words) => self.hold.warning = Some(words),

@@ -15,6 +15,7 @@ use crate::model::settings::Settings;
 use crate::model::state::JobState;
 use crate::model::task::Purpose;
 use crate::store::Phase;
+use crate::work::placement::STORE_IS;
 
 impl Allocations {
     /// `None` after a dry run. The caller is told the same early, once Slurm has the job.
@@ -55,9 +56,13 @@ impl Allocations {
                     record.placement.place(),
                     record.placement.resources()
                 ));
+                task.stores()
+                    .iter()
+                    .for_each(|name| caller.note(format!("The store {name} is {STORE_IS}.")));
                 if request.dryrun {
                     return Ok(None);
                 }
+                self.add_storage(&live, &task, &sources, caller).await?;
                 let synced = self.send_files(&live, &task, sources, caller).await?;
                 let job =
                     live.job_for(task, &wanted, Purpose::Launch, &settings, synced, caller).await?;

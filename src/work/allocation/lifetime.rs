@@ -8,7 +8,7 @@ use crate::base::error::{Error, Result};
 use crate::base::shell::quote;
 use crate::base::text;
 use crate::model::autostop::Autostop;
-use crate::model::task::{Assignment, Login, Task};
+use crate::model::task::{Assignment, Login, Task, is_bucket_variable};
 use crate::script::protocol::Request;
 use crate::work::files::Synced;
 
@@ -60,11 +60,17 @@ impl Allocations {
             secret: false,
         });
         plain.chain(request.variables).try_for_each(|given| task.variables.assign(&given))?;
-        if task.setup.is_some() || previous.blueprint.logs_in {
-            recipe.secrets.iter().for_each(|name| task.variables.require(name));
-            task.variables.require_all()?;
+        let needs_all =
+            task.setup.is_some() || previous.blueprint.logs_in || !recipe.hooks.is_empty();
+        let is_needed = |name: &&String| {
+            needs_all || (previous.blueprint.mounts.has_buckets() && is_bucket_variable(name))
+        };
+        recipe.secrets.iter().filter(is_needed).for_each(|name| task.variables.require(name));
+        task.variables.require_all()?;
+        Login::of(&task.variables)?;
+        if !previous.links().is_empty() {
+            task.setup.get_or_insert_default();
         }
-        let login = Login::of(&task.variables)?.filter(|_| previous.blueprint.logs_in);
         let site = allocation.reach(caller).await?;
         let placement = &previous.placement;
         caller
@@ -79,10 +85,10 @@ impl Allocations {
         let mut record = allocation.record().for_hold(allocation.state().next_hold());
         record.autostop = autostop.unwrap_or_default();
         let synced = Synced { placed: recipe.placed.clone(), ..Synced::default() };
-        let job = NewJob::new(task, 0, recipe.options, synced, &record)?;
+        let job = NewJob::new(task.clone(), 0, recipe.options, synced, &record)?;
         let job = job.map(|job| job.numbered(allocation.state().next_job_id()));
         let id = job.as_ref().map(|job| job.record.id);
-        self.acquire(record, &site, login.as_ref(), job, caller).await?;
+        self.acquire(record, &site, &task, job, caller).await?;
         self.publish_hosts(caller, false).map(|()| submitted(id))
     }
 }

@@ -14,6 +14,7 @@ mod files;
 mod forward;
 mod gather;
 mod handle;
+mod hooks;
 mod jobs;
 mod launch;
 mod lifecycle;

@@ -177,7 +177,7 @@ impl Allocations {
         if record.autostop.minutes > 0 {
             caller.note(format!("  autostop    it {}", lifetime::describe(record.autostop)));
         }
-        Target::of(&choice.site, &record).check(&launch.sources, caller).await
+        Target::of(&choice.site, &record).check(&launch.task, &launch.sources, caller).await
     }
 
     /// Before a later try, takes in the user's files as they are now, and whatever `sync` has sent meanwhile.

@@ -59,8 +59,9 @@ impl Hold for Remote {
     async fn files(&self, closing: Option<&[String]>) -> Result<HoldFiles> {
         let (hold, secrets) = (self.record.hold_dir(), closing.unwrap_or_default());
         let words: String = secrets.iter().map(|name| format!(" \"${{{name}?}}\"")).collect();
-        let show =
-            format!("section secrets; (. jobs/*/secrets && printf '%s\\0'{words}) 2>/dev/null");
+        let show = format!(
+            "section secrets; (. jobs/[1-9]*/secrets && printf '%s\\0'{words}) 2>/dev/null"
+        );
         let script = format!(
             "{}if cd \"$hold\"; then\n{}\n{}\nstat --cached=never events slurm.log &>/dev/null\n\
              section released; cat released 2>/dev/null; section log; tail -c 3000 slurm.log 2>/dev/null\n\

@@ -45,6 +45,7 @@ impl NewJob {
         let mut spec =
             JobSpec::new(&task, &to.name, &to.placement, &user, format!("sky-{now}_{}", to.name));
         (spec.gpus, spec.options, spec.placed) = (gpus, options, synced.placed);
+        spec.links = to.links();
         if to.slurm_id.is_some() {
             spec.new_paths = synced.new_paths;
         }

@@ -9,8 +9,9 @@ use crate::base::{shell, timing};
 use crate::model::plan::{Candidate, SiteFacts};
 use crate::model::settings::Runtime;
 use crate::model::slurm::container;
+use crate::model::task::Tools;
 use crate::script;
-use crate::site::Site;
+use crate::site::{LIST_TOOLS, Site};
 
 const ON_NODE: &str = r#"echo "node $SLURMD_NODENAME"; echo "token $(cat "$0" 2>/dev/null)"
 echo "devices ${CUDA_VISIBLE_DEVICES:-$ROCR_VISIBLE_DEVICES}"; echo "driver $(nvidia-smi -L 2>/dev/null | head -n 1)"
@@ -18,7 +19,7 @@ echo "enroot $(enroot version 2>/dev/null)""#;
 
 const SCRATCH_REPORT: &str = r#"{ echo "scratch ${run%/*}"; echo "noexec $noexec"; rm -rf --one-file-system "$run"; } || true"#;
 
-/// The job ends by itself within five minutes, and is dropped if it cannot start within one.
+/// The job ends by itself within five minutes, and is dropped if it cannot start within one. Also gives the node's tools.
 pub async fn run(
     site: &Site,
     facts: &SiteFacts,
@@ -26,7 +27,7 @@ pub async fn run(
     base: &str,
     image: Option<&str>,
     caller: &Caller,
-) -> Result<Vec<Finding>> {
+) -> Result<(Vec<Finding>, Option<Tools>)> {
     let mut arguments =
         script::sbatch_arguments("tow-check", &candidate.placement, &candidate.scope);
     let shared = [
@@ -52,7 +53,8 @@ pub async fn run(
     );
     let token = random_hex(16);
     let scratch = script::scratch_trial(candidate.scope.tmpdir.as_deref());
-    let on_node = format!("{ON_NODE}\n{scratch} && {SCRATCH_REPORT}");
+    let on_node =
+        format!("{ON_NODE}\n{LIST_TOOLS}echo tools $(list_tools)\n{scratch} && {SCRATCH_REPORT}");
     let mut script = format!(
         "file={}/.towline-check-{token}; mkdir -p \"${{file%/*}}\" && echo {token} >\"$file\" || exit\ntrap 'rm -f \"$file\"' EXIT\n\
          {srun} bash -c {} \"$file\" || exit\n",
@@ -72,11 +74,8 @@ pub async fn run(
     caller.waiting("");
     if output.status != 0 && output.stderr.contains("Unable to allocate resources") {
         let message = format!("no node came free for a trial job: {}", output.stderr.trim());
-        return Ok(vec![Finding::warning(
-            "job",
-            message,
-            "try again when `tow gpus list` shows a free GPU",
-        )]);
+        let fix = "try again when `tow gpus list` shows a free GPU";
+        return Ok((vec![Finding::warning("job", message, fix)], None));
     }
     let output = output
         .or(|| Error::new("a trial job failed").hint("show Slurm's words to the site's admins"))?;
@@ -135,5 +134,5 @@ pub async fn run(
             ),
         }
     }));
-    Ok(found)
+    Ok((found, Some(seen.get("tools").split_whitespace().map(String::from).collect())))
 }

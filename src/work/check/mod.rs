@@ -4,6 +4,7 @@ mod accounts;
 mod deep;
 mod findings;
 mod submit;
+mod tools;
 
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use crate::base::paths::Paths;
 use crate::base::shell::quote;
 use crate::base::timing;
 use crate::model::settings::Settings;
+use crate::model::task::Image;
 use crate::site::{Listed, Site};
 
 impl Finding {
@@ -109,13 +111,17 @@ _ => error,
     let (findings, accepted) = trial.run(request, settings).await;
     found.extend(findings);
     let sound = found.iter().all(|finding| finding.level != Level::Error);
+    let mut on_node = None;
     if let Some(candidate) = accepted.filter(|_| request.deep && sound) {
-        found.extend(
-            deep::run(site, &facts, &candidate, &base, request.image_id.as_deref(), caller)
-                .await
-                .map_err(failed("job"))?,
-        );
+        let image = request.image_id.as_deref().map(|id| Image::named(id, &site.name, settings));
+        let findings;
+        (findings, on_node) = deep::run(site, &facts, &candidate, &base, image.as_deref(), caller)
+            .await
+            .map_err(failed("job"))?;
+        found.extend(findings);
     }
+    let has_runtime = facts.runtime("", &settings.resolve(&site.name, None)).is_some();
+    found.extend(tools::learn(&facts, has_runtime, on_node, paths).map_err(failed("tools"))?);
     Ok(format!(
         "{}, {offer}{}",
         probe.slurm_version(),

@@ -7,20 +7,47 @@ use crate::base::error::{Error, Result};
 use crate::base::shell::{export, quote};
 use crate::base::{shell, text, timing};
 use crate::model::task::{Assignment, Destination, Task};
+use crate::script::BUCKET_TOOLS;
 use crate::site::Site;
 
-/// The task's variables that a copying tool may need.
-const TOOL_VARIABLES: [&str; 4] = ["AWS_", "RCLONE_", "GOOGLE_", "CLOUDSDK_"];
+/// The start of a script that reaches buckets with the task's own variables.
+pub fn bucket_tools(task: &Task) -> String {
+    BUCKET_TOOLS.to_string()
+        + &task.bucket_variables().map(|(name, value)| export(name, value)).collect::<String>()
+}
+
+/// A script that runs `command` with the destination's path as `$to`: once, or for each node that has its own.
+pub(super) fn for_each_copy(
+    target: &Target<'_>,
+    destination: &Destination,
+    command: &str,
+) -> String {
+    let (dir, path) = (quote(target.dir), target.locate(destination).0);
+    let others = if path.starts_with("home") { format!("{dir}/nodes/*") } else { String::new() };
+    format!(
+        "{} || exit\nfor dir in {dir} {others}; do\nto=$dir/{}\n[[ ! -d $dir/home ]] || {{ {command}; }} || exit\ndone",
+        target.make_directory(),
+        quote(&path)
+    )
+}
+
+pub(super) async fn probe(url: &str, task: &Task, site: &Site, caller: &Caller) -> Result<()> {
+    let script = format!("{}reach_bucket {}", bucket_tools(task), quote(url));
+    let mut output = site.run(caller, &script).await?;
+    output.stderr = task.variables.mask(&output.stderr);
+    let failed = || {
+        Error::new(format!("rclone cannot list {} on {}", task.variables.mask(url), site.name))
+            .hint("check the URL. Give rclone credentials on the cluster, or pass them, as in --secret AWS_ACCESS_KEY_ID")
+    };
+    output.or(failed).map(drop)
+}
 
 pub async fn check_tools(sources: &Sources, site: &Site, caller: &Caller) -> Result<()> {
     if sources.buckets.is_empty() {
         return Ok(());
     }
     let urls = shell::join(sources.buckets.iter().map(|(_, url)| url));
-    let script = format!(
-        "{}for url in {urls}; do choose_tool \"$url\" || exit; done",
-        include_str!("bucket.sh")
-    );
+    let script = format!("{BUCKET_TOOLS}for url in {urls}; do choose_tool \"$url\" || exit; done");
     let failure = || {
         Error::new(format!("{} has no tool to copy a file mount with", site.name))
             .hint("put one on your PATH on the login node and give it credentials there; Towline uploads none")
@@ -37,17 +64,8 @@ pub async fn copy(
 ) -> Result<()> {
     let shown = task.variables.mask(url);
     caller.waiting(format!("Copying {shown} on the login node"));
-    let variables = task.variables.plain().chain(task.variables.secrets());
-    let variables = variables.filter(|(name, value)| {
-        !value.is_empty() && TOOL_VARIABLES.iter().any(|p| name.starts_with(p))
-    });
-    let script = format!(
-        "{}{}{} && copy {}",
-        include_str!("bucket.sh"),
-        variables.map(|(name, value)| export(name, value)).collect::<String>(),
-        Target::make_directory(target.dir),
-        shell::join([url, &format!("{}/{}", target.dir, target.locate(destination).0)]),
-    );
+    let copy = format!("copy {} \"$to\"", quote(url));
+    let script = bucket_tools(task) + &for_each_copy(target, destination, &copy);
     let mut output = target.site.pool.run_once(caller, &script, timing::TRANSFER).await?;
     output.stderr = task.variables.mask(&output.stderr);
     output.or(|| {
@@ -80,12 +98,10 @@ pub async fn clone(
                 .map(|(k, v)| export(&format!("TOW_GIT_{k}"), v)),
         );
     }
-    script += &format!(
-        "{} && cd {}/home/sky_workdir && clone {}",
-        Target::make_directory(target.dir),
-        quote(target.dir),
-        shell::join([&url, git.reference.as_deref().unwrap_or_default()])
-    );
+    // Only the first node's clone reports.
+    let words = shell::join([&url, git.reference.as_deref().unwrap_or_default()]);
+    let clone = format!("cd \"$to\" && clone {words} && exec >/dev/null");
+    script += &for_each_copy(target, &Destination::Workdir(String::new()), &clone);
     let output = target.site.pool.run_once(caller, &script, timing::TRANSFER).await?;
     if output.has("kept") {
         caller.warn(format!(

@@ -10,6 +10,7 @@ mod remarks;
 mod resume;
 mod scan;
 mod staging;
+mod stores;
 mod survey;
 mod tree;
 mod upload;
@@ -17,14 +18,15 @@ mod upload;
 use std::path::Path;
 
 pub use download::{Fetched, download};
+pub use fetch::bucket_tools;
 pub use scan::Sources;
+pub use stores::store_id;
 pub use survey::path_list;
 
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
-use crate::base::shell;
 use crate::base::shell::quote;
-use crate::model::task::{Assignment, Destination, Task};
+use crate::model::task::{Assignment, Destination, StorageMount, Task};
 use crate::script::Placed;
 use crate::script::layout;
 use crate::site::Site;
@@ -40,6 +42,10 @@ pub struct Target<'a> {
     pub dir: &'a str,
     pub in_container: bool,
     pub real_home: bool,
+    /// The site's directory of stores.
+    pub stores: &'a str,
+    /// Whether `dir` is a store's, which has only a home.
+    pub is_store: bool,
 }
 
 /// What a job needs to know of its files.
@@ -51,6 +57,21 @@ pub struct Synced {
     pub variables: Vec<Assignment>,
 }
 
+/// A script that prints each of these paths that a job on the host could not fill or mount. Empty if none is absolute.
+pub fn find_unwritable<'a>(
+    copies: impl Iterator<Item = &'a Destination>,
+    storage: &'a [StorageMount],
+) -> String {
+    let all = copies
+        .map(|path| ("copy", path))
+        .chain(storage.iter().map(|own| ("link", &own.destination)));
+    let outside = all.filter(|(_, path)| matches!(path, Destination::Root(_)));
+    let calls: String = outside
+        .map(|(how, path)| format!("check_path {how} {}\n", quote(&path.to_string())))
+        .collect();
+    if calls.is_empty() { calls } else { include_str!("paths.sh").to_string() + &calls }
+}
+
 impl<'a> Target<'a> {
     pub fn of(site: &'a Site, record: &'a AllocationRecord) -> Self {
         Self {
@@ -59,6 +80,8 @@ impl<'a> Target<'a> {
             dir: &record.dir,
             in_container: record.placement.image.is_some(),
             real_home: record.real_home,
+            stores: &record.blueprint.mounts.stores,
+            is_store: false,
         }
     }
 
@@ -68,6 +91,9 @@ impl<'a> Target<'a> {
         let join =
             |base: &str, path: &str| format!("{base}/{path}").trim_end_matches('/').to_string();
         match destination {
+            Destination::Workdir(path) | Destination::Home(path) if self.is_store => {
+                (join(layout::STORE_FILES, path), None)
+            }
             Destination::Workdir(path) => (join(layout::WORKDIR, path), None),
             Destination::Home(path) if self.in_container => {
                 (join("mounts/root", path), Some(join("/root", path)))
@@ -88,9 +114,10 @@ impl<'a> Target<'a> {
         self.dir.rsplitn(3, '/').last().unwrap_or_default()
     }
 
-    /// A command that makes the allocation's directory, for the user alone.
-    pub fn make_directory(dir: &str) -> String {
-        format!("(umask 077 && mkdir -p {})", quote(&layout::workdir(dir)))
+    /// A command that makes its directory, for the user alone.
+    pub fn make_directory(&self) -> String {
+        let top = self.locate(&Destination::Workdir(String::new())).0;
+        format!("(umask 077 && mkdir -p {}/{top})", quote(self.dir))
     }
 
     pub fn vanished(&self) -> Error {
@@ -99,28 +126,28 @@ impl<'a> Target<'a> {
     }
 
     /// Refuses destinations that cannot work here, and sources that the site has no tool for.
-    pub async fn check(&self, sources: &Sources, caller: &Caller) -> Result<()> {
-        let mut outside = Vec::new();
-        for destination in sources.destinations().filter(|_| !self.in_container) {
-            match destination {
-                Destination::Home(path) if self.real_home => {
-                    return Err(Error::new(format!("file_mounts ~/{path} would write over files in your real home"))
-                        .hint("use a relative destination, which lands in the workdir, or set `home: private`"));
-                }
-                Destination::Root(path) => outside.push(format!("/{path}")),
-                _ => {}
-            }
+    pub async fn check(&self, task: &Task, sources: &Sources, caller: &Caller) -> Result<()> {
+        let storage = task.storage();
+        let mut all = sources.destinations().chain(storage.iter().map(|own| &own.destination));
+        let in_real_home = |path: &&Destination| {
+            self.real_home && !self.in_container && matches!(path, Destination::Home(_))
+        };
+        if let Some(path) = all.find(in_real_home) {
+            return Err(Error::new(format!(
+                "file_mounts {path} would write over files in your real home"
+            ))
+            .hint(
+                "use a relative destination, which lands in the workdir, or set `home: private`",
+            ));
         }
-        if !outside.is_empty() {
-            let script = format!(
-                "for path in {}; do at=$path; until [[ -e $at ]]; do at=$(dirname \"$at\"); done; \
-                 [[ -w $at ]] || {{ echo \"$path: you may not write to $at\" >&2; failed=1; }}; done; exit ${{failed:-0}}",
-                shell::join(outside)
-            );
-            self.site.run(caller, &script).await?.or(|| {
-                Error::new(format!("file_mounts cannot be written on {} without root", self.site.name))
-                    .hint("use a path under ~/ or /tmp/, or a relative one; with an image_id, any path works")
-            })?;
+        let script = find_unwritable(sources.destinations(), &storage);
+        if !self.in_container && !script.is_empty() {
+            let paths = self.site.run(caller, &script).await?.text("");
+            if !paths.is_empty() {
+                return Err(Error::new(format!("file_mounts cannot be written on {} without root", self.site.name))
+                    .details(paths.lines())
+                    .hint("use a path under ~/ or /tmp/, or a relative one. On new nodes, it would run in a container, where any path works"));
+            }
         }
         fetch::check_tools(sources, self.site, caller).await
     }
@@ -141,6 +168,7 @@ impl<'a> Target<'a> {
         };
         // A mount inside another must find the outer one in place.
         synced.placed.sort_by_key(|mount| mount.shown_at.len());
+        synced.placed.dedup();
         synced
     }
 
@@ -159,6 +187,9 @@ impl<'a> Target<'a> {
             fetch::copy(url, destination, task, self, caller).await?;
         }
         synced.new_paths = upload::upload(sources.trees, self, services, caller).await?;
+        for (destination, name) in &sources.store_copies {
+            self.copy_store(name, destination, caller).await?;
+        }
         Ok(synced)
     }
 }

@@ -12,6 +12,21 @@ receive() {
   . "$stage/plan"
 }
 
+# With `node_workdirs`, gives the other nodes' homes what has just arrived. A node's file `sent` lists its files as they
+# came, and any other version is set aside.
+share_with_nodes() {
+  local node path
+  for node in nodes/*/home; do
+    node=${node%/home}
+    grep -z '^home/' "$stage/paths" | grep -zv '^home/\.cache\(/\|$\)' >"$stage/shared" || return 0
+    while read -r _ _ path; do set_aside "$node/$path" || return; done < <(describe_shared "$node" | grep -vxFf "$node/sent")
+    tar -c --null --no-recursion -T "$stage/shared" | tar -xp --keep-directory-symlink --warning=no-timestamp -C "$node" || return
+    describe_shared "$node" >>"$node/sent"
+  done
+}
+
+describe_shared() { (cd "$1" && xargs -0 stat --printf '%F|%s %Y %n\n' -- <"$stage/shared") 2>/dev/null | sed -n '/^directory|/!s/^[^|]*|//p'; }
+
 # What has come of large files is kept for the next upload.
 keep_only_large() {
   local large=("$stage"/large/*)

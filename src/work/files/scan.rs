@@ -7,7 +7,7 @@ use super::tree::Tree;
 use crate::base::caller::Caller;
 use crate::base::error::{Context, Error, Result};
 use crate::base::paths;
-use crate::model::task::{Destination, Source, Task, Workdir};
+use crate::model::task::{Destination, Mode, Source, Task, Workdir};
 
 #[derive(Clone, Default)]
 pub struct Sources {
@@ -15,6 +15,9 @@ pub struct Sources {
     nonce: String,
     pub(super) trees: Vec<Tree>,
     pub(super) buckets: Vec<(Destination, String)>,
+    /// The stores to copy from, and the local files that go into stores. Those are below `Destination::Home`.
+    pub(super) store_copies: Vec<(Destination, String)>,
+    pub(super) store_files: Vec<(String, Tree)>,
     pub(super) git: Option<Git>,
     pub(super) git_commit: Option<String>,
 }
@@ -57,27 +60,49 @@ impl Sources {
             None => {}
         }
         for mount in &task.mounts {
-            let destination = |path: &str| Destination::parse(path).map_err(Error::new);
-            match &mount.source {
-                Source::Copy(url) if url.contains("://") => {
-                    sources.buckets.push((destination(&mount.destination)?, url.clone()))
-                }
-                Source::Copy(path) => sources.trees.push(tree(
-                    "the file_mounts source",
-                    path,
-                    destination(&mount.destination)?,
-                )?),
-                Source::Several(all) => {
-                    for path in all {
-                        let name = Path::new(path).file_name().unwrap_or_default().display();
-                        let inside = destination(&format!("{}/{name}", mount.destination))?;
-                        sources.trees.push(tree("the file_mounts source", path, inside)?);
+            let parse = |path: &str| Destination::parse(path).map_err(Error::new);
+            let local = |below: &str| -> Result<Vec<Tree>> {
+                let field = "the file_mounts source";
+                match &mount.source {
+                    Source::None => Ok(Vec::new()),
+                    Source::One(path) => Ok(vec![tree(field, path, parse(below)?)?]),
+                    Source::Several(all) => {
+                        let name = |path| Path::new(path).file_name().unwrap_or_default().display();
+                        all.iter()
+                            .map(|path| {
+                                tree(field, path, parse(&format!("{below}/{}", name(path)))?)
+                            })
+                            .collect()
                     }
                 }
-                Source::Mounted(_) | Source::NewBucket => {}
+            };
+            let (destination, is_copy) = (parse(&mount.destination)?, mount.mode == Mode::Copy);
+            if let Some(url) = mount.url() {
+                sources.buckets.extend(is_copy.then(|| (destination, url.into())));
+                continue;
+            } else if is_copy {
+                sources.trees.extend(local(&mount.destination)?);
+            }
+            let is_file =
+                matches!(&mount.source, Source::One(path) if caller.origin.resolve(path).is_file());
+            match (mount.store(), &mount.source) {
+                (Some(name), Source::One(path)) if is_file => {
+                    let file = Path::new(path).file_name().unwrap_or_default().display();
+                    sources.store_files.extend(
+                        local(&format!("~/{file}"))?.into_iter().map(|own| (name.into(), own)),
+                    );
+                }
+                (Some(name), _) => {
+                    sources
+                        .store_files
+                        .extend(local("~")?.into_iter().map(|own| (name.into(), own)));
+                    sources.store_copies.extend(is_copy.then(|| (destination, name.into())));
+                }
+                (None, _) => {}
             }
         }
-        if sources.git.is_some() || !sources.buckets.is_empty() {
+        if sources.git.is_some() || !sources.buckets.is_empty() || !sources.store_copies.is_empty()
+        {
             sources.nonce = paths::random_hex(16);
         }
         Ok(sources)
@@ -139,7 +164,8 @@ impl Sources {
     }
 
     pub(super) fn destinations(&self) -> impl Iterator<Item = &Destination> {
-        self.trees.iter().map(|tree| &tree.destination).chain(self.buckets.iter().map(|(to, _)| to))
+        let copies = self.buckets.iter().chain(&self.store_copies).map(|(to, _)| to);
+        self.trees.iter().map(|tree| &tree.destination).chain(copies)
     }
 }
 

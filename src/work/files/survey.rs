@@ -76,8 +76,7 @@ pub async fn survey(
             );
         }
     }
-    let mut script =
-        format!("{} && cd {} || exit\n", Target::make_directory(target.dir), quote(target.dir));
+    let mut script = format!("{} && cd {} || exit\n", target.make_directory(), quote(target.dir));
     let files: Vec<_> = files.into_values().collect();
     // Two looks side by side halve the wait for a large tree.
     let mut share = files.len().div_ceil(2).max(2000);

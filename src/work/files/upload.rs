@@ -59,7 +59,7 @@ pub async fn upload(
     let kept =
         format!("{}/replaced/{}", target.dir, jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3f"));
     let script = format!(
-        "{}{}{}cd {} && receive || exit\nsection sent\nexec <\"$stage/paths\"\n{STAT}",
+        "{}{}{}cd {} && receive && share_with_nodes || exit\nsection sent\nexec <\"$stage/paths\"\n{STAT}",
         assign("stage", &stage),
         assign("kept", &kept),
         include_str!("receive.sh"),

@@ -131,6 +131,8 @@ impl RunRecord {
                 "its files or scratch directory could not be made, or were no longer as launched"
             }
             (Some(Reason::NoWorkers), _) => "a node's worker did not start, or was lost",
+            (Some(Reason::Bucket), _) => "a bucket's mount or upload failed",
+            (Some(Reason::NotStarted), _) => "it did not start within wait_for_scheduling_timeout",
             (Some(Reason::NoRequeue), _) => "Slurm would not requeue it",
             (Some(Reason::Unknown), _) => "it ended with no word of how",
         };

@@ -9,6 +9,7 @@ use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
 use crate::base::{text, timing};
 use crate::model::filter::RunFilter;
+use crate::model::state::Reason;
 use crate::store::RunRecord;
 
 impl RunRecord {
@@ -29,6 +30,36 @@ pub fn named(jobs: impl Iterator<Item = u32>) -> String {
 }
 
 impl Managed {
+    /// Has the next round cancel the runs that are still queued after their `wait_for_scheduling_timeout`, and gives
+    /// those that it has cancelled their reason. Returns whether there is any.
+    pub(super) fn cancel_overdue(&self, runs: &mut [RunRecord]) -> Result<bool> {
+        let (store, mut overdue) = (&self.services.store, Vec::new());
+        let waits = |run: &RunRecord| !run.has_begun && run.attempt == 0;
+        for own in runs
+            .chunk_by_mut(|one, next| one.launch == next.launch)
+            .filter(|own| own.iter().any(waits))
+        {
+            let stages = store.launch(own[0].launch)?.stages;
+            for run in own.iter_mut().filter(|run| waits(run)) {
+                let limit = stages[run.task as usize].start_within;
+                if limit
+                    .is_none_or(|seconds| timing::now() <= run.submitted_at + i64::from(seconds))
+                {
+                    continue;
+                } else if run.reason == Some(Reason::Cancelled) {
+                    run.reason = Some(Reason::NotStarted);
+                    self.save([&*run], false)?;
+                } else if !run.state.is_final() {
+                    overdue.push((run.job, run.task));
+                }
+            }
+        }
+        if !overdue.is_empty() {
+            store.ask_to_cancel(&overdue)?;
+        }
+        Ok(!overdue.is_empty())
+    }
+
     pub async fn cancel(self: &Arc<Self>, request: JobsCancel, caller: &Caller) -> Result<()> {
         api::exactly_one("jobs to cancel", &[request.all, !request.jobs.is_empty()])?;
         let (store, filter) = (

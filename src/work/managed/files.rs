@@ -16,7 +16,7 @@ use crate::model::filter::RunFilter;
 use crate::script;
 use crate::script::{FORGET_SECRETS, layout};
 use crate::site::Site;
-use crate::store::{LaunchRecord, RunRecord, SiteKey, TargetRecord};
+use crate::store::{LaunchRecord, PlacedStage, RunRecord, SiteKey, TargetRecord};
 
 /// A longer file is streamed, since a script is copied several times on its way.
 const INLINE_BYTES: usize = 1 << 20;
@@ -121,6 +121,10 @@ impl Managed {
         script += &stage_file(site, (&dir, "launch.json"), record, caller).await?;
         let counts: String =
             [count].iter().chain(&by_shard).map(|count| format!("{count}\n")).collect();
+        let listing =
+            |stage: &PlacedStage| stage.blueprint.mounts.listing(stage.placement.image.is_some());
+        let mounted: String = target.stages.iter().map(listing).collect();
+        script.extend((!mounted.is_empty()).then(|| put("mounted", &mounted)));
         script += &(put("snapshots", &snapshots) + &put("expected", &counts));
         site.run(caller, &(script + more)).await?.or(|| site.unwritable(&dir)).map(drop)
     }

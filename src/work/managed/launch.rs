@@ -115,7 +115,7 @@ impl Managed {
                 .hint("launch one for each set of values, in a loop"));
         }
         for task in &mut tasks {
-            if task.paths().iter().any(|path| path.contains(&placeholder)) {
+            if task.paths().any(|path| path.contains(&placeholder)) {
                 return Err(Error::usage("a swept variable is used in `workdir`, `file_mounts` or `volumes`, which a sweep's jobs share")
                     .hint("mount the directory above it and choose in `run`, or launch the jobs in a loop"));
             }
@@ -146,8 +146,9 @@ impl Managed {
             }))
             .await?;
         let mut each: Vec<_> = placed.into_iter().map(|own| own.choices).collect();
+        let leading = tasks.iter().position(|task| !task.stores().is_empty()).unwrap_or(0);
         let order: indexmap::IndexSet<String> =
-            each[0].iter().map(|choice| choice.site.name.clone()).collect();
+            each[leading].iter().map(|choice| choice.site.name.clone()).collect();
         let mut on = |site: &String| {
             each.iter_mut()
                 .map(|choices| {
@@ -158,7 +159,11 @@ impl Managed {
                 })
                 .collect::<Option<Vec<_>>>()
         };
-        let sites: Vec<_> = order.iter().filter_map(&mut on).collect();
+        let mut sites: Vec<_> = order.iter().filter_map(&mut on).collect();
+        // On another site, a store of the same name has other files.
+        if tasks.iter().any(|task| !task.stores().is_empty()) {
+            sites.truncate(1);
+        }
         if sites.is_empty() {
             return Err(Error::new("no one site can run all the tasks")
                 .hint("they share Slurm's dependencies and a directory; launch them separately"));
@@ -198,6 +203,7 @@ impl Managed {
                 let feeding = watcher.run(move |this, cache| {
                     Box::pin(async move {
                         this.feed(&site, &here, cache, &caller).await?;
+                        this.call_back(&site, &key, &[id].into(), cache, &caller).await?;
                         this.forget_secrets(&site, &key, [id].into(), &caller).await
                     })
                 });

@@ -7,6 +7,7 @@ mod adopt;
 mod advance;
 mod as_batch;
 mod attempts;
+mod callbacks;
 mod cancel;
 mod elsewhere;
 mod ends;

@@ -1,6 +1,7 @@
 //! `jobs logs` and `jobs gather`, which read shared storage from the login node.
 
-use std::path::PathBuf;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -11,15 +12,16 @@ use crate::api::{JobsGather, JobsLogs};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Kind, Result};
 use crate::base::shell::{assign, quote};
-use crate::base::timing;
+use crate::base::{locked, timing};
 use crate::model::filter::RunFilter;
 use crate::model::slurm::container;
 use crate::model::state::{ManagedState, Reason};
+use crate::script::layout::{self, WORKDIR};
 use crate::site::relay::Relays;
 use crate::store::RunRecord;
-use crate::work::files;
 use crate::work::files::Fetched;
 use crate::work::logs::{Read, Reader, Style};
+use crate::work::{files, storage};
 
 const DOWNLOADS_AT_ONCE: usize = 3;
 
@@ -141,6 +143,8 @@ impl Managed {
         let filter = crate::api::newest(&request.jobs);
         self.freshen(&filter, timing::JOBS_FRESH, caller).await?;
         let several = self.chosen(&filter)?.len() > 1 || request.remote.is_none();
+        // Jobs that share a store would each fetch the same files.
+        let in_stores = std::sync::Mutex::new(HashSet::new());
         // A pipeline's tasks share a workdir.
         let mut last_workdir = String::new();
         let runs = self.services.store.each_run(&filter)?.filter(|run| {
@@ -158,15 +162,56 @@ impl Managed {
             if run.tasks > 1 && (request.remote.is_none() || run.workdir.starts_with(&run.dir)) {
                 into.push(format!("task-{}", run.task));
             }
-            let (path, pattern) = match &request.remote {
-                Some(path) => {
-                    (format!("{}/{}", run.workdir, path.trim_start_matches("~/sky_workdir")), "*")
-                }
-                None => (run.logs(), "*.log"),
-            };
             let open = |script| relays.open_on_login_node(&site, caller, script);
-            let (find, store) = (assign("path", &path), &self.services.store);
-            files::download(open, &find, pattern, &into, store, caller).await
+            let download = async |path: &str, pattern, into: &Path| {
+                files::download(
+                    open,
+                    &assign("path", path),
+                    pattern,
+                    into,
+                    &self.services.store,
+                    caller,
+                )
+                .await
+            };
+            let Some(remote) = &request.remote else {
+                return download(&run.logs(), "*.log", &into).await;
+            };
+            let launch = self.services.store.launch(run.launch)?;
+            let (stages, dir) = (
+                &launch.target(&run.site).stages,
+                run.workdir.trim_end_matches(WORKDIR).trim_end_matches('/'),
+            );
+            for stage in stages {
+                match storage::locate(&stage.blueprint.mounts, remote, dir)? {
+                    Some(path) if path.starts_with(dir) => {
+                        return download(&path, "*", &into).await;
+                    }
+                    Some(path) if locked(&in_stores).insert(path.clone()) => {
+                        return download(&path, "*", &local).await;
+                    }
+                    Some(_) => return Ok(Some(Fetched::default())),
+                    None => {}
+                }
+            }
+            let path = |node| {
+                format!(
+                    "{}/{}",
+                    layout::workdir(&layout::node_dir(dir, node)),
+                    remote.trim_start_matches("~/sky_workdir")
+                )
+            };
+            let apart = stages
+                .iter()
+                .filter(|own| own.blueprint.node_workdirs)
+                .map(|own| own.placement.nodes)
+                .max();
+            let Some(nodes) = apart else { return download(&path(0), "*", &into).await };
+            let mut all = Vec::new();
+            for node in 0..nodes {
+                all.extend(download(&path(node), "*", &into.join(format!("hosts_{node}"))).await?);
+            }
+            Ok(all.into_iter().reduce(Fetched::and))
         };
         let fetching = stream::iter(runs)
             .map(fetch)

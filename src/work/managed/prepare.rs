@@ -12,7 +12,7 @@ use crate::base::shell::export;
 use crate::base::timing;
 use crate::model::task::MASK;
 use crate::script;
-use crate::script::{JobOptions, JobSpec, ManagedIdentity, Order, Stage, Stored};
+use crate::script::{Callback, JobOptions, JobSpec, ManagedIdentity, Order, Stage, Stored};
 use crate::store::{LaunchRecord, PlacedStage, RunRecord, StageRecord, TargetRecord};
 use crate::work::claims::Claim;
 use crate::work::files::{Synced, Target};
@@ -113,7 +113,10 @@ impl Managed {
             stages: plan.sites[0]
                 .iter()
                 .zip(tasks)
-                .map(|(choice, task)| StageRecord {
+                .zip(0..)
+                .map(|((choice, task), index)| StageRecord {
+                    // A pipeline has started once its first task has.
+                    start_within: task.start_within.filter(|_| index == 0 || header.parallel),
                     points: task.points(),
                     recovery: choice.candidate.wanted.recovery.clone().unwrap_or_default(),
                 })
@@ -220,16 +223,20 @@ impl Managed {
     ) -> Result<Vec<(String, Synced)>> {
         let mut all = Vec::new();
         for ((choice, task), sources) in choices.iter().zip(&plan.tasks).zip(&plan.sources) {
-            choice.prepare_image(&choice.batch(task)?, caller).await?;
-            all.push(
-                self.snapshot(
-                    snapshot_place(choice),
-                    &choices[0].root()?,
+            let batch = choice.batch(task)?;
+            choice.prepare_image(&batch, caller).await?;
+            let place = Target { stores: &batch.mounts.stores, ..snapshot_place(choice) };
+            place
+                .prepare_storage(
                     task,
-                    sources.clone(),
+                    sources,
+                    !batch.mounts.copies_buckets,
+                    &self.services,
                     caller,
                 )
-                .await?,
+                .await?;
+            all.push(
+                self.snapshot(place, &choices[0].root()?, task, sources.clone(), caller).await?,
             );
         }
         Ok(all)
@@ -244,6 +251,8 @@ fn snapshot_place(choice: &Choice) -> Target<'_> {
         dir: "",
         in_container: placement.image.is_some(),
         real_home: scope.real_home == Some(true),
+        stores: "",
+        is_store: false,
     }
 }
 
@@ -281,6 +290,13 @@ fn placed(
             false => Order::InSeries { alone: plan.tasks.len() == 1 },
         },
         has_secrets,
+        callback: task.callback.clone().map(|script| Callback {
+            script,
+            task_name: task.name.clone().unwrap_or(launch.name.clone()),
+        }),
+        start_by: launch.stages[index]
+            .start_within
+            .map(|seconds| choice.facts.now + i64::from(seconds)),
     };
     Ok(PlacedStage {
         placement: batch.placement.clone(),

@@ -37,6 +37,7 @@ impl Managed {
         caller: &Caller,
     ) -> Result<(String, Synced)> {
         let _turn = self.uploading.lock().await;
+        place.check(task, &sources, caller).await?;
         let (site, family) = (place.site, sources.snapshot_name(place.in_container));
         let outside = shell::join(place.cached_paths(&sources));
         let stem = layout::snapshot(root, &family);
@@ -50,7 +51,6 @@ impl Managed {
         let done = layout::snapshot(root, &name);
         let fresh = format!("{done}.part");
         let place = Target { id: &fresh, dir: &fresh, ..place };
-        place.check(&sources, caller).await?;
         let is_empty = sources.is_empty();
         let synced = place.sync(task, sources, &self.services, caller).await;
         let synced = synced.and_then(|synced| Ok((synced, self.services.store.manifest(&fresh)?)));
@@ -64,7 +64,7 @@ impl Managed {
             }
         };
         // Only a snapshot of no files has no directory yet.
-        let make = if is_empty { Target::make_directory(&fresh) } else { ":".into() };
+        let make = if is_empty { place.make_directory() } else { ":".into() };
         let cloned = if matches!(task.workdir, Some(Workdir::Git { .. })) { "cloned" } else { "" };
         let finish = format!(
             "{FUNCTIONS}{{ {make} && seal_snapshot {from} {outside} && is_complete {from} {cloned} && mv -T {from} {to}; }} || {{ remove_tree {from}; exit 1; }}"

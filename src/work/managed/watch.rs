@@ -57,6 +57,8 @@ pub struct WatcherCache {
     findings: HashMap<String, Finding>,
     /// By tag: when a job was first seen unable to start, or last found to have nowhere to go.
     pub stuck: HashMap<String, Instant>,
+    /// By job, task and attempt: the last status for which an `event_callback` was asked for.
+    pub called_back: HashMap<(u32, u32, u32), &'static str>,
     /// By launch directory: when it was first found missing.
     vanished: HashMap<String, Instant>,
 }
@@ -163,6 +165,7 @@ impl Managed {
             let mut runs = store.runs(&page)?;
             let before: Vec<_> = runs.iter().map(|run| (run.state, run.slot.clone())).collect();
             let mut waiting = self.poll(&mut look, &mut runs, &caller).await?;
+            changed |= self.cancel_overdue(&mut runs)?;
             let findings = &mut cache.findings;
             if self.resolve_hopeless(&mut look, &mut runs, &mut waiting, findings, &caller).await? {
                 changed = true;
@@ -186,6 +189,7 @@ impl Managed {
         report.send_modify(|own| (own.doubts, own.is_starting) = (doubts, is_starting));
         cache.throttles.values_mut().for_each(|throttle| throttle.note_ends(ended));
         changed |= self.feed(&site, &unfinished, cache, &caller).await?;
+        self.call_back(&site, key, &launches, cache, &caller).await?;
         self.forget_secrets(&site, key, launches, &caller).await?;
         if changed {
             report.send_modify(|own| own.changed_at = Instant::now());

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexMap;
+
+use super::needs::Whereabouts;
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
 use crate::model::plan::{Candidate, SiteFacts, Start};
 use crate::model::task::Task;
 use crate::script;
-use crate::script::Batch;
+use crate::script::{Batch, Mounts};
 use crate::site::Site;
 
 #[derive(Clone)]
@@ -18,12 +21,33 @@ pub struct Choice {
     pub start: Start,
     /// The other partition to which a submit filter sends it.
     pub(super) moved_to: Option<String>,
+    /// The task's, by name.
+    pub(super) stores: IndexMap<String, Whereabouts>,
 }
 
 impl Choice {
     pub fn new(candidate: Candidate, site: &Arc<Site>, facts: &Arc<SiteFacts>) -> Self {
         let (site, facts) = (site.clone(), facts.clone());
-        Self { candidate, site, facts, start: Start::Doubtful, moved_to: None }
+        Self {
+            candidate,
+            site,
+            facts,
+            start: Start::Doubtful,
+            moved_to: None,
+            stores: IndexMap::new(),
+        }
+    }
+
+    /// `found` has each store that has files on some site, with that site.
+    pub(super) fn learn_of_stores(&mut self, found: &[(String, String)]) {
+        for (name, site) in found {
+            let unknown = self.stores.get_mut(name).filter(|at| **at == Whereabouts::Nowhere);
+            unknown.into_iter().for_each(|at| *at = Whereabouts::OnSite(site.clone()));
+        }
+    }
+
+    pub(super) fn missing_stores(&self) -> usize {
+        self.stores.values().filter(|at| **at != Whereabouts::Here).count()
     }
 
     pub fn batch(&self, task: &Task) -> Result<Batch<'_>> {
@@ -34,7 +58,11 @@ impl Choice {
         if let Some(container) = container.as_mut().filter(|_| task.pull) {
             container.image.pull_after = self.facts.now;
         }
-        Ok(Batch { placement, scope, container })
+        // A variable in it may be unset, which must not stop a task that has no store and a `workdir` of its own.
+        let stores = self.facts.stores(scope).or_else(|error| {
+            if task.stores().is_empty() { Ok(String::new()) } else { Err(error) }
+        })?;
+        Ok(Batch { placement, scope, container, mounts: Mounts::of(task, scope, stores) })
     }
 
     /// Before any node is held, looks at an image file, or fills the cache if the settings say so.
@@ -78,9 +106,20 @@ impl Choice {
     /// What the user is asked to confirm.
     pub fn describe(&self, title: &str) -> String {
         let placement = &self.candidate.placement;
+        let store = |(name, at): (&String, &Whereabouts)| {
+            let remark = match at {
+                Whereabouts::Here => String::new(),
+                Whereabouts::Nowhere => "; it is new".into(),
+                Whereabouts::OnSite(site) => {
+                    format!("; it is empty here, and its files are on {site}")
+                }
+            };
+            format!("\n  store       {name}, {}{remark}", super::STORE_IS)
+        };
+        let stores: String = self.stores.iter().map(store).collect();
         let image = placement.image.as_ref().zip(placement.runtime);
         format!(
-            "{title} on {}/{}\n  resources   {}{}\n  time limit  {}\n  start       {}",
+            "{title} on {}/{}\n  resources   {}{}\n  time limit  {}\n  start       {}{stores}",
             placement.site,
             self.moved_to.as_ref().unwrap_or(&placement.partition),
             placement.resources(),

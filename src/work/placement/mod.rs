@@ -1,6 +1,7 @@
 //! Asks the sites, and ranks the placements that Slurm would accept.
 
 mod choice;
+mod needs;
 mod obstacle;
 mod remedy;
 mod render;
@@ -13,19 +14,24 @@ use std::time::Instant;
 pub use choice::Choice;
 pub use obstacle::{Inquiry, Obstacle};
 
+use self::needs::Whereabouts;
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Kind, Result};
 use crate::base::{text, timing};
 use crate::model::plan;
-use crate::model::plan::{Misfit, Plan, Readiness, Start};
+use crate::model::plan::{Misfit, Plan, Readiness, SiteFacts, Start};
 use crate::model::settings::Settings;
 use crate::model::slurm::reason;
 use crate::model::task::Task;
 use crate::site::{Answer, Site, ask_all, none_answered};
+use crate::store::tools::{self, SiteTools};
 use crate::work::services::Services;
 
 /// The most placements that one site's sbatch is asked about.
 const MAX_TRIALS: usize = 8;
+
+/// What a launch says of a named store, which elsewhere would be a bucket.
+pub const STORE_IS: &str = "a lasting directory on the site's shared storage (`tow storage ls`)";
 
 #[derive(Clone, Copy, Default)]
 pub struct PlaceOptions {
@@ -52,6 +58,8 @@ struct SiteOffers {
     choices: Vec<Choice>,
     misfits: Vec<Misfit>,
     refusals: Vec<(String, Error)>,
+    /// Each of the task's stores that has files there, with the site's name.
+    stores: Vec<(String, String)>,
 }
 
 impl Services {
@@ -92,10 +100,17 @@ impl Services {
             .sites
             .list(caller, settings, &named.unwrap_or_default())
             .map_err(|error| (error, false))?;
-        let shared = Arc::new((task.clone(), settings.clone()));
+        // Any site may be the one that has its stores.
+        let place_options =
+            PlaceOptions { all: place_options.all || !task.stores().is_empty(), ..place_options };
+        let shared = Arc::new((task.clone(), settings.clone(), tools::read(&self.paths)));
         let ask = |site: Arc<Site>| {
             let (caller, shared) = (caller.clone(), shared.clone());
-            async move { ask_site(site, &shared.0, &shared.1, place_options, &caller).await }
+            async move {
+                let (task, settings, known) = &*shared;
+                let tools = known.get(&site.name);
+                ask_site(site, task, settings, tools, place_options, &caller).await
+            }
         };
         let enough = |answers: &[Answer<SiteOffers>]| {
             let ideal = |c: &Choice| c.is_ideal() && !c.site.is_sandbox;
@@ -119,6 +134,7 @@ impl Services {
                     all.choices.extend(offers.choices);
                     all.misfits.extend(offers.misfits);
                     all.refusals.extend(offers.refusals);
+                    all.stores.extend(offers.stores);
                 }
                 Err(error) => failures.push((name, error)),
             }
@@ -129,14 +145,16 @@ impl Services {
         if !answered {
             return Err((none_answered(failures), may_pass));
         }
-        let SiteOffers { mut choices, mut misfits, refusals } = all;
+        let SiteOffers { mut choices, mut misfits, refusals, stores } = all;
         misfits.extend(refusals.iter().map(|(place, error)| Misfit::refused(place, error)));
         misfits.extend(failures.iter().map(|(place, error)| Misfit::unheard(place, error)));
         // Simulated GPUs are never preferred to real ones, however long the queue.
         if choices.iter().any(|choice| !choice.site.is_sandbox) {
             choices.retain(|choice| !choice.site.is_sandbox);
         }
-        choices.sort_by_key(|choice| choice.start.rank(&choice.candidate));
+        choices.iter_mut().for_each(|choice| choice.learn_of_stores(&stores));
+        choices
+            .sort_by_key(|choice| (choice.missing_stores(), choice.start.rank(&choice.candidate)));
         let Some(best) = choices.first() else {
             return Err((plan::nothing_fits(task, &misfits).kind(Kind::NoFit), may_pass));
         };
@@ -161,6 +179,7 @@ async fn ask_site(
     site: Arc<Site>,
     task: &Task,
     settings: &Settings,
+    tools: Option<&SiteTools>,
     place_options: PlaceOptions,
     caller: &Caller,
 ) -> Result<SiteOffers> {
@@ -168,14 +187,24 @@ async fn ask_site(
         site.expect_submission(caller);
     }
     let look = async || {
-        let facts = Arc::new(site.facts(caller).await?);
-        Ok::<_, Error>((Plan::merge([plan::plan(task, settings, &facts)]), facts))
+        let mut facts = site.facts(caller).await?;
+        tools.inspect(|known| facts.tools = known.in_jobs(&facts.tools));
+        Ok::<_, Error>(Arc::new(facts))
     };
-    let (mut plan, mut facts) = look().await?;
+    let mut facts = look().await?;
+    let needs = needs::survey(task, settings, &site, &facts, caller).await?;
+    let here = needs.stores.iter().filter(|(_, at)| **at == Whereabouts::Here);
+    let stores = here.map(|(name, _)| (name.clone(), site.name.clone())).collect();
+    if let Some(misfit) = needs.misfit {
+        return Ok(SiteOffers { misfits: vec![misfit], stores, ..SiteOffers::default() });
+    }
+    let make_plan = |facts: &SiteFacts| Plan::merge([plan::plan(&needs.task, settings, facts)]);
+    let mut plan = make_plan(&facts);
     // Nothing is refused for a limit that may have been lifted since it was read.
     let is_barred = |plan: &Plan| plan.candidates.is_empty() && !plan.barred.is_empty();
     if is_barred(&plan) && site.forget_policy(timing::SLOW_SITE_GRACE) {
-        (plan, facts) = look().await?;
+        facts = look().await?;
+        plan = make_plan(&facts);
     }
     if is_barred(&plan)
         && Choice::new(plan.barred[0].0.clone(), &site, &facts).is_freed_by_filter(caller).await?
@@ -183,9 +212,13 @@ async fn ask_site(
         plan.candidates.push(plan.barred.remove(0).0);
     }
     let candidates = std::mem::take(&mut plan.candidates).into_iter().take(MAX_TRIALS);
-    let choices = candidates.map(|candidate| Choice::new(candidate, &site, &facts)).collect();
+    let choices = candidates.map(|mut candidate| {
+        candidate.notices.splice(..0, needs.notice.clone());
+        Choice { stores: needs.stores.clone(), ..Choice::new(candidate, &site, &facts) }
+    });
+    let choices = choices.collect();
     let (mut offers, mut first_refused) =
-        (SiteOffers { misfits: plan.reasons(), ..SiteOffers::default() }, None);
+        (SiteOffers { misfits: plan.reasons(), stores, ..SiteOffers::default() }, None);
     for (choice, outcome) in trial::try_all(choices, place_options, caller).await {
         let candidate = &choice.candidate;
         match outcome {

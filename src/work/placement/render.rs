@@ -43,7 +43,22 @@ impl Services {
                 let base = scope.workdir.as_deref().map(expand).transpose()?;
                 let container =
                     script::container(&task, placement, scope, base.as_deref(), expand)?;
-                (Batch { placement, scope, container }, base)
+                let shared = scope
+                    .site_workdir
+                    .as_deref()
+                    .filter(|_| !task.stores().is_empty())
+                    .map(expand)
+                    .transpose()?;
+                let stores = shared.map(|path| path + "/").unwrap_or_default() + ".towline/stores";
+                (
+                    Batch {
+                        placement,
+                        scope,
+                        container,
+                        mounts: script::Mounts::of(&task, scope, stores),
+                    },
+                    base,
+                )
             }
         };
         if placed.is_ok() {

@@ -11,8 +11,8 @@ use crate::model::{settings, task};
 use crate::site::read_settings;
 
 /// Flags that cannot mean the same for several tasks.
-const ONE_TASKS_OWN: [&str; 7] =
-    ["gpus", "cpus", "memory", "num_nodes", "instance_type", "image_id", "ports"];
+const ONE_TASKS_OWN: [&str; 6] =
+    ["cpus", "memory", "num_nodes", "instance_type", "image_id", "ports"];
 
 /// Each task of a file gets its own copy of the command line's variables.
 const MAX_VARIABLES_OF_ALL_TASKS: usize = 8 << 20;
@@ -103,6 +103,11 @@ impl TaskRequest {
         if let Some((_, name)) = overrides.fields.iter().find(|(key, _)| key == "name") {
             header.name = settings::one_line(name).ok();
         }
+        // This one is for those of several tasks that have no image.
+        let is_default = |(key, value): &mut (String, String)| {
+            tasks.len() > 1 && key == "image_id" && value == "default"
+        };
+        let default_image: Vec<_> = overrides.fields.extract_if(.., is_default).collect();
         for (key, _) in overrides.fields.extract_if(.., |(key, _)| {
             tasks.len() > 1 && (key == "name" || ONE_TASKS_OWN.contains(&key.as_str()))
         }) {
@@ -113,15 +118,19 @@ impl TaskRequest {
         let (mut loaded, mut variables) = (Vec::new(), 0);
         for mut task in tasks {
             task.settings.extend(layers.clone());
-            notices.extend(overrides.apply(&mut task)?);
+            let mut own = overrides.clone();
+            if task.alternatives.iter().all(|resources| resources.image.is_none()) {
+                own.fields.extend(default_image.clone());
+            }
+            notices.extend(own.apply(&mut task)?);
             caller.warn_all(notices.drain(..));
-            caller.warn_all(task.prepare(purpose)?);
+            let settings = Settings { files: files.files.clone(), task: task.settings.clone() };
+            caller.warn_all(task.prepare(purpose, &settings)?);
             variables += task.variables.size();
             if variables > MAX_VARIABLES_OF_ALL_TASKS {
                 return Err(Error::usage("the tasks' variables pass the limit of 8 MiB in all")
                     .hint("send the long ones as files in the workdir"));
             }
-            let settings = Settings { files: files.files.clone(), task: task.settings.clone() };
             loaded.push((task, settings));
         }
         Ok((header, loaded))

@@ -1,0 +1,62 @@
+# shellcheck shell=bash
+# The last part of mounter.sh, a node's holder of the buckets. stdin has the head's requests and stdout the answers;
+# buckets.sh lists both. The part before it gives `prepare_node`, `leave_node` and the four functions that end in `_bucket`.
+
+# attempt FUNCTION WORDS KEY URL OPTION...: on a failure, adds the words and what it printed to `failure`, as one line.
+attempt() {
+  local said=$scratch/said-$BASHPID
+  "$1" "${@:3}" >"$said" || failure+="$4 $2 on $SLURMD_NODENAME$(tail -n 3 "$said" | cut -c 1-600 | sed 's/^/: /' | tr -d '\n\r'). "
+}
+
+open_one() { [[ -n $failure ]] || attempt open_bucket 'cannot be mounted' "$@"; }
+check_one() { attempt check_bucket 'is no longer mounted' "$@"; }
+flush_one() { attempt flush_bucket 'did not get all that was written' "$@"; }
+close_one() { close_bucket "$@" | sed 's/^/tow: /' >&2; }
+
+tell_of_loss() {
+  [[ -z $failure ]] || return 0
+  each_bucket check_one
+  [[ -z $failure ]] || echo "bucket_lost $failure"
+}
+
+flush() {
+  local failure=''
+  trap '' TERM
+  each_bucket flush_one
+  echo "flushed $1 $failure"
+}
+
+hold_buckets() {
+  local failure='' kind id term_at='' last_flush='' scratch
+  # shellcheck disable=SC2086
+  trap '' $TOW_SIGNALS
+  trap 'term_at=${term_at:-$SECONDS}' TERM
+  prepare_node && scratch=$(mktemp -d "$TOW_BUCKETS/.said-XXXXXX") || exit
+  # The nodes of a small cluster may be one host, which then mounts once.
+  exec 9<"$TOW_BUCKETS"
+  [[ -n $copies_buckets ]] || flock 9
+  each_bucket open_one
+  exec 9<&-
+  if [[ -z $failure ]]; then echo mounted; else echo "bucket_lost $failure"; fi
+  while [[ -z $last_flush ]] || kill -0 "$last_flush" 2>/dev/null; do
+    kind=
+    if [[ -n $last_flush ]]; then sleep 0.1; else read -r -t 1 kind id || (($? > 128)) || kind=quit; fi
+    tell_of_loss
+    case $kind in
+      flush) flush "$id" & ;;
+      quit) flush 0 >/dev/null & last_flush=$! ;;
+    esac
+    # Slurm's KILL would leave the mounts behind.
+    [[ -n $term_at && $SECONDS -ge $((term_at + patience - patience / 4)) ]] || continue
+    term_at=
+    ! is_ending || break
+  done
+  # shellcheck disable=SC2046
+  kill -KILL $(jobs -p) 2>/dev/null
+  each_bucket close_one
+  rm -rf --one-file-system "$scratch"
+  leave_node
+  exit 0
+}
+
+hold_buckets
