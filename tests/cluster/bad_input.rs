@@ -9,7 +9,7 @@ fn each_mistake_gets_its_cause_and_queues_nothing() {
         "resources: {infra: aws/us-east-1, use_spot: true, image_id: ami-1}\nrun: 'true'",
     );
     w.write("needs.yaml", "envs: {LR: }\nrun: 'true'");
-    w.write("mount.yaml", "file_mounts: {/data: {source: 's3://b'}}");
+    w.write("mount.yaml", "file_mounts: {/data: {source: ., mode: MOUNT}}");
     w.write("job.sh", "#!/bin/bash\n#SBATCH --gres=gpu:a100:2\nsrun x");
     for (line, code, words) in [
         ("broken.yaml", 1, "broken.yaml:2: this is not valid YAML"),

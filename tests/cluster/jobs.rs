@@ -61,7 +61,7 @@ fn ranks_fail_and_finish_together() {
         .tow("launch -c dev task.yaml", &[])
         .exits(100)
         .says("FAILED_SETUP (exit code 5 on rank 1)");
-    assert_eq!(failed.stdout, "");
+    assert!(matches!(failed.lines()[..], [only] if only.contains("node_workdirs")), "{failed:?}");
     assert_eq!(w.ok("launch -c dev --no-setup task.yaml").lines(), ["ran", "ran"]);
 }
 

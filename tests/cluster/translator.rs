@@ -43,6 +43,14 @@ fn every_form_passes_shellcheck_with_no_site() {
         assert_eq!(script.contains("--container-image"), flags.contains("docker:"));
         finish(w.command("shellcheck").arg("-"), &script).exits(0);
     }
+    w.write("task.yaml", "num_nodes: 2\nfile_mounts: {a: {name: a}, /b: {source: 's3://b'}}\nconfig: {hooks: [{run: 'true'}]}");
+    for flags in ["", "--hold --image-id default --git-url u --config slurm.node_workdirs=true"] {
+        finish(
+            w.command("shellcheck").arg("-"),
+            &w.ok(&format!("render task.yaml {flags}")).stdout,
+        )
+        .exits(0);
+    }
 }
 
 #[test]

@@ -55,11 +55,16 @@ pub struct Volume {
 }
 
 impl Task {
-    /// Each path, URL, name and git reference in `workdir`, `file_mounts` and `volumes`.
+    /// Each path, URL, name and git reference in `workdir`, `file_mounts`, `volumes` and `image_id`.
     pub fn paths(&mut self) -> impl Iterator<Item = &mut String> {
         let workdir = self.workdir.iter_mut().flat_map(Workdir::paths);
         let mounts = self.mounts.iter_mut().flat_map(Mount::paths);
-        workdir.chain(mounts).chain(self.volumes.iter_mut().flat_map(Volume::paths))
+        let images = self
+            .alternatives
+            .iter_mut()
+            .flat_map(|own| &mut own.image)
+            .flat_map(|own| own.0.values_mut());
+        workdir.chain(mounts).chain(self.volumes.iter_mut().flat_map(Volume::paths)).chain(images)
     }
 
     /// Fills the task's variables into its `paths`.

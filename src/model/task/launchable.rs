@@ -124,8 +124,11 @@ impl Task {
 
     /// What `launch` would refuse, for `validate` to mention.
     pub fn refusals(&self) -> impl Iterator<Item = String> {
-        // A variable may yet be filled in.
-        self.obstacles(|name| is_store_name(name) || name.contains('$'))
+        let mut filled = self.clone();
+        let _ = filled.fill_in_paths();
+        // A variable may yet get its value from a flag.
+        filled
+            .obstacles(|name| is_store_name(name) || name.contains('$'))
             .into_iter()
             .map(|o| format!("launch would refuse this: {}: {}", o.what, o.instead))
     }
@@ -235,10 +238,8 @@ fn not_for_slurm(r: &Resources) -> Vec<Obstacle> {
     }
     if let Some(id) = r.image.as_ref().and_then(|image| image.placeholder()) {
         found.push(obstacle(
-            format!(
-                "image_id {id} is an unfilled placeholder (variables are not substituted there)"
-            ),
-            "name the image, or pass --image-id",
+            format!("image_id {id} is an unfilled placeholder"),
+            "name the image, pass --image-id, or give its variable a value with --env",
         ));
     } else if let Some((what, instead)) = r.image.as_ref().and_then(|image| image.flaw()) {
         found.push(obstacle(what, instead));

@@ -47,7 +47,7 @@ fn every_form_is_read() {
 
 #[test]
 fn flags_beat_the_file_and_are_substituted_into_paths_only() {
-    let yaml = "resources: {infra: slurm/a/p, cpus: 4, accelerators: [A, B], image_id: 'docker:i'}\nenvs: {D: old}\nworkdir: ${D}/$NO\nrun: echo $D";
+    let yaml = "resources: {infra: slurm/a/p, cpus: 4, accelerators: [A, B], image_id: 'docker:$D'}\nenvs: {D: old}\nworkdir: ${D}/$NO\nrun: echo $D";
     let mut task = parse("t", yaml).unwrap().tasks.remove(0);
     let fields =
         [("infra", "SLURM"), ("cpus", "none"), ("gpus", "L4:2")].map(|(k, v)| (k.into(), v.into()));
@@ -58,6 +58,7 @@ fn flags_beat_the_file_and_are_substituted_into_paths_only() {
         (&r.site, &r.partition, r.cpus, r.gpu.as_ref().unwrap().count),
         (&None, &None, None, 2)
     );
+    assert_eq!(r.image.as_ref().unwrap().container(""), Some("new"));
     assert_eq!(
         (task.workdir, task.run),
         (Some(Workdir::Local("new/$NO".into())), Some("echo $D".into()))

@@ -19,7 +19,7 @@ begin() {
   # A job that was given up before it started must not hold nodes.
   [[ ! -e $hold/released ]] || exit 0
   make_scratch || "$on_no_scratch"
-  trap 'trap "" TERM; forget_secrets "[1-9]*"; leave_nodes; forget_secrets 0; wind_down; "${on_leave:-:}"; [[ -z ${announcing:-} ]] || wait "$announcing"; rm -rf --one-file-system "$run"' EXIT
+  trap end EXIT
   trap 'exit 143' TERM
   TOW_CGROUP=
   [[ ! -r /proc/self/cgroup || $(</proc/self/cgroup) != */step_* ]] || TOW_CGROUP=1
@@ -36,6 +36,18 @@ begin() {
   fit_steps_to_job
   # With a site's default PMI, each node's step would be an MPI world of its own.
   step_options=(--mpi=none "${step_options[@]}" --quiet --export=ALL --ntasks-per-node=1 --chdir=/)
+}
+
+end() {
+  trap '' TERM
+  # First, in case KILL cuts the rest short. The hooks still need those of job 0.
+  forget_secrets '[1-9]*'
+  leave_nodes
+  forget_secrets 0
+  wind_down
+  "${on_leave:-:}"
+  [[ -z ${announcing:-} ]] || wait "$announcing"
+  rm -rf --one-file-system "$run"
 }
 
 # The workers must be gone before their containers are. A runner ends its own, unless it hangs.

@@ -7,6 +7,7 @@
 # and when their step has ended, `mounters_gone` follows. Hook: `on_no_buckets`.
 
 on_buckets=start_mounters on_mounters=hear_mounters on_job_start=fail_without_bucket on_ranks_done=flush_buckets on_cancel=stop_flushing
+# shellcheck disable=SC2034 # Only a runner winds up.
 on_wind_up=finish_uploads on_leave=leave_buckets
 # By job, how many mounters have yet to say that its files are uploaded. The hold itself is job 0.
 declare -A flushing=()

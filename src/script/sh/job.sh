@@ -170,6 +170,7 @@ node_lost() {
 
 end_job() {
   local id=$1 rank failed_rank=${jobs[$1.failed_rank]:--}
+  # shellcheck disable=SC2034 # A rendered script has no use for the cause.
   code=${jobs[$id.code]} lacked_memory=${jobs[$id.lacked_memory]} job_cause=${jobs[$id.cause]}
   if [[ -n ${jobs[$id.cancelled]} ]]; then
     outcome=CANCELLED code=- failed_rank=-

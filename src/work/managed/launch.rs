@@ -116,7 +116,7 @@ impl Managed {
         }
         for task in &mut tasks {
             if task.paths().any(|path| path.contains(&placeholder)) {
-                return Err(Error::usage("a swept variable is used in `workdir`, `file_mounts` or `volumes`, which a sweep's jobs share")
+                return Err(Error::usage("a swept variable is used in `workdir`, `file_mounts`, `volumes` or `image_id`, which a sweep's jobs share")
                     .hint("mount the directory above it and choose in `run`, or launch the jobs in a loop"));
             }
             task.variables.forget_value(&placeholder);
