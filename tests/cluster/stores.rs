@@ -36,6 +36,10 @@ fn a_store_outlasts_its_tasks_until_it_is_deleted() {
     w.ok("jobs launch -y fill.yaml --env NAME=runs --num-jobs 2");
     w.tow("storage delete -y runs", &[]).exits(1).says("mounts it");
 
+    w.write("code/out/old", "");
+    w.write("rival.yaml", "workdir: code\nfile_mounts: {out: {name: other}}");
+    w.tow("launch --dryrun rival.yaml", &[]).exits(1).says("also sends files there");
+
     // A store can be added to nodes that are held, and comes back with new ones.
     w.write("more.yaml", "volumes: {out: {name: runs, sub_path: deep/er}}\nfile_mounts: {copy: {name: data, source: [two], mode: COPY}}\nrun: cat copy/*; touch out/x copy/y");
     assert_eq!(w.ok("launch -y -c dev more.yaml").lines(), ["1", "2"]);

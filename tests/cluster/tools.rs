@@ -6,7 +6,7 @@ use crate::managed::column;
 use crate::registry::{Registry, Runtime, on_both_runtimes};
 use crate::world::{TOW, World, finish, put};
 
-on_both_runtimes!(a_task_that_needs_root_gets_the_default_image);
+on_both_runtimes!(a_task_that_needs_root_gets_the_default_image, an_image_with_pip_gets_uv);
 
 #[test]
 fn a_missing_tool_is_told_of_before_the_queue() {
@@ -69,12 +69,25 @@ fn uv_comes_at_its_first_use() {
     w.tow("launch -y -c none --env PIP_NO_INDEX=1", &["uv --version"])
         .exits(100)
         .says("pip could not install it");
+    put(&w.local("home/.venv/pyvenv.cfg"), "");
+    assert_eq!(
+        w.run(&format!("jobs launch -y {index}"), "uv pip install -q own && python -m own").lines(),
+        ["own"]
+    );
     let own_venv = "uv venv -q && uv pip install -q own && .venv/bin/python -m own && ! python -m own 2>/dev/null";
     assert_eq!(w.run(&format!("launch -y -c dev {index}"), own_venv).lines(), ["own"]);
     let system = ". .venv/bin/activate; uv pip install -q --system own; deactivate; python -m own";
     assert_eq!(w.run("exec dev", system).lines(), ["own"]);
     let from_pip = "pip install -q uv && UV_SYSTEM_PYTHON=1 uv pip install -q own && python -m own";
     assert_eq!(w.run(&format!("jobs launch -y {index}"), from_pip).lines(), ["own"]);
+}
+
+fn an_image_with_pip_gets_uv(runtime: Runtime) {
+    let w = runtime.sandbox();
+    let (registry, index) = (Registry::start(&w, None), local_index(&w));
+    registry.push("lab/python:1 python");
+    let flags = format!("launch -y --image-id docker:{}/lab/python:1 {index}", registry.host);
+    assert_eq!(w.run(&flags, "uv pip install -q --system own && python3 -m own").lines(), ["own"]);
 }
 
 fn a_task_that_needs_root_gets_the_default_image(runtime: Runtime) {

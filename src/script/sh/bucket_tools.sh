@@ -30,6 +30,8 @@ name_remote() {
   esac
   [[ $scheme != cw ]] || endpoint=${endpoint:-https://cwobject.com}
   [[ -z $endpoint ]] || form="provider=${RCLONE_S3_PROVIDER:-Other},endpoint='${endpoint//\'/}'"
+  # Credentials for one prefix may not look at the bucket itself.
+  form+=,no_check_bucket=true
   [[ $scheme != cw ]] || form+=,force_path_style=false
   case $scheme:$endpoint in
     s3:*) remote=":s3,env_auth=true,$form:$path" anonymous=":s3,$form:$path" ;;

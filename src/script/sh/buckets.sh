@@ -84,7 +84,8 @@ fail_without_bucket() { [[ -z $bucket_failure ]] || fail_job "$1" "$bucket_failu
 fail_job() {
   (($1)) || { "$on_warning" "$2" && return; }
   remark "$1" "$2"
-  ((jobs[$1.code])) || jobs[$1.code]=1 jobs[$1.cause]=bucket
+  jobs[$1.cause]=bucket
+  ((jobs[$1.code])) || jobs[$1.code]=1
 }
 
 # Ends a job once what it wrote is uploaded. A cancelled one's uploads go on without it.

@@ -24,9 +24,13 @@ fi
 
 # uv would take the stand-in for Python for a broken environment.
 [ -e "$TOW_PYTHON/pyvenv.cfg" ] || "$TOW_PYTHON/bin/python3" -c ''
+# The real home is above the workdir, and may have one too.
 has_own_venv() {
   place=$PWD
-  until [ -e "$place/.venv" ]; do [ -n "$place" ] && place=${place%/*} || return; done
+  until [ -e "$place/.venv" ]; do
+    case $place in '' | "$TOW_WORKDIR" | "$HOME") return 1 ;; esac
+    place=${place%/*}
+  done
 }
 system=
 case $1:${UV_SYSTEM_PYTHON:-} in pip:1 | pip:[Tt]rue | pip:yes) system=1 ;; esac

@@ -49,15 +49,16 @@ impl Allocations {
 
         let release = async |name: &str| {
             // Without the turn, so that a purge need not wait for it.
-            if let Some(allocation) = self.current(name).filter(|_| !request.purge) {
+            let before = self.current(name);
+            if let Some(allocation) = before.as_ref().filter(|_| !request.purge) {
                 allocation.wind_up(request.stop, caller).await?;
-                if allocation.record().is_done() {
-                    caller.note(released(&allocation.record()));
-                }
             }
             let _turn = self.take_turn(name).await;
-            // A launch may have given the name new nodes while we waited.
-            let Some(allocation) = self.current(name) else { return Ok(()) };
+            // A launch may have given the name new nodes while we waited, or the runner have released it.
+            let Some(allocation) = self.current(name) else {
+                before.inspect(|own| caller.note(released(&own.record())));
+                return Ok(());
+            };
             self.release(allocation, &request, caller).await
         };
         let outcomes = join_all(chosen.iter().map(|allocation| release(&allocation.name))).await;

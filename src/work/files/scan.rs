@@ -138,6 +138,19 @@ impl Sources {
         (is_workdir && self.git.is_some()) || self.destinations().any(|own| own == destination)
     }
 
+    /// Whether a local file is sent to that path or below it.
+    pub(super) fn has_files_at(&self, destination: &Destination) -> bool {
+        let path = destination.in_container();
+        self.trees.iter().any(|tree| {
+            let Ok(below) = Path::new(&path).strip_prefix(tree.destination.in_container()) else {
+                return false;
+            };
+            tree.items
+                .iter()
+                .any(|item| item.path.starts_with(below) && (item.path != below || !item.is_dir))
+        })
+    }
+
     pub fn roots(&self) -> Vec<(Destination, PathBuf)> {
         let storable = self.trees.iter().filter(|tree| tree.root.to_str().is_some());
         storable.map(|tree| (tree.destination.clone(), tree.root.clone())).collect()
