@@ -190,3 +190,22 @@ fn a_jobs_processes_are_found_by_their_mark_or_their_group() {
         "marked_one\nunmarked\nchild\ngrandchild\n5\n"
     );
 }
+
+/// Functions stand in for Slurm's version, and for the kernel's list of mounts.
+#[test]
+fn buckets_keep_out_of_a_tmp_that_slurm_empties_early() {
+    for (version, root, scratch, expected) in [
+        ("22.05.8", "/jobs/7/.7", "/tmp", "/var/tmp"),
+        ("23.02.1", "/jobs/7/.7/_tmp", "/tmp", "/var/tmp"),
+        ("24.11.5", "/jobs/7/.7/_tmp", "/tmp", "/tmp"),
+        ("22.05.8", "/", "/tmp", "/tmp"),
+        ("22.05.8", "/jobs/7/.7", "/local", "/local"),
+    ] {
+        let script = format!(
+            "{}srun() {{ echo slurm {version}; }}; grep() {{ command grep \"$1\" \"$2\" <<<'9 1 8:1 {root} /tmp rw'; }}\n\
+             SLURM_JOB_ID=7 run={scratch}/towline-7.x; lasting_scratch",
+            part!("buckets")
+        );
+        assert_eq!(run(&["bash"], &script).trim(), expected, "{version} {root}");
+    }
+}

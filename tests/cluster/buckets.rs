@@ -5,6 +5,7 @@ use std::fs;
 use nix::sys::signal::Signal;
 
 use crate::managed::column;
+use crate::production::Production;
 use crate::registry::{Registry, Runtime, on_both_runtimes};
 use crate::s3::{KEY, S3, has_fuse};
 use crate::world::{World, eventually, finish, put};
@@ -58,6 +59,8 @@ fn a_job_ends_after_its_uploads_and_keeps_its_exit_code() {
     eventually(|| workdir.join("began").exists());
     w.run("exec dev", "echo quick >~/\"o'ut/quick\"");
     assert_eq!([s3.read("out/quick"), s3.read("out/open")], ["quick\n", ""]);
+    w.run("exec dev", "cd ~/o?ut; echo odd >$'two\\nlines'");
+    assert_eq!(s3.rclone("cat own:lab/out --include two*", "").stdout, "odd\n");
     w.tow("gather dev", &["~/o'ut/quick", "here"]).exits(1).says("s3://lab/out");
     w.ok("stop -y dev");
     assert_eq!(s3.read("out/open"), "early\n");
@@ -94,6 +97,8 @@ fn a_mount_that_fails_or_dies_fails_its_job_and_loses_nothing() {
     };
     task("absent", "touch out/x");
     w.tow(&format!("launch -y task.yaml {flags}"), &[]).exits(1).says("cannot list s3://absent");
+    task("lab/in/seed", "true");
+    w.tow(&format!("launch -y task.yaml {flags}"), &[]).exits(1).says("mode: COPY");
     assert_eq!(w.squeue("%i"), "");
 
     // The wrapper stands for a node on which FUSE is closed.
@@ -155,7 +160,7 @@ fn a_site_with_no_fuse_says_so_and_can_copy_instead() {
             .unwrap()
             .replace(r#""only_on_login":[]"#, r#""only_on_login":["fuse"]"#),
     );
-    w.write("task.yaml", "num_nodes: 2\nfile_mounts: {~/data: {source: s3://lab/in}}\nrun: cat ~/data/seed; echo new >~/data/$SKYPILOT_NODE_RANK");
+    w.write("task.yaml", "num_nodes: 2\nfile_mounts: {~/data: {source: s3://lab/in}}\nrun: cat ~/data/seed; mkdir -p results; echo early >results/early; echo new >~/data/$SKYPILOT_NODE_RANK");
     w.tow(&format!("launch --dryrun task.yaml {flags}"), &[])
         .exits(1)
         .says("no FUSE")
@@ -165,7 +170,8 @@ fn a_site_with_no_fuse_says_so_and_can_copy_instead() {
     assert_eq!([s3.read("in/0"), s3.read("in/1")], ["new\n"; 2]);
     // Only what a job has changed goes back, and nothing is deleted.
     s3.rclone("rcat own:lab/in/seed", "theirs\n").exits(0);
-    w.run("exec dev", "rm ~/data/1; echo newer >~/data/0");
+    w.run("exec dev", "rm ~/data/1; echo newer >~/data/0; mv results ~/data/moved");
+    assert_eq!(s3.read("in/moved/early"), "early\n");
     assert_eq!(
         [s3.read("in/0"), s3.read("in/1"), s3.read("in/seed")],
         ["newer\n", "new\n", "theirs\n"]
@@ -180,6 +186,25 @@ fn a_site_with_no_fuse_says_so_and_can_copy_instead() {
         w.ok("check -v --deep").says("they can be mounted");
         w.ok(&format!("launch --dryrun task.yaml {flags}"));
     }
+}
+
+#[test]
+fn what_a_preempted_task_saves_reaches_its_bucket() {
+    if !has_fuse() {
+        return;
+    }
+    let w = Production::start("");
+    let s3 = S3::start(&w);
+    w.write("task.yaml", "num_nodes: 2\nfile_mounts: {out: {source: s3://lab/out}}\nrun: |\n  ! test -e began-$NODE_RANK || exit 0\n  trap 'sleep 1; echo saved >out/$NODE_RANK; exit' TERM; : >began-$NODE_RANK; sleep 600 & wait");
+    w.ok(&format!(
+        "jobs launch -y -d task.yaml --qos scavenger --gpus H100:8 --partition gpu {}",
+        s3.flags()
+    ));
+    let workdir = std::path::PathBuf::from(&column(&w, "1", "workdir")[0]);
+    eventually(|| ["began-0", "began-1"].iter().all(|name| workdir.join(name).exists()));
+    w.ssh("sbatch -N2 --gres=gpu:8 -o /dev/null --wrap true").exits(0);
+    w.ok("jobs wait 1");
+    assert_eq!([s3.read("out/0"), s3.read("out/1")], ["saved\n"; 2]);
 }
 
 fn a_container_has_its_buckets_and_stores(runtime: Runtime) {

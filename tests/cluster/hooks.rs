@@ -147,7 +147,7 @@ fn a_callback_hears_of_each_event_once() {
 
     task("job: {wait_for_scheduling_timeout: 2}\nrun: touch ran");
     w.tow(&format!("jobs launch -y task.yaml {HELD}"), &[]).exits(103);
-    hears(3, &["SUBMITTED", "CANCELLED"]);
+    hears(3, &["SUBMITTED", "CANCELLING", "CANCELLED"]);
     eventually(|| column(&w, "3", "end_reason") == ["not_started"]);
     // With no daemon, the batch script sees that it is late.
     task("job: {wait_for_scheduling_timeout: 5s}\nrun: touch ran");

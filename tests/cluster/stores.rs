@@ -36,18 +36,28 @@ fn a_store_outlasts_its_tasks_until_it_is_deleted() {
     w.ok("jobs launch -y fill.yaml --env NAME=runs --num-jobs 2");
     w.tow("storage delete -y runs", &[]).exits(1).says("mounts it");
 
-    w.write("code/out/old", "");
-    w.write("rival.yaml", "workdir: code\nfile_mounts: {out: {name: other}}");
-    w.tow("launch --dryrun rival.yaml", &[]).exits(1).says("also sends files there");
-
     // A store can be added to nodes that are held, and comes back with new ones.
     w.write("more.yaml", "volumes: {out: {name: runs, sub_path: deep/er}}\nfile_mounts: {copy: {name: data, source: [two], mode: COPY}}\nrun: cat copy/*; touch out/x copy/y");
     assert_eq!(w.ok("launch -y -c dev more.yaml").lines(), ["1", "2"]);
     w.ok("stop -y dev");
     w.ok("start -y dev");
     assert_eq!(w.run("exec dev", "ls out; ls ~/.cache/hub/data").lines(), ["x", "one", "two"]);
-    w.ok("down -y dev");
+    // Nothing that is sent goes into a store through its link, now or after the store is no longer named.
+    w.write("code/out/x", "local");
+    w.ok("sync dev --workdir code").says("local files for ~/sky_workdir/out are not sent");
+    w.write("plain.yaml", "file_mounts: {out: code/out}\nrun: cat out/x; rm out/*");
+    w.tow("launch -y -c dev plain.yaml", &[]).exits(1).says("tow stop dev");
     w.ok(&format!("gather dev {outside} a"));
+    w.ok("stop -y dev");
+    assert_eq!(w.ok("launch -y -c dev plain.yaml").lines(), ["local"]);
+    w.ok("down -y dev");
+    w.write("both.yaml", "name: both\n---\nrun: mkdir out; touch out/early\n---\nvolumes: {out: other}\nrun: touch out/y\n---\nfile_mounts: {out: code/out}\nrun: ls out/ out.before*/");
+    assert!(w.ok("jobs launch -y both.yaml").says("early").lines().iter().all(|line| *line != "y"));
+    assert_eq!(fs::read(w.local("home/.towline/stores/runs/files/deep/er/x")).unwrap(), b"");
+    w.ok("launch -y -c kept fill.yaml --env NAME=other --no-setup");
+    w.ok("down -y kept");
+    w.ok(&format!("gather kept {outside} d"));
+    assert!(w.project("d/y").exists());
     w.ok(&format!("jobs gather 3-4 {outside}/log b"));
     w.ok("clean -y");
     w.ok("storage gather runs/log c");

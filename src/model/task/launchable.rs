@@ -176,9 +176,12 @@ impl Task {
         }
         for volume in self.volumes.iter().filter(|volume| volume.host.is_none()) {
             let at = &volume.path;
-            if let Err(why) =
-                Destination::parse(at).and(Destination::parse(&format!("./{}", volume.sub_path)))
-            {
+            if volume.sub_path.split('/').any(|part| part == "..") {
+                found.push(obstacle(
+                    format!("volumes {at} has a `sub_path` that leaves its store"),
+                    "write it without `..`",
+                ));
+            } else if let Err(why) = Destination::parse(at) {
                 found.push(obstacle(format!("volumes {at} cannot be mounted"), why));
             } else if let Some(name) = volume.name.as_ref().filter(|name| !is_name(name)) {
                 found.push(obstacle(format!("volumes {at} names the store `{name}`"), name_form));

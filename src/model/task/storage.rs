@@ -3,21 +3,21 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Destination, Mount, Source, Task, Volume};
-use crate::model::settings::one_line;
 use crate::model::yaml::{Entry, Report, Value};
 
 const FIELDS: &[&str] =
     &["name", "source", "store", "mode", "persistent", "type", "config", "sync_on_reconstruction"];
+type Reader = fn(&str) -> Result<String, String>;
 /// The fields of `config.mount_cached` that are rclone's flags of the same name.
-const CACHE_OPTIONS: [&str; 8] = [
-    "transfers",
-    "buffer_size",
-    "vfs_cache_max_size",
-    "vfs_cache_max_age",
-    "vfs_read_ahead",
-    "vfs_read_chunk_size",
-    "vfs_read_chunk_streams",
-    "vfs_write_back",
+const CACHE_OPTIONS: [(&str, Reader); 8] = [
+    ("transfers", count),
+    ("buffer_size", size),
+    ("vfs_cache_max_size", size),
+    ("vfs_cache_max_age", duration),
+    ("vfs_read_ahead", size),
+    ("vfs_read_chunk_size", size),
+    ("vfs_read_chunk_streams", count),
+    ("vfs_write_back", duration),
 ];
 const MODEL: [&str; 2] = ["--vfs-read-chunk-streams=16", "--vfs-read-chunk-size=32M"];
 const DATASET: [&str; 2] = ["--vfs-read-chunk-streams=0", "--vfs-read-chunk-size=8M"];
@@ -70,6 +70,32 @@ pub fn is_store_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
         && name.len() <= 255
+}
+
+fn count(text: &str) -> Result<String, String> {
+    text.parse::<u16>().map(|_| text.into()).map_err(|_| format!("`{text}` is not a whole number"))
+}
+
+fn size(text: &str) -> Result<String, String> {
+    let upper = text.to_uppercase();
+    let amount = upper.trim_end_matches(['B', 'I']).trim_end_matches(['K', 'M', 'G', 'T', 'P']);
+    let unit = upper.get(amount.len()..=amount.len()).unwrap_or_default();
+    match amount.parse::<f64>() {
+        Ok(0.0..1e18) => Ok(format!("{amount}{unit}")),
+        _ if upper == "OFF" => Ok("off".into()),
+        _ => Err(format!("`{text}` is not a size; write 64M or 10G")),
+    }
+}
+
+/// In whole seconds, which `flush_bucket` reads, or else in milliseconds.
+fn duration(text: &str) -> Result<String, String> {
+    let span = text.parse::<jiff::Span>().or_else(|_| format!("{text}s").parse());
+    let time = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
+    match time.map(|time| time.as_millis()) {
+        Ok(millis @ 0..1000) => Ok(format!("{millis}ms")),
+        Ok(millis @ 1000..) => Ok(format!("{}s", millis / 1000)),
+        _ => Err(format!("`{text}` is not a time; write 5s or 1h")),
+    }
 }
 
 impl Mount {
@@ -129,8 +155,9 @@ impl Mount {
                 let key = field.key.as_str();
                 if key == "read_only" {
                     self.read_only = report.flag(field).unwrap_or(self.read_only);
-                } else if CACHE_OPTIONS.contains(&key) {
-                    let value = report.parsed(field, one_line).unwrap_or_default();
+                } else if let Some((_, read)) = CACHE_OPTIONS.iter().find(|(name, _)| *name == key)
+                {
+                    let value = report.parsed(field, read).unwrap_or_default();
                     self.options.push(format!("--{}={value}", key.replace('_', "-")));
                 } else {
                     let place = format!("config.{}.{key}", section.key);
@@ -209,4 +236,34 @@ impl Task {
 /// `start_mounters` in `script/sh/buckets.sh` has the same list.
 pub fn is_bucket_variable(name: &str) -> bool {
     ["AWS_", "AZURE_", "RCLONE_", "GOOGLE_", "CLOUDSDK_"].iter().any(|own| name.starts_with(own))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::model::task::{Storage, parse};
+
+    #[test]
+    fn a_mounts_options_become_rclones_or_are_refused() {
+        for (fields, expected) in [
+            ("vfs_write_back: 3m", Some("--vfs-write-back=180s")),
+            ("vfs_write_back: 0.5", Some("--vfs-write-back=500ms")),
+            ("vfs_cache_max_age: 2d", Some("--vfs-cache-max-age=172800s")),
+            ("buffer_size: 1.5GB", Some("--buffer-size=1.5G")),
+            ("transfers: 2", Some("--transfers=2")),
+            ("vfs_write_back: banana", None),
+            ("buffer_size: -1M", None),
+            ("transfers: 2 --rc", None),
+        ] {
+            let yaml = format!(
+                "file_mounts: {{b: {{source: 's3://b', type: DATASET_RW, config: {{mount_cached: {{{fields}}}}}}}}}"
+            );
+            let last = parse("t", &yaml).ok().and_then(|file| {
+                match file.tasks[0].storage().remove(0).storage {
+                    Storage::Bucket { mut options, .. } => options.pop(),
+                    _ => None,
+                }
+            });
+            assert_eq!(last.as_deref(), expected, "{fields}");
+        }
+    }
 }

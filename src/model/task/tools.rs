@@ -7,6 +7,7 @@ use indexmap::IndexSet;
 use super::Task;
 use super::image::DEFAULT_IMAGE;
 use super::launchers::BEFORE_A_COMMAND;
+use crate::base::shell::is_identifier;
 use crate::base::text;
 
 /// What a site's jobs have, by the names in `site/tools.sh`.
@@ -41,7 +42,7 @@ impl Task {
     pub fn tool_notices(&self, machine: &Machine<'_>) -> Vec<String> {
         let scripts = [&self.setup, &self.run].into_iter().flatten().flat_map(|own| own.lines());
         let lines: Vec<_> = scripts.filter(|line| !line.trim_start().starts_with('#')).collect();
-        let (called, script) = (programs(&lines), lines.join("\n"));
+        let (called, script) = (programs(&without_documents(&lines)), lines.join("\n"));
         let counts_on = |name: &str| {
             let asks_first = ["command -v", "which", "type"].map(|test| format!("{test} {name}"));
             called.contains(name) && !asks_first.iter().any(|test| script.contains(test))
@@ -96,11 +97,34 @@ impl Task {
             notices.push("the task calls docker, which its job cannot use; name the image in `image_id`, and put its command in `run`".into());
         }
         let mut templates = script.split("sky_templates").skip(1);
-        if templates.any(|rest| !TEMPLATES.iter().any(|own| rest.starts_with(own))) {
+        if templates.any(|rest| {
+            let path = rest
+                .split(|c: char| !c.is_alphanumeric() && !"/_.".contains(c))
+                .next()
+                .unwrap_or_default();
+            !TEMPLATES.iter().any(|own| own.starts_with(path))
+        }) {
             notices.push("~/sky_templates has only ray/start_cluster and ray/stop_cluster; keep other scripts in the workdir".into());
         }
         notices
     }
+}
+
+/// The lines that are not the text of a here-document.
+fn without_documents<'a>(lines: &[&'a str]) -> Vec<&'a str> {
+    let (mut kept, mut end) = (Vec::new(), None);
+    for line in lines {
+        if end.is_some() {
+            end.take_if(|end| line.trim() == *end);
+            continue;
+        }
+        let word = line
+            .split_once("<<")
+            .and_then(|(_, rest)| rest.trim_start_matches('-').split_whitespace().next());
+        end = word.map(|word| word.trim_matches(['\'', '"'])).filter(|word| is_identifier(word));
+        kept.push(*line);
+    }
+    kept
 }
 
 /// The programs that these lines of shell call by name. What `sudo` runs counts too.
@@ -171,6 +195,11 @@ mod tests {
             (&host, "~/sky_templates/spark/start", "has only ray"),
             (&host, "echo 'run; sudo this' \"or (conda) that\" # ; docker\n# sudo x", ""),
             (&host, "pip install conda docker; uv run x; ~/sky_templates/ray/start_cluster", ""),
+            (
+                &host,
+                "cat >notes <<'END'\napt is missing\nEND\nls ~/sky_templates/ray; conda list",
+                "calls conda, which",
+            ),
             (&host, "bash Miniconda3-latest.sh -b; conda create -n x", ""),
             (&host, "if command -v sudo; then sudo true; fi", ""),
             (

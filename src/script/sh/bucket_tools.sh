@@ -47,16 +47,18 @@ name_remote() {
 reach_bucket() {
   local anonymous complaint
   name_remote "$1" || return
-  complaint=$(list_remote "$remote") && return
-  [[ -n $anonymous ]] && list_remote "$anonymous" >/dev/null && remote=$anonymous && return
-  sed -E 's/^[0-9/]+ [0-9:]+ //' <<<"$complaint" | grep -v ERROR | tail -n 3 >&2
-  false
+  if ! complaint=$(list_remote "$remote"); then
+    { [[ -n $anonymous ]] && list_remote "$anonymous" >/dev/null && remote=$anonymous; } ||
+      { sed -E 's/^[0-9/]+ [0-9:]+ //' <<<"$complaint" | grep -v ERROR | tail -n 3 >&2; return 1; }
+  fi
+  [[ $1 != *://*/?* ]] || ! ask_rclone lsjson --stat "$remote" 2>/dev/null | grep -qE '"IsDir": *false' ||
+    { echo "it is one object, which only \`mode: COPY\` can fetch" >&2 && return 1; }
 }
 
+ask_rclone() { timeout 40 rclone --quiet --retries 1 --low-level-retries 1 --contimeout 10s --timeout 10s "$@" </dev/null; }
+
 # A listing that takes long is that of a large bucket.
-list_remote() {
-  timeout 40 rclone lsf --quiet --retries 1 --low-level-retries 1 --contimeout 10s --timeout 10s "$1" </dev/null 2>&1 >/dev/null || (($? == 124))
-}
+list_remote() { { ask_rclone lsf "$1" >/dev/null; } 2>&1 || (($? == 124)); }
 
 # choose_tool URL: sets `tool` to the site's own program for that store, or fails.
 choose_tool() {

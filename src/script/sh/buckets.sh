@@ -2,7 +2,7 @@
 # The head's end of the buckets' mounts. A *mounter* on each node holds them, outside any container, in a step that lasts as
 # long as the job. The rendered `each_bucket FUNCTION` calls that with each bucket's KEY URL OPTION...
 #
-# Mounters get:  flush ID | quit
+# Mounters get:  seal, once all have mounted | flush ID | quit
 # They answer:   mounted | flushed ID [FAILURE...] | bucket_lost FAILURE...
 # and when their step has ended, `mounters_gone` follows. Hook: `on_no_buckets`.
 
@@ -14,8 +14,9 @@ declare -A flushing=()
 
 start_mounters() {
   local on_request=: unmounted
-  # Beside the job's scratch, and hidden: `rm -rf /tmp/*` must not empty a bucket.
-  export TOW_BUCKETS=${run%/*}/.${run##*/}
+  # Hidden, since `rm -rf /tmp/*` must not empty a bucket.
+  TOW_BUCKETS=$(lasting_scratch)/.${run##*/}
+  export TOW_BUCKETS
   mounter_nodes=("${nodes[@]}")
   [[ -z $copies_buckets ]] || TOW_BUCKETS=$dir/buckets mounter_nodes=("${nodes[0]}")
   "$on_progress" "preparing the buckets"
@@ -26,11 +27,21 @@ start_mounters() {
     # Not as a child: without cgroups, Slurm's last TERM would make srun kill them before they unmount.
     mounters=$(set -m; run_mounters >&2 & echo $!)
     while ((unmounted)) && [[ -n $mounters_run && -z $bucket_failure ]]; do next_event; done
-    ((unmounted)) || return 0
+    ((unmounted)) || { echo seal >&"$to_mounters" && return; }
     { [[ -z $bucket_failure ]] && await_controller; } || break
   done
   echo "tow: ${bucket_failure:-the step that mounts the buckets did not start}" >&2
   "$on_no_buckets"
+}
+
+# The directory that holds the job's scratch, unless that is a /tmp of the job's own. Older versions of Slurm empty such a one at
+# their first TERM, which is when a task saves its state.
+lasting_scratch() {
+  local place
+  if [[ $run == /tmp/* && $(srun --version) =~ \ 2[23]\. ]] && grep -qE "/\.${SLURM_JOB_ID}[^ ]* /tmp " /proc/self/mountinfo; then
+    for place in /var/tmp /dev/shm; do [[ ! -w $place ]] || { echo "$place" && return; }; done
+  fi
+  echo "${run%/*}"
 }
 
 run_mounters() {
@@ -54,9 +65,8 @@ hear_mounters() {
     mounted) unmounted=$((unmounted - 1)) ;;
     bucket_lost) lose_buckets "${*:2}" ;;
     flushed)
-      [[ -n ${flushing[$2]} ]] || return 0
       (($# == 2)) || fail_job "$2" "${*:3}"
-      ((--flushing[$2])) || end_flush "$2"
+      [[ -z ${flushing[$2]} ]] || ((--flushing[$2])) || end_flush "$2"
       ;;
     mounters_gone)
       mounters_run=
@@ -82,7 +92,7 @@ fail_without_bucket() { [[ -z $bucket_failure ]] || fail_job "$1" "$bucket_failu
 
 # fail_job ID WORDS: one that has failed by itself keeps its exit code.
 fail_job() {
-  (($1)) || { "$on_warning" "$2" && return; }
+  [[ -n ${live_jobs[$1]} ]] || { "$on_warning" "$2"; return; }
   remark "$1" "$2"
   jobs[$1.cause]=bucket
   ((jobs[$1.code])) || jobs[$1.code]=1
@@ -108,6 +118,7 @@ finish_uploads() {
   while ((${#live_jobs[@]})); do next_event; done
   flush_buckets 0
   while [[ -n ${flushing[0]} ]]; do next_event; done
+  [[ ! -d $dir/unsent ]] || "$on_warning" "what could not be uploaded to a bucket is kept in $dir/unsent"
 }
 
 leave_buckets() {

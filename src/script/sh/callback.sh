@@ -9,6 +9,7 @@ callback_secrets=$(for file in "$launch/jobs/$task"/secrets-*; do :; done && cat
 call_back() (
   event=$3${4:+-$4}
   [[ $3 != SUCCEEDED && $3 != FAILED && $3 != CANCELLED ]] || event=END
+  [[ $event == END ]] || ! compgen -G "$launch/callbacks/$1.$task.$2.EN[D]" >/dev/null || exit 0
   (umask 077 && mkdir -p "$launch/callbacks" && mkdir "$launch/callbacks/$1.$task.$2.$event") 2>/dev/null || exit 0
   export TOW_LAUNCH=$launch TOW_MEMBER=$1 TOW_MANAGED=$((first + $1))
   exec </dev/null >>"$launch/callbacks/$TOW_MANAGED.log" 2>&1

@@ -10,7 +10,7 @@ is_mounted() { grep -qF "/${TOW_BUCKETS##*/}/$1 " /proc/self/mountinfo; }
 
 unmount() { "$(command -v fusermount3 || echo fusermount)" -uz "$1" 2>/dev/null; }
 
-last_error() { grep -aE 'ERROR|CRITICAL|Fatal|Error:' "$cache/$1/log" | tail -n 1 | cut -c 1-500 | sed -E 's/^[0-9/]+ [0-9:]+ //'; }
+last_error() { { tail -n 1 "$cache/$1/log"; grep -aE 'ERROR|CRITICAL|Fatal|Error:' "$cache/$1/log"; } | tail -n 1 | cut -c 1-500 | sed -E 's/^[0-9/]+ [0-9:]+ //'; }
 
 # A job that was killed outright has left its mounts, dead.
 prepare_node() {
@@ -35,9 +35,10 @@ open_bucket() {
     [[ -z ${rclones[$1]} ]] || is_alive "${rclones[$1]}" || { last_error "$1" && return 1; }
     sleep 0.05
   done 2>/dev/null
-  # Nothing may be written to the directory beneath, should the mount go.
-  chmod 000 "/proc/${guards[$1]}/fd/5"
 }
+
+# Nothing may be written to the directory beneath, should the mount go. Nodes may share that directory, and need to write to it to mount.
+seal_bucket() { [[ -z ${guards[$1]} ]] || chmod 000 "/proc/${guards[$1]}/fd/5"; }
 
 is_alive() { [[ -e /proc/$1/fd/1 ]]; }
 
@@ -55,6 +56,7 @@ guard() {
   } 5<&- 6<&- &
   while is_alive $$; do read -r -t 0.5 -u 6 _; done
   remove_mount "$1"
+  rmdir "$point" 2>/dev/null
 }
 
 remove_mount() {
@@ -62,7 +64,6 @@ remove_mount() {
   unmount "$TOW_BUCKETS/$1"
   # The number of one that died long ago may be another program's by now.
   read -r pid <"$cache/$1/pid" && [[ /proc/$pid/fd/1 -ef $cache/$1/log ]] && kill -KILL "$pid"
-  rmdir "$TOW_BUCKETS/$1"
 } 2>/dev/null
 
 check_bucket() {
@@ -76,14 +77,18 @@ check_bucket() {
 list_unsent() (
   tests=("${@:2}")
   [[ ! -e $cache/$1/kept ]] || tests+=(-cnewer "$cache/$1/kept")
-  cd "$cache/$1/vfsMeta" && mapfile -t paths < <(grep -rlE '"Dirty": *true' .) && cd ../vfs || exit 0
+  cd "$cache/$1/vfsMeta" || exit 0
+  paths=()
+  while IFS= read -r -d '' path; do paths+=("$path"); done < <(grep -rlZE '"Dirty": *true' .)
+  cd ../vfs || exit 0
   for ((at = 0; at < ${#paths[@]}; at += 500)); do find "${paths[@]:at:500}" -maxdepth 0 "${tests[@]}" -print0; done
 ) 2>/dev/null
 
 # Waits for the uploads of what has been written until now. A file that another job still has open is that job's to wait for.
 flush_bucket() {
-  local until=$((SECONDS + 2)) closed_by moved_at=$SECONDS left last='' sent mark=0 open
+  local until=$((SECONDS + 2)) closed_by moved_at=$SECONDS left last='' sent mark=0 open delay=0 option
   [[ -n ${guards[$1]} ]] || return 0
+  for option; do [[ ! $option =~ ^--vfs-write-back=([0-9]+)s$ ]] || delay=${BASH_REMATCH[1]}; done
   # rclone hears of a file's closing a moment after its program has ended.
   closed_by=$(date -d '2 seconds' +@%s.%N)
   while :; do
@@ -93,7 +98,7 @@ flush_bucket() {
     ((left)) || return 0
     sent=$(sed -n 's/^wchar: //p' "/proc/${rclones[$1]}/io" 2>/dev/null)
     if [[ $left != "$last" ]] || ((sent > mark + 1000000)); then last=$left mark=$sent moved_at=$SECONDS; fi
-    { is_alive "${rclones[$1]}" && ((SECONDS - moved_at < 2 * ${TOW_RUNNER_MINUTE:-60})); } || break
+    { is_alive "${rclones[$1]}" && ((SECONDS - moved_at < delay + 2 * ${TOW_RUNNER_MINUTE:-60})); } || break
     if ((SECONDS <= until)); then sleep 0.1; else sleep 1; fi
   done
   last_error "$1"
@@ -114,9 +119,10 @@ keep_unsent() {
 
 close_bucket() {
   [[ -n ${guards[$1]} ]] || return 0
-  remove_mount "$1"
+  # First, or it would remove a directory on which another node may still have its mount.
   kill -KILL -- "-${guards[$1]}"
+  remove_mount "$1"
   keep_unsent "$@" && rm -rf --one-file-system "${cache:?}/$1"
 }
 
-leave_node() { rmdir "$cache" "$TOW_BUCKETS" 2>/dev/null; }
+leave_node() { rmdir "$cache" && ! compgen -G "$TOW_BUCKETS/on-*" >/dev/null && rmdir "$TOW_BUCKETS"/* "$TOW_BUCKETS"; } 2>/dev/null

@@ -67,4 +67,7 @@ group_nodes() { all_in_one_group; }
 
 worker_command() { command=(bash); }
 
-wind_down() { for_each_home remove_logins; }
+wind_down() {
+  for_each_home remove_logins
+  drop_links "$hold"
+}

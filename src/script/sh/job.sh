@@ -83,7 +83,7 @@ review_setup() {
     line=$(grep -asm 1 -oE '[^ :]+: (command )?not found$' "$hold/jobs/$1/setup-0.log") || return 0
     remark "$1" "warning: setup passed, though it did not find \`${line%%:*}\`; without \`set -e\`, only its last command counts"
   elif ((jobs[$1.failed_rank] > 0)) && [[ -z ${TOW_NODE_DIRS:-}${jobs[$1.driver_failed]}${jobs[$1.cancelled]} ]]; then
-    remark "$1" "hint: setup failed only on a later node. The nodes share their workdir and home; --config slurm.node_workdirs=true gives each its own"
+    remark "$1" "hint: setup failed only on a later node. The nodes share their workdir and home; to give each its own, launch with --config slurm.node_workdirs=true${allocation:+ after \`tow down $allocation\`}"
   fi
 }
 

@@ -1,10 +1,12 @@
 # shellcheck shell=bash
 # The last part of mounter.sh, a node's holder of the buckets. stdin has the head's requests and stdout the answers;
-# buckets.sh lists both. The part before it gives `prepare_node`, `leave_node` and the four functions that end in `_bucket`.
+# buckets.sh lists both. The part before it gives `prepare_node`, `leave_node` and the five functions that end in `_bucket`.
 
 # attempt FUNCTION WORDS KEY URL OPTION...: on a failure, adds the words and what it printed to `failure`, as one line.
 attempt() {
   local said=$scratch/said-$BASHPID
+  # A full or emptied disk must not keep it from being done.
+  { : >"$said"; } 2>/dev/null || said=/dev/null
   "$1" "${@:3}" >"$said" || failure+="$4 $2 on $SLURMD_NODENAME$(tail -n 3 "$said" | cut -c 1-600 | sed 's/^/: /' | tr -d '\n\r'). "
 }
 
@@ -27,7 +29,7 @@ flush() {
 }
 
 hold_buckets() {
-  local failure='' kind id term_at='' last_flush='' scratch
+  local failure='' kind id term_at='' last_flush='' flushes scratch
   # shellcheck disable=SC2086
   trap '' $TOW_SIGNALS
   trap 'term_at=${term_at:-$SECONDS}' TERM
@@ -43,18 +45,21 @@ hold_buckets() {
     if [[ -n $last_flush ]]; then sleep 0.1; else read -r -t 1 kind id || (($? > 128)) || kind=quit; fi
     tell_of_loss
     case $kind in
+      seal) each_bucket seal_bucket ;;
       flush) flush "$id" & ;;
-      quit) flush 0 >/dev/null & last_flush=$! ;;
+      quit) { flush 0 | sed -n 's/^flushed 0 \(.\)/tow: \1/p' >&2; } & last_flush=$! ;;
     esac
     # Slurm's KILL would leave the mounts behind.
     [[ -n $term_at && $SECONDS -ge $((term_at + patience - patience / 4)) ]] || continue
     term_at=
     ! is_ending || break
   done
-  # shellcheck disable=SC2046
-  kill -KILL $(jobs -p) 2>/dev/null
+  flushes=$(jobs -p)
+  disown -a
+  # shellcheck disable=SC2086
+  kill -KILL $flushes 2>/dev/null
   each_bucket close_one
-  rm -rf --one-file-system "$scratch"
+  rm -rf --one-file-system "$scratch" 2>/dev/null
   leave_node
   exit 0
 }

@@ -29,7 +29,15 @@ keep_inside_home() {
   done
 }
 
-[[ ${3:-} != inside ]] || { keep_inside_home; link_storage; }
+if [[ ${3:-} == inside ]]; then
+  keep_inside_home
+  if [[ -e $destination && ! -L $destination ]] && ! rmdir "$destination" 2>/dev/null; then
+    aside=$destination.before-$(date +%Y%m%dT%H%M%S)
+    mv -T "$destination" "$aside" && echo "tow: what was at the mount's path is now ${aside##*/}" >&2
+  fi
+  echo "$destination" >>"$TOW_HOLD/links"
+  link_storage
+fi
 [[ $# != 1 ]] || { source=$(readlink "$1") && destination=${source#"${TOW_HOLD%/*}/mounts"}; } || exit 0
 owner=${source%"/mounts$destination"}
 [[ $# != 3 ]] || owner=$TOW_HOLD

@@ -156,6 +156,12 @@ impl Allocations {
         let (batch, scope) = (choice.batch(task)?, &choice.candidate.scope);
         choice.prepare_image(&batch, caller).await?;
         let target = Target::of(&choice.site, &record);
+        if fallback.keeps_files {
+            // A hold that was killed outright has left them.
+            let script =
+                format!("for hold in {}/hold-*; do drop_links \"$hold\"; done", quote(&record.dir));
+            choice.site.run(caller, &script).await?;
+        }
         let probes = !batch.mounts.copies_buckets;
         caller
             .unless_gone(target.prepare_storage(

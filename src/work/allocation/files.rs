@@ -110,10 +110,11 @@ impl Allocations {
         &self,
         to: &Allocation,
         task: &Task,
-        sources: Sources,
+        mut sources: Sources,
         caller: &Caller,
     ) -> Result<Synced> {
         let record = to.record();
+        sources.leave_out(&record.blueprint.mounts.all, caller);
         if sources.is_empty() {
             if self.services.store.is_sending(&record.id)? {
                 caller.warn(format!(

@@ -10,7 +10,7 @@ use crate::base::text;
 use crate::model::gpu::GpuName;
 use crate::model::plan::Placement;
 use crate::model::settings::Settings;
-use crate::model::task::{Assignment, GpuChoice, Purpose, Resources, StorageMount, Task};
+use crate::model::task::{Assignment, GpuChoice, Mode, Purpose, Resources, StorageMount, Task};
 use crate::script::JobOptions;
 use crate::script::protocol::Request;
 use crate::work::files::{Sources, Synced, Target};
@@ -139,8 +139,14 @@ impl Allocation {
         let is_too_old = mounts.stores.is_empty() && !task.stores().is_empty();
         let fixed =
             task.storage().into_iter().find(|own| !mounts.all.contains(own) && !can_add(own));
-        if is_too_old || fixed.is_some() {
-            let what = fixed.map_or("a store".into(), |own| own.destination.to_string());
+        let mut copies =
+            task.mounts.iter().filter(|own| own.mode == Mode::Copy).map(|own| &own.destination);
+        let hidden = copies.find(|path| mounts.find(path, "").is_some()).cloned();
+        if let Some(what) = fixed
+            .map(|own| own.destination.to_string())
+            .or(hidden)
+            .or(is_too_old.then(|| "a store".into()))
+        {
             return Err(Error::new(format!(
                 "{what} cannot be mounted on nodes that {} already holds",
                 self.name

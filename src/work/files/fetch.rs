@@ -23,7 +23,8 @@ pub(super) fn for_each_copy(
     command: &str,
 ) -> String {
     let (dir, path) = (quote(target.dir), target.locate(destination).0);
-    let others = if path.starts_with("home") { format!("{dir}/nodes/*") } else { String::new() };
+    // A pattern, since NFS would remember a name that the head has yet to make as missing.
+    let others = if path.starts_with("home") { format!("{dir}/node[s]/*") } else { String::new() };
     format!(
         "{} || exit\nfor dir in {dir} {others}; do\nto=$dir/{}\n[[ ! -d $dir/home ]] || {{ {command}; }} || exit\ndone",
         target.make_directory(),

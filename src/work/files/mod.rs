@@ -140,15 +140,6 @@ impl<'a> Target<'a> {
                 "use a relative destination, which lands in the workdir, or set `home: private`",
             ));
         }
-        let is_covered =
-            |mount: &&StorageMount| !self.in_container && sources.has_files_at(&mount.destination);
-        if let Some(mount) = storage.iter().find(is_covered) {
-            return Err(Error::new(format!(
-                "{} is to be mounted, and the task also sends files there",
-                mount.destination
-            ))
-            .hint("list that directory in .skyignore, or mount at another path"));
-        }
         let script = find_unwritable(sources.destinations(), &storage);
         if !self.in_container && !script.is_empty() {
             let paths = self.site.run(caller, &script).await?.text("");

@@ -16,7 +16,8 @@ receive() {
 # came, and any other version is set aside.
 share_with_nodes() {
   local node path
-  for node in nodes/*/home; do
+  # Patterns are matched in a listing. A name that is looked up before the head has made it stays missing.
+  for node in node[s]/*/hom[e]; do
     node=${node%/home}
     grep -z '^home/' "$stage/paths" | grep -zv '^home/\.cache\(/\|$\)' >"$stage/shared" || return 0
     while read -r _ _ path; do set_aside "$node/$path" || return; done < <(describe_shared "$node" | grep -vxFf "$node/sent")

@@ -7,7 +7,7 @@ use super::tree::Tree;
 use crate::base::caller::Caller;
 use crate::base::error::{Context, Error, Result};
 use crate::base::paths;
-use crate::model::task::{Destination, Mode, Source, Task, Workdir};
+use crate::model::task::{Destination, Mode, Source, StorageMount, Task, Workdir};
 
 #[derive(Clone, Default)]
 pub struct Sources {
@@ -101,6 +101,7 @@ impl Sources {
                 (None, _) => {}
             }
         }
+        sources.leave_out(&task.storage(), caller);
         if sources.git.is_some() || !sources.buckets.is_empty() || !sources.store_copies.is_empty()
         {
             sources.nonce = paths::random_hex(16);
@@ -138,17 +139,23 @@ impl Sources {
         (is_workdir && self.git.is_some()) || self.destinations().any(|own| own == destination)
     }
 
-    /// Whether a local file is sent to that path or below it.
-    pub(super) fn has_files_at(&self, destination: &Destination) -> bool {
-        let path = destination.in_container();
-        self.trees.iter().any(|tree| {
-            let Ok(below) = Path::new(&path).strip_prefix(tree.destination.in_container()) else {
-                return false;
-            };
-            tree.items
-                .iter()
-                .any(|item| item.path.starts_with(below) && (item.path != below || !item.is_dir))
-        })
+    /// Leaves out what would be sent to where a store or a bucket is mounted. It would be hidden, or be written into that.
+    pub fn leave_out(&mut self, storage: &[StorageMount], caller: &Caller) {
+        for mount in storage {
+            let (path, mut has_files) = (PathBuf::from(mount.destination.in_container()), false);
+            for tree in &mut self.trees {
+                let top = PathBuf::from(tree.destination.in_container());
+                let covered =
+                    tree.items.extract_if(.., |item| top.join(&item.path).starts_with(&path));
+                has_files |= covered.filter(|item| !item.is_dir).count() > 0;
+            }
+            if has_files {
+                caller.warn(format!(
+                    "local files for {} are not sent, since a store or bucket is mounted there",
+                    mount.destination
+                ));
+            }
+        }
     }
 
     pub fn roots(&self) -> Vec<(Destination, PathBuf)> {

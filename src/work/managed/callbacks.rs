@@ -46,7 +46,11 @@ impl Managed {
                         run.task == task && cache.called_back.get(&id) != Some(status)
                     };
                     if let Some(status) = status(&run).filter(is_new) {
-                        calls += &format!("call_back {} {} {status}\n", run.member(), run.attempt);
+                        let before = (status == "CANCELLED").then_some("CANCELLING");
+                        for status in before.into_iter().chain([status]) {
+                            calls +=
+                                &format!("call_back {} {} {status}\n", run.member(), run.attempt);
+                        }
                         told.push((id, status));
                     }
                 }
