@@ -28,6 +28,16 @@ flush() {
   echo "flushed $1 $failure"
 }
 
+# The head no longer listens.
+flush_last() { flush 0 | sed -n 's/^flushed 0 \(.\)/tow: \1/p' >&2; }
+
+# In the background, so that it can be ended whole.
+in_own_group() {
+  set -m
+  { set +m && "$@"; } </dev/null &
+  set +m
+}
+
 hold_buckets() {
   local failure='' kind id term_at='' last_flush='' flushes scratch
   # shellcheck disable=SC2086
@@ -46,18 +56,17 @@ hold_buckets() {
     tell_of_loss
     case $kind in
       seal) each_bucket seal_bucket ;;
-      flush) flush "$id" & ;;
-      quit) { flush 0 | sed -n 's/^flushed 0 \(.\)/tow: \1/p' >&2; } & last_flush=$! ;;
+      flush) in_own_group flush "$id" ;;
+      quit) in_own_group flush_last && last_flush=$! ;;
     esac
     # Slurm's KILL would leave the mounts behind.
     [[ -n $term_at && $SECONDS -ge $((term_at + patience - patience / 4)) ]] || continue
     term_at=
-    ! is_ending || break
+    ! is_ending || { echo 'bucket_lost the buckets are unmounted, since Slurm is about to kill the job' && break; }
   done
   flushes=$(jobs -p)
   disown -a
-  # shellcheck disable=SC2086
-  kill -KILL $flushes 2>/dev/null
+  for id in $flushes; do kill -KILL -- "-$id" 2>/dev/null; done
   each_bucket close_one
   rm -rf --one-file-system "$scratch" 2>/dev/null
   leave_node
