@@ -33,6 +33,24 @@ pub(super) fn list_mounts(record: &AllocationRecord) -> String {
 }
 
 impl Allocation {
+    /// After a launch on its nodes that has hooks or storage.
+    pub(super) async fn write_hold_files(&self, task: &Task, caller: &Caller) -> Result<()> {
+        let record = self.record();
+        if task.hooks.is_empty() && task.storage().is_empty() {
+            return Ok(());
+        } else if !record.has_workers {
+            caller.warn(format!("an older tow launched {0}, so hooks apply only after `tow stop {0}` and `tow start {0}`", self.name));
+        }
+        // Earlier hooks that stand keep their own variables.
+        let new_hooks =
+            if task.hooks.is_empty() { String::new() } else { write_hold_job(&record, task) };
+        let (hold, files) = (record.hold_dir(), list_mounts(&record) + &new_hooks);
+        let script = format!("umask 077 && cd {} || exit\n{files}", quote(hold.dir()));
+        let failed =
+            || Error::new(format!("cannot write to {hold}")).hint("check your quota there");
+        self.deliver(&record, &script, &[Request::Active], caller).await?.or(failed).map(drop)
+    }
+
     /// Has the runner do it, and waits. The runner then gives the nodes back itself, even if the command has gone.
     pub(super) async fn wind_up(&self, stop: bool, caller: &Caller) -> Result<()> {
         let (record, event) = (self.record(), if stop { HookEvent::Stop } else { HookEvent::Down });

@@ -15,7 +15,6 @@ use crate::model::settings::Settings;
 use crate::model::state::JobState;
 use crate::model::task::Purpose;
 use crate::store::Phase;
-use crate::work::placement::STORE_IS;
 
 impl Allocations {
     /// `None` after a dry run. The caller is told the same early, once Slurm has the job.
@@ -48,7 +47,7 @@ impl Allocations {
         }
         let (allocation, job) = match self.current(&name) {
             Some(live) if live.state().is_live() => {
-                let PendingLaunch { task, settings, sources, .. } = launch;
+                let PendingLaunch { task, settings, mut sources, .. } = launch;
                 let wanted = live.fitting_resources(&task, caller)?;
                 let record = live.record();
                 caller.note(format!(
@@ -56,13 +55,11 @@ impl Allocations {
                     record.placement.place(),
                     record.placement.resources()
                 ));
-                task.stores()
-                    .iter()
-                    .for_each(|name| caller.note(format!("The store {name} is {STORE_IS}.")));
+
                 if request.dryrun {
                     return Ok(None);
                 }
-                self.add_storage(&live, &task, &sources, caller).await?;
+                self.add_storage(&live, &task, &mut sources, caller).await?;
                 let synced = self.send_files(&live, &task, sources, caller).await?;
                 let job =
                     live.job_for(task, &wanted, Purpose::Launch, &settings, synced, caller).await?;

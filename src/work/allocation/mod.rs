@@ -30,6 +30,7 @@ mod schedule;
 mod simulation;
 mod state;
 mod step;
+mod storage;
 mod submit;
 
 use std::collections::HashMap;

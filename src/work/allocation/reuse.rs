@@ -1,19 +1,17 @@
 //! Runs a task on nodes that are already held or queued for: `exec`, and `launch` on a live name.
 
 use super::submit::NewJob;
-use super::{Allocation, Allocations, State, hooks};
+use super::{Allocation, Allocations, State, storage};
 use crate::api::{Entry, Exec, Submitted};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
-use crate::base::shell::quote;
 use crate::base::text;
 use crate::model::gpu::GpuName;
 use crate::model::plan::Placement;
 use crate::model::settings::Settings;
-use crate::model::task::{Assignment, GpuChoice, Mode, Purpose, Resources, StorageMount, Task};
+use crate::model::task::{Assignment, GpuChoice, Purpose, Resources, Task};
 use crate::script::JobOptions;
-use crate::script::protocol::Request;
-use crate::work::files::{Sources, Synced, Target};
+use crate::work::files::Synced;
 
 impl Allocations {
     pub async fn exec(&self, mut request: Exec, caller: &Caller) -> Result<Submitted> {
@@ -58,56 +56,7 @@ impl Allocations {
     }
 }
 
-impl Allocations {
-    /// Readies the task's stores, and has every later job on the host find them.
-    pub(super) async fn add_storage(
-        &self,
-        to: &Allocation,
-        task: &Task,
-        sources: &Sources,
-        caller: &Caller,
-    ) -> Result<()> {
-        if task.stores().is_empty() {
-            return Ok(());
-        }
-        let (site, record, new) = (to.reach(caller).await?, to.record(), task.storage());
-        let target = Target::of(&site, &record);
-        target.check(task, sources, caller).await?;
-        caller
-            .unless_gone(target.prepare_storage(task, sources, false, &self.services, caller))
-            .await?;
-        let add = move |state: &mut State, _| {
-            let all = &mut state.record.blueprint.mounts.all;
-            all.retain(|old| new.iter().all(|own| own.destination != old.destination));
-            all.extend(new);
-        };
-        to.note(add).await;
-        Ok(())
-    }
-}
-
 impl Allocation {
-    /// After a launch on its nodes that has hooks or storage.
-    async fn write_hold_files(&self, task: &Task, caller: &Caller) -> Result<()> {
-        let record = self.record();
-        if task.hooks.is_empty() && task.storage().is_empty() {
-            return Ok(());
-        } else if !record.has_workers {
-            caller.warn(format!("an older tow launched {0}, so hooks apply only after `tow stop {0}` and `tow start {0}`", self.name));
-        }
-        // Earlier hooks that stand keep their own variables.
-        let new_hooks = if task.hooks.is_empty() {
-            String::new()
-        } else {
-            hooks::write_hold_job(&record, task)
-        };
-        let (hold, files) = (record.hold_dir(), hooks::list_mounts(&record) + &new_hooks);
-        let script = format!("umask 077 && cd {} || exit\n{files}", quote(hold.dir()));
-        let failed =
-            || Error::new(format!("cannot write to {hold}")).hint("check your quota there");
-        self.deliver(&record, &script, &[Request::Active], caller).await?.or(failed).map(drop)
-    }
-
     /// The task's first alternative that fits what is held.
     pub(super) fn fitting_resources(&self, task: &Task, caller: &Caller) -> Result<Resources> {
         let record = self.record();
@@ -128,34 +77,7 @@ impl Allocation {
                 volume.path
             )));
         }
-        let mounts = &record.blueprint.mounts;
-        // On the host, a link can be made at any time.
-        let can_add = |own: &StorageMount| {
-            let is_free = mounts
-                .find(&own.destination.to_string(), "")
-                .is_none_or(|(old, _)| old.url().is_none());
-            held.image.is_none() && own.store().is_some() && is_free
-        };
-        let is_too_old = mounts.stores.is_empty() && !task.stores().is_empty();
-        let fixed =
-            task.storage().into_iter().find(|own| !mounts.all.contains(own) && !can_add(own));
-        let mut copies =
-            task.mounts.iter().filter(|own| own.mode == Mode::Copy).map(|own| &own.destination);
-        let hidden = copies.find(|path| mounts.find(path, "").is_some()).cloned();
-        if let Some(what) = fixed
-            .map(|own| own.destination.to_string())
-            .or(hidden)
-            .or(is_too_old.then(|| "a store".into()))
-        {
-            return Err(Error::new(format!(
-                "{what} cannot be mounted on nodes that {} already holds",
-                self.name
-            ))
-            .hint(format!(
-                "run `tow stop {}` and launch again, which keeps its files; or use another name",
-                self.name
-            )));
-        }
+        storage::check_mounts(&record, task)?;
         let fitting = task.alternatives.iter().find(|wanted| mismatch(wanted, held).is_none());
         let Some(wanted) = fitting else {
             return Err(refuse(text::list(

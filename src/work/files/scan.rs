@@ -158,6 +158,10 @@ impl Sources {
         }
     }
 
+    pub fn forget_stores(&mut self) {
+        (self.store_copies, self.store_files) = (Vec::new(), Vec::new());
+    }
+
     pub fn roots(&self) -> Vec<(Destination, PathBuf)> {
         let storable = self.trees.iter().filter(|tree| tree.root.to_str().is_some());
         storable.map(|tree| (tree.destination.clone(), tree.root.clone())).collect()
