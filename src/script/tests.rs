@@ -209,3 +209,13 @@ fn buckets_keep_out_of_a_tmp_that_slurm_empties_early() {
         assert_eq!(run(&["bash"], &script).trim(), expected, "{version} {root}");
     }
 }
+
+/// A signal's trap runs with the IFS of the `read` that it interrupts.
+#[test]
+fn hooks_are_asked_for_whole_from_the_middle_of_a_read() {
+    let script = "mkdir -p jobs/0 && echo 1 9 preemption >jobs/0/hooks
+        find_cause() { cause=preempted; }
+        printf 'hooked\nhooked\n' >&3
+        IFS='|' leave_workers";
+    assert_eq!(head(script), ["hook preemption 2 after-term"]);
+}

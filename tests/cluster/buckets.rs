@@ -45,7 +45,7 @@ fn a_job_ends_after_its_uploads_and_keeps_its_exit_code() {
         format!(
             "num_nodes: 2\nfile_mounts:\n  {outside}: {{source: s3://lab/in, type: DATASET_RO}}\n  \"~/o'ut\": {{source: s3://lab/out, {SLOW}}}\n\
              run: |\n  cat {outside}/seed && ! touch {outside}/new 2>/dev/null || exit 1\n  \
-             echo $SKYPILOT_NODE_RANK >~/\"o'ut/rank $SKYPILOT_NODE_RANK\"; sleep $((1 - SKYPILOT_NODE_RANK)); exit $((7 * (1 - SKYPILOT_NODE_RANK)))"
+             echo $SKYPILOT_NODE_RANK >~/\"o'ut/rank $SKYPILOT_NODE_RANK\"; touch wrote-$NODE_RANK\n  [ $NODE_RANK = 0 ] || exit 0; until [ -e wrote-1 ]; do sleep 0.1; done; exit 7"
         ),
     );
     let launched =

@@ -56,7 +56,7 @@ fn hooks_run_in_order_before_the_nodes_go_and_need_no_daemon() {
     put(&profile, fs::read_to_string(&profile).unwrap() + "export TOW_RUNNER_MINUTE=1\n");
     put(&w.home.join("log"), "");
     w.ok("launch -y -c idle");
-    w.write("idle.yaml", format!("resources: {{autostop: {{idle_minutes: 2, down: true, hook: 'echo $SKYPILOT_HOOK_EVENT >>{log}'}}}}"));
+    w.write("idle.yaml", format!("resources: {{autostop: {{idle_minutes: 8, down: true, hook: 'echo $SKYPILOT_HOOK_EVENT >>{log}'}}}}"));
     w.ok("launch -y -c idle idle.yaml");
     w.kill_daemon();
     eventually(|| w.squeue("%i").is_empty());
@@ -98,8 +98,11 @@ fn hooks_run_in_the_container_as_a_preempted_job_loses_its_nodes(runtime: Runtim
     for dir in workdirs {
         assert_eq!(fs::read_to_string(dir.join("hooked")).unwrap(), "preemption tool\ndown tool\n");
     }
+    // The daemon's call for the submission runs beside the job's own.
+    let mut statuses = heard(&w, "log");
+    statuses.sort_by_key(|status| status != "SUBMITTED");
     assert_eq!(
-        heard(&w, "log"),
+        statuses,
         ["SUBMITTED", "STARTING", "STARTED", "RECOVERING", "RECOVERED", "SUCCEEDED"]
     );
 }

@@ -39,6 +39,7 @@ begin() {
 }
 
 end() {
+  local IFS=$' \t\n'
   trap '' TERM
   # First, in case KILL cuts the rest short. The hooks still need those of job 0.
   forget_secrets '[1-9]*'

@@ -68,7 +68,8 @@ remove_mount() {
 
 check_bucket() {
   [[ -n ${guards[$1]} ]] || return 0
-  is_alive "${rclones[$1]}" && is_mounted "$1" && return
+  # A look that Slurm's TERM has cut short says nothing.
+  is_alive "${rclones[$1]}" && { is_mounted "$1" || (($? != 1)); } && return
   last_error "$1"
   false
 }

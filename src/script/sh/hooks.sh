@@ -6,13 +6,17 @@ hook_event='' hooks_running=0
 
 may_fire_hooks() { [[ -z $hook_event && $workers_are == up && -e $hold/jobs/0/hooks ]]; }
 
-# fire_hooks EVENT: those for a preemption run on every node, and the others on the first.
+# fire_hooks EVENT [after-term]: those for a preemption run on every node, and the others on the first.
 fire_hooks() {
+  local lines
   may_fire_hooks || return 0
+  # TERM may cut this short at any line, and it is then called again. So it starts no program, and notes the event last.
+  read -r -d '' lines <"$hold/jobs/0/hooks"
+  if [[ $lines == *" $1"* ]]; then
+    if [[ $1 == preemption ]]; then hooks_running=${#nodes[@]}; else hooks_running=1; fi
+    tell_workers hook "$1" "$hooks_running" "${@:2}"
+  fi
   hook_event=$1
-  grep -qw "$1" "$hold/jobs/0/hooks" || return 0
-  if [[ $1 == preemption ]]; then hooks_running=${#nodes[@]}; else hooks_running=1; fi
-  tell_workers hook "$1" "$hooks_running"
 }
 
 # hooks_ended [FAILED]
@@ -25,7 +29,7 @@ hooks_ended() {
 fire_hooks_if_ending() {
   local cause signalled=TERM
   may_fire_hooks && find_cause || return 0
-  if [[ $cause == cancelled ]]; then fire_hooks down; else fire_hooks preemption; fi
+  if [[ $cause == cancelled ]]; then fire_hooks down after-term; else fire_hooks preemption after-term; fi
 }
 
 await_hooks() {

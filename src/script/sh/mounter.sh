@@ -64,6 +64,7 @@ hold_buckets() {
     term_at=
     ! is_ending || { echo 'bucket_lost the buckets are unmounted, since Slurm is about to kill the job' && break; }
   done
+  trap '' TERM
   flushes=$(jobs -p)
   disown -a
   for id in $flushes; do kill -KILL -- "-$id" 2>/dev/null; done

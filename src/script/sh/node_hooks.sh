@@ -1,8 +1,22 @@
 # shellcheck shell=bash
 # A part of worker.sh: runs the hooks of an event as it would a job's script, one after the other.
 
-# start_hooks EVENT NODES: on the first so many nodes.
-start_hooks() { ((node >= $2)) || run_hooks "$1" </dev/null & }
+due_event='' due_by='' has_had_term=''
+
+# start_hooks EVENT NODES [after-term]: once, on the first so many nodes. Slurm's TERM reaches the nodes one by one, and would
+# end a hook that had begun before it. So they wait for this node's, though not for long.
+start_hooks() {
+  [[ -z $due_by && $node -lt $2 ]] || return 0
+  due_event=$1 due_by=0
+  [[ -z ${3:-} ]] || due_by=$((SECONDS + 3))
+  start_due_hooks
+}
+
+start_due_hooks() {
+  [[ -n $due_event && (-n $has_had_term || $SECONDS -ge $due_by) ]] || return 0
+  run_hooks "$due_event" </dev/null &
+  due_event=
+}
 
 run_hooks() {
   local number seconds events failed='' id=0 phase=run places=("${!nodes[@]}") log=$TOW_HOLD/jobs/0/$1-$node.log

@@ -37,6 +37,7 @@ work() {
         ((SECONDS != ticked_at)) || continue
         ticked_at=$SECONDS
         keep_time
+        start_due_hooks
         # With no runner and no job, the nodes are of no use.
         ((++quiet < ${TOW_RUNNER_SILENCE:-1800} || ${#first_pid[@]})) || { echo abandoned && break; }
         ;;
@@ -108,6 +109,7 @@ keep_time() {
 pass_signal() {
   local id
   echo "signalled $1"
+  [[ $1 != TERM ]] || { has_had_term=1 && start_due_hooks; }
   for id in "${!first_pid[@]}"; do
     if [[ -n ${TOW_PASS_SIGNALS:-} ]]; then signal_job "$id" "$1"; elif [[ $1 == TERM ]]; then got_term[$id]=1; fi
   done

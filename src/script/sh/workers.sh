@@ -8,7 +8,7 @@
 #
 # Every worker gets each request. A NODE is an index of `nodes`.
 #   start ID PHASE RANKS GPUS CPUS AGAIN PLACE...  a PLACE for each of the job's ranks: NODE:GPU_POSITIONS
-#   stop ID SIGNAL SECONDS | finish ID keep|end [everyone] | kill ID | sessions NODE | hook EVENT NODES | ping | noted | quit
+#   stop ID SIGNAL SECONDS | finish ID keep|end [everyone] | kill ID | sessions NODE | hook EVENT NODES [after-term] | ping | noted | quit
 # These come back:
 #   ready NODE [WHAT_IT_LACKS] | alive NODE | signalled SIGNAL | abandoned
 #   started ID RANK PID | exited ID RANK CODE [CAUSE] | finished ID NODE | hooked [failed]
@@ -111,7 +111,7 @@ stop_workers() {
 } 2>/dev/null
 
 tell_workers() {
-  local channel
+  local channel IFS=' '
   for channel in "${channels[@]}"; do echo "$*" >&"$channel"; done
 }
 
@@ -179,7 +179,8 @@ start_ticking() {
 }
 
 leave_workers() {
-  local on_request=: on_mounters=:
+  # A trap may come here from the middle of a `read` that has an IFS of its own.
+  local on_request=: on_mounters=: IFS=$' \t\n'
   fire_hooks_if_ending
   await_hooks
   stop_workers
