@@ -184,6 +184,12 @@ requests! {
         pub job_id: Option<u32>,
     }
 
+    /// Waits until an allocation's jobs have ended.
+    pub struct Wait {
+        pub name: String,
+        #[serde(default)] pub job_ids: Vec<u32>,
+    }
+
     /// Prepares a terminal for `tow shell` or `tow exec --tty`.
     pub struct Attach {
         pub name: String,
@@ -213,6 +219,11 @@ replies! {
         /// What `tow logs` would exit with.
         pub code: u8,
         pub job: JobView,
+    }
+
+    pub struct Waited {
+        /// What `tow wait` would exit with.
+        pub code: u8,
     }
 
     pub struct Attached {

@@ -131,6 +131,7 @@ routes! {
     "/v1/names": Names => Vec<String>,
     "/v1/queue": Queue => indexmap::IndexMap<String, Vec<JobView>>,
     "/v1/job": Job => JobView,
+    "/v1/wait": Wait => Waited,
     "/v1/logs": Logs => Logged,
     "/v1/logs/gather": GatherLogs => PathBuf,
     "/v1/logs/hooks": HookLogs => (),

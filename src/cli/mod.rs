@@ -25,11 +25,13 @@ mod reference;
 mod render;
 mod selectors;
 mod shell;
+mod skill;
 mod status;
 mod storage;
 mod task_args;
 mod terminal;
 mod validate;
+mod wait;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -81,6 +83,8 @@ enum Command {
     Queue(queue::Args),
     /// Show a job's output
     Logs(logs::Args),
+    /// Wait until an allocation's jobs have ended, and exit with how
+    Wait(wait::Args),
     /// Cancel jobs, and keep the nodes
     Cancel(cancel::Args),
     /// Release nodes, and keep the files
@@ -123,6 +127,8 @@ enum Command {
     Api(api::Command),
     /// Print a script that lets a shell complete commands, flags and names
     Completions(completions::Args),
+    /// Print a skill that teaches a coding agent to use tow
+    Skill,
     #[command(external_subcommand)]
     Other(Vec<String>),
 }
@@ -188,6 +194,8 @@ fn run() -> Result<u8> {
         Command::Status(args) => status::run(args, &mut context()?),
         Command::Queue(args) => queue::run(args, &mut context()?),
         Command::Logs(args) => logs::run(args, &mut context()?),
+        Command::Wait(args) => wait::run(args, &mut context()?),
+        Command::Skill => skill::run(),
         Command::Cancel(args) => cancel::run(args, &mut context()?),
         Command::Down(args) => down::run(args, &mut context()?),
         Command::Stop(args) => down::stop(args, &mut context()?),
@@ -218,7 +226,9 @@ fn run() -> Result<u8> {
 /// allocation's name or a task file, so these are moved out of the way and the line is read again.
 fn parse(mut line: Vec<OsString>, is_name: impl Fn(&str) -> Result<bool>) -> Result<Command> {
     loop {
-        let command = Cli::parse_from(&line).command;
+        let command = Cli::try_parse_from(&line)
+            .unwrap_or_else(|error| output::refuse(&error, &line))
+            .command;
         let (task, needs_name) = match &command {
             Command::Launch(args) | Command::Apply(args) => (&args.task, false),
             Command::Exec(args) => (&args.task, args.cluster.is_none()),

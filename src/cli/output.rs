@@ -60,3 +60,8 @@ pub fn moment(at: i64) -> String {
         .to_zoned_datetime(jiff::tz::TimeZone::system());
     format!("{} (in {})", local.strftime("%Y-%m-%d %H:%M %Z"), text::duration(at - timing::now()))
 }
+
+/// Ends a command whose line could not be read.
+pub fn refuse(error: &clap::Error, _line: &[std::ffi::OsString]) -> ! {
+    error.exit()
+}

@@ -7,6 +7,7 @@ mod jobs;
 mod listings;
 mod routes;
 mod stream;
+mod waiting;
 
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};

@@ -1,5 +1,6 @@
+use super::show_logs;
 use super::sweep::SweepArgs;
-use super::{show_logs, wait};
+use super::wait::wait;
 use crate::api;
 use crate::base::error::{Error, Result};
 use crate::cli::Context;

@@ -2,11 +2,12 @@
 
 mod launch;
 mod queue;
+mod retry;
 mod sweep;
+mod wait;
 
 use super::Context;
 use super::logs::Following;
-use super::task_args::VariableArgs;
 use super::terminal::{on_interrupt, print, say};
 use crate::api;
 use crate::api::outcome::{Conclusion, summary};
@@ -24,9 +25,9 @@ pub enum Command {
     /// Cancel jobs or sweeps
     Cancel(CancelArgs),
     /// Wait until jobs or sweeps have ended, and exit with how
-    Wait(Which),
+    Wait(wait::Args),
     /// Run the failed ones again, with their ids and workdirs
-    Retry(RetryArgs),
+    Retry(retry::Args),
     /// Fetch outputs; several jobs get a folder each
     Gather(GatherArgs),
 }
@@ -80,23 +81,6 @@ pub struct CancelArgs {
 }
 
 #[derive(clap::Args)]
-pub struct RetryArgs {
-    #[command(flatten)]
-    which: Which,
-    /// Cancelled ones too
-    #[arg(long)]
-    cancelled: bool,
-    /// Do not ask first
-    #[arg(short, long)]
-    yes: bool,
-    /// The sweep's env files again, for their secrets or with changed values
-    #[arg(long, value_name = "GLOB", help_heading = "New values, and secrets, which are not kept")]
-    env_files: Vec<String>,
-    #[command(flatten, next_help_heading = "New values, and secrets, which are not kept")]
-    variables: VariableArgs,
-}
-
-#[derive(clap::Args)]
 #[command(override_usage = "tow jobs gather JOB [REMOTE] LOCAL")]
 pub struct GatherArgs {
     /// JOB, an id, range or name; REMOTE, a path in each workdir, or else all of it; LOCAL, a directory here
@@ -125,20 +109,12 @@ pub fn run(command: Command, context: &mut Context) -> Result<u8> {
         Command::Launch(args) => launch::run(*args, context),
         Command::Queue(args) => queue::run(args, context),
         Command::Logs(args) => logs(args, context),
-        Command::Wait(which) => wait(which.required()?, context),
+        Command::Wait(args) => wait::run(args, context),
         Command::Cancel(CancelArgs { which, all, task, yes, .. }) => {
             let jobs = if all { Vec::new() } else { which.required()? };
             context.confirmed(yes, api::JobsCancel { jobs, all, task }).map(|()| 0)
         }
-        Command::Retry(RetryArgs { which, cancelled, yes, env_files, variables }) => {
-            let (variables, env_files) = (variables.read()?, sweep::files(&env_files)?);
-            context
-                .confirmed(
-                    yes,
-                    api::JobsRetry { jobs: which.required()?, cancelled, variables, env_files },
-                )
-                .map(|()| 0)
-        }
+        Command::Retry(args) => retry::run(args, context),
         Command::Gather(GatherArgs { mut words }) => {
             let local = words.pop().unwrap_or_default();
             let remote = Some(words.split_off(1).pop().unwrap_or(".".into()));
@@ -183,11 +159,6 @@ fn show_logs(
     let request =
         api::JobsLogs { job: None, jobs, task, follow, tail, color: console::colors_enabled() };
     Ok(conclude(&context.call(request)?.conclusion))
-}
-
-fn wait(jobs: Vec<api::Which>, context: &mut Context) -> Result<u8> {
-    on_interrupt("Detached. The jobs go on.".into());
-    Ok(conclude(&context.call(api::JobsWait { jobs })?.conclusion))
 }
 
 /// Says how the jobs stand, and returns SkyPilot's code for the worst.
