@@ -23,6 +23,23 @@ requests! {
         pub max_parallel: Option<NonZeroU32>,
         #[serde(default)] pub dryrun: bool,
         #[serde(default)] pub retry_until_up: bool,
+        /// It starts when these have succeeded, and is cancelled if one ends otherwise.
+        #[serde(default)] pub depends_on: Vec<Which>,
+    }
+
+    /// Submits a plain sbatch script as a managed job, or its array as a sweep.
+    pub struct Sbatch {
+        /// Its path here, for messages and for the job's name.
+        pub name: String,
+        pub text: String,
+        #[serde(default)] pub arguments: Vec<String>,
+        /// Those of `tow sbatch`, by their names with underscores, such as `{"time": "4h"}`. `workdir` is `.` unless given.
+        #[serde(default)] pub flags: indexmap::IndexMap<String, String>,
+        #[serde(default)] pub variables: Vec<Assignment>,
+        /// Settings: each is `dotted.key=value` or a file.
+        #[serde(default)] pub config: Vec<String>,
+        #[serde(default)] pub depends_on: Vec<Which>,
+        #[serde(default)] pub dryrun: bool,
     }
 
     /// Lists managed jobs, newest launch first.

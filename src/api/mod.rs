@@ -144,6 +144,7 @@ routes! {
     "/v1/sync": Push => (),
     "/v1/gather": Gather => (),
     "/v1/jobs/launch": JobsLaunch => JobsLaunched,
+    "/v1/sbatch": Sbatch => JobsLaunched,
     "/v1/jobs/queue": JobsQueue => JobsListing,
     "/v1/jobs/logs": JobsLogs => JobsOutcome,
     "/v1/jobs/wait": JobsWait => JobsOutcome,

@@ -23,6 +23,7 @@ mod queue;
 #[cfg(test)]
 mod reference;
 mod render;
+mod sbatch;
 mod selectors;
 mod shell;
 mod skill;
@@ -108,6 +109,10 @@ enum Command {
     /// Managed jobs and sweeps: batch jobs that end when their task does
     #[command(subcommand)]
     Jobs(jobs::Command),
+    /// Submit a plain sbatch script, with this directory, as a managed job
+    Sbatch(Box<sbatch::Args>),
+    /// Print the task file that is nearest to an sbatch script
+    Convert(sbatch::ConvertArgs),
     /// Named stores: lasting directories that tasks mount
     #[command(subcommand)]
     Storage(storage::Command),
@@ -210,6 +215,8 @@ fn run() -> Result<u8> {
         Command::Sync(args) => files::sync(args, &mut context()?),
         Command::Gather(args) => files::gather(args, &mut context()?),
         Command::Jobs(command) => jobs::run(command, &mut context()?),
+        Command::Sbatch(args) => sbatch::run(*args, &mut context()?),
+        Command::Convert(args) => sbatch::convert(args),
         Command::Storage(command) => storage::run(command, &mut context()?),
         Command::Dashboard(args) => dashboard::run(args, &mut context()?),
         Command::Completions(args) => completions::run(args),

@@ -74,6 +74,7 @@ pub fn router(daemon: Shared) -> Router {
         SetAutostop: |d, r, c| d.allocations.autostop(r, &c).await,
         Start: |d, r, c| d.allocations.start(r, &c).await,
         JobsLaunch: |d, r, c| d.managed.launch(r, &c).await,
+        Sbatch: |d, r, c| d.managed.sbatch(r, &c).await,
         JobsWait: |d, r, c| d.jobs_wait(r, &c).await,
         JobsRetry: |d, r, c| d.managed.retry(r, &c).await,
         JobsGather: |d, r, c| d.managed.gather(r, &c).await,

@@ -6,6 +6,7 @@ pub mod filter;
 pub mod gpu;
 pub mod name;
 pub mod plan;
+pub mod sbatch;
 pub mod settings;
 pub mod slurm;
 pub mod state;

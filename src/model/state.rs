@@ -94,6 +94,7 @@ pub enum Reason {
     NodeFailure,
     Cancelled,
     EarlierTask,
+    Dependency,
     PrimaryEnded,
     NoContainer,
     NoFiles,

@@ -164,6 +164,20 @@ impl Blueprint {
         directives::named(job_name, &self.options).map(directives::argument).collect()
     }
 
+    /// For a plain script, whose own lines say the rest.
+    pub fn of_script(scope: &Scope) -> Self {
+        Self { options: directives::switched_on(&scope.sbatch_options).collect(), ..Self::default() }
+    }
+
+    /// Like `arguments`, with no name but one among its options.
+    pub fn own_arguments(&self) -> Vec<String> {
+        self.options.iter().cloned().map(directives::argument).collect()
+    }
+
+    pub(super) fn option_names(&self) -> Vec<&str> {
+        self.options.iter().map(|(name, _)| name.as_str()).collect()
+    }
+
     pub fn option(&self, name: &str) -> Option<&str> {
         self.options.iter().find(|(own, _)| own == name)?.1.as_deref()
     }

@@ -130,7 +130,7 @@ pub fn argument((name, value): (String, Option<String>)) -> String {
     value.map_or_else(|| format!("--{name}"), |value| format!("--{name}={value}"))
 }
 
-fn switched_on(
+pub fn switched_on(
     options: &BTreeMap<String, SlurmOption>,
 ) -> impl Iterator<Item = (String, Option<String>)> {
     options.iter().filter_map(|(name, option)| match option {

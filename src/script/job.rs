@@ -25,7 +25,7 @@ pub struct JobSpec {
     run_on_head: bool,
     keep_going: bool,
     cwd: Option<String>,
-    variables: Vec<(String, String)>,
+    pub(super) variables: Vec<(String, String)>,
     processes: Vec<Process>,
     pub options: JobOptions,
     pub placed: Vec<Placed>,

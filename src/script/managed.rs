@@ -4,14 +4,14 @@ use super::layout::SHARD;
 use serde::{Deserialize, Serialize};
 
 use super::blueprint::Driver;
-use super::{Blueprint, JobSpec, Stored};
+use super::{Blueprint, JobSpec, PlainScript, Stored};
 use crate::base::shell::{assign, export, quote};
 use crate::model::task::{Assignment, Recovery};
 
 /// Every job reads this file. `jobs retry` adds its new values at the end.
 const MEMBERS: &str = "members.sh";
 
-const DRIVER: Driver = Driver(&[part!("managed")], "run_managed");
+const DRIVER: Driver = Driver(&[part!("states"), part!("managed")], "run_managed");
 
 /// One task of a launch.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -28,6 +28,9 @@ pub struct Stage {
     /// By the site's clock. A job that starts later is cancelled.
     #[serde(default)]
     pub start_by: Option<i64>,
+    /// It runs in the place of a task. Only the variables of `job` count then.
+    #[serde(default)]
+    pub script: Option<PlainScript>,
 }
 
 /// An `event_callback`.
@@ -122,6 +125,10 @@ impl ManagedIdentity {
 }
 
 impl Stored<Stage> {
+    pub fn script(&self) -> Option<&PlainScript> {
+        if let Self::Values(stage) = self { stage.script.as_ref() } else { None }
+    }
+
     /// Shell text that defines `call_back`, if the task has an `event_callback`. It needs the variables `launch` and `first`.
     pub fn callback(&self) -> Option<String> {
         if let Self::Values(stage) = self { stage.render_callback() } else { None }
@@ -191,6 +198,10 @@ impl Stage {
 impl Blueprint {
     /// `launch` is the launch's directory, and `first` the id of its first job.
     pub fn managed(&self, name: &str, launch: &str, first: u32, stage: &Stored<Stage>) -> String {
+        if let (Stored::Values(own), Some(script)) = (stage, stage.script()) {
+            let secrets = if own.has_secrets { read_secrets(0) } else { String::new() };
+            return script.render(self, (launch, first), own.job.variables.iter(), &secrets);
+        }
         let task = &stage.render(Stage::render);
         self.script(
             name,

@@ -16,6 +16,7 @@ mod directives;
 mod job;
 pub mod layout;
 mod managed;
+mod plain;
 pub mod protocol;
 mod session;
 mod standalone;
@@ -25,12 +26,13 @@ mod tests;
 
 pub use blueprint::{Batch, Blueprint, Stored};
 pub use container::{container, one_off, write_login};
-pub use directives::sbatch_arguments;
+pub use directives::{arguments as sbatch_options, sbatch_arguments};
 pub use job::{JobOptions, JobSpec, Placed, cluster_variables, write_hold_job, write_job};
 pub use managed::{
     Callback, ManagedIdentity, Order, Stage, member_file_names, member_files, member_variables,
     read_secrets,
 };
+pub use plain::{AS_TYPED, PlainScript};
 pub use session::{Program, Session, Terminal, change_directory};
 pub use standalone::standalone;
 pub use storage::Mounts;

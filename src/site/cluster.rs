@@ -35,12 +35,15 @@ pub trait Cluster: Sync {
     fn control(&self, control: Control, ids: &[String]) -> impl Future<Output = Result<()>> + Send;
 }
 
+/// Ends the tag of a user's own script, which keeps its own name in Slurm.
+pub const SCRIPT_SUFFIX: &str = ".sh";
+
 /// One call of sbatch.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Submission {
-    /// Its name in Slurm, which is unique.
+    /// Its name in Slurm, which is unique. With `SCRIPT_SUFFIX`, it ends the path of its batch script instead.
     pub tag: String,
-    /// Where sbatch runs.
+    /// Its directory, where sbatch runs unless the order names another.
     pub dir: String,
     pub purpose: Purpose,
 }
@@ -61,6 +64,8 @@ pub struct Order<'a> {
     /// Shell text that writes its files.
     pub prepare: &'a str,
     pub arguments: &'a [String],
+    /// For a user's own script: sbatch runs in this directory, and with the profile as it is.
+    pub typed_in: Option<&'a str>,
 }
 
 pub enum Answer {

@@ -11,7 +11,7 @@ use crate::base::shell::{self, quote};
 use crate::base::timing;
 use crate::model::slurm::job::{self, SlurmJob, is_silence};
 use crate::model::slurm::reason;
-use crate::script::layout;
+use crate::script::{AS_TYPED, layout};
 use crate::script::protocol::state_file::RunKey;
 use crate::ssh::transport::Output;
 
@@ -36,6 +36,16 @@ impl Submission {
             Purpose::Managed => layout::Launch(&self.dir).receipt(&self.tag),
         }
     }
+}
+
+/// A job's row without its name, and then a tab and this field.
+fn format_with(field: &str) -> String {
+    format!("{}\t,{field}:0", job::FORMAT.trim_start_matches("Name:0|,"))
+}
+
+/// Some releases print the script's arguments after its path.
+fn is_command_of(command: &str, tag: &str) -> bool {
+    command.contains(&format!("/.{tag}"))
 }
 
 impl Slurm<'_> {
@@ -69,10 +79,12 @@ impl Slurm<'_> {
 }
 
 impl Cluster for Slurm<'_> {
-    async fn submit(&self, Order { submission, prepare, arguments }: &Order<'_>) -> Answer {
+    async fn submit(&self, order: &Order<'_>) -> Answer {
+        let Order { submission, prepare, arguments, typed_in } = order;
+        let as_typed = typed_in.map(|_| shell::assign("as_typed", AS_TYPED)).unwrap_or_default();
         let script = format!(
-            "({prepare}) && cd {} || exit\n[[ -n $tow_interactive ]] || section plain-profile\nsection sbatch\n{}submit {}",
-            quote(&submission.dir),
+            "({prepare}) && cd {} || exit\n[[ -n $tow_interactive ]] || section plain-profile\nsection sbatch\n{as_typed}{}submit {}",
+            quote(typed_in.unwrap_or(&submission.dir)),
             include_str!("submit.sh"),
             shell::join([&submission.receipt()].into_iter().chain(*arguments))
         );
@@ -94,17 +106,30 @@ impl Cluster for Slurm<'_> {
     }
 
     async fn list(&self, tags: &BTreeSet<String>) -> Result<Vec<SlurmJob>> {
-        let mut selection = String::from("--array --user=\"$UID\"");
-        if tags.len() <= MOST_NAMES {
-            selection +=
-                &format!(" --name={}", quote(&Vec::from_iter(tags.iter().cloned()).join(",")));
+        let (scripts, names): (Vec<&str>, Vec<&str>) =
+            tags.iter().map(String::as_str).partition(|tag| tag.ends_with(SCRIPT_SUFFIX));
+        let (all, mut script) = ("--array --user=\"$UID\"", String::from("true"));
+        if names.len() > MOST_NAMES {
+            script = squeue(all);
+        } else if !names.is_empty() {
+            script = squeue(&format!("{all} --name={}", quote(&names.join(","))));
         }
-        Ok(job::parse(&self.site.answered(self.run(&squeue(&selection)).await?)?.text("")))
+        if !scripts.is_empty() {
+            script += &format!(" && section scripts && {}", squeue_as(all, &format_with("Command")));
+        }
+        let output = self.site.answered(self.run(&script).await?)?;
+        let (mut jobs, by_path) = (job::parse(&output.text("")), output.text("scripts"));
+        for (row, command) in by_path.lines().filter_map(|line| line.split_once('\t')) {
+            let tag = scripts.iter().find(|tag| is_command_of(command, tag));
+            jobs.extend(tag.into_iter().flat_map(|tag| job::parse(&format!("{tag}|{row}"))));
+        }
+        Ok(jobs.into_iter().filter_map(SlurmJob::leading).collect())
     }
 
     /// Ids are used again after a controller loses its state, so the job's directory must match too.
     async fn look_up(&self, of: &Submission, id: &str) -> Result<Lookup> {
-        let format = format!("{}\t,WorkDir:0", job::FORMAT.trim_start_matches("Name:0|,"));
+        let is_script = of.tag.ends_with(SCRIPT_SUFFIX);
+        let format = format_with(if is_script { "Command" } else { "WorkDir" });
         let output =
             self.run(&squeue_as(&format!("--array --jobs={}", quote(id)), &format)).await?;
         if output.stderr.contains("Invalid job id") {
@@ -112,8 +137,12 @@ impl Cluster for Slurm<'_> {
         }
         let text = self.site.answered(output)?.text("");
         let rows: Vec<_> = text.lines().filter_map(|line| line.split_once('\t')).collect();
-        let ours = rows.iter().filter(|(_, workdir)| job::is_same_dir(workdir, &of.dir));
-        Ok(match ours.flat_map(|(line, _)| job::parse(&format!("|{line}"))).collect::<Vec<_>>() {
+        let ours = rows.iter().filter(|(_, path)| match is_script {
+            true => is_command_of(path, &of.tag),
+            false => job::is_same_dir(path, &of.dir),
+        });
+        let jobs = ours.flat_map(|(line, _)| job::parse(&format!("|{line}")));
+        Ok(match jobs.filter_map(SlurmJob::leading).collect::<Vec<_>>() {
             _ if rows.is_empty() => Lookup::Silent,
             jobs if jobs.is_empty() => Lookup::Forgotten,
             jobs => Lookup::Found(jobs),
@@ -141,11 +170,17 @@ impl Cluster for Slurm<'_> {
             ),
             Purpose::Managed => (layout::Launch(&of.dir).void(&of.tag), "", "|| exit"),
         };
+        let tag = quote(&of.tag);
+        let cancel = match of.tag.ends_with(SCRIPT_SUFFIX) {
+            true => format!(
+                "rows=$(squeue --noheader --all --user=\"$UID\" --format='%F %o') || exit\n\
+                 grep -F /.{tag} <<<\"$rows\" | cut -d' ' -f1 | sort -u | xargs -r scancel --quiet"
+            ),
+            false => format!("scancel --quiet --user=\"$UID\" --name={tag}"),
+        };
         let script = format!(
-            "{}(umask 077; mkdir -p \"${{file%/*}}\" && printf %s '{word}' >\"$file\") {failure}\n\
-             scancel --quiet --user=\"$UID\" --name={}",
-            shell::assign("file", &file),
-            quote(&of.tag)
+            "{}(umask 077; mkdir -p \"${{file%/*}}\" && printf %s '{word}' >\"$file\") {failure}\n{cancel}",
+            shell::assign("file", &file)
         );
         self.site.answered(self.run(&script).await?).map(drop)
     }

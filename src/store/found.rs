@@ -151,6 +151,7 @@ pub fn launch<'a>(bytes: &'a [u8], dir: &str) -> Result<Launch<'a>> {
     let mut found = parse::<Launch<'_>>(bytes)?;
     found.launch.targets.retain(|target| target.site == found.site);
     found.launch.cleaned.clear();
+    found.launch.depends_on.clear();
     let launch = &found.launch;
     let is_target = |target: &super::TargetRecord| {
         is_path(&target.root, "/.towline")

@@ -28,6 +28,9 @@ pub struct LaunchRecord {
     /// Once `clean` has come to it: each site that got its files, and whether they are gone.
     #[serde(skip_serializing_if = "BTreeMap::is_empty", default)]
     pub cleaned: BTreeMap<String, bool>,
+    /// The ranges of ids here of the jobs that must succeed first.
+    #[serde(skip_serializing_if = "Vec::is_empty", default)]
+    pub depends_on: Vec<(u32, u32)>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -62,6 +65,16 @@ pub struct PlacedStage {
     pub snapshot: String,
     #[serde(rename = "text")]
     pub task: Stored<Stage>,
+}
+
+impl PlacedStage {
+    /// All that it asks of sbatch, as the arguments of a trial.
+    pub fn trial(&self) -> Vec<String> {
+        match self.task.script() {
+            Some(script) => script.trial(&self.blueprint),
+            None => self.blueprint.arguments("tow-trial"),
+        }
+    }
 }
 
 impl LaunchRecord {
@@ -140,6 +153,15 @@ pub struct RunRecord {
     pub begins_later: bool,
     /// How often it was let go after a node had failed to start it.
     pub releases: u32,
+    /// It is a plain sbatch script, with no workers and a log of its own for each attempt.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_script: bool,
+    /// Its launch depends on other jobs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_prerequisites: bool,
+    /// The tags that those had when Slurm was told to wait for them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub awaited: Vec<String>,
     /// Whether its batch script has ever run.
     pub has_begun: bool,
     pub state: ManagedState,
@@ -183,6 +205,6 @@ impl RunRecord {
     }
 
     pub fn logs(&self) -> String {
-        format!("{}/jobs/1", self.dir)
+        format!("{}/jobs/{}", self.dir, if self.is_script { self.attempt + 1 } else { 1 })
     }
 }

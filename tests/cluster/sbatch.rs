@@ -1,1 +1,105 @@
+//! Plain sbatch scripts as managed jobs.
 
+use std::fs;
+
+use crate::managed::column;
+use crate::world::{World, eventually, put};
+
+#[test]
+fn a_script_runs_as_under_sbatch_and_is_a_managed_job() {
+    let w = World::sandbox();
+    let profile = "export state=mine LC_ALL=C.UTF-8 SBATCH_TIMELIMIT=7\ngreet() { echo hello; }; export -f greet\n";
+    put(&w.local("home/.bash_profile"), profile);
+    w.write("data", "sent");
+    w.write(".gitignore", "logs\n");
+    w.write(
+        "jobs/train.sbatch",
+        "\u{feff}#!/bin/bash -e\r\n#SBATCH -J 'my train' -N2 --gres=gpu:h100:2 # each\r\n#SBATCH --mem-per-cpu=10M\r\n\
+         #SBATCH -o logs/%x-%j.out -e logs/%j.err\r\n\
+         echo \"$SLURM_JOB_NAME|$(cat data)|$1|$2|$A|$KEY|$state|$LC_ALL|$(greet)|$HOME|${SLURM_MEM_PER_NODE:-}\"\r\n\
+         [ $SLURM_SUBMIT_DIR -ef . ] && ! env | grep ^TOW_ && grep -q 'SigIgn:.*0000$' /proc/self/status\r\n\
+         ls $(dirname $(scontrol show job $SLURM_JOB_ID | sed -n 's/.*Command=\\([^ ]*\\).*/\\1/p')) -A\r\n\
+         squeue -hj $SLURM_JOB_ID -o %l; srun bash -c 'echo $SLURMD_NODENAME $CUDA_VISIBLE_DEVICES' | sort\r\n\
+         echo oops >&2; echo made >result; exit 3\r\n",
+    );
+    let flags = "sbatch -y -e A=$(x) --secret KEY=hunter2 --memory 100MB jobs/train.sbatch -y";
+    let ran = w.tow(flags, &["two 'words'"]).exits(100).says("FAILED (exit code 3)").says("2x(H100:2");
+    let home = w.local("home");
+    let first = format!("my train|sent|-y|two 'words'|$(x)|hunter2|mine|C.UTF-8|hello|{}|100", home.display());
+    let lines: Vec<_> = ran.stdout.lines().filter(|line| *line != "oops").collect();
+    assert_eq!(lines, [&first, "train.sbatch", "7:00", "node1 0,1", "node2 0,1"]);
+    ran.says("oops\n");
+    w.ok("jobs gather 1 out");
+    assert_eq!(fs::read_to_string(w.project("out/result")).unwrap(), "made\n");
+    let id = &column(&w, "1", "slurm_job_id")[0];
+    assert_eq!(fs::read_to_string(w.project(&format!("out/logs/{id}.err"))).unwrap(), "oops\n");
+    let logs = w.ok("jobs logs 1 --sync-down").stdout;
+    assert!(fs::read_to_string(format!("{}/1/run-0.log", logs.trim())).unwrap().starts_with(&first));
+
+    // An array keeps its indexes and its size through a retry, and shares one directory.
+    w.write(
+        "array.py",
+        "#!/usr/bin/env python3\n#SBATCH --array=2-6:2%2 -c1\nimport os\n\
+         i, n = (os.environ['SLURM_ARRAY_TASK_' + k] for k in ('ID', 'COUNT'))\n\
+         print(i, 'of', n, 'in', os.environ['SLURM_JOB_NAME']); open('part-' + i, 'a').write('x')\n\
+         exit(i == '4' and 'FIXED' not in os.environ)\n",
+    );
+    w.tow("sbatch -y array.py", &[]).exits(100).says("2 succeeded, 1 failed");
+    assert_eq!(column(&w, "3", "label"), ["SLURM_ARRAY_TASK_ID=4"]);
+    w.ok("jobs retry -y 2-4 -e FIXED=1");
+    assert_eq!(w.ok("jobs logs 3").stdout, "4 of 3 in array.py\n");
+    w.ok("jobs gather 2-4 parts");
+    let parts = [2, 4, 6].map(|index| fs::read_to_string(w.project(&format!("parts/part-{index}"))).unwrap());
+    assert_eq!(parts, ["x", "xx", "x"]);
+    let other = w.second_computer();
+    other.ok("status -r");
+    other.ok("jobs wait array.py");
+    other.ok("api stop");
+
+    for (script, code, words) in [
+        ("#SBATCH -N1\ntrue", 2, "does not start with #!"),
+        ("#!/bin/sh\n#SBATCH -p nope\ntrue", 1, "invalid partition specified: nope"),
+        ("#!/bin/sh\n#SBATCH --frobnicate\ntrue", 1, "unrecognized option"),
+        ("#!/bin/sh\n#SBATCH -M other\ntrue", 2, "the setting `cluster`"),
+        ("#!/bin/sh\n#SBATCH -a 0-999999\ntrue", 2, "more than 100000"),
+    ] {
+        w.write("bad", script);
+        w.tow("sbatch -y bad", &[]).exits(code).says(words);
+    }
+    for command in ["bash jobs/train.sbatch", "jobs/train.sbatch"] {
+        w.tow(&format!("jobs launch -y {command}"), &[]).exits(1).says("`tow sbatch jobs/train.sbatch`");
+    }
+    w.write("task.yaml", w.ok("convert array.py").says("--sweep SLURM_ARRAY_TASK_ID=2,4,6").stdout);
+    w.ok("jobs launch -y task.yaml -e SLURM_ARRAY_TASK_ID=2 -e SLURM_ARRAY_TASK_COUNT=1").says("2 of 1 in");
+    assert_eq!(column(&w, "", "status").len(), 5);
+}
+
+#[test]
+fn a_script_gets_its_signals_requeues_itself_and_is_never_submitted_twice() {
+    let w = World::sandbox();
+    w.write(
+        "again.sh",
+        "#!/bin/bash\n#SBATCH --requeue -o out\ntrap 'echo warned; scontrol requeue $SLURM_JOB_ID; exit 0' USR1\n\
+         trap 'echo saving; exit 0' TERM\necho run ${SLURM_RESTART_COUNT:-0}\nwhile :; do sleep 0.1; done\n",
+    );
+    // The answer is lost, so the job must be found though it has no name of Towline's.
+    w.wrap("sbatch", "[[ $* == *--test-only* ]] && exec $real \"$@\"; $real \"$@\" >/dev/null; exit 0");
+    w.ok("sbatch -yd again.sh");
+    let shows = |words: &str| eventually(|| w.tow("jobs logs 1 --no-follow", &[]).stdout == words);
+    shows("run 0\n");
+    assert_eq!(w.squeue("%j"), "again.sh");
+    w.ssh("scancel --batch --signal=USR1 --name=again.sh").exits(0);
+    shows("run 1\n");
+    w.ok("jobs cancel -y 1");
+    let log = w.tow("jobs logs 1", &[]).exits(103).stdout;
+    assert_eq!(log.matches("saving").count(), 1, "{log}");
+    assert_eq!([column(&w, "1", "recovery_count"), column(&w, "", "status")], [["1"], ["CANCELLED"]]);
+
+    w.write("lost.sh", "#!/bin/sh\n#SBATCH -o /no/such/directory/out\ntrue\n");
+    w.tow("sbatch -y lost.sh", &[]).exits(100).says("directories of its --output");
+    w.write("mixed.sh", "#!/bin/sh\n#SBATCH -n1\n#SBATCH hetjob\n#SBATCH -n1\necho $SLURM_HET_SIZE\n");
+    w.ok("sbatch -yd mixed.sh");
+    assert_eq!(column(&w, "-r 3", "status").len(), 1);
+    w.ok("jobs cancel -y 3");
+    assert_eq!(w.squeue("%j"), "");
+}

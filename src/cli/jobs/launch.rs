@@ -32,9 +32,23 @@ pub struct Args {
     #[arg(short, long, hide = true)]
     pool: Option<String>,
     #[command(flatten)]
+    prerequisites: Prerequisites,
+    #[command(flatten)]
     sweep: SweepArgs,
     #[command(flatten)]
     pub task: TaskArgs,
+}
+
+#[derive(clap::Args)]
+pub struct Prerequisites {
+    /// Start when these jobs have succeeded, such as 12,20-29; cancel it if one ends otherwise
+    #[arg(long, value_name = "IDS", value_delimiter = ',', value_parser = which)]
+    pub depends_on: Vec<api::Which>,
+}
+
+fn which(word: &str) -> Result<api::Which, &'static str> {
+    let named = super::Which { words: vec![word.trim().into()], name: Vec::new() };
+    named.jobs().pop().filter(|_| !word.trim().is_empty()).ok_or("give an id, a range or a name")
 }
 
 pub fn run(args: Args, context: &mut Context) -> Result<u8> {
@@ -63,8 +77,13 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         max_parallel: args.sweep.max_parallel.and_then(|most| most.try_into().ok()),
         dryrun: args.dryrun,
         retry_until_up: args.retry_until_up,
+        depends_on: args.prerequisites.depends_on,
     };
     let ids = context.confirmed(args.yes, request)?.job_ids;
+    after_submission(ids, args.detach_run, context)
+}
+
+pub fn after_submission(ids: Vec<u32>, detach: bool, context: &mut Context) -> Result<u8> {
     let (Some(&first), Some(&last)) = (ids.first(), ids.last()) else {
         say("Dry run: nothing was submitted.");
         return Ok(0);
@@ -86,7 +105,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         if first == last { "it" } else { "them" }
     ));
     let jobs = vec![api::Which::Range(first, last)];
-    if args.detach_run {
+    if detach {
         print(id + "\n");
         Ok(0)
     } else if first == last {

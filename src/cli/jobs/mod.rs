@@ -1,6 +1,6 @@
 //! `jobs`: managed jobs and sweeps.
 
-mod launch;
+pub mod launch;
 mod queue;
 mod retry;
 mod sweep;

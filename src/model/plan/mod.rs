@@ -147,6 +147,24 @@ pub struct Candidate {
     closeness: (u8, bool, bool),
 }
 
+impl Candidate {
+    /// One that Towline has not sized.
+    pub fn as_given(placement: Placement, scope: Scope) -> Self {
+        Self {
+            placement,
+            scope,
+            readiness: Readiness::Queue,
+            preference: 0,
+            notices: Vec::new(),
+            wanted: Resources::default(),
+            room: Room::default(),
+            is_at_limit: false,
+            is_last_resort: false,
+            closeness: Default::default(),
+        }
+    }
+}
+
 /// How many such jobs a partition could run at once.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Room {

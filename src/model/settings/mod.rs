@@ -7,6 +7,7 @@ mod save;
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
+pub use options::reserved_option;
 pub use parse::{from_assignment, from_file, host_mount, one_line, task_config};
 pub use save::with_site_setting;
 

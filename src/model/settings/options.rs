@@ -40,6 +40,11 @@ const RESERVED: &[(&str, &str)] = &[
     ("test-only", "pass --dryrun"),
 ];
 
+/// What to do in place of an sbatch option that a task cannot have.
+pub fn reserved_option(name: &str) -> Option<&'static str> {
+    RESERVED.iter().find(|(option, _)| *option == name).map(|(_, instead)| *instead)
+}
+
 /// All but `time`, which is a setting of its own.
 pub fn for_sbatch(
     entries: &[Entry],
@@ -49,7 +54,7 @@ pub fn for_sbatch(
     let mut passed = Vec::new();
     for entry in entries {
         let name = name(entry);
-        if let Some((_, instead)) = RESERVED.iter().find(|(option, _)| *option == name) {
+        if let Some(instead) = reserved_option(&name) {
             let notice = format!("the sbatch option `{name}` is ignored; {instead}");
             report.notice(report.locate(entry.line, &notice));
         } else if name != "time" {

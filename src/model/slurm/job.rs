@@ -21,6 +21,17 @@ pub struct SlurmJob {
     pub partition: String,
 }
 
+impl SlurmJob {
+    /// A heterogeneous job goes by its first component, which runs the batch script. `None` for the others.
+    pub fn leading(self) -> Option<Self> {
+        match self.id.split_once('+') {
+            Some((id, "0")) => Some(Self { id: id.into(), ..self }),
+            Some(_) => None,
+            None => Some(self),
+        }
+    }
+}
+
 /// Any job of the user's, as accounting sees it.
 #[derive(Debug, Clone)]
 pub struct OwnJob {

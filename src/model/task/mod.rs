@@ -1,7 +1,6 @@
 //! SkyPilot's task language: what a user asks to run, and on what.
 
 mod accelerators;
-mod batch_script;
 pub mod envfile;
 mod files;
 mod header;

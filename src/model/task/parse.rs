@@ -1,8 +1,9 @@
 //! Reads a task file: its documents and their top-level fields.
 
 use super::{
-    Header, Hook, Mount, Resources, Task, Volume, Workdir, batch_script, header, resources,
+    Header, Hook, Mount, Resources, Task, Volume, Workdir, header, resources,
 };
+use crate::model::sbatch;
 use crate::base::error::{Error, Result};
 use crate::base::text;
 use crate::model::yaml::{Entry, Node, Report, Value};
@@ -53,7 +54,7 @@ pub struct TaskFile {
 
 /// Whether a file with no telling name is meant as a task, and not as a program to run.
 pub fn is_task_file(text: &str) -> bool {
-    has_task_fields(text) || batch_script::is_batch_script(text)
+    has_task_fields(text) || sbatch::is_script(text)
 }
 
 fn has_task_fields(text: &str) -> bool {
@@ -80,9 +81,9 @@ pub fn check_size(bytes: usize) -> Result<()> {
 }
 
 pub fn parse(name: &str, text: &str) -> Result<TaskFile> {
-    let is_script = batch_script::is_batch_script(text);
+    let is_script = sbatch::is_script(text);
     if is_script && !has_task_fields(text) {
-        return Err(batch_script::refusal(name, text));
+        return Err(sbatch::misplaced(name, "not a task file"));
     }
     let mut report = Report::new(name);
     if is_script {

@@ -1,8 +1,5 @@
 # shellcheck shell=bash
 # A managed job: this script is the task, and starts it again after an error.
-#
-# Its state is the name of one empty file in $states, as script/protocol/state_file.rs describes it, so
-# that one listing tells of a thousand jobs. Names are never looked up, so no host remembers missing one.
 on_request=take_request on_phase=record_phase on_setup_end=note_setup on_job_end=: on_abandoned=:
 # shellcheck disable=SC2034 # Some of these are for the host alone, and some for containers.
 on_progress=: on_warning=: on_no_files=fail_without_files on_no_buckets=fail_without_buckets on_no_scratch=explain_no_scratch on_no_container=fail_without_container on_no_workers=fail_without_workers session_tools=(bash)
@@ -32,54 +29,16 @@ take_request() {
   esac
 }
 
-# A trap runs during `wait`, but not during a command, and Slurm's KILL soon follows its TERM.
-pause() {
-  sleep "$1" &
-  wait $!
-}
-
-# record_state STATE [CODE [REASON]]
-record_state() {
-  local old=$state_file now
-  printf -v now '%(%s)T' -1
-  [[ $1 != RUNNING || $started != 0 ]] || started=$now
-  state_file=$states/$own.$((++serial)).$1.$((restarts + again)).$again.$errors.$slots.$started.$now.${2:--}.${3:--}
-  # A rename needs no inode, and neither does Slurm's log, which is open already.
-  ! is_final "$1" || printf '\ntow-state %s\n' "${state_file##*/}" >&"$slurm_log"
-  { [[ -n $old ]] && mv -T "$old" "$state_file" 2>/dev/null; } || : >"$state_file" || state_file=$old
-}
-
-# A job that cannot see what it or an earlier task has done must not guess.
-await_states() {
-  local tries=60
-  until true <"$states/" || { is_absent "$states" && [[ -d $launch ]] && mkdir -p "$states"; }; do
-    ((tries--)) || finish FAILED_PRECHECKS - no_files
-    pause 5
-  done
-}
-
 # has_succeeded MEMBER.TASK: by its state, or by its log if it could not store that.
 has_succeeded() {
   state_of "$1"
   [[ $state == SUCCEEDED ]] || grep -qsE "^tow-state ${1/./\\.}\.[0-9]+\.[0-9]+\.SUCCEEDED\." "$launch"/slurm/*.log
 }
 
-# state_of MEMBER.TASK: sets `state` to that of its newest attempt, and `found` to the file.
-state_of() {
-  local file a n s newest=-1
-  state='' found=''
-  for file in "$states/$1".*; do
-    IFS=. read -r _ _ a n s _ <<<"${file##*/}"
-    [[ -n $s ]] && ((a * 1000000 + n > newest)) && newest=$((a * 1000000 + n)) state=$s found=$file
-  done
-}
-
-is_final() { [[ $1 == SUCCEEDED || $1 == FAILED* || $1 == CANCELLED ]]; }
-
 note() { remark 1 "$*"; }
 
 run_managed() {
-  local serial=0 again=0 errors=0 slots=0 started=0 restarts=${SLURM_RESTART_COUNT:-0} state_file='' set_up='' file slurm_log
+  local serial=0 again=0 errors=0 slots=0 started=0 restarts=${SLURM_RESTART_COUNT:-0} state_file='' set_up='' slurm_log
   local own=$member.$task.$attempt cancelled='' paused='' driver=$BASHPID shard=$((member / shard_size)) states=$launch/states
   ((shard == 0)) || states+=/more/$shard
   export TOW_LOG_FILES=1
@@ -95,13 +54,7 @@ run_managed() {
   : >>"$hold/jobs/1/ranks"
   exec 2>>"$hold/jobs/1/setup-0.log"
   record_state STARTING
-  # A submission that was given up may have been made again.
-  for file in "$launch"/states/void-*; do
-    [[ ${file##*/void-} != "$SLURM_JOB_NAME" ]] || { rm -f "$state_file" && exit 1; }
-  done
-  # The answer of sbatch may never have reached the computer that waits for it.
-  file=$launch/slurm/$SLURM_JOB_NAME
-  [[ -s $file.id || ! -e $file.members ]] || echo "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}" >"$file.id"
+  claim_submission "$SLURM_JOB_NAME"
   tell SUBMITTED
   if [[ -n $found && $restarts != 0 ]]; then tell RECOVERING $((restarts + again)); else tell STARTING; fi
   # With no daemon to take it out of the queue, it ends here.
@@ -244,15 +197,6 @@ finish() {
   [[ $1 == SUCCEEDED ]] && exit 0
   exit "$((${2/-/1} ? ${2/-/1} : 1))"
 }
-
-# The file `expected` has the number of all the runs here, and then that of each thousand.
-is_last() {
-  local expected
-  mapfile -t expected <"$launch/expected" && (($(count_ended "$states") >= expected[shard + 1])) &&
-    (($(count_ended "$launch"/states{,/more/*}) >= expected[0]))
-}
-
-count_ended() { printf '%s\0' "$@" | xargs -0 ls -f 2>/dev/null | grep -cE '\.(SUCCEEDED|FAILED[A-Z_]*|CANCELLED)\.'; }
 
 primaries_ended() {
   local other

@@ -9,14 +9,7 @@ export TOW_WARNINGS TOW_SIGNALS="HUP INT QUIT ABRT $TOW_WARNINGS"
 # signals, and passes those on to the steps.
 supervise() {
   local driver name status woken
-  # The last member of an array has the array's own id.
-  self=$SLURM_JOB_ID
-  [[ -z ${SLURM_ARRAY_TASK_ID:-} ]] || self=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
-  # Inside a job, Slurm's commands need no help to find the cluster.
-  unset SLURM_CLUSTERS
-  # Slurm says there why it ends the job. What comes before is from earlier runs.
-  own_log=/proc/$$/fd/2
-  log_start=$(stat -L -c %s "$own_log" 2>/dev/null)
+  watch_own_log
   set -m
   { set +m; begin; drive; } &
   driver=$!
@@ -27,6 +20,18 @@ supervise() {
   done
   while woken=; wait "$driver"; status=$?; [[ -n $woken ]]; do :; done
   exit "$status"
+}
+
+# Sets `self`, this job's id, and where its log begins.
+watch_own_log() {
+  # The last member of an array has the array's own id.
+  self=$SLURM_JOB_ID
+  [[ -z ${SLURM_ARRAY_TASK_ID:-} ]] || self=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+  # Inside a job, Slurm's commands need no help to find the cluster.
+  unset SLURM_CLUSTERS
+  # Slurm says there why it ends the job. What comes before is from earlier runs.
+  own_log=/proc/$$/fd/2
+  log_start=$(stat -L -c %s "$own_log" 2>/dev/null)
 }
 
 pass_on() {

@@ -66,7 +66,7 @@ impl Allocations {
         arguments.extend(["--output=slurm.log".into(), "batch.sh".into()]);
         let mut jobs = [allocation.state().batch_job()];
         let submission = jobs[0].submission.clone();
-        let order = Order { submission: &submission, prepare: &prepare, arguments: &arguments };
+        let order = Order { submission: &submission, prepare: &prepare, arguments: &arguments, typed_in: None };
         // `install` has stored the intent.
         let cluster = site.cluster(caller);
         let submitted = catching_bugs(batch::submit(&cluster, &order, &mut jobs, |_| Ok(()))).await;

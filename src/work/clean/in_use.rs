@@ -15,7 +15,7 @@ use crate::work::managed::snapshot_family;
 use crate::work::services::Services;
 
 pub struct InUse {
-    /// The last two parts of the directory of each of the user's jobs in Slurm.
+    /// The parts of the directory of each of the user's jobs in Slurm.
     live: HashSet<String>,
     /// The keys of the images that allocations are starting with.
     images: Vec<String>,
@@ -46,7 +46,7 @@ impl InUse {
             );
         }
         Ok(Self {
-            live: queue.lines().flat_map(|dir| dir.rsplit('/').take(2)).map(String::from).collect(),
+            live: queue.lines().flat_map(|dir| dir.split('/')).map(String::from).collect(),
             images: starting
                 .filter_map(|record| {
                     Some(Reference::parse(record.placement.image.as_ref()?)?.key())

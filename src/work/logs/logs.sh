@@ -14,7 +14,7 @@ read_logs() {
     true <. && for name in *.log; do true <"$name"; done 2>/dev/null
   fi
   for name in *.log; do [[ -z $fresh && ! -s $name ]] || logs+=("$name"); done
-  ((${#logs[@]} == 0)) || while read -r size name; do sizes[$name]=$size; done < <(stat $fresh -c '%s %n' -- "${logs[@]}" 2>/dev/null)
+  ((${#logs[@]} == 0)) || while read -r size name; do sizes[$name]=$size; done < <(stat $fresh -L -c '%s %n' -- "${logs[@]}" 2>/dev/null)
   while (($# && budget)); do
     length=$((${sizes[$1.log]:-0} - $2))
     if ((length > 0)); then

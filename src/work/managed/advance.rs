@@ -45,7 +45,9 @@ impl RunRecord {
                 SlurmState::Running { .. } | SlurmState::Suspended | SlurmState::Leaving
             )
         );
-        if let Some((state_file, state)) = state_file.zip(said.filter(|state| state.is_final())) {
+        // Slurm may requeue a plain script by its exit code, and then it runs again.
+        let is_requeued = self.is_script && matches!(slurm, Observation::Listed(SlurmState::Pending { .. }));
+        if let Some((state_file, state)) = state_file.zip(said.filter(|state| state.is_final() && !is_requeued)) {
             if has_nodes {
                 (self.state, self.details) = (WindingDown, None);
             } else {
@@ -95,7 +97,9 @@ impl RunRecord {
                 return;
             }
         };
-        match end {
+        // A plain script ends as it likes when it is interrupted, and Slurm's notice is not in a log of ours.
+        let recorded = state_file.filter(|_| self.is_script).and_then(|own| own.reason?.interruption());
+        match end.filter(|end| !matches!(end, End::Completed | End::Failed)).or(recorded).or(end) {
             // The script exits with 0 only once the task has succeeded.
             Some(End::Completed) if said.is_some() || state_file.is_none() => {
                 self.exit_code = Some(0);
@@ -116,7 +120,7 @@ impl RunRecord {
             (None, _) if self.slot.is_none() && self.details.is_none() => {
                 "the daemon is about to submit it"
             }
-            (None, _) | (Some(Reason::Refused), _) => return self.details.clone(),
+            (None, _) | (Some(Reason::Refused | Reason::Dependency), _) => return self.details.clone(),
             (Some(Reason::Exit), Some(0) | None) => return None,
             (Some(Reason::Exit), Some(code)) => return Some(format!("exit code {code}")),
             (Some(Reason::Timeout), _) => "it reached its time limit",
@@ -134,6 +138,9 @@ impl RunRecord {
             (Some(Reason::Bucket), _) => "a bucket's mount or upload failed",
             (Some(Reason::NotStarted), _) => "it did not start within wait_for_scheduling_timeout",
             (Some(Reason::NoRequeue), _) => "Slurm would not requeue it",
+            (Some(Reason::Unknown), _) if self.is_script && self.started_at.is_none() => {
+                "Slurm could not start it; see whether the directories of its --output and --error exist"
+            }
             (Some(Reason::Unknown), _) => "it ended with no word of how",
         };
         Some(words.into())

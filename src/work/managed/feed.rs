@@ -3,16 +3,15 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::Managed;
-use super::files::put;
+use super::depends::Standing;
+use super::draft::Draft;
+use super::{Managed, sbatch};
 use super::watch::WatcherCache;
 use crate::base::caller::Caller;
 use crate::base::error::Result;
-use crate::base::paths::random_hex;
 use crate::base::timing;
 use crate::model::filter::RunFilter;
 use crate::model::state::{ManagedState, Reason};
-use crate::script::layout;
 use crate::site::Site;
 use crate::site::cluster::{Order, RefusalReason};
 use crate::store::{LaunchRecord, RunRecord, Slot};
@@ -56,6 +55,11 @@ impl Managed {
             let target = launch.target(&site.name);
             let most = (target.longest_array as usize).clamp(1, MOST_IN_ARRAY);
             let own = RunFilter { span: Some((id, id + launch.jobs - 1)), ..due.clone() };
+            let awaited = self.standing(&launch.depends_on)?;
+            if awaited.failure.is_some() || awaited.slurm_ids(&target.key()).is_none() {
+                self.hold_for_prerequisites(&launch, &own, &awaited)?;
+                continue;
+            }
             let first =
                 |count: usize| store.runs(&RunFilter { jobs: Some(count as u32), ..own.clone() });
             while let Some(task) = first(1)?.first().map(|run| run.task) {
@@ -72,7 +76,7 @@ impl Managed {
                 let mut batch = first(most.min(throttle.batch.unwrap_or(most)))?;
                 batch.retain(|run| run.task == task);
                 if batch.is_empty()
-                    || !self.submit(site, &launch, &mut batch, throttle, caller).await?
+                    || !self.submit(site, (&launch, &awaited), &mut batch, throttle, caller).await?
                 {
                     break;
                 }
@@ -86,7 +90,7 @@ impl Managed {
     async fn submit(
         self: &Arc<Self>,
         site: &Site,
-        launch: &LaunchRecord,
+        (launch, awaited): (&LaunchRecord, &Standing),
         runs: &mut [RunRecord],
         throttle: &mut Throttle,
         caller: &Caller,
@@ -103,55 +107,36 @@ impl Managed {
             Some(_) => store.last_submitted(&going)?.map(|run| (run, "afterany")),
             None => None,
         };
-        let name: String = launch
-            .name
-            .chars()
-            .map(|c| if c.is_ascii_alphanumeric() { c } else { '-' })
-            .take(40)
-            .collect();
-        let tag = format!("{name}-{}-{task}-{}", launch.token, random_hex(4));
-        let is_array = launch.jobs > 1 && target.longest_array > 0;
-        let mut options = target.stages[task as usize].blueprint.arguments(&tag);
-        if options.iter().all(|option| option != "--no-requeue") {
-            options.push("--requeue".into());
-        }
-        options
-            .push(format!("--output={}", layout::Launch(".").log(&tag, is_array.then_some("%a"))));
-        let at_once = target.at_once.map(|most| format!("%{most}")).unwrap_or_default();
-        options.extend(is_array.then(|| format!("--array=0-{}{at_once}", runs.len() - 1)));
-        let recovery = &launch.stages[task as usize].recovery;
-        options.extend(
-            (recovery.on_timeout > 0).then(|| format!("--signal=B:USR2@{}", recovery.grace)),
-        );
-        let has_dependency = before.is_some();
-        if let Some((run, kind)) = before {
-            let Some(id) = run.slot.as_ref().and_then(|slot| slot.id.clone()) else {
+        let mut conditions = Vec::new();
+        if let Some((run, kind)) = &before {
+            let Some(id) = run.slot.as_ref().and_then(|slot| slot.id.as_ref()) else {
                 return Ok(false);
             };
-            options
-                .extend([format!("--dependency={kind}:{id}"), "--kill-on-invalid-dep=yes".into()]);
+            conditions.push(format!("{kind}:{id}"));
         }
-        options.push(format!("batch-{task}.sh"));
-        let members: Vec<_> =
-            runs.iter().map(|run| format!("{}.{}", run.member(), run.attempt)).collect();
-        // So that another computer can tell which job is which.
-        let list =
-            format!("{task} {} {}", if is_array { "array" } else { "single" }, members.join(" "));
-        let prepare = put(&layout::Launch(&launch.dir(target)).members(&tag), &list);
-        options.extend(members);
-
-        for (run, index) in runs.iter_mut().zip(0..) {
-            let slot = Slot {
-                tag: tag.clone(),
-                index: is_array.then_some(index),
-                id: None,
-                at: timing::now(),
-            };
+        let ids = awaited.slurm_ids(&target.key()).unwrap_or_default();
+        conditions.extend((!ids.is_empty()).then(|| format!("afterok:{}", ids.join(":"))));
+        let has_dependency = !conditions.is_empty();
+        if runs[0].is_script
+            && let Err(error) = sbatch::fill_workdir(site, launch, caller).await
+        {
+            runs.iter_mut().for_each(|run| run.details = Some(error.summary()));
+            return self.save(&*runs, false).map(|()| false);
+        }
+        let mut draft = Draft::new(launch, target, runs, conditions);
+        if !ids.is_empty() {
+            draft.prepare += &still_known(ids);
+        }
+        for (run, at) in runs.iter_mut().zip(0..) {
+            let index = draft.indexes.as_ref().map(|all| all[at]);
+            let slot = Slot { tag: draft.tag.clone(), index, id: None, at: timing::now() };
             (run.slot, run.details) = (Some(slot), None);
+            run.awaited = awaited.tags.iter().filter(|_| !ids.is_empty()).cloned().collect();
         }
         let mut jobs: Vec<_> = runs.iter().filter_map(|run| run.batch_job(Wish::Run)).collect();
         let submission = jobs[0].submission.clone();
-        let order = Order { submission: &submission, prepare: &prepare, arguments: &options };
+        let workdir = runs[0].is_script.then(|| runs[0].workdir.clone());
+        let order = Order { submission: &submission, prepare: &draft.prepare, arguments: &draft.arguments, typed_in: workdir.as_deref() };
         let submitted =
             batch::submit(&site.cluster(caller), &order, &mut jobs, |_| self.save(&*runs, true))
                 .await?;
@@ -191,4 +176,13 @@ impl Managed {
         }
         self.save(&*runs, false).map(|()| refusal.reason == RefusalReason::TooMany)
     }
+}
+
+/// Shell text that fails unless the controller still has these jobs. Slurm 22.05 takes one that it has forgotten for a success.
+fn still_known(ids: &[String]) -> String {
+    format!(
+        "known=$(squeue --noheader --all --states=all --array --user=\"$UID\" --format=' %i %F ') || exit\n\
+         for id in {}; do [[ $known == *\" $id \"* ]] || {{ echo \"Slurm has forgotten job $id\" >&2; exit 1; }}; done\n",
+        crate::base::shell::join(ids)
+    )
 }

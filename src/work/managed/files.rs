@@ -169,11 +169,12 @@ impl RunRecord {
     /// Gives a run that has no place in Slurm to a site.
     pub(super) fn assign(&mut self, launch: &LaunchRecord, target: &TargetRecord) {
         let placement = &target.stages[self.task as usize].placement;
-        let options = target.stages[self.task as usize].blueprint.arguments("");
+        let options = target.stages[self.task as usize].trial();
         self.begins_later = options.iter().any(|option| option.starts_with("--begin"));
         (self.launch_dir, self.sites_file) = (launch.dir(target), target.sites_file.clone());
         let job = format!("{}/{}", self.launch_dir, launch.first + self.member());
         self.dir = format!("{job}/task-{}", self.task);
+        let job = if self.is_script { format!("{}/{}", self.launch_dir, launch.first) } else { job };
         self.workdir = layout::workdir(if launch.in_series { &job } else { &self.dir });
         (self.site, self.partition, self.resources) =
             (target.site.clone(), placement.partition.clone(), placement.resources());
@@ -185,5 +186,6 @@ impl RunRecord {
         (self.started_at, self.ended_at, self.recoveries) = (None, None, 0);
         (self.exit_code, self.reason, self.details) = (None, None, None);
         (self.found_unsubmitted, self.is_foreign) = (false, false);
+ self.awaited.clear();
     }
 }

@@ -15,6 +15,7 @@ use crate::model::filter::RunFilter;
 use crate::model::plan::Candidate;
 use crate::model::state::ManagedState;
 use crate::model::task::{Header, Purpose, Sweep, Task, check_environment};
+use crate::script::PlainScript;
 use crate::store::LaunchRecord;
 use crate::work::files::Sources;
 use crate::work::placement::{Choice, PlaceOptions};
@@ -27,6 +28,15 @@ pub(super) struct Plan {
     pub sweep: Sweep,
     /// For each site that could take it, best first: a choice for each task.
     pub sites: Vec<Vec<Choice>>,
+    /// It runs in the place of the one task, which then has only its files and variables.
+    pub script: Option<PlainScript>,
+    pub depends_on: Vec<(u32, u32)>,
+    pub races: bool,
+}
+
+pub(super) struct Terms {
+    pub dry_run: bool,
+    pub at_once: Option<u32>,
 }
 
 impl Managed {
@@ -37,13 +47,23 @@ impl Managed {
     ) -> Result<JobsLaunched> {
         let JobsLaunch { dryrun: dry_run, retry_until_up: retry, .. } = request;
         let at_once = request.max_parallel.map(u32::from);
-        let mut plan = caller
+        let plan = caller
             .unless_gone(self.plan(
                 request,
                 PlaceOptions { all: dry_run, retry, managed: true, will_submit: !dry_run },
                 caller,
             ))
             .await?;
+        self.carry_out(plan, Terms { dry_run, at_once }, caller).await
+    }
+
+    pub(super) async fn carry_out(self: &Arc<Self>, mut plan: Plan, Terms { dry_run, at_once }: Terms, caller: &Caller) -> Result<JobsLaunched> {
+        // Beside the jobs that it depends on, it needs no laptop.
+        let awaited = self.standing(&plan.depends_on)?.sites;
+        let is_beside = |choices: &Vec<Choice>| awaited.len() == 1 && awaited.iter().all(|key| key.name == choices[0].site.name);
+        if !plan.races && plan.sites.iter().any(is_beside) {
+            plan.sites.retain(is_beside);
+        }
         let jobs = plan.sweep.jobs();
         let name = plan.header.name.clone().or(plan.tasks[0].name.clone()).unwrap_or("task".into());
         let shares = |plan: &Plan| {
@@ -95,7 +115,7 @@ impl Managed {
     }
 
     async fn plan(
-        &self,
+        self: &Arc<Self>,
         mut request: JobsLaunch,
         place_options: PlaceOptions,
         caller: &Caller,
@@ -104,6 +124,7 @@ impl Managed {
         let mut sweep = Sweep { files: request.env_files, axes: request.sweep, copies };
         request.task.overrides.fields.extend(request.name.map(|name| ("name".into(), name)));
         sweep.check()?;
+        let depends_on = self.prerequisites(&request.depends_on, caller).await?;
         // A value that every job has satisfies the task. The placeholder shows where one would be substituted.
         let placeholder = format!("tow-swept-{}", random_hex(8));
         request.task.overrides.variables.extend(sweep.shared(&placeholder));
@@ -137,7 +158,7 @@ impl Managed {
         )
         .await?;
         let place_options = PlaceOptions {
-            all: place_options.all || sweep.jobs() > 1 || tasks.len() > 1,
+            all: place_options.all || sweep.jobs() > 1 || tasks.len() > 1 || !depends_on.is_empty(),
             ..place_options
         };
         let placed =
@@ -183,7 +204,7 @@ impl Managed {
                 .hint("shorten job_recovery's timeout_grace"));
             }
         }
-        Ok(Plan { header, tasks, sources, sweep, sites })
+        Ok(Plan { header, tasks, sources, sweep, sites, script: None, depends_on, races: false })
     }
 
     /// Submits what the sites take now, and says what is left to the daemon.
@@ -239,7 +260,14 @@ impl Managed {
                 .details([words]));
         }
         let held = RunFilter { due: true, ..all.clone() };
-        if let Some(run) = first(held.clone())? {
+        let awaited = self.standing(&launch.depends_on)?;
+        let waiting = first(held.clone())?;
+        if waiting.as_ref().is_some_and(|run| awaited.slurm_ids(&run.site_key()).is_none()) {
+            caller.warn(format!(
+                "this site's Slurm cannot wait for {}, so the daemon does, and must be running to submit this",
+                super::depends::described(&launch.depends_on)
+            ));
+        } else if let Some(run) = waiting {
             let why = run.details.filter(|why| why != HELD_BACK).map(|why| format!(" ({why})"));
             caller.warn(format!(
                 "held back on this computer: {} of {}, as the site takes no more for now{}. The daemon submits them as others end, so it must be running.",
@@ -250,9 +278,9 @@ impl Managed {
         }
         for key in store.sites(&all)? {
             let Some(run) = first(all.clone().on(&key))? else { continue };
-            caller.note(match launch.jobs {
-                1 => format!("Outputs are kept in {}:{}", run.site, run.workdir),
-                _ => format!(
+            caller.note(match launch.jobs == 1 || run.is_script {
+                true => format!("Outputs are kept in {}:{}", run.site, run.workdir),
+                false => format!(
                     "Outputs are kept in {}:{}/ID/home/sky_workdir",
                     run.site, run.launch_dir
                 ),

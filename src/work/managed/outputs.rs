@@ -88,18 +88,24 @@ impl Managed {
                 .map(|why| format!("Job {} waits: {why}", run.job));
             caller.waiting(trouble.or(why).unwrap_or_default());
             // A directory that is looked for too early may stay hidden.
-            if run.has_begun {
+            if run.has_begun && !(run.is_script && run.started_at.is_none()) {
                 let launch = self.services.store.launch(run.launch)?;
                 let nodes = launch.target(&run.site).stages[task].placement.nodes;
                 let name = run.task_name.as_ref().unwrap_or(&run.name);
                 let name = if numbered { format!("{name} #{job}") } else { name.clone() };
                 let points = launch.stages[task].points.clone();
-                let ranks = nodes.max(points.len() as u32);
+                // A script's two are its stdout and its stderr.
+                let ranks = if run.is_script { 2 } else { nodes.max(points.len() as u32) };
                 let style =
-                    Style { name, alone: nodes == 1, color: request.color, points, bare: false };
-                reader.take_if(|(dir, _)| *dir != run.dir);
+                    Style { name, alone: nodes == 1, color: request.color, points, bare: run.is_script };
+                // Slurm empties a script's log when it starts again after a requeue.
+                let script = launch.target(&run.site).stages[task].task.script();
+                let is_emptied = script.is_some_and(|own| own.script().option("open-mode") != Some("append"));
+                let starts = if is_emptied { run.recoveries } else { 0 };
+                let source = format!("{} {starts}", run.logs());
+                reader.take_if(|(own, _)| *own != source && (!is_emptied || run.state != ManagedState::Recovering));
                 let (_, reader) = reader.get_or_insert_with(|| {
-                    (run.dir.clone(), Reader::new(&run.logs(), 0..ranks, style, request.tail))
+                    (source, Reader::new(&run.logs(), 0..ranks, style, request.tail))
                 });
                 let output = async {
                     self.reach(&run.site_key(), caller)
@@ -142,7 +148,11 @@ impl Managed {
     pub async fn gather(self: &Arc<Self>, request: JobsGather, caller: &Caller) -> Result<PathBuf> {
         let filter = crate::api::newest(&request.jobs);
         self.freshen(&filter, timing::JOBS_FRESH, caller).await?;
-        let several = self.chosen(&filter)?.len() > 1 || request.remote.is_none();
+        let jobs = self.chosen(&filter)?;
+        let first = self.services.store.runs(&RunFilter::job(jobs[0]))?;
+        // The members of a script's array share a workdir.
+        let is_one_array = first.iter().any(|run| run.is_script && jobs[jobs.len() - 1] < run.launch + run.jobs);
+        let several = (jobs.len() > 1 && !is_one_array) || request.remote.is_none();
         // Jobs that share a store would each fetch the same files.
         let in_stores = std::sync::Mutex::new(HashSet::new());
         // A pipeline's tasks share a workdir.

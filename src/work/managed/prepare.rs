@@ -12,7 +12,7 @@ use crate::base::shell::export;
 use crate::base::timing;
 use crate::model::task::MASK;
 use crate::script;
-use crate::script::{Callback, JobOptions, JobSpec, ManagedIdentity, Order, Stage, Stored};
+use crate::script::{Blueprint, Callback, JobOptions, JobSpec, ManagedIdentity, Order, Stage, Stored};
 use crate::store::{LaunchRecord, PlacedStage, RunRecord, StageRecord, TargetRecord};
 use crate::work::claims::Claim;
 use crate::work::files::{Synced, Target};
@@ -62,6 +62,8 @@ impl Prepared {
                         auxiliary: plan.header.outlasts_by(task).is_some(),
                         git_commit: self.commits[index as usize].clone(),
                         submitted_at: self.at,
+ is_script: plan.script.is_some(),
+ has_prerequisites: !plan.depends_on.is_empty(),
                         ..RunRecord::default()
                     };
                     run.assign(launch, target);
@@ -110,6 +112,7 @@ impl Managed {
             jobs: sweep.jobs(),
             in_series: !header.parallel,
             cleaned: Default::default(),
+ depends_on: plan.depends_on.clone(),
             stages: plan.sites[0]
                 .iter()
                 .zip(tasks)
@@ -297,10 +300,11 @@ fn placed(
         start_by: launch.stages[index]
             .start_within
             .map(|seconds| choice.facts.now + i64::from(seconds)),
+        script: plan.script.clone(),
     };
     Ok(PlacedStage {
         placement: batch.placement.clone(),
-        blueprint: batch.blueprint(""),
+        blueprint: if plan.script.is_some() { Blueprint::of_script(batch.scope) } else { batch.blueprint("") },
         task: Stored::Values(stage.into()),
         snapshot,
     })

@@ -144,7 +144,7 @@ impl Managed {
         });
         for target in others.filter(|_| launch.stages.len() == 1) {
             let Ok(site) = self.reach(&target.key(), caller).await else { continue };
-            let arguments = target.stages[0].blueprint.arguments("tow-trial");
+            let arguments = target.stages[0].trial();
             if site
                 .would_accept(caller, &target.root, &arguments)
                 .await

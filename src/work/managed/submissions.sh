@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # list_submissions LAUNCH_DIRECTORY: a line for each that Slurm took, oldest first:
-#   NAME SLURM_ID TASK array|single MEMBER.ATTEMPT...
+#   NAME SLURM_ID TASK array|single [INDEX:]MEMBER.ATTEMPT...
 # One whose answer was lost has no receipt until it starts, so its id comes from `$queue`, which
 # has lines of NAME|SLURM_ID|DIRECTORY. Fails if anything cannot be read.
 list_submissions() {

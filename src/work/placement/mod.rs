@@ -6,6 +6,7 @@ mod obstacle;
 mod remedy;
 mod render;
 mod request;
+mod script;
 mod trial;
 
 use std::sync::Arc;

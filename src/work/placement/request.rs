@@ -7,7 +7,7 @@ use crate::base::paths;
 use crate::base::paths::Paths;
 use crate::model::settings::Settings;
 use crate::model::task::{Header, Purpose, Task};
-use crate::model::{settings, task};
+use crate::model::{sbatch, settings, task};
 use crate::site::read_settings;
 
 /// Flags that cannot mean the same for several tasks.
@@ -54,6 +54,19 @@ impl TaskRequest {
         })
     }
 
+    /// The local sbatch script that a command such as `bash train.sbatch` would run.
+    fn script_run_by(&self, command: &str, caller: &Caller) -> Option<String> {
+        let mut words = command.split_whitespace().skip_while(|word| {
+            let name = word.rsplit('/').next().unwrap_or_default();
+            ["bash", "sh", "zsh", "source", "."].contains(&name) || word.starts_with('-')
+        });
+        let name = words.next().filter(|_| !command.contains(['\n', ';', '&', '|']))?.trim_matches(['\'', '"']);
+        let workdir = self.overrides.fields.iter().find(|(key, _)| key == "workdir");
+        let path = caller.origin.resolve(workdir.map_or(".", |(_, path)| path)).join(name);
+        let text = path.is_file().then(|| paths::read_text(&path).ok().flatten())??;
+        (!sbatch::Script::read(&text).directives.is_empty()).then(|| name.into())
+    }
+
     pub fn load(
         &self,
         purpose: Purpose,
@@ -72,7 +85,14 @@ impl TaskRequest {
     ) -> Result<(Header, Vec<(Task, Settings)>)> {
         self.entry.check_size()?;
         let (mut header, tasks) = match &self.entry {
-            Entry::Command(text) => (Header::default(), vec![Task::command(text)]),
+            Entry::Command(text) => {
+                match self.script_run_by(text, caller).map(|name| sbatch::misplaced(&name, "and bash would ignore its #SBATCH lines")) {
+                    Some(error) if purpose == Purpose::Managed => return Err(error),
+                    Some(error) if purpose == Purpose::Launch => caller.warn(format!("{}; {}", error.message, error.hint.unwrap_or_default())),
+                    _ => {}
+                }
+                (Header::default(), vec![Task::command(text)])
+            }
             Entry::Fields(fields) => {
                 let file = task::from_fields(fields)?;
                 caller.warn_all(file.notices);

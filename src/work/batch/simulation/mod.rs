@@ -120,7 +120,7 @@ impl Daemon {
             return Ok(());
         };
         let arguments: Vec<_> = due.iter().map(usize::to_string).collect();
-        let order = Order { submission: &submission, prepare: "", arguments: &arguments };
+        let order = Order { submission: &submission, prepare: "", arguments: &arguments, typed_in: None };
         match super::submit(&self.cluster, &order, &mut jobs, |jobs| {
             store(&self.cluster, &mut self.works, jobs)
         })

@@ -1,0 +1,118 @@
+# shellcheck shell=bash
+# Runs a user's own sbatch script as its child, and records the job's state as a managed job does.
+#
+# Arguments: the submission's tag, and `INDEX:MEMBER.ATTEMPT` for each element of the array. Its stdout and
+# stderr are the script's, so it writes nothing there. It needs `write_script`, `set_variables`, `interpreter` and `arguments`.
+
+run_plain() {
+  local serial=0 again=0 errors=0 slots=0 started=0 restarts=${SLURM_RESTART_COUNT:-0} state_file='' slurm_log stderr
+  local tag=$1 word member attempt own job shard states=$launch/states child status woken cause name is_told=''
+  for word in "${@:2}"; do [[ ${word%:*} != "${SLURM_ARRAY_TASK_ID:-0}" ]] || break; done
+  word=${word#*:} && member=${word%.*} attempt=${word#*.} && own=$member.0.$attempt shard=$((member / shard_size))
+  ((shard == 0)) || states+=/more/$shard
+  job=$launch/$((first + member))/task-0/jobs/$((attempt + 1))
+  [[ ! -e $launch/retries/$member.0.$((attempt + 1)) ]] || { echo 'tow: another computer has retried this job' >&2 && exit 1; }
+  watch_own_log
+  exec {stderr}>&2 2>/dev/null
+  own_log=/proc/$$/fd/$stderr
+  rm -f "$submitted_from/.$tag"
+  exec {slurm_log}>>"$launch/slurm/$tag${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}.log" || exec {slurm_log}>/dev/null
+  await_states
+  # Slurm runs a requeued script again, however it had ended.
+  state_of "$member.0"
+  if [[ ${found##*/} == "$own".* ]]; then
+    state_file=$found
+    IFS=. read -r _ _ _ serial _ _ _ _ _ started _ <<<"${found##*/}"
+  fi
+  (umask 077 && mkdir -p "$job" && write_script "$job/script") || finish FAILED_PRECHECKS - no_files
+  link_output
+  record_state RUNNING
+  claim_submission "$tag"
+  # A job in the background would otherwise ignore these two.
+  (trap - INT QUIT && start_script "${interpreter[@]}" "$job/script" "${arguments[@]}") <&0 2>&"$stderr" {stderr}>&- {slurm_log}>&- &
+  child=$!
+  for name in $TOW_SIGNALS TERM; do
+    # shellcheck disable=SC2064
+    trap "woken=1; tell_script $name" "$name"
+  done
+  flush_output >/dev/null &
+  while woken=; wait "$child"; status=$?; [[ -n $woken ]]; do :; done
+  kill $!
+  # One that Slurm is ending or requeueing has no end of its own, however it exits.
+  if [[ -n $is_told ]] || find_cause; then
+    [[ -n $is_told && $is_told != unknown ]] || record_state INTERRUPTED - "${cause:-unknown}"
+    exit "$status"
+  fi
+  ((status)) || finish SUCCEEDED 0 exit
+  ! was_short_of_memory || finish FAILED "$status" out_of_memory
+  finish FAILED "$status" exit
+}
+
+# By Slurm's remark on one of its steps, or by the count of this one's cgroup.
+was_short_of_memory() {
+  local events
+  tail -n 5 "$own_log" | grep -qE '^(srun|slurmstepd|\[[-0-9T:.]*\] error).*(oom.kill|Out Of Memory)' && return
+  while IFS=: read -r _ name word; do
+    [[ $word == */step_* ]] || continue
+    case $name in
+      memory) events=/sys/fs/cgroup/memory$word/memory.oom_control ;;
+      '') events=/sys/fs/cgroup$word/memory.events ;;
+    esac
+  done </proc/self/cgroup
+  grep -qs '^oom_kill [1-9]' "${events:-/dev/null}"
+}
+
+# `jobs logs` reads the files that Slurm has opened, under the names of two ranks' logs.
+link_output() {
+  local rank=0 descriptor path
+  for descriptor in 1 "$stderr"; do
+    path=$(readlink "/proc/$$/fd/$descriptor")
+    [[ -f /proc/$$/fd/$descriptor ]] && ! [[ $descriptor != 1 && /proc/$$/fd/1 -ef $own_log ]] || continue
+    [[ $path -ef $job/run-$rank.log ]] || ln -f "$path" "$job/run-$rank.log" || ln -sf "$path" "$job/run-$rank.log"
+    rank=1
+  done
+  printf 'run-%s 0 -\n' 0 1 >"$job/ranks"
+}
+
+# NFS keeps what was written on this host for half a minute, unless someone here asks for the file's time.
+flush_output() {
+  exec 4<> <(:)
+  while read -r -t 1 -u 4 _ || kill -0 $$; do for name in /proc/$$/fd/1 "$own_log"; do [[ -s $name ]]; done; done
+}
+
+# start_script COMMAND...: with the variables that Slurm gave this script, and then the launch's.
+start_script() {
+  local tow_entry tow_others=()
+  # shellcheck disable=SC2034 # The launch's files of variables go by these.
+  TOW_LAUNCH=$launch TOW_MEMBER=$member
+  # shellcheck disable=SC2046,SC2163
+  export -n $(compgen -e)
+  while IFS= read -r -d '' tow_entry; do
+    case ${tow_entry%%=*} in
+      *[!A-Za-z0-9_]* | [0-9]* | SHELLOPTS | BASHOPTS | UID | EUID | PPID) tow_others+=("$tow_entry") ;;
+      *) unset -v "${tow_entry%%=*}" && export "${tow_entry?}" ;;
+    esac 2>/dev/null
+  done </proc/$$/environ
+  set_variables
+  exec /usr/bin/env "${tow_others[@]}" "$@"
+}
+
+# Slurm's last TERM reaches the script by itself, unless cgroups track the job. Any other signal comes only here.
+tell_script() {
+  if [[ $1 == TERM ]] && is_ending; then
+    [[ $(</proc/self/cgroup) != */step_* ]] || kill -TERM "$child"
+    logged_cause
+    is_told=$cause
+    record_state INTERRUPTED - "$cause"
+  else
+    kill -"$1" "$child"
+  fi
+}
+
+# finish STATE CODE REASON: the daemon removes the secrets after a failure, for which a site may requeue the job.
+finish() {
+  local secrets=("$launch"/jobs/0/secrets-*)
+  record_state "$@"
+  if [[ $1 == SUCCEEDED && -e ${secrets[-1]} ]] && is_last; then rm -f "${secrets[@]}"; fi
+  exit "${2/-/1}"
+}
