@@ -24,6 +24,8 @@ requests! {
         #[serde(default)] pub down: bool,
         pub wait_for: Option<WaitFor>,
         #[serde(default)] pub until: Until,
+        /// Queue on every site that fits, and keep the first to get nodes.
+        #[serde(default)] pub race: bool,
     }
 
     /// When a launch answers.

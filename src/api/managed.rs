@@ -25,6 +25,8 @@ requests! {
         #[serde(default)] pub retry_until_up: bool,
         /// It starts when these have succeeded, and is cancelled if one ends otherwise.
         #[serde(default)] pub depends_on: Vec<Which>,
+        /// Queue on every site that fits, and keep the first to get nodes.
+        #[serde(default)] pub race: bool,
     }
 
     /// Submits a plain sbatch script as a managed job, or its array as a sweep.

@@ -80,6 +80,10 @@ pub const CANCEL: Duration = seconds(45);
 /// For Slurm to let go of the nodes. Epilogs can be slow.
 pub const RELEASE: Duration = seconds(180);
 
+/// The longest pause between two looks at an entry of a race. Its script waits a minute for the verdict.
+pub const RACE_POLL: Duration = seconds(5);
+/// How often a race looks whether it is still wanted.
+pub const RACE_OWNER_POLL: Duration = Duration::from_millis(500);
 pub const DAEMON_START: Duration = seconds(20);
 /// How often the daemon checks that its socket is still there.
 pub const DAEMON_SELF_CHECK: Duration = seconds(5);

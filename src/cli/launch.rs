@@ -25,6 +25,9 @@ pub struct Args {
     /// Show the placement, and change nothing
     #[arg(long, alias = "dry-run")]
     dryrun: bool,
+    /// Queue on every site that fits, and keep the first to get nodes
+    #[arg(long)]
+    race: bool,
     /// Skip the task's setup
     #[arg(long)]
     no_setup: bool,
@@ -85,6 +88,7 @@ fn launch(
         name: args.cluster,
         task: args.task.request()?,
         dryrun: args.dryrun,
+        race: args.race,
         no_setup: args.no_setup,
         retry_until_up: args.retry_until_up,
         idle_minutes: args.idle.minutes(),

@@ -166,7 +166,10 @@ impl Blueprint {
 
     /// For a plain script, whose own lines say the rest.
     pub fn of_script(scope: &Scope) -> Self {
-        Self { options: directives::switched_on(&scope.sbatch_options).collect(), ..Self::default() }
+        Self {
+            options: directives::switched_on(&scope.sbatch_options).collect(),
+            ..Self::default()
+        }
     }
 
     /// Like `arguments`, with no name but one among its options.

@@ -18,6 +18,7 @@ pub mod layout;
 mod managed;
 mod plain;
 pub mod protocol;
+mod race;
 mod session;
 mod standalone;
 mod storage;
@@ -33,6 +34,7 @@ pub use managed::{
     read_secrets,
 };
 pub use plain::{AS_TYPED, PlainScript};
+pub use race::{RACE_SCRIPT, RACING, enter_race, grant_race};
 pub use session::{Program, Session, Terminal, change_directory};
 pub use standalone::standalone;
 pub use storage::Mounts;

@@ -65,14 +65,22 @@ impl PlainScript {
         [
             // With -p, the profile's functions and options are only passed on.
             format!("#!/bin/bash -p\n{}", script.header(&blueprint.option_names())),
-            format!("# Written by Towline, format {FORMAT}.\n# shellcheck disable=SC2317\n{{\n{}}}\n", body(part!("profile"))),
+            format!(
+                "# Written by Towline, format {FORMAT}.\n# shellcheck disable=SC2317\n{{\n{}}}\n",
+                body(part!("profile"))
+            ),
             "take_variables in-job < <(/usr/bin/env -0)\n\n".into(),
             assign("launch", launch),
             assign("submitted_from", &self.directory(&workdir)),
-            format!("first={first} shard_size={SHARD} interpreter=({})\n", shell::join(script.interpreter())),
+            format!(
+                "first={first} shard_size={SHARD} interpreter=({})\n",
+                shell::join(script.interpreter())
+            ),
             format!("arguments=({})\n\n", shell::join(&self.arguments)),
             format!("write_script() {{\n{}}}\n\n", heredoc("\"$1\"", &self.text)),
-            format!("set_variables() {{\n{variables}. \"$TOW_LAUNCH/members.sh\" || exit\n{secrets}}}\n"),
+            format!(
+                "set_variables() {{\n{variables}. \"$TOW_LAUNCH/members.sh\" || exit\n{secrets}}}\n"
+            ),
             [part!("files"), part!("signals"), part!("states"), part!("plain")].map(body).concat(),
             "\nrun_plain \"$@\"\n".into(),
         ]

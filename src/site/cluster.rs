@@ -31,6 +31,9 @@ pub trait Cluster: Sync {
         of: &Submission,
     ) -> impl Future<Output = Result<Option<HashSet<RunKey>>>> + Send;
 
+    /// Lets an entry of a race go on, after the shell text `first`. Returns whether its script has seen that.
+    fn grant(&self, of: &Submission, first: &str) -> impl Future<Output = Result<bool>> + Send;
+
     /// Only the next listing shows whether it worked.
     fn control(&self, control: Control, ids: &[String]) -> impl Future<Output = Result<()>> + Send;
 }

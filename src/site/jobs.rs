@@ -48,11 +48,22 @@ impl Site {
     }
 
     /// The same with the profile's own `SBATCH_*` variables, as a plain script gets them.
-    pub async fn would_accept_as_typed(&self, caller: &Caller, directory: &str, arguments: &[String]) -> Result<Verdict> {
+    pub async fn would_accept_as_typed(
+        &self,
+        caller: &Caller,
+        directory: &str,
+        arguments: &[String],
+    ) -> Result<Verdict> {
         self.try_sbatch(caller, crate::script::AS_TYPED, directory, arguments).await
     }
 
-    async fn try_sbatch(&self, caller: &Caller, first: &str, directory: &str, arguments: &[String]) -> Result<Verdict> {
+    async fn try_sbatch(
+        &self,
+        caller: &Caller,
+        first: &str,
+        directory: &str,
+        arguments: &[String],
+    ) -> Result<Verdict> {
         let script = format!(
             "cd {} 2>/dev/null; {first}SLURM_TIME_FORMAT=%s command sbatch --test-only {} --wrap=true",
             quote(directory),

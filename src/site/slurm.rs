@@ -11,8 +11,8 @@ use crate::base::shell::{self, quote};
 use crate::base::timing;
 use crate::model::slurm::job::{self, SlurmJob, is_silence};
 use crate::model::slurm::reason;
-use crate::script::{AS_TYPED, layout};
 use crate::script::protocol::state_file::RunKey;
+use crate::script::{AS_TYPED, layout};
 use crate::ssh::transport::Output;
 
 /// With more names than this, all the user's jobs are listed.
@@ -115,7 +115,8 @@ impl Cluster for Slurm<'_> {
             script = squeue(&format!("{all} --name={}", quote(&names.join(","))));
         }
         if !scripts.is_empty() {
-            script += &format!(" && section scripts && {}", squeue_as(all, &format_with("Command")));
+            script +=
+                &format!(" && section scripts && {}", squeue_as(all, &format_with("Command")));
         }
         let output = self.site.answered(self.run(&script).await?)?;
         let (mut jobs, by_path) = (job::parse(&output.text("")), output.text("scripts"));
@@ -203,6 +204,11 @@ impl Cluster for Slurm<'_> {
         let output = self.run(&script).await?.or(|| self.site.unreadable(&of.dir))?;
         Ok((!output.has("gone"))
             .then(|| output.has("begun").then(RunKey::default).into_iter().collect()))
+    }
+
+    async fn grant(&self, of: &Submission, first: &str) -> Result<bool> {
+        let output = self.run(&crate::script::grant_race(&of.dir, first)).await?;
+        Ok(output.or(|| self.site.unwritable(&of.dir))?.has("passed"))
     }
 
     async fn control(&self, control: Control, ids: &[String]) -> Result<()> {

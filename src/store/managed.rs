@@ -265,8 +265,9 @@ impl Store {
 
     fn sites_where(&self, also: &str, filter: &RunFilter) -> Result<Vec<SiteKey>> {
         let (condition, values) = filter.sql();
-        let query =
-            format!("SELECT DISTINCT site, sites_file FROM runs WHERE {also} AND {condition}");
+        let query = format!(
+            "SELECT DISTINCT site, sites_file FROM runs WHERE {also} AND site != '' AND {condition}"
+        );
         let key = |row: &rusqlite::Row<'_>| {
             Ok(SiteKey { name: row.get(0)?, file: row.get::<_, String>(1)?.into() })
         };
@@ -276,7 +277,11 @@ impl Store {
     /// How many runs have no place in Slurm yet.
     pub fn held_back(&self) -> Result<u32> {
         self.with(|db| {
-            db.query_row("SELECT count(*) FROM runs WHERE done = 0 AND held", [], |row| row.get(0))
+            db.query_row(
+                "SELECT count(*) FROM runs WHERE done = 0 AND held AND site != ''",
+                [],
+                |row| row.get(0),
+            )
         })
     }
 

@@ -5,6 +5,7 @@ mod files;
 mod filter;
 pub mod found;
 mod managed;
+mod races;
 mod records;
 mod runs;
 pub mod tools;
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 pub use files::{Manifest, Receipt};
+pub use races::{Prize, RaceEntry, RaceRecord};
 pub use records::{AllocationRecord, Fallback, JobRecord, Phase};
 pub use runs::{LaunchRecord, PlacedStage, RunRecord, SiteKey, Slot, StageRecord, TargetRecord};
 use rusqlite::{Connection, params};
@@ -51,6 +53,8 @@ const MIGRATIONS: &[&str] = &["
     CREATE INDEX unfinished_runs ON runs (site, sites_file, job) WHERE done = 0;
     CREATE INDEX held_runs ON runs (site, sites_file, job) WHERE done = 0 AND held;
     CREATE TABLE gathered_files (path BLOB PRIMARY KEY, here TEXT NOT NULL, there TEXT NOT NULL) WITHOUT ROWID;
+", "
+    CREATE TABLE races (id TEXT PRIMARY KEY, record TEXT NOT NULL);
 "];
 
 pub const SCHEMA_VERSION: usize = MIGRATIONS.len();

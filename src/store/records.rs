@@ -93,6 +93,9 @@ pub struct Fallback {
     pub job: Option<u32>,
     /// The name had files before this launch.
     pub keeps_files: bool,
+    /// The id of its race, if it is queued on several sites at once. Of the rest, only `job` counts then.
+    #[serde(default)]
+    pub race: Option<String>,
 }
 
 /// What the last launch asked for, as far as `start`, `sync` and sessions need it.

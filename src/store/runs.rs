@@ -92,7 +92,7 @@ impl LaunchRecord {
 }
 
 /// A site by its entry. Two sites files may give one name to different clusters.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SiteKey {
     pub name: String,
     pub file: PathBuf,
@@ -121,6 +121,7 @@ pub struct RunRecord {
     /// It ends with its group's primary tasks, and does not count for the job's state.
     pub auxiliary: bool,
     pub git_commit: Option<String>,
+    /// Empty while it races.
     pub site: String,
     #[serde(default)]
     pub sites_file: PathBuf,
@@ -198,6 +199,10 @@ impl RunRecord {
     /// Its position in its sweep.
     pub fn member(&self) -> u32 {
         self.job - self.launch
+    }
+
+    pub fn is_racing(&self) -> bool {
+        self.site.is_empty()
     }
 
     pub fn site_key(&self) -> SiteKey {

@@ -10,5 +10,6 @@ pub mod files;
 pub mod logs;
 pub mod managed;
 pub mod placement;
+mod race;
 pub mod services;
 pub mod storage;

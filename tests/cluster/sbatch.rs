@@ -23,9 +23,13 @@ fn a_script_runs_as_under_sbatch_and_is_a_managed_job() {
          echo oops >&2; echo made >result; exit 3\r\n",
     );
     let flags = "sbatch -y -e A=$(x) --secret KEY=hunter2 --memory 100MB jobs/train.sbatch -y";
-    let ran = w.tow(flags, &["two 'words'"]).exits(100).says("FAILED (exit code 3)").says("2x(H100:2");
+    let ran =
+        w.tow(flags, &["two 'words'"]).exits(100).says("FAILED (exit code 3)").says("2x(H100:2");
     let home = w.local("home");
-    let first = format!("my train|sent|-y|two 'words'|$(x)|hunter2|mine|C.UTF-8|hello|{}|100", home.display());
+    let first = format!(
+        "my train|sent|-y|two 'words'|$(x)|hunter2|mine|C.UTF-8|hello|{}|100",
+        home.display()
+    );
     let lines: Vec<_> = ran.stdout.lines().filter(|line| *line != "oops").collect();
     assert_eq!(lines, [&first, "train.sbatch", "7:00", "node1 0,1", "node2 0,1"]);
     ran.says("oops\n");
@@ -34,7 +38,9 @@ fn a_script_runs_as_under_sbatch_and_is_a_managed_job() {
     let id = &column(&w, "1", "slurm_job_id")[0];
     assert_eq!(fs::read_to_string(w.project(&format!("out/logs/{id}.err"))).unwrap(), "oops\n");
     let logs = w.ok("jobs logs 1 --sync-down").stdout;
-    assert!(fs::read_to_string(format!("{}/1/run-0.log", logs.trim())).unwrap().starts_with(&first));
+    assert!(
+        fs::read_to_string(format!("{}/1/run-0.log", logs.trim())).unwrap().starts_with(&first)
+    );
 
     // An array keeps its indexes and its size through a retry, and shares one directory.
     w.write(
@@ -49,7 +55,8 @@ fn a_script_runs_as_under_sbatch_and_is_a_managed_job() {
     w.ok("jobs retry -y 2-4 -e FIXED=1");
     assert_eq!(w.ok("jobs logs 3").stdout, "4 of 3 in array.py\n");
     w.ok("jobs gather 2-4 parts");
-    let parts = [2, 4, 6].map(|index| fs::read_to_string(w.project(&format!("parts/part-{index}"))).unwrap());
+    let parts = [2, 4, 6]
+        .map(|index| fs::read_to_string(w.project(&format!("parts/part-{index}"))).unwrap());
     assert_eq!(parts, ["x", "xx", "x"]);
     let other = w.second_computer();
     other.ok("status -r");
@@ -67,10 +74,13 @@ fn a_script_runs_as_under_sbatch_and_is_a_managed_job() {
         w.tow("sbatch -y bad", &[]).exits(code).says(words);
     }
     for command in ["bash jobs/train.sbatch", "jobs/train.sbatch"] {
-        w.tow(&format!("jobs launch -y {command}"), &[]).exits(1).says("`tow sbatch jobs/train.sbatch`");
+        w.tow(&format!("jobs launch -y {command}"), &[])
+            .exits(1)
+            .says("`tow sbatch jobs/train.sbatch`");
     }
     w.write("task.yaml", w.ok("convert array.py").says("--sweep SLURM_ARRAY_TASK_ID=2,4,6").stdout);
-    w.ok("jobs launch -y task.yaml -e SLURM_ARRAY_TASK_ID=2 -e SLURM_ARRAY_TASK_COUNT=1").says("2 of 1 in");
+    w.ok("jobs launch -y task.yaml -e SLURM_ARRAY_TASK_ID=2 -e SLURM_ARRAY_TASK_COUNT=1")
+        .says("2 of 1 in");
     assert_eq!(column(&w, "", "status").len(), 5);
 }
 
@@ -83,7 +93,10 @@ fn a_script_gets_its_signals_requeues_itself_and_is_never_submitted_twice() {
          trap 'echo saving; exit 0' TERM\necho run ${SLURM_RESTART_COUNT:-0}\nwhile :; do sleep 0.1; done\n",
     );
     // The answer is lost, so the job must be found though it has no name of Towline's.
-    w.wrap("sbatch", "[[ $* == *--test-only* ]] && exec $real \"$@\"; $real \"$@\" >/dev/null; exit 0");
+    w.wrap(
+        "sbatch",
+        "[[ $* == *--test-only* ]] && exec $real \"$@\"; $real \"$@\" >/dev/null; exit 0",
+    );
     w.ok("sbatch -yd again.sh");
     let shows = |words: &str| eventually(|| w.tow("jobs logs 1 --no-follow", &[]).stdout == words);
     shows("run 0\n");
@@ -93,11 +106,17 @@ fn a_script_gets_its_signals_requeues_itself_and_is_never_submitted_twice() {
     w.ok("jobs cancel -y 1");
     let log = w.tow("jobs logs 1", &[]).exits(103).stdout;
     assert_eq!(log.matches("saving").count(), 1, "{log}");
-    assert_eq!([column(&w, "1", "recovery_count"), column(&w, "", "status")], [["1"], ["CANCELLED"]]);
+    assert_eq!(
+        [column(&w, "1", "recovery_count"), column(&w, "", "status")],
+        [["1"], ["CANCELLED"]]
+    );
 
     w.write("lost.sh", "#!/bin/sh\n#SBATCH -o /no/such/directory/out\ntrue\n");
     w.tow("sbatch -y lost.sh", &[]).exits(100).says("directories of its --output");
-    w.write("mixed.sh", "#!/bin/sh\n#SBATCH -n1\n#SBATCH hetjob\n#SBATCH -n1\necho $SLURM_HET_SIZE\n");
+    w.write(
+        "mixed.sh",
+        "#!/bin/sh\n#SBATCH -n1\n#SBATCH hetjob\n#SBATCH -n1\necho $SLURM_HET_SIZE\n",
+    );
     w.ok("sbatch -yd mixed.sh");
     assert_eq!(column(&w, "-r 3", "status").len(), 1);
     w.ok("jobs cancel -y 3");

@@ -5,13 +5,13 @@ use std::fs;
 use crate::managed::column;
 use crate::world::{World, eventually, put};
 
-struct Pair {
-    w: World,
-    one: World,
-    two: World,
+pub struct Pair {
+    pub w: World,
+    pub one: World,
+    pub two: World,
 }
 
-fn pair(conf: &str) -> Pair {
+pub fn pair(conf: &str) -> Pair {
     let [one, two] = [(); 2].map(|()| World::sandbox_with(&[("TOW_TEST_SLURM_CONF", conf)]));
     let entry = |site: &World, name| {
         fs::read_to_string(site.local("ssh_config"))

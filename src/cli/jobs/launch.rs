@@ -21,6 +21,9 @@ pub struct Args {
     /// Keep asking while every site is out of reach or refuses
     #[arg(short, long)]
     retry_until_up: bool,
+    /// Queue on every site that fits, and keep the first to get nodes
+    #[arg(long)]
+    race: bool,
     /// Start it again after so many failures
     #[arg(long, value_name = "N")]
     max_restarts_on_errors: Option<String>,
@@ -76,6 +79,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         env_files: sweep.files,
         max_parallel: args.sweep.max_parallel.and_then(|most| most.try_into().ok()),
         dryrun: args.dryrun,
+        race: args.race,
         retry_until_up: args.retry_until_up,
         depends_on: args.prerequisites.depends_on,
     };

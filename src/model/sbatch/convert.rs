@@ -71,7 +71,9 @@ pub fn convert(name: &str, script: &Script) -> Result<String> {
     out.extend(fields.concat().into_iter().map(|line| line + "\n"));
     // A first line that is indented would otherwise set the block's own indentation.
     out += if body.starts_with([' ', '\t']) { "run: |2\n" } else { "run: |\n" };
-    out.extend(body.lines().map(|line| if line.is_empty() { "\n".into() } else { format!("  {line}\n") }));
+    out.extend(
+        body.lines().map(|line| if line.is_empty() { "\n".into() } else { format!("  {line}\n") }),
+    );
     Ok(out)
 }
 
@@ -87,14 +89,17 @@ fn body(script: &Script) -> String {
         *index > 0 && (*index >= script.header_lines || !line.starts_with(super::MAGIC))
     };
     let lines = script.text.lines().enumerate().filter(is_command).map(|(_, line)| line);
-    let commands: String = lines.skip_while(|line| line.trim().is_empty()).map(|line| format!("{line}\n")).collect();
+    let commands: String =
+        lines.skip_while(|line| line.trim().is_empty()).map(|line| format!("{line}\n")).collect();
     let interpreter = script.interpreter();
     let words: Vec<_> = interpreter.iter().flat_map(|word| word.split_whitespace()).collect();
     let names: Vec<_> = words.iter().filter_map(|word| word.rsplit('/').next()).collect();
     match names.strip_prefix(&["env"]).unwrap_or(&names) {
         // A task has the profile of a login already.
         ["bash" | "sh"] | ["bash" | "sh", "-l" | "--login"] => commands,
-        ["bash" | "sh", flags] if flags.starts_with('-') && flags[1..].chars().all(|c| "euxvl".contains(c)) => {
+        ["bash" | "sh", flags]
+            if flags.starts_with('-') && flags[1..].chars().all(|c| "euxvl".contains(c)) =>
+        {
             format!("set {}\n{commands}", flags.replace('l', ""))
         }
         _ => format!(
@@ -111,7 +116,8 @@ impl Draft {
     }
 
     fn carry(&mut self, directive: &Directive, script: &Script) {
-        let (name, value) = (directive.name.as_str(), directive.value.as_deref().unwrap_or_default());
+        let (name, value) =
+            (directive.name.as_str(), directive.value.as_deref().unwrap_or_default());
         let in_container = script.has("container-image");
         match name {
             "job-name" => self.top.push(field("name", value)),
@@ -120,7 +126,11 @@ impl Draft {
                 self.lose(directive, "set `resources.memory`; `tow gpus list -v` has each node's")
             }
             "gpus-per-task" => self.lose(directive, "each node gets as many, bound to no task"),
-            "gpus" if script.gpus().is_some_and(|own| !value.ends_with(&own.count.saturating_mul(script.nodes()).to_string())) => {
+            "gpus"
+                if script.gpus().is_some_and(|own| {
+                    !value.ends_with(&own.count.saturating_mul(script.nodes()).to_string())
+                }) =>
+            {
                 self.lose(directive, "each node of a task gets the same number")
             }
             "nodes" | "mem" | "cpus-per-task" | "gres" | "gpus" | "gpus-per-node" | "array" => {}
@@ -138,10 +148,14 @@ impl Draft {
             "container-mounts" if in_container => value.split(',').for_each(|own| self.mount(own)),
             _ if name.contains("container") => self.lose(directive, "tow starts the container"),
             "export" => self.export(directive, value),
-            "chdir" => self.lose(directive, "a task starts in its `workdir`, or after a `cd` in `run`"),
+            "chdir" => {
+                self.lose(directive, "a task starts in its `workdir`, or after a `cd` in `run`")
+            }
             "output" | "error" => self.lose(directive, "`tow jobs logs` shows the output"),
             "input" => self.lose(directive, "redirect it in `run`"),
-            "dependency" => self.lose(directive, "pass --depends-on with the ids of `tow jobs queue`"),
+            "dependency" => {
+                self.lose(directive, "pass --depends-on with the ids of `tow jobs queue`")
+            }
             "requeue" => {}
             _ if name.len() == 1 => self.lose(directive, "put its long name in `sbatch_options`"),
             _ => match reserved_option(name) {
@@ -174,7 +188,10 @@ impl Draft {
 
     fn add_sizes(&mut self, script: &Script) -> Result<()> {
         self.top.extend((script.nodes() > 1).then(|| format!("num_nodes: {}", script.nodes())));
-        if script.count("ntasks") > Some(1) && !script.has("nodes") && !script.has("ntasks-per-node") {
+        if script.count("ntasks") > Some(1)
+            && !script.has("nodes")
+            && !script.has("ntasks-per-node")
+        {
             self.lost.push("Slurm's choice of the number of nodes: set `num_nodes`".into());
         }
         if let Some(gpus) = script.gpus() {

@@ -136,7 +136,10 @@ impl Script {
     /// Fails for a directive after which Towline could not follow the job.
     pub fn check_followable(&self, name: &str) -> Result<()> {
         let barred = [
-            ("clusters", "add that cluster as a site, with the setting `cluster`, and remove the line"),
+            (
+                "clusters",
+                "add that cluster as a site, with the setting `cluster`, and remove the line",
+            ),
             ("test-only", "remove it; `tow sbatch --dryrun` asks the same"),
             ("wrap", "put that command in the script"),
         ];

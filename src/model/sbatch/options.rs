@@ -111,7 +111,8 @@ pub fn rivals(name: &str) -> &'static [&'static str] {
 
 /// Splits as sbatch does: quotes and backslashes protect, and a bare `#` ends the line.
 fn words(line: &str) -> Vec<String> {
-    let (mut all, mut word, mut quote, mut chars) = (Vec::new(), None::<String>, None, line.chars());
+    let (mut all, mut word, mut quote, mut chars) =
+        (Vec::new(), None::<String>, None, line.chars());
     while let Some(c) = chars.next() {
         match (c, quote) {
             ('\\', _) => word.get_or_insert_default().extend(chars.next()),

@@ -109,8 +109,10 @@ impl Script {
             }
             indexes.extend((first..=last).step_by(step as usize).take(MOST_MEMBERS + 1));
             if indexes.len() > MOST_MEMBERS {
-                return Err(Error::usage(format!("the array has more than {MOST_MEMBERS} members"))
-                    .hint("submit it in parts"));
+                return Err(Error::usage(format!(
+                    "the array has more than {MOST_MEMBERS} members"
+                ))
+                .hint("submit it in parts"));
             }
         }
         Ok(Some(Array { indexes: indexes.into_iter().collect(), at_once }))

@@ -22,7 +22,10 @@ fn directives_are_split_as_sbatch_splits_them() {
 #[test]
 fn only_a_line_with_a_rival_of_a_flag_is_rewritten() {
     let script = script("# note\n#SBATCH -J 'a b' --mem-per-cpu=1G\n#SBATCH  -t 5 # short");
-    assert_eq!(script.header(&["mem"]), "# note\n#SBATCH --job-name=\"a b\"\n#SBATCH  -t 5 # short\n");
+    assert_eq!(
+        script.header(&["mem"]),
+        "# note\n#SBATCH --job-name=\"a b\"\n#SBATCH  -t 5 # short\n"
+    );
 }
 
 #[test]
@@ -36,7 +39,11 @@ fn gpus_are_counted_for_each_node() {
         ("--gres=gpu:0", None),
     ] {
         let found = script(&format!("#SBATCH {options}")).gpus();
-        assert_eq!(found.as_ref().map(|own| (own.gres_type.as_deref(), own.count)), gpus, "{options}");
+        assert_eq!(
+            found.as_ref().map(|own| (own.gres_type.as_deref(), own.count)),
+            gpus,
+            "{options}"
+        );
     }
 }
 

@@ -41,6 +41,7 @@ pub struct Scope {
     pub real_home: Option<bool>,
     pub setup_together: Option<bool>,
     pub keep_daemons: Option<bool>,
+    pub race: Option<bool>,
     pub node_workdirs: Option<bool>,
     /// Buckets are copied in and written back, where they cannot be mounted.
     pub copy_buckets: Option<bool>,
@@ -203,6 +204,7 @@ impl Scope {
             tmpdir: over.tmpdir.or(self.tmpdir),
             real_home: over.real_home.or(self.real_home),
             keep_daemons: over.keep_daemons.or(self.keep_daemons),
+            race: over.race.or(self.race),
             node_workdirs: over.node_workdirs.or(self.node_workdirs),
             copy_buckets: over.copy_buckets.or(self.copy_buckets),
             default_image: over.default_image.or(self.default_image),

@@ -38,6 +38,7 @@ const KEYS: &[&str] = &[
     "home",
     "setup_order",
     "keep_daemons",
+    "race",
     "node_workdirs",
     "buckets",
     "default_image",
@@ -162,6 +163,9 @@ impl Reader<'_> {
                 ("cluster", Some(site)) if self.lenient && parent.key != site => {
                     report.invalid(entry, "belongs to a site, not to a partition");
                 }
+                ("race", Some(_)) => {
+                    report.invalid(entry, "is for all sites, so it belongs directly under `slurm`")
+                }
                 _ => self.setting(entry, &mut scope, report),
             }
         }
@@ -194,6 +198,7 @@ impl Reader<'_> {
                     report.choice(entry, &[("head_first", false), ("together", true)]);
             }
             "keep_daemons" => scope.keep_daemons = report.flag(entry),
+            "race" => scope.race = report.flag(entry),
             "node_workdirs" => scope.node_workdirs = report.flag(entry),
             "buckets" => {
                 scope.copy_buckets = report.choice(entry, &[("mount", false), ("copy", true)])

@@ -17,6 +17,7 @@ pub fn waiting(reason: &str) -> String {
         "Prolog" | "Cleaning" => "its nodes are being prepared",
         "PartitionDown" | "PartitionInactive" => "its partition is closed for now",
         "BadConstraints" => "no node meets its constraints, so it may never start",
+        _ if is_requeued_on_hold(reason) => "it gave its nodes back, and is on hold",
         _ if is_failed_launch(reason) => {
             "a node failed to start it, so it is on hold; `scontrol release` lets it go"
         }
@@ -166,6 +167,11 @@ pub fn is_dependency_problem(refusal: &str) -> bool {
 
 pub fn is_held(reason: &str) -> bool {
     reason.starts_with("JobHeld")
+}
+
+/// After `scontrol requeuehold`.
+pub fn is_requeued_on_hold(reason: &str) -> bool {
+    reason.replace('_', " ").starts_with("job requeued in held state")
 }
 
 pub fn is_about_nodes(reason: &str) -> bool {

@@ -1,11 +1,9 @@
 //! Reads a task file: its documents and their top-level fields.
 
-use super::{
-    Header, Hook, Mount, Resources, Task, Volume, Workdir, header, resources,
-};
-use crate::model::sbatch;
+use super::{Header, Hook, Mount, Resources, Task, Volume, Workdir, header, resources};
 use crate::base::error::{Error, Result};
 use crate::base::text;
+use crate::model::sbatch;
 use crate::model::yaml::{Entry, Node, Report, Value};
 use crate::model::{settings, yaml};
 

@@ -27,7 +27,6 @@ impl Allocations {
         job: Option<NewJob>,
         caller: &Caller,
     ) -> Result<Arc<Allocation>> {
-        let login = Login::of(&task.variables).ok().flatten().filter(|_| record.blueprint.logs_in);
         (record.launched_at, record.has_workers) = (timing::now(), true);
         let before = self.current(&record.name).map(|own| own.state());
         let first = job.as_ref().map(|job| job.record.clone());
@@ -36,37 +35,17 @@ impl Allocations {
         let (record, job) = (allocation.record(), job.filter(|_| has_job));
 
         let hold = record.hold_dir().to_string();
-        let shared = AllocationRecord { fallback: None, ..record.clone() };
-        let about = serde_json::json!({"format": script::FORMAT, "allocation": shared});
-        let draft = format!("{}/.new-{}", record.dir, random_hex(8));
-        // The journal starts with a line because another host's cache hides the growth of an empty file.
-        // The rename shows other computers a whole hold, and fails if one of them was first.
-        let prepare = format!(
-            "umask 077 && draft={} job=jobs/{} && mkdir -p {} \"$draft/$job\" && cd \"$draft\" || exit\n\
-             trap '[[ ! -e $draft ]] || remove_tree \"$draft\"' EXIT\n\
-             echo '{} format {}' >events && echo {} >autostop &&\n\
-             printf '%s\\n' {} >record.json && printf %s {} >batch.sh || exit\n{}{}\n\
-             mv -T \"$draft\" {hold} 2>/dev/null || {{ [[ ! -e {hold} ]] || section taken; exit 1; }}",
-            quote(&draft),
-            job.as_ref().map(|job| job.record.id.to_string()).unwrap_or_default(),
-            quote(&record.workdir()),
-            record.launched_at,
-            script::FORMAT,
-            record.autostop.line(),
-            quote(&about.to_string()),
-            quote(&record.blueprint.allocation(&record.tag(), &record.dir, &hold)),
-            login.as_ref().map(script::write_login).unwrap_or_default()
-                + &hooks::list_mounts(&record)
-                + &hooks::write_hold_job(&record, task),
-            job.as_ref().map(NewJob::write).unwrap_or_default(),
-            hold = quote(&hold),
-        );
-
+        let prepare = write_hold(&record, task, job.as_ref(), "");
         let mut arguments = record.blueprint.arguments(&record.tag());
         arguments.extend(["--output=slurm.log".into(), "batch.sh".into()]);
         let mut jobs = [allocation.state().batch_job()];
         let submission = jobs[0].submission.clone();
-        let order = Order { submission: &submission, prepare: &prepare, arguments: &arguments, typed_in: None };
+        let order = Order {
+            submission: &submission,
+            prepare: &prepare,
+            arguments: &arguments,
+            typed_in: None,
+        };
         // `install` has stored the intent.
         let cluster = site.cluster(caller);
         let submitted = catching_bugs(batch::submit(&cluster, &order, &mut jobs, |_| Ok(()))).await;
@@ -110,6 +89,42 @@ impl Allocations {
         caller.note(format!("Submitted {} as Slurm job {slurm_id}.", record.name));
         Ok(allocation)
     }
+}
+
+/// Shell text that makes the directory of the record's hold, with its first job. `suffix` is added to the name of its record.
+pub(super) fn write_hold(
+    record: &AllocationRecord,
+    task: &Task,
+    job: Option<&NewJob>,
+    suffix: &str,
+) -> String {
+    let login = Login::of(&task.variables).ok().flatten().filter(|_| record.blueprint.logs_in);
+    let hold = record.hold_dir().to_string();
+    let shared = AllocationRecord { fallback: None, ..record.clone() };
+    let about = serde_json::json!({"format": script::FORMAT, "allocation": shared});
+    let draft = format!("{}/.new-{}", record.dir, random_hex(8));
+    // The journal starts with a line because another host's cache hides the growth of an empty file.
+    // The rename shows other computers a whole hold, and fails if one of them was first.
+    format!(
+        "umask 077 && draft={} job=jobs/{} && mkdir -p {} \"$draft/$job\" && cd \"$draft\" || exit\n\
+             trap '[[ ! -e $draft ]] || remove_tree \"$draft\"' EXIT\n\
+             echo '{} format {}' >events && echo {} >autostop &&\n\
+             printf '%s\\n' {} >record.json{suffix} && printf %s {} >batch.sh || exit\n{}{}\n\
+             mv -T \"$draft\" {hold} 2>/dev/null || {{ [[ ! -e {hold} ]] || section taken; exit 1; }}",
+        quote(&draft),
+        job.map(|job| job.record.id.to_string()).unwrap_or_default(),
+        quote(&record.workdir()),
+        record.launched_at,
+        script::FORMAT,
+        record.autostop.line(),
+        quote(&about.to_string()),
+        quote(&record.blueprint.allocation(&record.tag(), &record.dir, &hold)),
+        login.as_ref().map(script::write_login).unwrap_or_default()
+            + &hooks::list_mounts(record)
+            + &hooks::write_hold_job(record, task),
+        job.map(NewJob::write).unwrap_or_default(),
+        hold = quote(&hold),
+    )
 }
 
 impl Allocation {

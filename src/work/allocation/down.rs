@@ -59,6 +59,15 @@ impl Allocations {
                 before.inspect(|own| caller.note(released(&own.record())));
                 return Ok(());
             };
+            let race = allocation.state().race().map(String::from);
+            if let Some(id) = race {
+                allocation.request_release(request.stop, caller).await;
+                // Unless a site has just won.
+                if allocation.record().has_ended() {
+                    caller.note(format!("{name} has left its race."));
+                    return self.services.await_end_of_race(&id, caller).await;
+                }
+            }
             self.release(allocation, &request, caller).await
         };
         let outcomes = join_all(chosen.iter().map(|allocation| release(&allocation.name))).await;

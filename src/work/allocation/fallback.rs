@@ -152,10 +152,37 @@ impl Allocations {
         caller: &Caller,
     ) -> Result<Arc<Allocation>> {
         launch.fallback.has_others = launch.has_others();
+        let job = self.send_launch(launch, choice, &mut record, caller).await?;
         let (task, fallback) = (&launch.task, &mut launch.fallback);
+        let last = self.current(&launch.name);
+        let next_id = last.as_ref().map_or(1, |own| own.state().next_job_id());
+        let job = job.map(|job| job.numbered(*fallback.job.get_or_insert(next_id)));
+        fallback.tried.insert(record.placement.place());
+        record.fallback = Some(fallback.clone());
+        if let Some(last) = last.filter(|_| !fallback.keeps_files) {
+            last.remove_unused().await;
+        }
+        launch.tag = record.tag();
+        let allocation = self.acquire(record, &choice.site, task, job, caller).await?;
+        let (mut ports, stored) =
+            (choice.candidate.wanted.ports.clone(), allocation.record().fallback);
+        ports.retain(|port| !stored.as_ref().is_some_and(|own| own.closed_ports.contains(port)));
+        self.set_up_access(&allocation, &ports, &launch.settings, caller).await;
+        Ok(allocation)
+    }
+
+    /// Sends the launch's files to the record's directory, and gives its first job.
+    pub(super) async fn send_launch(
+        &self,
+        launch: &PendingLaunch,
+        choice: &Choice,
+        record: &mut AllocationRecord,
+        caller: &Caller,
+    ) -> Result<Option<NewJob>> {
+        let (task, fallback) = (&launch.task, &launch.fallback);
         let (batch, scope) = (choice.batch(task)?, &choice.candidate.scope);
         choice.prepare_image(&batch, caller).await?;
-        let target = Target::of(&choice.site, &record);
+        let target = Target::of(&choice.site, record);
         if fallback.keeps_files {
             // A hold that was killed outright has left them.
             let script =
@@ -178,23 +205,7 @@ impl Allocations {
         let patience = scope.provision_timeout.filter(|seconds| *seconds >= 0);
         record.give_up_at =
             patience.map(|seconds| timing::now().saturating_add(seconds).saturating_add(1));
-        let job =
-            NewJob::new(task.clone(), record.placement.gpus_per_node(), options, synced, &record)?;
-        let last = self.current(&launch.name);
-        let next_id = last.as_ref().map_or(1, |own| own.state().next_job_id());
-        let job = job.map(|job| job.numbered(*fallback.job.get_or_insert(next_id)));
-        fallback.tried.insert(record.placement.place());
-        record.fallback = Some(fallback.clone());
-        if let Some(last) = last.filter(|_| !fallback.keeps_files) {
-            last.remove_unused().await;
-        }
-        launch.tag = record.tag();
-        let allocation = self.acquire(record, &choice.site, task, job, caller).await?;
-        let (mut ports, stored) =
-            (choice.candidate.wanted.ports.clone(), allocation.record().fallback);
-        ports.retain(|port| !stored.as_ref().is_some_and(|own| own.closed_ports.contains(port)));
-        self.set_up_access(&allocation, &ports, &launch.settings, caller).await;
-        Ok(allocation)
+        NewJob::new(task.clone(), record.placement.gpus_per_node(), options, synced, record)
     }
 
     /// Has the daemon follow a launch that Slurm has taken, so that it outlives its command.
@@ -211,7 +222,7 @@ impl Allocations {
     /// Takes up a launch whose daemon ended before it had nodes.
     pub(super) fn resume_launch(self: &Arc<Self>, allocation: &Arc<Allocation>) {
         let (this, allocation, record) = (self.clone(), allocation.clone(), allocation.record());
-        let Some(stored) = record.fallback.clone() else { return };
+        let Some(stored) = record.fallback.clone().filter(|own| own.race.is_none()) else { return };
         tokio::spawn(async move {
             let tag = record.tag();
             if !allocation.has_to_move(&tag).await {
@@ -297,12 +308,15 @@ impl Allocation {
 
 /// Removes the directory of a fresh allocation that never ran anything. That is checked once more as it is
 /// deleted; a directory that stays is left to `clean`.
-async fn remove_unused(record: &AllocationRecord, site: &Site, caller: &Caller) {
-    // A slow sbatch that still brings the job about finds no script's directory, and fails.
-    let script = format!(
+pub(super) async fn remove_unused(record: &AllocationRecord, site: &Site, caller: &Caller) {
+    let _ = site.pool.run(caller, &removing_unused(record), timing::SURVEY).await;
+}
+
+/// A slow sbatch that still brings the job about finds no script's directory, and fails.
+pub(super) fn removing_unused(record: &AllocationRecord) -> String {
+    format!(
         "cd {0} || exit\nevents=$(read_optional hold-1/events) && [[ $events != *' up '* && ! -e hold-2 ]] || exit\n\
          ! compgen -G 'hold-1/jobs/*/ranks' && remove_tree {0}",
         quote(&record.dir)
-    );
-    let _ = site.pool.run(caller, &script, timing::SURVEY).await;
+    )
 }

@@ -113,6 +113,9 @@ impl Allocations {
         mut sources: Sources,
         caller: &Caller,
     ) -> Result<Synced> {
+        if to.state().race().is_some() {
+            to.wait_until_placed(caller).await?;
+        }
         let record = to.record();
         sources.leave_out(&record.blueprint.mounts.all, caller);
         if sources.is_empty() {

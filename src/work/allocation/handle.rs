@@ -128,6 +128,10 @@ impl Allocation {
         Ok(locked(&self.route).1.insert(site).clone())
     }
 
+    pub(super) fn background(&self) -> Caller {
+        Caller::background(locked(&self.route).0.clone())
+    }
+
     pub(super) fn take_origin(&self, caller: &Caller) {
         locked(&self.route).0 = caller.origin.clone();
     }
@@ -244,7 +248,9 @@ impl Allocation {
                 || outage == Outage::GiveUp
                 || state.record.has_ended()
                 || (state.record.placement.image.is_none() && !state.is_queued());
-            let activity = state.activity(timing::now()).filter(|_| !brief || state.hold.suspended);
+            let activity = state
+                .activity(timing::now())
+                .filter(|_| !brief || state.hold.suspended || state.hold.is_race_explained);
             trouble_since =
                 state.trouble.as_ref().map(|_| trouble_since.unwrap_or_else(Instant::now));
             let deadline = trouble_since

@@ -82,14 +82,21 @@ impl Allocations {
                 let placed =
                     caller.unless_gone(self.place(&launch, request.dryrun, caller)).await?;
                 launch.take_in(placed);
-                self.preview(&launch, caller).await?;
+                let races = launch.decide_race(caller);
+                self.preview(&launch, races, caller).await?;
                 if request.dryrun {
                     return Ok(None);
                 }
                 caller.confirm(format!("Launch {name}?")).await?;
-                let allocation = self.submit_somewhere(&mut launch, turn, caller).await?;
-                let (job, following) =
-                    (launch.fallback.job, self.follow(launch, &allocation, caller));
+                let (allocation, job, following) = if races {
+                    let (allocation, job) = self.race(&launch, turn, caller).await?;
+                    (allocation, job, None)
+                } else {
+                    let allocation = self.submit_somewhere(&mut launch, turn, caller).await?;
+                    let (job, following) =
+                        (launch.fallback.job, self.follow(launch, &allocation, caller));
+                    (allocation, job, Some(following))
+                };
                 announce(job);
                 if matches!(request.until, Until::Up | Until::Placed) {
                     let is_cancelled = |state: &State| {
@@ -101,7 +108,12 @@ impl Allocations {
                         Some(_) => is_cancelled(state).then_some(false),
                     };
                     if allocation.until(caller, Outage::SitOut, is_placed).await? {
-                        following.await.unwrap_or_else(|_| Err(Error::bug()))?;
+                        match following {
+                            Some(following) => {
+                                following.await.unwrap_or_else(|_| Err(Error::bug()))?
+                            }
+                            None => allocation.state().gone().map_or(Ok(()), Err)?,
+                        }
                     }
                 }
                 (allocation, job)
@@ -112,7 +124,7 @@ impl Allocations {
         } else if request.until == Until::Explained {
             let is_explained = |state: &State| match &state.record.phase {
                 Phase::Queued { reason, .. } => reason != "None",
-                _ => state.is_ready(),
+                _ => state.is_ready() || (state.race().is_some() && state.hold.is_race_explained),
             };
             let waiting = allocation.wait_unless_gone(caller, Outage::SitOut, is_explained);
             let _ = tokio::time::timeout(timing::DETACHED_START, waiting).await;

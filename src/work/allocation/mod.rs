@@ -23,6 +23,7 @@ mod link;
 mod logs;
 mod owner;
 mod pending;
+mod racing;
 mod remote;
 mod reuse;
 mod schedule;
@@ -70,6 +71,7 @@ impl Allocations {
             this.resume_launch(&allocation);
             allocation.resume_forwards().await;
         }
+        this.resume_races(&Caller::background(origin.clone()))?;
         Ok(this)
     }
 

@@ -153,8 +153,8 @@ impl Allocations {
         caller: &Caller,
     ) -> Result<Placed> {
         let retry = launch.request.retry_until_up;
-        let options =
-            PlaceOptions { all: is_dry_run, retry, managed: false, will_submit: !is_dry_run };
+        let all = is_dry_run || launch.request.race || launch.settings.global().race == Some(true);
+        let options = PlaceOptions { all, retry, managed: false, will_submit: !is_dry_run };
         self.services.place(&launch.task, &launch.settings, options, caller).await
     }
 
@@ -170,10 +170,16 @@ impl Allocations {
         launch.choices.extend(choices.into_iter().filter(|own| late.contains(&own.site.name)));
     }
 
-    /// Shows the best placement, and refuses what could not work there.
-    pub(super) async fn preview(&self, launch: &PendingLaunch, caller: &Caller) -> Result<()> {
+    /// Shows the best placement, or all of a race's, and refuses what could not work there.
+    pub(super) async fn preview(
+        &self,
+        launch: &PendingLaunch,
+        races: bool,
+        caller: &Caller,
+    ) -> Result<()> {
         let (choice, record) = (&launch.choices[0], self.draft(launch, &launch.choices[0])?);
-        caller.note(choice.describe(&launch.name));
+        let shown = launch.choices.iter().take(if races { usize::MAX } else { 1 });
+        shown.for_each(|choice| caller.note(choice.describe(&launch.name)));
         if record.autostop.minutes > 0 {
             caller.note(format!("  autostop    it {}", lifetime::describe(record.autostop)));
         }

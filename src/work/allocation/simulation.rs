@@ -133,7 +133,12 @@ impl Daemon {
         }
         let mut jobs = [self.state.batch_job()];
         let submission = jobs[0].submission.clone();
-        let order = Order { submission: &submission, prepare: "", arguments: &["0".into()], typed_in: None };
+        let order = Order {
+            submission: &submission,
+            prepare: "",
+            arguments: &["0".into()],
+            typed_in: None,
+        };
         let submitted = batch::submit(&self.cluster, &order, &mut jobs, |_| Ok(())).now_or_never();
         let mut world = self.cluster.world();
         let is_waiting =

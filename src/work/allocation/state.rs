@@ -60,6 +60,8 @@ pub(super) struct HoldNews {
     pub busy_at: i64,
     /// Why it can never start as things stand.
     pub obstacle: Option<Obstacle>,
+    /// Slurm has said why each entry of its race waits.
+    pub is_race_explained: bool,
     pub suspended: bool,
     /// It has been preempted, and its jobs have until its end to save their state.
     pub in_grace: bool,
@@ -163,6 +165,7 @@ impl State {
     /// What the allocation is doing, unless it is simply up.
     pub fn activity(&self, now: i64) -> Option<String> {
         Some(match &self.record.phase {
+            Phase::Ended { why, .. } if self.race().is_some() => why.clone(),
             Phase::Ended { why, .. } if self.is_moving() => {
                 format!("{why}; the daemon goes on trying to start it")
             }
@@ -233,6 +236,10 @@ impl State {
                 let how = self.hold.idled.map_or("with `tow down`", |_| "when it was idle");
                 Some(Error::new(format!("{name} was released {how}")).hint(format!("`tow launch -c {name}` makes a new one")))
             }
+            Phase::Ended { why, .. } if self.race().is_some() => Some(
+                Error::new(format!("{name} has no site yet: {why}"))
+                    .hint(format!("run the command again once one has won; `tow down {name}` ends its launch")),
+            ),
             Phase::Ended { why, .. } if self.is_moving() => Some(
                 Error::new(format!("{name} is between two tries: {why}"))
                     .hint(format!("run the command again in a moment; `tow down {name}` ends its launch")),

@@ -9,6 +9,7 @@
 
 mod job;
 mod listing;
+pub mod race;
 #[cfg(test)]
 pub mod simulation;
 

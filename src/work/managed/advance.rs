@@ -46,8 +46,11 @@ impl RunRecord {
             )
         );
         // Slurm may requeue a plain script by its exit code, and then it runs again.
-        let is_requeued = self.is_script && matches!(slurm, Observation::Listed(SlurmState::Pending { .. }));
-        if let Some((state_file, state)) = state_file.zip(said.filter(|state| state.is_final() && !is_requeued)) {
+        let is_requeued =
+            self.is_script && matches!(slurm, Observation::Listed(SlurmState::Pending { .. }));
+        if let Some((state_file, state)) =
+            state_file.zip(said.filter(|state| state.is_final() && !is_requeued))
+        {
             if has_nodes {
                 (self.state, self.details) = (WindingDown, None);
             } else {
@@ -98,7 +101,8 @@ impl RunRecord {
             }
         };
         // A plain script ends as it likes when it is interrupted, and Slurm's notice is not in a log of ours.
-        let recorded = state_file.filter(|_| self.is_script).and_then(|own| own.reason?.interruption());
+        let recorded =
+            state_file.filter(|_| self.is_script).and_then(|own| own.reason?.interruption());
         match end.filter(|end| !matches!(end, End::Completed | End::Failed)).or(recorded).or(end) {
             // The script exits with 0 only once the task has succeeded.
             Some(End::Completed) if said.is_some() || state_file.is_none() => {
@@ -120,7 +124,9 @@ impl RunRecord {
             (None, _) if self.slot.is_none() && self.details.is_none() => {
                 "the daemon is about to submit it"
             }
-            (None, _) | (Some(Reason::Refused | Reason::Dependency), _) => return self.details.clone(),
+            (None, _) | (Some(Reason::Refused | Reason::Dependency), _) => {
+                return self.details.clone();
+            }
             (Some(Reason::Exit), Some(0) | None) => return None,
             (Some(Reason::Exit), Some(code)) => return Some(format!("exit code {code}")),
             (Some(Reason::Timeout), _) => "it reached its time limit",

@@ -70,11 +70,12 @@ impl Managed {
             self.chosen(filter)?;
         }
         self.follow_retries(filter, caller).await?;
-        let (mut runs, mut has_task) = (Vec::new(), false);
+        let (mut runs, mut racing, mut has_task) = (Vec::new(), Vec::new(), false);
         for run in store.each_run(filter)? {
             let run = run?;
             if run.is_task(request.task.as_deref()) {
                 has_task = true;
+                racing.extend((run.is_racing() && run.task == 0).then_some(run.launch));
                 runs.extend((!run.state.is_final()).then_some((run.job, run.task)));
             }
         }
@@ -115,6 +116,9 @@ impl Managed {
         outcome.map_err(|error| {
             error.hint("the daemon cancels them as soon as it can; `tow jobs queue` shows when")
         })?;
+        for launch in racing {
+            self.services.await_end_of_race(&store.launch(launch)?.token, caller).await?;
+        }
         caller.note(format!("Cancelled {what}."));
         Ok(())
     }

@@ -34,29 +34,43 @@ pub(super) struct Standing {
 impl Standing {
     /// What Slurm on that site would have to wait for. `None` if only the daemon can.
     pub fn slurm_ids(&self, site: &SiteKey) -> Option<&[String]> {
-        self.ids.as_deref().filter(|ids| ids.len() <= MOST_IDS && self.sites.iter().all(|own| own == site))
+        self.ids
+            .as_deref()
+            .filter(|ids| ids.len() <= MOST_IDS && self.sites.iter().all(|own| own == site))
     }
 }
 
 /// "job 7" or "jobs 7, 9-20".
 pub(super) fn described(ranges: &[(u32, u32)]) -> String {
-    let each = ranges.iter().map(|(first, last)| if first == last { first.to_string() } else { format!("{first}-{last}") });
+    let each = ranges.iter().map(|(first, last)| {
+        if first == last { first.to_string() } else { format!("{first}-{last}") }
+    });
     let is_one = matches!(ranges, [(first, last)] if first == last);
     format!("{} {}", if is_one { "job" } else { "jobs" }, crate::base::text::list(each))
 }
 
 impl Managed {
     /// The ranges of ids that a request names. Fails if one of those jobs has ended badly.
-    pub(super) async fn prerequisites(self: &Arc<Self>, jobs: &[Which], caller: &Caller) -> Result<Vec<(u32, u32)>> {
+    pub(super) async fn prerequisites(
+        self: &Arc<Self>,
+        jobs: &[Which],
+        caller: &Caller,
+    ) -> Result<Vec<(u32, u32)>> {
         let mut ids = BTreeSet::new();
         for which in jobs {
             ids.extend(self.chosen(&api::newest(std::slice::from_ref(which)))?);
         }
         let ids = Vec::from_iter(ids);
-        let ranges = ids.chunk_by(|one, next| one + 1 == *next).map(|run| (run[0], run[run.len() - 1]));
+        let ranges =
+            ids.chunk_by(|one, next| one + 1 == *next).map(|run| (run[0], run[run.len() - 1]));
         let ranges: Vec<_> = ranges.collect();
         if !ranges.is_empty() {
-            self.freshen(&RunFilter { ids: ranges.clone(), ..RunFilter::default() }, timing::JOBS_FRESH, caller).await?;
+            self.freshen(
+                &RunFilter { ids: ranges.clone(), ..RunFilter::default() },
+                timing::JOBS_FRESH,
+                caller,
+            )
+            .await?;
         }
         match self.standing(&ranges)?.failure {
             Some(failure) => Err(Error::new(format!("{failure}, so this would never start"))
@@ -79,7 +93,11 @@ impl Managed {
         // By tag: the array's id, and its awaited members that have not ended.
         let mut submissions = BTreeMap::<String, (String, Vec<String>)>::new();
         let mut whole_launches = BTreeMap::new();
-        for run in self.services.store.each_run(&RunFilter { ids: ranges.into(), ..RunFilter::default() })? {
+        for run in self
+            .services
+            .store
+            .each_run(&RunFilter { ids: ranges.into(), ..RunFilter::default() })?
+        {
             let run = run?;
             let newer = fresh.binary_search_by_key(&(run.job, run.task), |own| (own.job, own.task));
             let run = newer.map_or(run, |at| fresh[at].clone());
@@ -92,8 +110,13 @@ impl Managed {
             }
             standing.sites.insert(run.site_key());
             let last = run.launch + run.jobs - 1;
-            let is_whole = run.attempt == 0 && ranges.iter().any(|own| own.0 <= run.launch && last <= own.1);
-            match run.slot.filter(|_| !run.leaving).and_then(|slot| Some((slot.slurm_id()?, slot.id?, slot.tag))) {
+            let is_whole =
+                run.attempt == 0 && ranges.iter().any(|own| own.0 <= run.launch && last <= own.1);
+            match run
+                .slot
+                .filter(|_| !run.leaving)
+                .and_then(|slot| Some((slot.slurm_id()?, slot.id?, slot.tag)))
+            {
                 Some((own, array, tag)) => {
                     *whole_launches.entry(tag.clone()).or_insert(true) &= is_whole;
                     submissions.entry(tag).or_insert((array, Vec::new())).1.push(own);
@@ -103,7 +126,9 @@ impl Managed {
         }
         for (tag, (array, members)) in submissions {
             let is_many = members.len() > MOST_IDS && whole_launches[&tag];
-            standing.ids.iter_mut().for_each(|ids| if is_many { ids.push(array.clone()) } else { ids.extend(members.clone()) });
+            standing.ids.iter_mut().for_each(|ids| {
+                if is_many { ids.push(array.clone()) } else { ids.extend(members.clone()) }
+            });
         }
         Ok(standing)
     }
@@ -117,18 +142,29 @@ impl Managed {
     ) -> Result<BTreeSet<(u32, u32)>> {
         let mut doomed = BTreeSet::new();
         let waits = |run: &RunRecord| {
-            run.has_prerequisites && run.started_at.is_none() && !run.is_foreign && !is_to_end(run)
+            run.has_prerequisites
+                && run.started_at.is_none()
+                && !run.is_foreign
+                && !is_to_end(run)
                 && matches!(run.reason, None | Some(Reason::Cancelled))
         };
-        let launches: BTreeSet<_> = runs.iter().filter(|run| waits(run)).map(|run| run.launch).collect();
+        let launches: BTreeSet<_> =
+            runs.iter().filter(|run| waits(run)).map(|run| run.launch).collect();
         for launch in launches {
-            let standing = self.standing_with(&self.services.store.launch(launch)?.depends_on, runs)?;
-            let is_stale = |run: &RunRecord| standing.ids.is_none() || !standing.tags.iter().all(|tag| run.awaited.contains(tag));
+            let standing =
+                self.standing_with(&self.services.store.launch(launch)?.depends_on, runs)?;
+            let is_stale = |run: &RunRecord| {
+                standing.ids.is_none() || !standing.tags.iter().all(|tag| run.awaited.contains(tag))
+            };
             for run in runs.iter_mut().filter(|run| run.launch == launch && waits(run)) {
                 match &standing.failure {
-                    Some(_) if run.slot.is_some() && !run.state.is_final() => drop(doomed.insert((run.job, run.task))),
+                    Some(_) if run.slot.is_some() && !run.state.is_final() => {
+                        drop(doomed.insert((run.job, run.task)))
+                    }
                     Some(failure) => run.close_for(failure),
-                    None if run.state.is_final() && !run.awaited.is_empty() && is_stale(run) => run.renew(),
+                    None if run.state.is_final() && !run.awaited.is_empty() && is_stale(run) => {
+                        run.renew()
+                    }
                     None => {}
                 }
             }
@@ -137,7 +173,12 @@ impl Managed {
     }
 
     /// Tells the launch's held runs why they are.
-    pub(super) fn hold_for_prerequisites(&self, launch: &LaunchRecord, held: &RunFilter, standing: &Standing) -> Result<()> {
+    pub(super) fn hold_for_prerequisites(
+        &self,
+        launch: &LaunchRecord,
+        held: &RunFilter,
+        standing: &Standing,
+    ) -> Result<()> {
         let Some(failure) = &standing.failure else {
             let words = format!("the daemon submits it after {}", described(&launch.depends_on));
             return self.services.store.explain(held, &words).map(drop);

@@ -18,7 +18,12 @@ pub(super) struct Draft {
 
 impl Draft {
     /// `conditions` are for `--dependency`.
-    pub fn new(launch: &LaunchRecord, target: &TargetRecord, runs: &[RunRecord], conditions: Vec<String>) -> Self {
+    pub fn new(
+        launch: &LaunchRecord,
+        target: &TargetRecord,
+        runs: &[RunRecord],
+        conditions: Vec<String>,
+    ) -> Self {
         let (task, dir) = (runs[0].task as usize, launch.dir(target));
         let stage = &target.stages[task];
         let plain = |c: char| if c.is_ascii_alphanumeric() { c } else { '-' };
@@ -38,14 +43,20 @@ impl Draft {
             if options.iter().all(|option| option != "--no-requeue") {
                 options.push("--requeue".into());
             }
-            options.push(format!("--output={}", layout::Launch(".").log(&tag, is_array.then_some("%a"))));
+            options.push(format!(
+                "--output={}",
+                layout::Launch(".").log(&tag, is_array.then_some("%a"))
+            ));
             options.extend(is_array.then(|| format!("--array=0-{}{at_once}", runs.len() - 1)));
             let recovery = &launch.stages[task].recovery;
-            options.extend((recovery.on_timeout > 0).then(|| format!("--signal=B:USR2@{}", recovery.grace)));
+            options.extend(
+                (recovery.on_timeout > 0).then(|| format!("--signal=B:USR2@{}", recovery.grace)),
+            );
             let words = runs.iter().map(|run| format!("{}.{}", run.member(), run.attempt));
             command = [format!("batch-{task}.sh")].into_iter().chain(words).collect();
             members = command[1..].join(" ");
-            (indexes, prepare) = (is_array.then(|| Vec::from_iter(0..runs.len() as u32)), String::new());
+            (indexes, prepare) =
+                (is_array.then(|| Vec::from_iter(0..runs.len() as u32)), String::new());
         }
         if !conditions.is_empty() {
             // The last `--dependency` would take the place of the user's own.
@@ -54,7 +65,8 @@ impl Draft {
             options.extend([own + &conditions.join(","), "--kill-on-invalid-dep=yes".into()]);
         }
         // So that another computer can tell which job is which.
-        let list = format!("{task} {} {members}", if indexes.is_some() { "array" } else { "single" });
+        let list =
+            format!("{task} {} {members}", if indexes.is_some() { "array" } else { "single" });
         let prepare = put(&layout::Launch(&dir).members(&tag), &list) + &prepare;
         Self { tag, indexes, arguments: [options, command].concat(), prepare }
     }

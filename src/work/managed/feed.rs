@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use super::depends::Standing;
 use super::draft::Draft;
-use super::{Managed, sbatch};
 use super::watch::WatcherCache;
+use super::{Managed, sbatch};
 use crate::base::caller::Caller;
 use crate::base::error::Result;
 use crate::base::timing;
@@ -136,7 +136,12 @@ impl Managed {
         let mut jobs: Vec<_> = runs.iter().filter_map(|run| run.batch_job(Wish::Run)).collect();
         let submission = jobs[0].submission.clone();
         let workdir = runs[0].is_script.then(|| runs[0].workdir.clone());
-        let order = Order { submission: &submission, prepare: &draft.prepare, arguments: &draft.arguments, typed_in: workdir.as_deref() };
+        let order = Order {
+            submission: &submission,
+            prepare: &draft.prepare,
+            arguments: &draft.arguments,
+            typed_in: workdir.as_deref(),
+        };
         let submitted =
             batch::submit(&site.cluster(caller), &order, &mut jobs, |_| self.save(&*runs, true))
                 .await?;

@@ -174,7 +174,8 @@ impl RunRecord {
         (self.launch_dir, self.sites_file) = (launch.dir(target), target.sites_file.clone());
         let job = format!("{}/{}", self.launch_dir, launch.first + self.member());
         self.dir = format!("{job}/task-{}", self.task);
-        let job = if self.is_script { format!("{}/{}", self.launch_dir, launch.first) } else { job };
+        let job =
+            if self.is_script { format!("{}/{}", self.launch_dir, launch.first) } else { job };
         self.workdir = layout::workdir(if launch.in_series { &job } else { &self.dir });
         (self.site, self.partition, self.resources) =
             (target.site.clone(), placement.partition.clone(), placement.resources());
@@ -186,6 +187,6 @@ impl RunRecord {
         (self.started_at, self.ended_at, self.recoveries) = (None, None, 0);
         (self.exit_code, self.reason, self.details) = (None, None, None);
         (self.found_unsubmitted, self.is_foreign) = (false, false);
- self.awaited.clear();
+        self.awaited.clear();
     }
 }

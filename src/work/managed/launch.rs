@@ -19,6 +19,7 @@ use crate::script::PlainScript;
 use crate::store::LaunchRecord;
 use crate::work::files::Sources;
 use crate::work::placement::{Choice, PlaceOptions};
+use crate::work::race;
 
 /// All that is settled before any site is written to.
 pub(super) struct Plan {
@@ -57,16 +58,26 @@ impl Managed {
         self.carry_out(plan, Terms { dry_run, at_once }, caller).await
     }
 
-    pub(super) async fn carry_out(self: &Arc<Self>, mut plan: Plan, Terms { dry_run, at_once }: Terms, caller: &Caller) -> Result<JobsLaunched> {
+    pub(super) async fn carry_out(
+        self: &Arc<Self>,
+        mut plan: Plan,
+        Terms { dry_run, at_once }: Terms,
+        caller: &Caller,
+    ) -> Result<JobsLaunched> {
         // Beside the jobs that it depends on, it needs no laptop.
         let awaited = self.standing(&plan.depends_on)?.sites;
-        let is_beside = |choices: &Vec<Choice>| awaited.len() == 1 && awaited.iter().all(|key| key.name == choices[0].site.name);
+        let is_beside = |choices: &Vec<Choice>| {
+            awaited.len() == 1 && awaited.iter().all(|key| key.name == choices[0].site.name)
+        };
         if !plan.races && plan.sites.iter().any(is_beside) {
             plan.sites.retain(is_beside);
         }
         let jobs = plan.sweep.jobs();
         let name = plan.header.name.clone().or(plan.tasks[0].name.clone()).unwrap_or("task".into());
         let shares = |plan: &Plan| {
+            if plan.races {
+                return vec![(1, None); plan.sites.len()];
+            }
             let rooms: Vec<_> =
                 plan.sites.iter().map(|choices| choices[0].candidate.room).collect();
             spread::spread(jobs, at_once, &rooms)
@@ -109,8 +120,12 @@ impl Managed {
             }
         };
         self.services.store.save_launch(&prepared.launch)?;
-        self.save(prepared.runs(&plan), true)?;
-        self.submit_now(&prepared.launch, caller).await?;
+        if plan.races {
+            self.race(&prepared.launch, prepared.runs(&plan).collect(), caller).await?;
+        } else {
+            self.save(prepared.runs(&plan), true)?;
+            self.submit_now(&prepared.launch, caller).await?;
+        }
         Ok(JobsLaunched { job_ids: (id..id + jobs).collect() })
     }
 
@@ -157,8 +172,14 @@ impl Managed {
             tasks.iter().map(|task| Sources::scan(task, caller, &self.services.paths.home)),
         )
         .await?;
+        let is_set_to_race = settings[0].global().race;
         let place_options = PlaceOptions {
-            all: place_options.all || sweep.jobs() > 1 || tasks.len() > 1 || !depends_on.is_empty(),
+            all: place_options.all
+                || request.race
+                || is_set_to_race == Some(true)
+                || sweep.jobs() > 1
+                || tasks.len() > 1
+                || !depends_on.is_empty(),
             ..place_options
         };
         let placed =
@@ -204,7 +225,19 @@ impl Managed {
                 .hint("shorten job_recovery's timeout_grace"));
             }
         }
-        Ok(Plan { header, tasks, sources, sweep, sites, script: None, depends_on, races: false })
+        let is_entry = |choices: &Vec<Choice>| choices.iter().all(race::is_worth_entering);
+        let why_not = match sites.iter().filter(|choices| is_entry(choices)).count() {
+            _ if sweep.jobs() > 1 => Some("a sweep is shared among the sites"),
+            _ if header.parallel => Some("a group's tasks start together"),
+            _ if tasks.iter().any(|task| !task.stores().is_empty()) => {
+                Some("a store is on one site")
+            }
+            ..2 => Some("no second site can run it"),
+            _ => None,
+        };
+        let races = race::decide(request.race, is_set_to_race, why_not, caller);
+        sites.retain(|choices| !races || is_entry(choices));
+        Ok(Plan { header, tasks, sources, sweep, sites, script: None, depends_on, races })
     }
 
     /// Submits what the sites take now, and says what is left to the daemon.

@@ -21,6 +21,7 @@ mod new_values;
 mod outputs;
 mod poll;
 mod prepare;
+mod racing;
 mod relocate;
 mod retry;
 mod sbatch;
@@ -75,6 +76,7 @@ impl Managed {
         for site in managed.services.store.busy_sites(&RunFilter::default())? {
             managed.watcher(&site);
         }
+        managed.resume_races()?;
         Ok(managed)
     }
 

@@ -96,14 +96,22 @@ impl Managed {
                 let points = launch.stages[task].points.clone();
                 // A script's two are its stdout and its stderr.
                 let ranks = if run.is_script { 2 } else { nodes.max(points.len() as u32) };
-                let style =
-                    Style { name, alone: nodes == 1, color: request.color, points, bare: run.is_script };
+                let style = Style {
+                    name,
+                    alone: nodes == 1,
+                    color: request.color,
+                    points,
+                    bare: run.is_script,
+                };
                 // Slurm empties a script's log when it starts again after a requeue.
                 let script = launch.target(&run.site).stages[task].task.script();
-                let is_emptied = script.is_some_and(|own| own.script().option("open-mode") != Some("append"));
+                let is_emptied =
+                    script.is_some_and(|own| own.script().option("open-mode") != Some("append"));
                 let starts = if is_emptied { run.recoveries } else { 0 };
                 let source = format!("{} {starts}", run.logs());
-                reader.take_if(|(own, _)| *own != source && (!is_emptied || run.state != ManagedState::Recovering));
+                reader.take_if(|(own, _)| {
+                    *own != source && (!is_emptied || run.state != ManagedState::Recovering)
+                });
                 let (_, reader) = reader.get_or_insert_with(|| {
                     (source, Reader::new(&run.logs(), 0..ranks, style, request.tail))
                 });
@@ -151,7 +159,8 @@ impl Managed {
         let jobs = self.chosen(&filter)?;
         let first = self.services.store.runs(&RunFilter::job(jobs[0]))?;
         // The members of a script's array share a workdir.
-        let is_one_array = first.iter().any(|run| run.is_script && jobs[jobs.len() - 1] < run.launch + run.jobs);
+        let is_one_array =
+            first.iter().any(|run| run.is_script && jobs[jobs.len() - 1] < run.launch + run.jobs);
         let several = (jobs.len() > 1 && !is_one_array) || request.remote.is_none();
         // Jobs that share a store would each fetch the same files.
         let in_stores = std::sync::Mutex::new(HashSet::new());

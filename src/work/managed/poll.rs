@@ -183,13 +183,17 @@ impl Managed {
             look.close_by_logs(some, now, caller).await?;
         }
         let mut doomed = self.follow_prerequisites(runs, |run| look.is_to_end(run))?;
- doomed.extend(self.follow_others(runs, now)?);
+        doomed.extend(self.follow_others(runs, now)?);
         // Tending may take seconds, which the news need not wait for.
         let changed =
             runs.iter().zip(&before).filter(|(new, old)| new != old && !new.failed_to_start());
         self.save(changed.map(|(new, _)| new), false)?;
-        let (mut tended, mut jobs): (Vec<_>, Vec<_>) =
-            runs.iter_mut().zip(jobs).filter(|(run, _)| run.slot.is_some()).filter_map(|(run, job)| Some((run, job?))).unzip();
+        let (mut tended, mut jobs): (Vec<_>, Vec<_>) = runs
+            .iter_mut()
+            .zip(jobs)
+            .filter(|(run, _)| run.slot.is_some())
+            .filter_map(|(run, job)| Some((run, job?)))
+            .unzip();
         for (run, job) in tended.iter().zip(&mut jobs) {
             if doomed.contains(&(run.job, run.task)) {
                 job.wish = Wish::End;

@@ -12,7 +12,9 @@ use crate::base::shell::export;
 use crate::base::timing;
 use crate::model::task::MASK;
 use crate::script;
-use crate::script::{Blueprint, Callback, JobOptions, JobSpec, ManagedIdentity, Order, Stage, Stored};
+use crate::script::{
+    Blueprint, Callback, JobOptions, JobSpec, ManagedIdentity, Order, Stage, Stored,
+};
 use crate::store::{LaunchRecord, PlacedStage, RunRecord, StageRecord, TargetRecord};
 use crate::work::claims::Claim;
 use crate::work::files::{Synced, Target};
@@ -62,8 +64,8 @@ impl Prepared {
                         auxiliary: plan.header.outlasts_by(task).is_some(),
                         git_commit: self.commits[index as usize].clone(),
                         submitted_at: self.at,
- is_script: plan.script.is_some(),
- has_prerequisites: !plan.depends_on.is_empty(),
+                        is_script: plan.script.is_some(),
+                        has_prerequisites: !plan.depends_on.is_empty(),
                         ..RunRecord::default()
                     };
                     run.assign(launch, target);
@@ -112,7 +114,7 @@ impl Managed {
             jobs: sweep.jobs(),
             in_series: !header.parallel,
             cleaned: Default::default(),
- depends_on: plan.depends_on.clone(),
+            depends_on: plan.depends_on.clone(),
             stages: plan.sites[0]
                 .iter()
                 .zip(tasks)
@@ -206,9 +208,18 @@ impl Managed {
                 let site = self.reach(&target.key(), caller).await?;
                 let files = script::member_files(launch.jobs, members());
                 let commands = files.map(|(name, text)| put(&name, &text));
-                let more =
+                let mut more =
                     stage_script(&site, &launch.dir(target), commands, caller).await? + &secrets;
-                let runs = prepared.runs(plan).filter(|run| run.site == target.site).map(Ok);
+                more.extend(
+                    plan.races.then(|| format!("mv launch.json launch.json{}\n", script::RACING)),
+                );
+                let here = prepared.runs(plan).filter(|run| plan.races || run.site == target.site);
+                let runs = here.map(|mut run| {
+                    if plan.races {
+                        run.assign(launch, target);
+                    }
+                    Ok(run)
+                });
                 self.write_launch_dir(&site, launch, runs, &more, caller).await
             };
             own.await.map_err(at(&target.site))
@@ -304,7 +315,11 @@ fn placed(
     };
     Ok(PlacedStage {
         placement: batch.placement.clone(),
-        blueprint: if plan.script.is_some() { Blueprint::of_script(batch.scope) } else { batch.blueprint("") },
+        blueprint: if plan.script.is_some() {
+            Blueprint::of_script(batch.scope)
+        } else {
+            batch.blueprint("")
+        },
         task: Stored::Values(stage.into()),
         snapshot,
     })

@@ -19,14 +19,27 @@ use crate::store::{LaunchRecord, RunRecord};
 use crate::work::files::Sources;
 
 const FLAGS: [&str; 11] = [
-    "name", "workdir", "infra", "partition", "account", "qos", "time", "gpus", "cpus", "memory",
+    "name",
+    "workdir",
+    "infra",
+    "partition",
+    "account",
+    "qos",
+    "time",
+    "gpus",
+    "cpus",
+    "memory",
     "num_nodes",
 ];
 /// They are all on sbatch's command line.
 const MAX_ARGUMENT_BYTES: usize = 100 << 10;
 
 impl Managed {
-    pub async fn sbatch(self: &Arc<Self>, request: Sbatch, caller: &Caller) -> Result<JobsLaunched> {
+    pub async fn sbatch(
+        self: &Arc<Self>,
+        request: Sbatch,
+        caller: &Caller,
+    ) -> Result<JobsLaunched> {
         let terms = Terms { dry_run: request.dryrun, at_once: None };
         let plan = caller.unless_gone(self.plan_script(request, caller)).await?;
         let at_once = plan.script.as_ref().and_then(|own| own.array()?.at_once);
@@ -39,23 +52,30 @@ impl Managed {
         if let Some(flag) = request.flags.keys().find(|flag| !FLAGS.contains(&flag.as_str())) {
             return Err(Error::usage(format!("a script takes no flag `{flag}`"))
                 .hint(format!("it takes {}", text::list(FLAGS))));
-        } else if request.arguments.iter().map(|word| word.len() + 1).sum::<usize>() > MAX_ARGUMENT_BYTES {
+        } else if request.arguments.iter().map(|word| word.len() + 1).sum::<usize>()
+            > MAX_ARGUMENT_BYTES
+        {
             return Err(Error::usage("the script's arguments pass the limit of 100 KiB")
                 .hint("put them in a file in the workdir"));
         }
         let array = script.array()?;
         let depends_on = self.prerequisites(&request.depends_on, caller).await?;
         request.flags.entry("workdir".into()).or_insert(".".into());
-        let overrides = Overrides { fields: Vec::from_iter(request.flags), variables: request.variables };
-        let flags = TaskRequest { entry: Entry::Command("true".into()), overrides, config: request.config };
-        let (mut header, mut loaded) = flags.load_all(Purpose::Managed, &self.services.paths, caller)?;
+        let overrides =
+            Overrides { fields: Vec::from_iter(request.flags), variables: request.variables };
+        let flags =
+            TaskRequest { entry: Entry::Command("true".into()), overrides, config: request.config };
+        let (mut header, mut loaded) =
+            flags.load_all(Purpose::Managed, &self.services.paths, caller)?;
         let (mut task, settings) = loaded.swap_remove(0);
         task.name = header.name.take();
         caller.warn_all(notices(name, &script));
 
         let sources = Sources::scan(&task, caller, &self.services.paths.home).await?;
-        let mut choices = self.services.place_script((name, script.text()), &task, &settings, caller).await?;
-        let file_name = Path::new(name).file_name().map_or("sbatch".into(), |own| own.to_string_lossy());
+        let mut choices =
+            self.services.place_script((name, script.text()), &task, &settings, caller).await?;
+        let file_name =
+            Path::new(name).file_name().map_or("sbatch".into(), |own| own.to_string_lossy());
         let job_name = task.name.as_deref().or(script.option("job-name")).unwrap_or(&file_name);
         let job_name = one_line(job_name).unwrap_or("sbatch".into());
         for choice in choices.iter_mut().filter(|_| !script.has("job-name")) {
@@ -64,7 +84,11 @@ impl Managed {
         }
         // An array's members share a directory, so none goes elsewhere by itself.
         choices.truncate(if array.is_some() { 1 } else { choices.len() });
-        let index = |index: u32| Assignment { name: "SLURM_ARRAY_TASK_ID".into(), value: index.to_string(), secret: false };
+        let index = |index: u32| Assignment {
+            name: "SLURM_ARRAY_TASK_ID".into(),
+            value: index.to_string(),
+            secret: false,
+        };
         let axes = Vec::from_iter(array.map(|own| own.indexes.into_iter().map(index).collect()));
         let path = match &task.workdir {
             Some(Workdir::Local(workdir)) => path_below(workdir, name, caller),
@@ -77,7 +101,11 @@ impl Managed {
             sources: vec![sources],
             sweep: Sweep { axes, ..Sweep::of(1) },
             sites: choices.into_iter().map(|choice| vec![choice]).collect(),
-            script: Some(PlainScript { text: script.text().into(), path, arguments: request.arguments }),
+            script: Some(PlainScript {
+                text: script.text().into(),
+                path,
+                arguments: request.arguments,
+            }),
             depends_on,
             races: false,
         })
@@ -85,7 +113,8 @@ impl Managed {
 }
 
 fn path_below(workdir: &str, file: &str, caller: &Caller) -> Option<String> {
-    let [workdir, file] = [workdir, file].map(|path| caller.origin.resolve(path).canonicalize().ok());
+    let [workdir, file] =
+        [workdir, file].map(|path| caller.origin.resolve(path).canonicalize().ok());
     Some(file?.strip_prefix(workdir?).ok()?.to_str()?.into())
 }
 
@@ -117,7 +146,9 @@ pub(super) struct ScriptOrder {
 impl ScriptOrder {
     pub fn new(plain: &PlainScript, runs: &[RunRecord], tag: &str, at_once: &str) -> Self {
         let all = plain.array().map(|array| array.indexes);
-        let indexes = all.map(|all| Vec::from_iter(runs.iter().filter_map(|run| all.get(run.member() as usize).copied())));
+        let indexes = all.map(|all| {
+            Vec::from_iter(runs.iter().filter_map(|run| all.get(run.member() as usize).copied()))
+        });
         let array = indexes.as_ref().map(|own| format!("--array={}{at_once}", Array::list(own)));
         let (script, launch_dir) = (plain.script(), &runs[0].launch_dir);
         // With this directive, Pyxis runs the batch script itself in the container.
@@ -133,10 +164,14 @@ impl ScriptOrder {
             format!("{index}:{}.{}", run.member(), run.attempt)
         });
         // Slurm fails a job, and says nothing, if its log's directory is missing. An ignored one is not sent.
-        let logs = ["output", "error"].into_iter().filter_map(|name| Some(script.option(name)?.rsplit_once('/')?.0));
+        let logs = ["output", "error"]
+            .into_iter()
+            .filter_map(|name| Some(script.option(name)?.rsplit_once('/')?.0));
         let base = script.option("chdir").unwrap_or(".");
-        let logs = logs.filter(|path| !path.starts_with('/') && !path.is_empty() && !path.contains('%'));
-        let directories = logs.map(|path| format!("{base}/{path}")).filter(|path| !path.starts_with('/'));
+        let logs =
+            logs.filter(|path| !path.starts_with('/') && !path.is_empty() && !path.contains('%'));
+        let directories =
+            logs.map(|path| format!("{base}/{path}")).filter(|path| !path.starts_with('/'));
         Self {
             prepare: format!(
                 "cd {} && mkdir -p -- {} && cp {}/batch-0.sh {} || exit\n",
@@ -153,9 +188,14 @@ impl ScriptOrder {
 }
 
 /// Lays the snapshot over the workdir, once. A task's job does that itself, but Slurm opens a script's log there first.
-pub(super) async fn fill_workdir(site: &Site, launch: &LaunchRecord, caller: &Caller) -> Result<()> {
+pub(super) async fn fill_workdir(
+    site: &Site,
+    launch: &LaunchRecord,
+    caller: &Caller,
+) -> Result<()> {
     let target = launch.target(&site.name);
-    let (name, dir) = (&target.stages[0].snapshot, format!("{}/{}", launch.dir(target), launch.first));
+    let (name, dir) =
+        (&target.stages[0].snapshot, format!("{}/{}", launch.dir(target), launch.first));
     let script = format!(
         "umask 077 && mkdir -p {0}/home && cd {0} || exit\n[[ -e .copied-{name} ]] || {{ cp -a --reflink=auto --remove-destination {1}/home/. home && : >.copied-{name}; }}",
         quote(&dir),

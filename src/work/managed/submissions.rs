@@ -26,7 +26,8 @@ pub fn slots(listing: &str) -> Slots {
         }
         for (word, index) in members.iter().zip(0..) {
             // A plain script has indexes of its own.
-            let own = word.split_once(':').and_then(|(index, word)| Some((index.parse().ok()?, word)));
+            let own =
+                word.split_once(':').and_then(|(index, word)| Some((index.parse().ok()?, word)));
             let (index, word) = own.unwrap_or((index, word));
             let numbers = word
                 .split_once('.')

@@ -60,7 +60,10 @@ impl TaskRequest {
             let name = word.rsplit('/').next().unwrap_or_default();
             ["bash", "sh", "zsh", "source", "."].contains(&name) || word.starts_with('-')
         });
-        let name = words.next().filter(|_| !command.contains(['\n', ';', '&', '|']))?.trim_matches(['\'', '"']);
+        let name = words
+            .next()
+            .filter(|_| !command.contains(['\n', ';', '&', '|']))?
+            .trim_matches(['\'', '"']);
         let workdir = self.overrides.fields.iter().find(|(key, _)| key == "workdir");
         let path = caller.origin.resolve(workdir.map_or(".", |(_, path)| path)).join(name);
         let text = path.is_file().then(|| paths::read_text(&path).ok().flatten())??;
@@ -86,9 +89,16 @@ impl TaskRequest {
         self.entry.check_size()?;
         let (mut header, tasks) = match &self.entry {
             Entry::Command(text) => {
-                match self.script_run_by(text, caller).map(|name| sbatch::misplaced(&name, "and bash would ignore its #SBATCH lines")) {
+                match self
+                    .script_run_by(text, caller)
+                    .map(|name| sbatch::misplaced(&name, "and bash would ignore its #SBATCH lines"))
+                {
                     Some(error) if purpose == Purpose::Managed => return Err(error),
-                    Some(error) if purpose == Purpose::Launch => caller.warn(format!("{}; {}", error.message, error.hint.unwrap_or_default())),
+                    Some(error) if purpose == Purpose::Launch => caller.warn(format!(
+                        "{}; {}",
+                        error.message,
+                        error.hint.unwrap_or_default()
+                    )),
                     _ => {}
                 }
                 (Header::default(), vec![Task::command(text)])

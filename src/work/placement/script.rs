@@ -8,7 +8,9 @@ use crate::base::caller::Caller;
 use crate::base::error::{Error, Kind, Result};
 use crate::base::text;
 use crate::model::gpu::UNTYPED;
-use crate::model::plan::{Candidate, Demand, Misfit, PlacedGpu, Placement, Readiness, SiteFacts, Start};
+use crate::model::plan::{
+    Candidate, Demand, Misfit, PlacedGpu, Placement, Readiness, SiteFacts, Start,
+};
 use crate::model::sbatch::{self, Script};
 use crate::model::settings::{Scope, Settings, SlurmOption};
 use crate::model::slurm::job::Verdict;
@@ -38,7 +40,8 @@ impl Services {
             async move { offer(&site, &shared.0, &shared.1, &shared.2, &caller).await }
         };
         let (mut choices, mut refusals, mut silent) = (Vec::new(), Vec::new(), Vec::new());
-        for (site, outcome) in ask_all(&sites, ask, |_| None).await.into_iter().map(Answer::outcome) {
+        for (site, outcome) in ask_all(&sites, ask, |_| None).await.into_iter().map(Answer::outcome)
+        {
             match outcome {
                 Ok(choice) => choices.push(choice),
                 Err(error) if error.kind == Kind::NoFit => refusals.push((site, error)),
@@ -63,7 +66,9 @@ impl Services {
         if choices.len() + misfits.len() > 1 {
             caller.note(table(&choices, &misfits));
         }
-        caller.warn_all(silent.iter().map(|(site, e)| format!("{site} is passed over: {}", e.summary())));
+        caller.warn_all(
+            silent.iter().map(|(site, e)| format!("{site} is passed over: {}", e.summary())),
+        );
         caller.warn_all(choices[0].candidate.notices.clone());
         Ok(choices)
     }
@@ -93,14 +98,16 @@ async fn offer(
     options.retain(|_, value| *value != SlurmOption::Off);
     let names: Vec<_> = options.keys().map(String::as_str).collect();
     let arguments = script.arguments(&names, script::sbatch_options(&options).collect());
-    let (verdict, at_limit) = match site.would_accept_as_typed(caller, &facts.base(&scope)?, &arguments).await {
-        Err(error) if reason::is_submit_limit(&error.summary()) => (Verdict::default(), true),
-        Err(error) if error.kind == Kind::Failed => return Err(error.kind(Kind::NoFit)),
-        verdict => (verdict?, false),
-    };
+    let (verdict, at_limit) =
+        match site.would_accept_as_typed(caller, &facts.base(&scope)?, &arguments).await {
+            Err(error) if reason::is_submit_limit(&error.summary()) => (Verdict::default(), true),
+            Err(error) if error.kind == Kind::Failed => return Err(error.kind(Kind::NoFit)),
+            verdict => (verdict?, false),
+        };
     // The command line and the script together, as one script.
     let lines = arguments.iter().take_while(|word| *word != ":");
-    let lines = lines.map(|word| format!("#SBATCH {}\n", crate::base::shell::directive_value(word)));
+    let lines =
+        lines.map(|word| format!("#SBATCH {}\n", crate::base::shell::directive_value(word)));
     let whole = Script::read(&lines.collect::<String>());
     let placement = placement(&site.name, &whole, verdict.partition.as_deref());
     let obstacle = obstacle(&facts, &whole, &placement);
@@ -111,7 +118,9 @@ async fn offer(
     };
     (scope.sbatch_options, scope.real_home, scope.node_workdirs) = (options, Some(true), None);
     let mut candidate = Candidate::as_given(placement, scope);
-    candidate.notices.extend(obstacle.map(|own| format!("it may never start: {}", own.with_hint())));
+    candidate
+        .notices
+        .extend(obstacle.map(|own| format!("it may never start: {}", own.with_hint())));
     Ok(Choice { start, ..Choice::new(candidate, site, &facts) })
 }
 
@@ -127,7 +136,8 @@ fn of_scope(scope: &Scope, script: &Script) -> Options {
 }
 
 fn with_values<const N: usize>(all: [(&str, Option<String>); N]) -> Options {
-    let given = |(name, value): (&str, Option<String>)| Some((name.into(), SlurmOption::Value(value?)));
+    let given =
+        |(name, value): (&str, Option<String>)| Some((name.into(), SlurmOption::Value(value?)));
     all.into_iter().filter_map(given).collect()
 }
 
@@ -153,16 +163,27 @@ fn of_flags(flags: &Task, script: &Script, facts: &SiteFacts, scope: &Scope) -> 
 }
 
 /// Asks for the site's closest model, under the site's own name for it.
-fn gpu_options(gpu: &GpuRequest, script: &Script, facts: &SiteFacts, scope: &Scope) -> Result<Options> {
+fn gpu_options(
+    gpu: &GpuRequest,
+    script: &Script,
+    facts: &SiteFacts,
+    scope: &Scope,
+) -> Result<Options> {
     let offers = facts.catalog.offers(scope);
     let fitting = offers.iter().filter_map(|offer| Some((gpu.distance(&offer.name)?, offer)));
-    let Some((_, offer)) = fitting.min_by_key(|(distance, offer)| (*distance, offer.total < gpu.count)) else {
+    let Some((_, offer)) =
+        fitting.min_by_key(|(distance, offer)| (*distance, offer.total < gpu.count))
+    else {
         let models: indexmap::IndexSet<_> = offers.iter().map(|offer| offer.name.shown()).collect();
         let has = if models.is_empty() { "no GPUs".into() } else { text::list(models) };
         return Err(Error::new(format!("it has {has}, not {}", gpu.name)).kind(Kind::NoFit));
     };
     let kind = offer.gres_type.map(|name| format!("{name}:")).unwrap_or_default();
-    let gres = script.other_gres().into_iter().map(String::from).chain([format!("gpu:{kind}{}", gpu.count)]);
+    let gres = script
+        .other_gres()
+        .into_iter()
+        .map(String::from)
+        .chain([format!("gpu:{kind}{}", gpu.count)]);
     Ok(with_values([
         ("gres", Some(Vec::from_iter(gres).join(","))),
         ("constraint", offer.feature.map(String::from)),
@@ -177,7 +198,11 @@ fn placement(site: &str, script: &Script, partition: Option<&str>) -> Placement 
         PlacedGpu { name, model, gres_type, constraint: None, count, other_nodes: Vec::new() }
     });
     // Slurm may spread `ntasks` over any number of nodes.
-    let tasks = if script.has("nodes") { script.tasks_per_node() } else { script.count("ntasks-per-node").unwrap_or(1) };
+    let tasks = if script.has("nodes") {
+        script.tasks_per_node()
+    } else {
+        script.count("ntasks-per-node").unwrap_or(1)
+    };
     let time = script.option("time").and_then(|limit| limit.parse().ok());
     Placement {
         site: site.into(),

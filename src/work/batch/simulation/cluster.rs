@@ -42,6 +42,7 @@ pub struct Member {
     id: u32,
     index: Option<u32>,
     is_held: bool,
+    holds_itself: bool,
     is_renamed: bool,
 }
 
@@ -60,7 +61,12 @@ impl Member {
         let state = match self.stage {
             Stage::OnItsWay | Stage::Forgotten => return None,
             Stage::Queued(why) => SlurmState::Pending {
-                reason: if self.is_held { "JobHeldUser" } else { why }.into(),
+                reason: match (self.is_held, self.holds_itself) {
+                    (true, true) => "job requeued in held state",
+                    (true, false) => "JobHeldUser",
+                    (false, _) => why,
+                }
+                .into(),
                 expected_start: None,
             },
             Stage::Running => {
@@ -100,6 +106,9 @@ pub struct World {
     pub is_dead: bool,
     pub members: Vec<Member>,
     pub voided: BTreeSet<String>,
+    /// Each job waits for a grant before it begins.
+    pub is_race: bool,
+    granted: BTreeSet<String>,
     pub trace: Vec<&'static str>,
     receipts: BTreeMap<String, u32>,
 }
@@ -122,6 +131,18 @@ impl World {
                 {
                     Stage::Ended(End::Failed)
                 }
+                (Stage::Queued("Priority"), 0..4) if !job.is_held && self.is_race => Stage::Running,
+                (Stage::Running, 0..20) if !job.has_begun && self.granted.contains(&job.tag) => {
+                    job.has_begun = true;
+                    self.receipts.insert(job.tag.clone(), job.id);
+                    Stage::Running
+                }
+                // Its minute is over, and it may just have missed its grant.
+                (Stage::Running, 0 | 20..24) if !job.has_begun => {
+                    (job.is_held, job.holds_itself) = (true, true);
+                    Stage::Completing { requeues: true }
+                }
+                (Stage::Running, _) if !job.has_begun => Stage::Running,
                 (Stage::Queued("Priority"), 0..4) if !job.is_held => {
                     job.has_begun = true;
                     self.receipts.insert(job.tag.clone(), job.id);
@@ -209,6 +230,7 @@ impl Cluster for Simulated {
                     id,
                     index: (order.arguments.len() > 1).then_some(index),
                     is_held: false,
+                    holds_itself: false,
                     is_renamed: false,
                 });
             }
@@ -279,6 +301,13 @@ impl Cluster for Simulated {
                 .collect()
         };
         self.world().read("read states", begun).map(Some)
+    }
+
+    async fn grant(&self, of: &Submission, _: &str) -> Result<bool> {
+        self.world().call("grant", |world, _| {
+            world.granted.insert(of.tag.clone());
+            world.members.iter().any(|job| job.tag == of.tag && job.has_begun)
+        })
     }
 
     async fn control(&self, control: Control, ids: &[String]) -> Result<()> {

@@ -5,6 +5,7 @@
 //! `TOW_TEST_SEED=N cargo test --lib simulation` replays one history of each.
 
 mod cluster;
+mod race;
 
 use futures_util::FutureExt;
 
@@ -120,7 +121,8 @@ impl Daemon {
             return Ok(());
         };
         let arguments: Vec<_> = due.iter().map(usize::to_string).collect();
-        let order = Order { submission: &submission, prepare: "", arguments: &arguments, typed_in: None };
+        let order =
+            Order { submission: &submission, prepare: "", arguments: &arguments, typed_in: None };
         match super::submit(&self.cluster, &order, &mut jobs, |jobs| {
             store(&self.cluster, &mut self.works, jobs)
         })
@@ -191,6 +193,13 @@ pub type History = (Result<(), &'static str>, Vec<&'static str>);
 
 /// Checks that no history breaks a guarantee, that a seed replays exactly, and that each flaw would be found.
 pub fn holds_always(live: fn(u64, Option<Flaw>) -> History) {
+    holds_with(
+        live,
+        &[Flaw::SilenceIsTakenForAnEnd, Flaw::NoVoidFile, Flaw::UnreadableIsTakenForEmpty],
+    );
+}
+
+fn holds_with(live: fn(u64, Option<Flaw>) -> History, flaws: &[Flaw]) {
     let only = std::env::var("TOW_TEST_SEED").ok().map(|seed| seed.parse().unwrap());
     for seed in only.map_or(0..HISTORIES, |seed| seed..seed + 1) {
         let (outcome, trace) = live(seed, None);
@@ -200,7 +209,7 @@ pub fn holds_always(live: fn(u64, Option<Flaw>) -> History) {
         assert_eq!(live(seed, None), live(seed, None));
     }
     assert_ne!(live(1, None), live(4, None));
-    for flaw in [Flaw::SilenceIsTakenForAnEnd, Flaw::NoVoidFile, Flaw::UnreadableIsTakenForEmpty] {
+    for flaw in flaws.iter().copied() {
         assert!((0..HISTORIES).any(|seed| live(seed, Some(flaw)).0.is_err()), "{flaw:?}");
     }
 }
