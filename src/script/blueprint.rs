@@ -181,6 +181,19 @@ impl Blueprint {
         self.options.extend(directives::size_directives(new));
     }
 
+    pub fn options(&self) -> &[(String, Option<String>)] {
+        &self.options
+    }
+
+    /// Asks for the nodes that `other` asks for, and keeps its own image, mounts and home.
+    pub fn refit(&mut self, other: Self) {
+        self.options = other.options;
+        if let (Stored::Values(own), Stored::Values(new)) = (&mut self.variables, other.variables) {
+            (own.gres, own.gpus_per_node) = (new.gres, new.gpus_per_node);
+            (own.cpus_per_core, own.chose_memory) = (new.cpus_per_core, new.chose_memory);
+        }
+    }
+
     /// The script that holds an allocation's nodes and serves its jobs. `dir` is the allocation's
     /// directory, and `hold` the one below it that belongs to this Slurm job.
     pub fn allocation(&self, job_name: &str, dir: &str, hold: &str) -> String {

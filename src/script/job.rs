@@ -109,6 +109,11 @@ impl JobSpec {
         }
     }
 
+    /// Takes the partition and the GPUs of another placement on the same site.
+    pub fn refit(&mut self, placement: &Placement) {
+        (self.partition, self.gpus) = (placement.partition.clone(), placement.gpus_per_node());
+    }
+
     fn has_setup(&self) -> bool {
         self.setup.is_some() || !self.placed.is_empty()
     }

@@ -21,6 +21,9 @@ pub struct Stage {
     pub recovery: Recovery,
     /// The name of its snapshot's directory.
     pub snapshot: String,
+    /// The snapshot of a newer workdir, which the job lays over its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overlay: Option<String>,
     pub order: Order,
     pub has_secrets: bool,
     #[serde(default)]
@@ -183,6 +186,7 @@ impl Stage {
             self.job.heredocs(&closing),
             self.start_by.map(|at| format!("start_by={at}\n")).unwrap_or_default(),
             self.render_callback().unwrap_or_default(),
+            self.overlay.as_ref().map(|name| assign("overlay", name) + super::blueprint::body(part!("overlay"))).unwrap_or_default(),
         ]
         .concat()
     }

@@ -61,6 +61,18 @@ impl Store {
         })
     }
 
+    pub fn forget_sent(&self, allocation: &str, paths: &[Vec<u8>]) -> Result<()> {
+        self.with(|db| {
+            let transaction = db.transaction()?;
+            for path in paths {
+                transaction
+                    .prepare_cached("DELETE FROM sent_files WHERE allocation = ? AND path = ?")?
+                    .execute(params![allocation, path])?;
+            }
+            transaction.commit()
+        })
+    }
+
     /// The files below a local directory that `gather` wrote.
     pub fn gathered(&self, directory: &Path) -> Result<Manifest> {
         // `0` is the byte after `/`.

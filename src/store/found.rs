@@ -151,14 +151,17 @@ pub fn launch<'a>(bytes: &'a [u8], dir: &str) -> Result<Launch<'a>> {
     let mut found = parse::<Launch<'_>>(bytes)?;
     found.launch.targets.retain(|target| target.site == found.site);
     found.launch.cleaned.clear();
+    // These name directories of the computer that wrote it.
+    for target in &mut found.launch.targets {
+        let stages = target.stages.iter_mut().chain(target.revisions.values_mut());
+        stages.for_each(|stage| stage.sources.clear());
+    }
     let launch = &found.launch;
     let is_target = |target: &super::TargetRecord| {
         is_path(&target.root, "/.towline")
             && target.stages.len() == launch.stages.len()
-            && target
-                .stages
-                .iter()
-                .all(|stage| is_placement(&stage.placement) && is_hex(&stage.snapshot))
+            && target.scripts().all(|(_, stage)| is_placement(&stage.placement))
+            && target.snapshots().into_iter().chain(target.revisions.keys()).all(|own| is_hex(own))
     };
     require([
         ("token", is_hex(&launch.token) && dir.ends_with(&format!("/{}", launch.dir_name()))),

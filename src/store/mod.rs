@@ -14,7 +14,9 @@ use std::sync::{Arc, Mutex};
 
 pub use files::{Manifest, Receipt};
 pub use records::{AllocationRecord, Fallback, JobRecord, Phase};
-pub use runs::{LaunchRecord, PlacedStage, RunRecord, SiteKey, Slot, StageRecord, TargetRecord};
+pub use runs::{
+    LaunchRecord, LocalSource, PlacedStage, RunRecord, SiteKey, Slot, StageRecord, TargetRecord,
+};
 use rusqlite::{Connection, params};
 use serde::de::DeserializeOwned;
 

@@ -1,13 +1,13 @@
 //! What is stored of managed jobs, as JSON. A launch seldom changes; each of its runs does.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::plan::Placement;
 use crate::model::state::{ManagedState, Reason};
-use crate::model::task::Recovery;
+use crate::model::task::{Destination, Recovery};
 use crate::script::{Blueprint, Stage, Stored};
 
 /// One `jobs launch`: a job, or a sweep of them.
@@ -53,6 +53,9 @@ pub struct TargetRecord {
     /// Seconds in the queue after which a job goes elsewhere.
     pub patience: Option<i64>,
     pub stages: Vec<PlacedStage>,
+    /// Stages to which `jobs retry` gave other files or resources, by a random name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub revisions: BTreeMap<String, PlacedStage>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -62,6 +65,25 @@ pub struct PlacedStage {
     pub snapshot: String,
     #[serde(rename = "text")]
     pub task: Stored<Stage>,
+    /// Where its files came from on this computer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<LocalSource>,
+}
+
+/// A workdir or a file mount, as it was when it was sent.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct LocalSource {
+    pub destination: Destination,
+    pub root: PathBuf,
+    pub fingerprint: String,
+}
+
+impl PlacedStage {
+    /// Its own snapshot, and the one that is laid over it.
+    pub fn snapshots(&self) -> impl Iterator<Item = &String> {
+        let overlay = if let Stored::Values(stage) = &self.task { &stage.overlay } else { &None };
+        [&self.snapshot].into_iter().chain(overlay)
+    }
 }
 
 impl LaunchRecord {
@@ -89,6 +111,40 @@ impl TargetRecord {
     pub fn key(&self) -> SiteKey {
         SiteKey { name: self.site.clone(), file: self.sites_file.clone() }
     }
+
+    /// The run's revision, unless only another computer knows it.
+    fn revision(&self, run: &RunRecord) -> Option<(&String, &PlacedStage)> {
+        self.revisions.get_key_value(run.revision.as_ref()?)
+    }
+
+    /// What the run is submitted with.
+    pub fn stage(&self, run: &RunRecord) -> &PlacedStage {
+        self.revision(run).map_or(&self.stages[run.task as usize], |(_, stage)| stage)
+    }
+
+    pub fn stage_mut(&mut self, run: &RunRecord) -> &mut PlacedStage {
+        let revised = run.revision.as_ref().and_then(|name| self.revisions.get_mut(name));
+        revised.unwrap_or(&mut self.stages[run.task as usize])
+    }
+
+    /// The name of the run's batch script in the launch's directory.
+    pub fn script_name(&self, run: &RunRecord) -> String {
+        self.revision(run).map_or(script_name(run.task), |(name, _)| script_name(name))
+    }
+
+    /// Each stage and revision, with the name of its batch script.
+    pub fn scripts(&self) -> impl Iterator<Item = (String, &PlacedStage)> {
+        let own = self.stages.iter().enumerate().map(|(task, stage)| (script_name(task), stage));
+        own.chain(self.revisions.iter().map(|(name, stage)| (script_name(name), stage)))
+    }
+
+    pub fn snapshots(&self) -> BTreeSet<&String> {
+        self.scripts().flat_map(|(_, stage)| stage.snapshots()).collect()
+    }
+}
+
+fn script_name(stage: impl std::fmt::Display) -> String {
+    format!("batch-{stage}.sh")
 }
 
 /// One task of one job.
@@ -129,6 +185,9 @@ pub struct RunRecord {
     pub is_foreign: bool,
     /// Counts `jobs retry`.
     pub attempt: u32,
+    /// Its key in its target's `revisions`. Only that site has them, so it moves no more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
     /// `None` while the daemon holds it back.
     pub slot: Option<Slot>,
     /// It was found on a cluster, and the computer that launched it had not submitted it.

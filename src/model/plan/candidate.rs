@@ -22,7 +22,8 @@ impl Request<'_> {
         let is_asked =
             self.partition.tracks_memory && self.scope.request_memory != Some(MemoryForm::None);
         let time = self.scope.time.as_ref().and_then(|time| time.limit);
-        Stated { cpus, memory: memory.filter(|_| is_asked), time }
+        let names_partition = self.resources.partition.is_some() || self.scope.partition.is_some();
+        Stated { cpus, memory: memory.filter(|_| is_asked), time, names_partition }
     }
 
     pub(super) fn candidate(

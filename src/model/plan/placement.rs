@@ -46,6 +46,8 @@ pub struct Stated {
     pub cpus: Option<u32>,
     pub memory: Option<Memory>,
     pub time: Option<TimeLimit>,
+    #[serde(default)]
+    pub names_partition: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -114,7 +114,7 @@ run_managed() {
   fi
   trap 'record_interruption; exit 143' TERM
   [[ -n $run ]] || fail_without_files
-  for_each_home copy_files || fail_without_files
+  { for_each_home copy_files && for_each_home "${on_copied:-:}"; } || fail_without_files
   prepare_nodes
   # With cgroups, the ranks would be killed with this script before they have saved their state.
   [[ -z $TOW_CGROUP ]] || trap 'interrupted=1; record_interruption' TERM

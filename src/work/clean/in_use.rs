@@ -36,14 +36,8 @@ impl InUse {
             .filter(|record| !record.has_ended() && record.nodes.is_empty());
         let mut snapshots = HashSet::new();
         for id in store.launch_ids(&RunFilter::default().unfinished())? {
-            snapshots.extend(
-                store
-                    .launch(id)?
-                    .targets
-                    .into_iter()
-                    .flat_map(|target| target.stages)
-                    .map(|stage| stage.snapshot),
-            );
+            let targets = store.launch(id)?.targets;
+            snapshots.extend(targets.iter().flat_map(|target| target.snapshots()).cloned());
         }
         Ok(Self {
             live: queue.lines().flat_map(|dir| dir.rsplit('/').take(2)).map(String::from).collect(),

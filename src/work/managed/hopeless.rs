@@ -60,7 +60,7 @@ impl Managed {
                 continue;
             }
             let launch = self.services.store.launch(own[0].launch)?;
-            let placement = &launch.target(&look.site.name).stages[own[0].task as usize].placement;
+            let placement = &launch.target(&look.site.name).stage(&own[0]).placement;
             let inquiry = match &look.inquiry {
                 Some(inquiry) => inquiry,
                 None => look.inquiry.insert(Inquiry::open(look.site, caller).await?),
@@ -106,7 +106,7 @@ impl Managed {
         caller: &Caller,
     ) -> Result<Outcome> {
         let (store, task) = (&self.services.store, runs[0].task as usize);
-        let modest = obstacle.retreat(&launch.target(&site.name).stages[task].placement);
+        let modest = obstacle.retreat(&launch.target(&site.name).stage(&runs[0]).placement);
         let may_leave = obstacle.is_new
             || modest.is_some()
             || self.next_site(&launch, &runs[0], caller).await.is_some();
@@ -126,7 +126,7 @@ impl Managed {
         };
         let here = RunFilter::launch(&launch).on(&runs[0].site_key());
         for target in launch.targets.iter_mut().filter(|target| target.site == site.name) {
-            let stage = &mut target.stages[task];
+            let stage = target.stage_mut(&runs[0]);
             stage.blueprint.resize(&stage.placement, &modest);
             stage.placement = modest.clone();
         }

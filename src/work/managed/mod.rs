@@ -21,6 +21,7 @@ mod poll;
 mod prepare;
 mod relocate;
 mod retry;
+mod revision;
 mod snapshot;
 mod spread;
 mod states;

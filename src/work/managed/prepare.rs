@@ -184,6 +184,7 @@ impl Managed {
                 at_once: *at_once,
                 patience: candidate.scope.provision_timeout.filter(|seconds| *seconds >= 0),
                 stages: stages.collect::<Result<_>>().map_err(at(&site.name))?,
+                revisions: Default::default(),
             });
         }
 
@@ -285,6 +286,7 @@ fn placed(
         index,
         recovery: recovery.clone(),
         snapshot: snapshot.clone(),
+        overlay: None,
         order: match plan.header.parallel {
             true => Order::Beside { primaries, outlasts_by: plan.header.outlasts_by(&task) },
             false => Order::InSeries { alone: plan.tasks.len() == 1 },
@@ -303,5 +305,6 @@ fn placed(
         blueprint: batch.blueprint(""),
         task: Stored::Values(stage.into()),
         snapshot,
+        sources: plan.sources[index].local(),
     })
 }

@@ -78,6 +78,7 @@ impl Managed {
                             .filter(|index| {
                                 queued(&own[*index]).is_some() || own[*index].slot.is_none()
                             })
+                            .filter(|index| own[*index].revision.is_none())
                             .collect();
                     }
                 }
@@ -142,7 +143,7 @@ impl Managed {
         let others = launch.targets.iter().filter(|target| {
             target.site != run.site && !run.sites_ruled_out().contains(&target.site)
         });
-        for target in others.filter(|_| launch.stages.len() == 1) {
+        for target in others.filter(|_| launch.stages.len() == 1 && run.revision.is_none()) {
             let Ok(site) = self.reach(&target.key(), caller).await else { continue };
             let arguments = target.stages[0].blueprint.arguments("tow-trial");
             if site
@@ -165,9 +166,13 @@ impl Managed {
         chosen: &[usize],
         caller: &Caller,
     ) -> Result<()> {
-        let mut alike: BTreeMap<Vec<String>, Vec<usize>> = BTreeMap::new();
+        let mut alike: BTreeMap<(Vec<String>, bool), Vec<usize>> = BTreeMap::new();
         chosen.iter().for_each(|index| {
-            alike.entry(runs[*index].sites_ruled_out().to_vec()).or_default().push(*index)
+            let run = &runs[*index];
+            alike
+                .entry((run.sites_ruled_out().to_vec(), run.revision.is_some()))
+                .or_default()
+                .push(*index)
         });
         for indexes in alike.into_values() {
             if let Some((target, site)) = self.next_site(launch, &runs[indexes[0]], caller).await {

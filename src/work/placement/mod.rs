@@ -3,6 +3,7 @@
 mod choice;
 mod needs;
 mod obstacle;
+mod refit;
 mod remedy;
 mod render;
 mod request;
@@ -13,6 +14,7 @@ use std::time::Instant;
 
 pub use choice::Choice;
 pub use obstacle::{Inquiry, Obstacle};
+pub use refit::Resize;
 
 use self::needs::Whereabouts;
 use crate::base::caller::Caller;
