@@ -141,7 +141,7 @@ routes! {
     "/v1/autostop": SetAutostop => (),
     "/v1/forward": Forward => Option<PortForward>,
     "/v1/forwards": Forwards => Vec<PortForward>,
-    "/v1/sync": Push => (),
+    "/v1/sync": Push => Option<Vec<FileChange>>,
     "/v1/gather": Gather => (),
     "/v1/jobs/launch": JobsLaunch => JobsLaunched,
     "/v1/jobs/queue": JobsQueue => JobsListing,

@@ -13,6 +13,7 @@ mod files;
 mod forward;
 mod gpus;
 mod init;
+mod input;
 mod jobs;
 mod launch;
 mod lifetime;
@@ -23,6 +24,7 @@ mod queue;
 #[cfg(test)]
 mod reference;
 mod render;
+mod scripting;
 mod selectors;
 mod shell;
 mod skill;
@@ -167,6 +169,7 @@ impl Context {
 pub fn main() -> ExitCode {
     ExitCode::from(run().unwrap_or_else(|error| {
         terminal::error(&error);
+        scripting::report(&error);
         error.exit_code()
     }))
 }
@@ -227,7 +230,7 @@ fn run() -> Result<u8> {
 fn parse(mut line: Vec<OsString>, is_name: impl Fn(&str) -> Result<bool>) -> Result<Command> {
     loop {
         let command = Cli::try_parse_from(&line)
-            .unwrap_or_else(|error| output::refuse(&error, &line))
+            .unwrap_or_else(|error| scripting::refuse(&error, &line))
             .command;
         let (task, needs_name) = match &command {
             Command::Launch(args) | Command::Apply(args) => (&args.task, false),

@@ -226,7 +226,7 @@ fn allocation_view(
     }
 }
 
-fn job_view(job: &JobRecord, allocation: &AllocationRecord) -> JobView {
+pub(super) fn job_view(job: &JobRecord, allocation: &AllocationRecord) -> JobView {
     let each = match &allocation.placement.gpu {
         _ if job.gpus == 0 => "shared".into(),
         Some(gpu) if job.hold == allocation.hold => format!("{}:{}", gpu.name, job.gpus),

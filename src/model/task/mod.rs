@@ -31,7 +31,7 @@ pub use overrides::Overrides;
 pub use parse::{MAX_NODES, check_size, documents, from_fields, is_task_file, parse};
 pub use quantity::{Cpus, MemoryRequest};
 pub use ranks::{Meshes, Process, Selection, dimensions};
-pub use recovery::{Recovery, SIGNALS};
+pub use recovery::{Recovery, SIGNALS, seconds};
 pub use reference::{LOGIN_VARIABLES, Login, Reference, is_image_file};
 pub use resources::Resources;
 pub use storage::{Mode, Storage, StorageMount, is_bucket_variable, is_store_name};

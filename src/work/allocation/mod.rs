@@ -32,6 +32,7 @@ mod state;
 mod step;
 mod storage;
 mod submit;
+mod wait;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
