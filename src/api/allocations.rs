@@ -49,6 +49,8 @@ requests! {
         pub wait_for: Option<WaitFor>,
         /// For the secrets, which are not kept.
         #[serde(default)] pub variables: Vec<Assignment>,
+        /// A new time limit, such as `12h`.
+        pub time: Option<String>,
     }
 
     /// Gives the nodes back, and frees the name. Takes `name`, `names` or `all`.
@@ -126,13 +128,16 @@ requests! {
         #[serde(default)] pub remove: bool,
     }
 
-    /// Sends the local files that have changed.
+    /// Sends the local files that have changed. The result is null, but for a dry run.
     pub struct Push {
         pub name: String,
         /// In place of the one that was sent last.
         pub workdir: Option<String>,
         /// Go on until the connection is closed.
         #[serde(default)] pub watch: bool,
+        /// Also remove the files that were sent, are unchanged there, and are gone here.
+        #[serde(default)] pub delete: bool,
+        #[serde(default)] pub dryrun: bool,
     }
 
     /// Fetches a path, as jobs see it, into a local directory.
@@ -187,7 +192,10 @@ requests! {
     /// Waits until an allocation's jobs have ended.
     pub struct Wait {
         pub name: String,
+        /// With none, the latest and all that have not ended.
         #[serde(default)] pub job_ids: Vec<u32>,
+        /// Answer after so many seconds at the latest. The `code` is then 101, and the jobs go on.
+        pub timeout: Option<u32>,
     }
 
     /// Prepares a terminal for `tow shell` or `tow exec --tty`.
@@ -224,6 +232,26 @@ replies! {
     pub struct Waited {
         /// What `tow wait` would exit with.
         pub code: u8,
+        pub jobs: Vec<JobView>,
+    }
+
+    /// What a sync would do to one file.
+    pub struct FileChange {
+        pub action: FileAction,
+        /// As a file mount's destination is written: below the workdir, unless it starts with `~/` or `/`.
+        pub path: String,
+    }
+
+    #[derive(Clone, Copy, PartialEq)]
+    #[serde(rename_all = "snake_case")]
+    pub enum FileAction {
+        Add,
+        Update,
+        /// The cluster has a job's version, which is set aside.
+        Replace,
+        Delete,
+        /// It is gone here, and stays there because a job has changed it.
+        Keep,
     }
 
     pub struct Attached {

@@ -61,6 +61,8 @@ requests! {
     /// Waits until the jobs have ended.
     pub struct JobsWait {
         pub jobs: Vec<Which>,
+        /// Answer after so many seconds at the latest. The `code` is then 101, and the jobs go on.
+        pub timeout: Option<u32>,
     }
 
     /// Cancels managed jobs. Takes `jobs` or `all`.
@@ -78,6 +80,12 @@ requests! {
         /// New values, and the secrets, which are not kept: those of all jobs, and each env file's.
         #[serde(default)] pub variables: Vec<Assignment>,
         #[serde(default)] pub env_files: Vec<Member>,
+        /// A local directory to lay over each job's workdir.
+        pub workdir: Option<String>,
+        /// New resources, each written as its flag is.
+        pub gpus: Option<String>,
+        pub memory: Option<String>,
+        pub time: Option<String>,
     }
 
     /// Fetches outputs, and gives the local path. With no `jobs`, it is the newest launch.

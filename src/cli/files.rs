@@ -1,9 +1,10 @@
 //! `sync` and `gather`.
 
 use super::Context;
-use super::terminal::on_interrupt;
-use crate::api;
+use super::terminal::{on_interrupt, print, say};
+use crate::api::{self, FileAction, FileChange};
 use crate::base::error::Result;
+use crate::base::text;
 
 #[derive(clap::Args)]
 pub struct SyncArgs {
@@ -16,6 +17,12 @@ pub struct SyncArgs {
     /// Go on sending each change, until Ctrl-C
     #[arg(short, long)]
     watch: bool,
+    /// Also remove the files that were sent and are gone here, unless a job has changed them
+    #[arg(long)]
+    delete: bool,
+    /// List what would change, and change nothing
+    #[arg(long, alias = "dry-run", conflicts_with = "watch")]
+    dryrun: bool,
 }
 
 #[derive(clap::Args)]
@@ -29,9 +36,28 @@ pub struct GatherArgs {
     watch: bool,
 }
 
-pub fn sync(SyncArgs { name, workdir, watch }: SyncArgs, context: &mut Context) -> Result<u8> {
+pub fn sync(args: SyncArgs, context: &mut Context) -> Result<u8> {
     on_interrupt(String::new());
-    context.call(api::Push { name: context.name(name)?, workdir, watch }).map(|()| 0)
+    let SyncArgs { name, workdir, watch, delete, dryrun } = args;
+    let request = api::Push { name: context.name(name)?, workdir, watch, delete, dryrun };
+    let Some(changes) = context.call(request)? else { return Ok(0) };
+    print(changes.iter().map(line).collect::<String>());
+    say(match changes.iter().filter(|change| change.action != FileAction::Keep).count() {
+        0 => "Dry run: nothing would change.".into(),
+        count => format!("Dry run: {} would change.", text::count(count, "file")),
+    });
+    Ok(0)
+}
+
+fn line(FileChange { action, path }: &FileChange) -> String {
+    let (word, remark) = match action {
+        FileAction::Add => ("add", ""),
+        FileAction::Update => ("update", ""),
+        FileAction::Replace => ("replace", "  (a job's version is set aside)"),
+        FileAction::Delete => ("delete", ""),
+        FileAction::Keep => ("keep", "  (gone here, but a job has changed it)"),
+    };
+    format!("{word:8}{}{remark}\n", text::printable_line(path))
 }
 
 pub fn gather(GatherArgs { mut words, watch }: GatherArgs, context: &mut Context) -> Result<u8> {

@@ -62,6 +62,9 @@ pub struct StartArgs {
     /// Return once it is submitted
     #[arg(short, long, alias = "async")]
     detach_run: bool,
+    /// How long to hold the nodes from now on, such as 90m or 12:00:00
+    #[arg(long)]
+    time: Option<String>,
     #[arg(short, long, hide = true)]
     retry_until_up: bool,
     #[command(flatten)]
@@ -106,6 +109,7 @@ pub fn start(args: StartArgs, context: &mut Context) -> Result<u8> {
             down: args.idle.down,
             wait_for: args.idle.wait_for,
             variables: variables.clone(),
+            time: args.time.clone(),
         };
         let submitted = context.confirmed(args.yes, request)?;
         worst = worst.max(launch::see_through(submitted, args.detach_run, context));

@@ -124,11 +124,15 @@ fn the_work_of_each_release_opens_whole_and_goes_on() {
         assert_eq!(seen.lines(), ["sent", "later", "0"]);
         w.ok("launch -y -c live");
         assert_eq!(sh(&w, "ssh live 'echo $LR'").exits(0).stdout, "0.1\n");
-        w.ok("start -y paused");
+        w.ok("start -y paused --time 3h");
         assert_eq!(w.ok("exec paused cat result").lines(), ["kept"]);
 
         put(&w.local("home/mended"), "");
-        w.ok("jobs retry -y grid flow");
+        if release.ends_with("304554e") {
+            w.tow("jobs retry -y grid --workdir code", &[]).exits(1).says("an older tow");
+        }
+        w.ok("jobs retry -y grid --time 45m --memory 1").says("45:00");
+        w.ok("jobs retry -y flow");
         w.ok("jobs wait 1-3");
         assert_eq!(w.ok("jobs logs 2").lines(), ["3 sent"; 2]);
         assert_eq!(w.ok("jobs logs 3 use").lines(), ["made"]);

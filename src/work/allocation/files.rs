@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::{Allocation, Allocations};
-use crate::api::Push;
+use crate::api::{FileChange, Push};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Kind, Result};
 use crate::base::timing;
@@ -33,10 +33,14 @@ impl Allocations {
         if all.is_empty() { Err(nothing_to_sync(&allocation.name)) } else { Ok(all) }
     }
 
-    pub async fn push(&self, request: Push, caller: &Caller) -> Result<()> {
+    /// Only a dry run returns the changes.
+    pub async fn push(&self, request: Push, caller: &Caller) -> Result<Option<Vec<FileChange>>> {
+        if request.dryrun && request.watch {
+            return Err(Error::usage("a dry run looks once, and does not watch").hint("keep one"));
+        }
         let allocation = self.named(&request.name)?;
         if allocation.record().released {
-            return allocation.state().gone().map_or(Ok(()), Err);
+            return allocation.state().gone().map_or(Ok(None), Err);
         }
         let mut trees = allocation.record().recipe.trees;
         if let Some(path) = &request.workdir {
@@ -47,6 +51,13 @@ impl Allocations {
         if trees.is_empty() {
             return Err(nothing_to_sync(&request.name));
         }
+        if request.dryrun {
+            let mut sources = Sources::again(trees, caller, &self.services.paths.home).await?;
+            let (site, record) = (allocation.reach(caller).await?, allocation.record());
+            sources.leave_out(&record.blueprint.mounts.all, caller);
+            let (target, store) = (Target::of(&site, &record), &self.services.store);
+            return target.preview(sources, request.delete, store, caller).await.map(Some);
+        }
         let (mut sent, mut speaker) = (None, caller.clone());
         loop {
             let began = Instant::now();
@@ -56,9 +67,17 @@ impl Allocations {
                 let (pause, fingerprint) =
                     (timing::watch_poll(began.elapsed()), Some(sources.fingerprint()));
                 if fingerprint != sent {
+                    let present = request.delete.then(|| sources.clone());
                     let synced =
                         self.send_files(&allocation, &Task::default(), sources, caller).await?;
                     allocation.note(|state, _| state.unnoticed.extend(synced.new_paths)).await;
+                    if let Some(present) = present {
+                        let (site, record) = (allocation.reach(caller).await?, allocation.record());
+                        let _turn = allocation.upload_turn.lock().await;
+                        Target::of(&site, &record)
+                            .prune(&present, &self.services.store, caller)
+                            .await?;
+                    }
                 }
                 Ok((pause, fingerprint))
             };
@@ -77,7 +96,7 @@ impl Allocations {
                 Err(error) => retry_delay(error, sent.is_some(), caller)?,
             };
             if !request.watch {
-                return Ok(());
+                return Ok(None);
             }
             // A scan's notices would be the same each time.
             speaker = Caller::background(caller.origin.clone());

@@ -11,6 +11,7 @@ use crate::model::autostop::Autostop;
 use crate::model::task::{Assignment, Login, Task, is_bucket_variable};
 use crate::script::protocol::Request;
 use crate::work::files::Synced;
+use crate::work::placement::Resize;
 
 impl Allocations {
     pub async fn autostop(&self, request: SetAutostop, caller: &Caller) -> Result<()> {
@@ -31,6 +32,7 @@ impl Allocations {
 
     pub async fn start(&self, request: Start, caller: &Caller) -> Result<Submitted> {
         let submitted = |job_id| Submitted { name: request.name.clone(), job_id };
+        let resize = Resize::new([("time", &request.time)])?;
         let _turn = caller.unless_gone(async { Ok(self.take_turn(&request.name).await) }).await?;
         let allocation = self.settle(self.named(&request.name)?, caller).await?;
         let previous = allocation.record();
@@ -38,6 +40,12 @@ impl Allocations {
             .over(Some(previous.autostop));
         if previous.released {
             return allocation.state().gone().map_or(Ok(submitted(None)), Err);
+        } else if allocation.state().is_live() && !resize.is_empty() {
+            let name = &previous.name;
+            return Err(Error::new(format!(
+                "{name} already has its nodes, or is queued for them, so its time limit is set"
+            ))
+            .hint(format!("`tow stop {name}` first; that ends its jobs and keeps its files")));
         } else if allocation.state().is_live() {
             caller.note(format!("{} already has its nodes, or is queued for them.", previous.name));
             if let Some(autostop) = autostop.filter(|new| *new != previous.autostop) {
@@ -72,7 +80,13 @@ impl Allocations {
             task.setup.get_or_insert_default();
         }
         let site = allocation.reach(caller).await?;
-        let placement = &previous.placement;
+        let (mut placement, mut blueprint) =
+            (previous.placement.clone(), previous.blueprint.clone());
+        if !resize.is_empty() {
+            let fitting =
+                self.services.refit(&site, &mut placement, &mut blueprint, &resize, false, caller);
+            caller.note(fitting.await?.describe(&previous.name));
+        }
         caller
             .confirm(format!(
                 "Start {} on {} with {}?",
@@ -84,6 +98,7 @@ impl Allocations {
         // A sync may have changed it while the question was open.
         let mut record = allocation.record().for_hold(allocation.state().next_hold());
         record.autostop = autostop.unwrap_or_default();
+        (record.placement, record.blueprint) = (placement, blueprint);
         let synced = Synced { placed: recipe.placed.clone(), ..Synced::default() };
         let job = NewJob::new(task.clone(), 0, recipe.options, synced, &record)?;
         let job = job.map(|job| job.numbered(allocation.state().next_job_id()));

@@ -6,6 +6,8 @@ mod fetch;
 mod git_refs;
 mod listing;
 mod pack;
+mod preview;
+mod prune;
 mod remarks;
 mod resume;
 mod scan;
@@ -101,6 +103,13 @@ impl<'a> Target<'a> {
             Destination::Home(path) => (join("home", path), None),
             Destination::Root(path) => (join("mounts", path), Some(format!("/{path}"))),
         }
+    }
+
+    /// A path below `dir` as a job names it.
+    fn shown(&self, kept: &Path) -> String {
+        let tops = [(layout::WORKDIR, ""), ("home", "~/"), ("mounts", "/")];
+        let shown = |(top, name)| Some(format!("{name}{}", kept.strip_prefix(top).ok()?.display()));
+        tops.into_iter().find_map(shown).unwrap_or_else(|| kept.display().to_string())
     }
 
     /// The destinations that lead out of `dir`, through its link to the user's real cache.

@@ -8,6 +8,7 @@ use crate::base::caller::Caller;
 use crate::base::error::{Context, Error, Result};
 use crate::base::paths;
 use crate::model::task::{Destination, Mode, Source, StorageMount, Task, Workdir};
+use crate::store::LocalSource;
 
 #[derive(Clone, Default)]
 pub struct Sources {
@@ -165,6 +166,33 @@ impl Sources {
     pub fn roots(&self) -> Vec<(Destination, PathBuf)> {
         let storable = self.trees.iter().filter(|tree| tree.root.to_str().is_some());
         storable.map(|tree| (tree.destination.clone(), tree.root.clone())).collect()
+    }
+
+    /// Where the local files come from, and how each source stands now.
+    pub fn local(&self) -> Vec<LocalSource> {
+        let storable = self.trees.iter().filter(|tree| tree.root.to_str().is_some());
+        let describe = |tree: &Tree| LocalSource {
+            destination: tree.destination.clone(),
+            root: tree.root.clone(),
+            fingerprint: tree.fingerprint(),
+        };
+        storable.map(describe).collect()
+    }
+
+    /// Leaves out the files that these file mounts would cover.
+    pub fn leave_to_mounts(&mut self, mounts: &[LocalSource]) {
+        for mount in mounts {
+            let path = PathBuf::from(mount.destination.in_container());
+            for tree in &mut self.trees {
+                let top = PathBuf::from(tree.destination.in_container());
+                tree.items.retain(|item| match top.join(&item.path).strip_prefix(&path) {
+                    Ok(_) if item.is_dir => true,
+                    Ok(below) if below.as_os_str().is_empty() => false,
+                    Ok(below) => mount.root.join(below).symlink_metadata().is_err(),
+                    Err(_) => true,
+                });
+            }
+        }
     }
 
     /// Changes whenever a file does.

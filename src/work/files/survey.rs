@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use futures_util::future::join_all;
 
-use super::tree::{Item, Tree};
+use super::tree::{Item, Tree, is_gits};
 use super::{Target, remarks};
 use crate::base::caller::Caller;
 use crate::base::error::{Context, Error, Result};
@@ -51,9 +51,10 @@ impl Outgoing {
     }
 }
 
-/// What must be sent, parents first.
+/// What must be sent, parents first. Unless it is a `dry_run`, the target is made ready for that.
 pub async fn survey(
     trees: Vec<Tree>,
+    dry_run: bool,
     store: &Store,
     target: &Target<'_>,
     caller: &Caller,
@@ -76,13 +77,14 @@ pub async fn survey(
             );
         }
     }
-    let mut script = format!("{} && cd {} || exit\n", target.make_directory(), quote(target.dir));
+    let make = if dry_run { ":".into() } else { target.make_directory() };
+    let mut script = format!("{make} && cd {} || exit\n", quote(target.dir));
     let files: Vec<_> = files.into_values().collect();
     // Two looks side by side halve the wait for a large tree.
     let mut share = files.len().div_ceil(2).max(2000);
     let in_cache =
         |file: &Outgoing| matches!(file.key().strip_prefix(b"home/.cache"), Some([] | [b'/', ..]));
-    if files.iter().any(in_cache) {
+    if !dry_run && files.iter().any(in_cache) {
         share = files.len();
         // The batch script would make this link, but a directory in its place would stop it.
         script += "[[ -e home/.cache ]] || { mkdir -p ~/.cache && ln -s ~/.cache home/.cache; }\n";
@@ -116,7 +118,7 @@ pub async fn survey(
             None => RemoteFile::Nothing,
             Some(_) if sent.is_some_and(|sent| sent.here == file.item.stamp) => {
                 // git rewrites its own files whenever a job so much as asks for the status.
-                if !file.item.is_dir && !as_sent && !file.remote.iter().any(|part| part == ".git") {
+                if !file.item.is_dir && !as_sent && !is_gits(&file.remote) {
                     left.push(file.local);
                 }
                 continue;

@@ -79,6 +79,18 @@ impl Tree {
         Ok(tree)
     }
 
+    /// Changes when the user changes a file. git rewrites its own at a mere look, so those do not count.
+    pub(super) fn fingerprint(&self) -> String {
+        let files = self.items.iter().filter(|item| !item.is_dir && !is_gits(&item.path));
+        let mut files: Vec<_> = files.collect();
+        files.sort_unstable_by_key(|item| item.path.as_os_str());
+        let mut hasher = blake3::Hasher::new();
+        for item in files {
+            hasher.update(item.path.as_os_str().as_encoded_bytes()).update(item.stamp.as_bytes());
+        }
+        hasher.finalize().to_hex()[..20].into()
+    }
+
     fn walk(&mut self, caller: &Caller, own_home: &Path) -> Result<()> {
         let unreadable = |cause: ignore::Error| {
             Error::new(format!("cannot read {cause}"))
@@ -130,6 +142,11 @@ impl Item {
             stamp: stamp(m),
         }
     }
+}
+
+/// Whether it is part of a repository's `.git`.
+pub fn is_gits(path: &Path) -> bool {
+    path.iter().any(|part| part == ".git")
 }
 
 /// Changes whenever the file does.

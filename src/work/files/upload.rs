@@ -33,7 +33,7 @@ pub async fn upload(
     if trees.is_empty() {
         return Ok(Vec::new());
     }
-    let files = survey(trees, store, target, caller).await?;
+    let files = survey(trees, false, store, target, caller).await?;
     if files.is_empty() {
         return store.set_sending(target.id, false).map(|()| Vec::new());
     }

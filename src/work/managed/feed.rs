@@ -58,8 +58,8 @@ impl Managed {
             let own = RunFilter { span: Some((id, id + launch.jobs - 1)), ..due.clone() };
             let first =
                 |count: usize| store.runs(&RunFilter { jobs: Some(count as u32), ..own.clone() });
-            while let Some(task) = first(1)?.first().map(|run| run.task) {
-                let blueprint = &target.stages[task as usize].blueprint;
+            while let Some(next) = first(1)?.into_iter().next() {
+                let blueprint = &target.stage(&next).blueprint;
                 let key = ["partition", "account", "qos"]
                     .map(|name| blueprint.option(name).map(String::from));
                 let throttle = cache.throttles.entry(key).or_default();
@@ -70,7 +70,7 @@ impl Managed {
                     break;
                 }
                 let mut batch = first(most.min(throttle.batch.unwrap_or(most)))?;
-                batch.retain(|run| run.task == task);
+                batch.retain(|run| run.task == next.task && run.revision == next.revision);
                 if batch.is_empty()
                     || !self.submit(site, &launch, &mut batch, throttle, caller).await?
                 {
@@ -111,7 +111,7 @@ impl Managed {
             .collect();
         let tag = format!("{name}-{}-{task}-{}", launch.token, random_hex(4));
         let is_array = launch.jobs > 1 && target.longest_array > 0;
-        let mut options = target.stages[task as usize].blueprint.arguments(&tag);
+        let mut options = target.stage(&runs[0]).blueprint.arguments(&tag);
         if options.iter().all(|option| option != "--no-requeue") {
             options.push("--requeue".into());
         }
@@ -131,7 +131,7 @@ impl Managed {
             options
                 .extend([format!("--dependency={kind}:{id}"), "--kill-on-invalid-dep=yes".into()]);
         }
-        options.push(format!("batch-{task}.sh"));
+        options.push(target.script_name(&runs[0]));
         let members: Vec<_> =
             runs.iter().map(|run| format!("{}.{}", run.member(), run.attempt)).collect();
         // So that another computer can tell which job is which.

@@ -97,14 +97,12 @@ impl Managed {
         if last_shard > 0 {
             script += &format!("mkdir -p states/more/{{1..{last_shard}}} || exit\n");
         }
-        for (index, stage) in target.stages.iter().enumerate() {
+        for (name, stage) in target.scripts() {
             // Another computer's sbatch may be reading the last one.
             let text = stage.blueprint.managed(&launch.token, &dir, launch.first, &stage.task);
-            let name = format!("batch-{index}.sh");
             script += &stage_file(site, (&dir, &name), [Ok(text)].into_iter(), caller).await?;
         }
-        let snapshots: String =
-            target.stages.iter().map(|stage| format!("{}\n", stage.snapshot)).collect();
+        let snapshots: String = target.snapshots().iter().map(|name| format!("{name}\n")).collect();
         let head =
             serde_json::json!({"format": script::FORMAT, "site": site.name, "launch": launch})
                 .to_string();
@@ -168,8 +166,8 @@ impl Managed {
 impl RunRecord {
     /// Gives a run that has no place in Slurm to a site.
     pub(super) fn assign(&mut self, launch: &LaunchRecord, target: &TargetRecord) {
-        let placement = &target.stages[self.task as usize].placement;
-        let options = target.stages[self.task as usize].blueprint.arguments("");
+        let PlacedStage { placement, blueprint, .. } = target.stage(self);
+        let options = blueprint.arguments("");
         self.begins_later = options.iter().any(|option| option.starts_with("--begin"));
         (self.launch_dir, self.sites_file) = (launch.dir(target), target.sites_file.clone());
         let job = format!("{}/{}", self.launch_dir, launch.first + self.member());

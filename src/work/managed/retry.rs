@@ -8,6 +8,7 @@ use super::Managed;
 use super::cancel::named;
 use super::files::{put, put_secrets};
 use super::new_values::NewValues;
+use super::revision::{Changes, Revisions};
 use super::submissions::{Slots, slots};
 use crate::api::JobsRetry;
 use crate::base::caller::Caller;
@@ -26,6 +27,7 @@ type Failed = HashMap<(u32, u32), u32>;
 impl Managed {
     pub async fn retry(self: &Arc<Self>, request: JobsRetry, caller: &Caller) -> Result<()> {
         let (store, filter) = (&self.services.store, crate::api::named(&request.jobs)?);
+        let changes = Changes::read(&request, &self.services.paths.home, caller).await?;
         self.freshen(&filter, Duration::ZERO, caller).await?;
         let filter = self.pinned(&filter)?;
         // What has succeeded must never run again, whatever is on record here.
@@ -42,22 +44,31 @@ impl Managed {
         for id in failed.keys().map(|(id, _)| *id).collect::<BTreeSet<_>>() {
             let mut launch = store.launch(id)?;
             let values = NewValues::new(&request, &mut launch, store, caller)?;
-            launches.push((Arc::new(launch), Arc::new(values)));
+            launches.push((launch, Arc::new(values)));
+        }
+        let mut revised = BTreeMap::new();
+        for ((id, key), own) in &failed {
+            let is_chosen = |run: &RunRecord| own.contains_key(&(run.job, run.task));
+            let revisions = self.plan_revisions(*id, key, is_chosen, &changes, caller).await?;
+            revised.insert((*id, key), revisions);
         }
         let which = named(failed.values().flat_map(|own| own.keys().map(|(job, _)| *job)));
         caller.confirm(format!("Run {which} again?")).await?;
+        // No job is touched until every site has the new files.
+        let _snapshots = self.send_overlays(revised.values_mut(), &changes, caller).await?;
         let mut submitted = Vec::new();
         for (launch, values) in launches {
             let _claim = self.services.claims.for_use(&launch.dir_name()).await;
             // `clean` may have come while the question was open.
-            store.launch(launch.id).and_then(|_| store.save_launch(&launch))?;
+            let secrets = launch.secrets.clone();
+            store.save_launch(&LaunchRecord { secrets, ..store.launch(launch.id)? })?;
             for ((_, key), own) in failed.iter().filter(|((id, _), _)| *id == launch.id) {
                 let (watcher, site) = (self.watcher(key), self.reach(key, caller).await?);
-                let (key, own, caller) = (key.clone(), own.clone(), caller.clone());
-                let (launch, values) = (launch.clone(), values.clone());
+                let revisions = revised[&(launch.id, key)].clone();
+                let (own, values, caller) = (own.clone(), values.clone(), caller.clone());
                 let retrying = watcher.run(move |this, _| {
                     Box::pin(async move {
-                        this.retry_on(&site, &key, &launch, &own, &values, &caller).await
+                        this.retry_on(&site, &own, &values, &revisions, &caller).await
                     })
                 });
                 submitted.extend(retrying.await?);
@@ -105,13 +116,14 @@ impl Managed {
     async fn retry_on(
         &self,
         site: &Site,
-        key: &SiteKey,
-        launch: &LaunchRecord,
         failed: &Failed,
         values: &NewValues,
+        revisions: &Revisions,
         caller: &Caller,
     ) -> Result<Vec<u32>> {
-        let (store, here) = (&self.services.store, RunFilter::launch(launch).on(key));
+        let (store, key) = (&self.services.store, &revisions.site);
+        let launch = &revisions.added_to(store.launch(revisions.launch)?);
+        let here = RunFilter::launch(launch).on(key);
         let dir = launch.dir(launch.target(&key.name));
         let (submitted, moved) = submissions(site, &dir, caller).await?;
         // Another retry on this computer may have come first.
@@ -152,6 +164,7 @@ impl Managed {
                     run.tried_earlier = run.tried.len();
                 }
                 values.apply(&mut run);
+                revisions.apply(&mut run, launch);
             } else if is_due(&run) {
                 run.follow_later_attempt(&submitted);
             }
@@ -193,6 +206,7 @@ impl Managed {
                 caller,
             )
             .await?;
+            store.save_launch(&revisions.added_to(store.launch(launch.id)?))?;
         }
         for page in store.pages(&here)? {
             self.save(store.runs(&page)?.into_iter().filter(is_due).map(renewed), true)?;
