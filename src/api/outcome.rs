@@ -9,7 +9,7 @@ use crate::base::text;
 use crate::model::state::{JobState, ManagedState};
 
 pub const FAILED: u8 = 100;
-const UNFINISHED: u8 = 101;
+pub const UNFINISHED: u8 = 101;
 const CANCELLED: u8 = 103;
 /// Failures that a conclusion lists one by one.
 const FAILURES_SHOWN: usize = 10;
@@ -25,6 +25,12 @@ pub fn of_job(job: &JobView, own: bool) -> u8 {
         JobState::Init | JobState::Pending | JobState::SettingUp | JobState::Running => UNFINISHED,
         JobState::Cancelled => CANCELLED,
     }
+}
+
+/// A job that goes on decides; then one that failed; then one that was cancelled.
+pub fn of_jobs(jobs: &[JobView]) -> u8 {
+    let is_met = |code: &u8| jobs.iter().any(|job| of_job(job, false) == *code);
+    [UNFINISHED, FAILED, CANCELLED].into_iter().find(is_met).unwrap_or(0)
 }
 
 /// How some managed jobs stand.

@@ -1,6 +1,7 @@
 //! What every layer needs: errors, quoting, text, time, paths, and the user on the other end.
 
 pub mod caller;
+pub mod deadline;
 pub mod error;
 pub mod loopback;
 pub mod paths;

@@ -1,24 +1,31 @@
 use std::path::{Path, PathBuf};
 
+use super::input::DroppedInput;
+use super::scripting::SubmitOutput;
 use super::task_args::TaskArgs;
 use super::terminal::{on_interrupt, say};
 use super::{Context, down, logs, selectors, shell};
 use crate::api;
 use crate::api::{Entry, outcome};
+use crate::base::caller::Origin;
 use crate::base::error::{Error, Result};
 use crate::base::paths;
+use crate::ssh::hosts::{Hosts, host_name};
 use crate::store::contexts;
 
 #[derive(clap::Args)]
 #[command(override_usage = "tow exec [NAME] [OPTIONS] FILE|COMMAND...")]
 #[command(mut_arg("entry", |arg| arg.add(super::completions::allocations_or_files())))]
+#[command(mut_arg("output", |arg| arg.conflicts_with_all(["kill", "tty", "raw", "exit_code"])))]
 pub struct Args {
     /// The allocation, if it is not the first argument or the directory's context
     #[arg(short, long, value_name = "NAME", add = super::completions::allocations())]
     pub cluster: Option<String>,
     /// Return once the job is submitted, without its output
-    #[arg(short, long, alias = "async", conflicts_with_all = ["kill", "tty", "exit_code"])]
+    #[arg(short, long, alias = "async", conflicts_with_all = ["kill", "tty", "raw", "exit_code"])]
     detach_run: bool,
+    #[command(flatten)]
+    output: SubmitOutput,
     /// First send local changes, as `tow sync` does
     #[arg(long)]
     sync: bool,
@@ -31,6 +38,9 @@ pub struct Args {
     /// Give the command a terminal, as for pdb; it then ends with this one, and is no job
     #[arg(long, conflicts_with_all = ["gpus", "num_nodes"])]
     tty: bool,
+    /// Pass stdin, stdout, stderr and the exit status through, as ssh does; it is then no job
+    #[arg(long, conflicts_with_all = ["tty", "gpus", "num_nodes", "all", "keep_going"])]
+    raw: bool,
     /// Exit with the command's own status, not with 100
     #[arg(long)]
     exit_code: bool,
@@ -53,17 +63,22 @@ pub fn is_name(word: &str, context: &mut Context) -> Result<bool> {
 }
 
 pub fn run(args: Args, context: &mut Context) -> Result<u8> {
+    let format = args.output.choose();
     if args.task.entry.is_empty() == args.script.is_none() {
         return Err(Error::usage("exec needs an allocation, and either a command or a --script")
             .hint("for example: tow exec dev nvidia-smi"));
     }
     let name = context.name(args.cluster)?;
+    let file = args.script.as_deref().or(args.task.entry.first().map(Path::new));
+    let mut input = DroppedInput::unless_read_as(file);
     let mut task = args.task.request()?;
     if let Some(path) = &args.script {
         task.entry = Entry::Command(script(path)?);
     }
     let (ranks, cwd, sync) = (args.ranks.into(), args.cwd, args.sync);
-    let code = if args.tty {
+    let code = if args.raw {
+        raw(api::Attach { name: name.clone(), task, ranks, cwd, sync }, context)?
+    } else if args.tty {
         let code = shell::attach(
             api::Attach { name: name.clone(), task, ranks, cwd, sync },
             true,
@@ -77,9 +92,17 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         let request =
             api::Exec { name: name.clone(), task, ranks, cwd, keep_going: args.keep_going, sync };
         let more = if args.kill { format!("{name} is not released.") } else { String::new() };
-        match context.call(request)?.job_id {
-            Some(job) => logs::after_submission(&name, job, args.detach_run, &more, context)?
-                .map_or(0, |job| outcome::of_job(&job, args.exit_code)),
+        let submitted = context.call(request)?;
+        format.inspect(|format| format.print(&submitted, submitted.job_id.as_slice()));
+        match submitted.job_id {
+            Some(job) => {
+                input.mention();
+                let detached = args.detach_run || format.is_some();
+                let ended = logs::after_submission(&name, job, detached, &more, context)?;
+                // A slow program may have written only by now.
+                input.mention();
+                ended.map_or(0, |job| outcome::of_job(&job, args.exit_code))
+            }
             None => {
                 say("The task has no `run`, so no job was made.");
                 0
@@ -90,6 +113,16 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         down::kill(Some(name), context)?;
     }
     Ok(code)
+}
+
+/// A session with no terminal, in which ssh carries each stream as it is.
+fn raw(request: api::Attach, context: &mut Context) -> Result<u8> {
+    let name = request.name.clone();
+    let api::Attached { node, ticket } = context.call(request)?;
+    let hosts = Hosts { paths: &context.client.paths, origin: &Origin::default() };
+    let (file, host) =
+        (hosts.file().display().to_string(), format!("{}.tow", host_name(&name, node)));
+    crate::base::spawn::ssh(&["-F", &file, "-oLogLevel=ERROR", "-T", &host, &ticket])
 }
 
 /// A script for another interpreter is written out on the node, and run from there.

@@ -1,4 +1,5 @@
 use super::lifetime::IdleArgs;
+use super::scripting::SubmitOutput;
 use super::task_args::TaskArgs;
 use super::terminal::{on_interrupt, say};
 use super::{Context, contexts, logs, output};
@@ -22,6 +23,8 @@ pub struct Args {
     /// Like -d, without waiting to see whether the nodes start at once
     #[arg(long = "async")]
     asynchronous: bool,
+    #[command(flatten)]
+    output: SubmitOutput,
     /// Show the placement, and change nothing
     #[arg(long, alias = "dry-run")]
     dryrun: bool,
@@ -72,6 +75,7 @@ fn launch(
     context: &mut Context,
     submitted: impl FnOnce(&str) -> Result<()>,
 ) -> Result<u8> {
+    let format = args.output.choose();
     if args.resize || args.workspace.is_some() {
         return Err(Error::usage("Towline does not have --resize or --workspace")
             .hint("launch under another name instead"));
@@ -79,7 +83,7 @@ fn launch(
     if args.fast {
         super::terminal::warn("--fast changes nothing; --no-setup skips the setup");
     }
-    let detached = args.detach_run || args.asynchronous;
+    let detached = args.detach_run || args.asynchronous || format.is_some();
     on_interrupt("Interrupted. If Slurm had taken it, the launch goes on: `tow status` shows that, and `tow down` ends it.".into());
     let request = api::Launch {
         name: args.cluster,
@@ -90,7 +94,7 @@ fn launch(
         idle_minutes: args.idle.minutes(),
         down: args.idle.down,
         wait_for: args.idle.wait_for,
-        until: match (args.asynchronous, args.detach_run) {
+        until: match (args.asynchronous, detached) {
             (true, _) => Until::Submitted,
             (_, true) => Until::Explained,
             _ => Until::Placed,
@@ -98,9 +102,13 @@ fn launch(
     };
     let Some(launched) = context.confirmed(args.yes, request)? else {
         say("Dry run: nothing was submitted.");
+        format.inspect(|format| {
+            format.print(&serde_json::json!({"name": null, "job_id": null}), &[])
+        });
         return Ok(0);
     };
     submitted(&launched.name)?;
+    format.inspect(|format| format.print(&launched, launched.job_id.as_slice()));
     Ok(see_through(launched, detached, context))
 }
 

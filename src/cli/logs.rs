@@ -137,7 +137,7 @@ pub fn after_submission(
 fn show(request: api::Logs, context: &mut Context) -> Result<JobView> {
     let (name, one_rank) = (request.name.clone(), request.rank.is_some());
     let job = context.call(request)?.job;
-    say(format_args!("Job {}: {}{}", job.job_id, job.status, cause(&job).unwrap_or_default()));
+    say_state(&job);
     if !one_rank
         && job.status == JobState::Failed
         && job.ranks.len() > 1
@@ -156,6 +156,10 @@ fn show(request: api::Logs, context: &mut Context) -> Result<JobView> {
         say(format_args!("`tow logs {name} {} --rank N` shows one rank's output.", job.job_id));
     }
     Ok(job)
+}
+
+pub fn say_state(job: &JobView) {
+    say(format_args!("Job {}: {}{}", job.job_id, job.status, cause(job).unwrap_or_default()));
 }
 
 fn cause(job: &JobView) -> Option<String> {

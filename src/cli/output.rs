@@ -33,6 +33,10 @@ impl Output {
 }
 
 pub fn json(value: &impl Serialize) {
+    terminal::print_raw(json_text(value));
+}
+
+pub fn json_text(value: &impl Serialize) -> String {
     let json = serde_json::to_string_pretty(value).unwrap_or_default() + "\n";
     // JSON lets these control characters stand bare, and some terminals obey them.
     let mut safe = String::with_capacity(json.len());
@@ -42,7 +46,7 @@ pub fn json(value: &impl Serialize) {
             _ => safe.push(c),
         }
     }
-    terminal::print_raw(safe);
+    safe
 }
 
 pub fn or_dash(value: Option<impl ToString>) -> String {
@@ -59,9 +63,4 @@ pub fn moment(at: i64) -> String {
         .unwrap_or_default()
         .to_zoned_datetime(jiff::tz::TimeZone::system());
     format!("{} (in {})", local.strftime("%Y-%m-%d %H:%M %Z"), text::duration(at - timing::now()))
-}
-
-/// Ends a command whose line could not be read.
-pub fn refuse(error: &clap::Error, _line: &[std::ffi::OsString]) -> ! {
-    error.exit()
 }

@@ -144,7 +144,7 @@ fn has_yaml_name(word: &str) -> bool {
 }
 
 /// A pipe can be read only once, so it is taken for a task unseen.
-fn is_task_file(word: &str) -> bool {
+pub fn is_task_file(word: &str) -> bool {
     let contents = || paths::read_text(Path::new(word)).ok().flatten();
     has_yaml_name(word)
         || word == "/dev/stdin"

@@ -1,13 +1,21 @@
 //! Answers the commands that wait for jobs to end.
 
 use super::Daemon;
+use super::listings::job_view;
 use crate::api;
 use crate::base::caller::Caller;
+use crate::base::deadline::Deadline;
 use crate::base::error::Result;
 
 impl Daemon {
-    pub async fn wait(&self, _request: api::Wait, _caller: &Caller) -> Result<api::Waited> {
-        Err(crate::base::error::Error::bug())
+    pub async fn wait(&self, request: api::Wait, caller: &Caller) -> Result<api::Waited> {
+        let deadline = Deadline::after(request.timeout);
+        let allocation = self.allocations.named(&request.name)?;
+        let ids = allocation.wait_for_jobs(&request.job_ids, deadline, caller).await?;
+        let state = allocation.state();
+        let view = |id| Ok(job_view(state.job(Some(id))?, &state.record));
+        let jobs: Vec<_> = ids.into_iter().map(view).collect::<Result<_>>()?;
+        Ok(api::Waited { code: api::outcome::of_jobs(&jobs), jobs })
     }
 
     pub async fn jobs_wait(
@@ -15,6 +23,7 @@ impl Daemon {
         request: api::JobsWait,
         caller: &Caller,
     ) -> Result<api::JobsOutcome> {
-        self.conclude(&self.managed.wait(api::named(&request.jobs)?, caller).await?, None)
+        let (filter, deadline) = (api::named(&request.jobs)?, Deadline::after(request.timeout));
+        self.conclude(&self.managed.wait(filter, deadline, caller).await?, None)
     }
 }

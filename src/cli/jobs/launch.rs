@@ -4,6 +4,7 @@ use super::wait::wait;
 use crate::api;
 use crate::base::error::{Error, Result};
 use crate::cli::Context;
+use crate::cli::scripting::{Format, SubmitOutput};
 use crate::cli::task_args::TaskArgs;
 use crate::cli::terminal::{on_interrupt, print, say};
 
@@ -15,6 +16,8 @@ pub struct Args {
     /// Return once it is submitted, and print its id
     #[arg(short, long, alias = "async")]
     detach_run: bool,
+    #[command(flatten)]
+    output: SubmitOutput,
     /// Show the placement, and change nothing
     #[arg(long, alias = "dry-run")]
     dryrun: bool,
@@ -38,6 +41,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &mut Context) -> Result<u8> {
+    let format = args.output.choose();
     if args.pool.is_some() {
         return Err(Error::usage("Towline does not have pools")
             .hint("a sweep runs many jobs: --num-jobs, --sweep or --env-files"));
@@ -65,6 +69,19 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         retry_until_up: args.retry_until_up,
     };
     let ids = context.confirmed(args.yes, request)?.job_ids;
+    after_submission(&ids, args.detach_run, format, context)
+}
+
+/// Says what was submitted, and then prints its ids or follows it. A dry run has no `ids`.
+pub fn after_submission(
+    ids: &[u32],
+    detached: bool,
+    format: Option<Format>,
+    context: &mut Context,
+) -> Result<u8> {
+    if let Some(format) = format {
+        format.print(&api::JobsLaunched { job_ids: ids.into() }, ids);
+    }
     let (Some(&first), Some(&last)) = (ids.first(), ids.last()) else {
         say("Dry run: nothing was submitted.");
         return Ok(0);
@@ -86,13 +103,15 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         if first == last { "it" } else { "them" }
     ));
     let jobs = vec![api::Which::Range(first, last)];
-    if args.detach_run {
+    if format.is_some() {
+        Ok(0)
+    } else if detached {
         print(id + "\n");
         Ok(0)
     } else if first == last {
         on_interrupt(format!("Detached. Job {first} goes on."));
         show_logs(jobs, None, (true, 0), context)
     } else {
-        wait(jobs, context)
+        wait(jobs, Default::default(), context)
     }
 }

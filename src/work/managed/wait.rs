@@ -6,27 +6,43 @@ use std::sync::Arc;
 use super::Managed;
 use crate::api::outcome::summary;
 use crate::base::caller::Caller;
+use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Kind, Result};
 use crate::base::timing;
 use crate::model::filter::RunFilter;
 
 impl Managed {
-    /// Returns which jobs it waited for, once all have ended.
-    pub async fn wait(self: &Arc<Self>, filter: RunFilter, caller: &Caller) -> Result<RunFilter> {
-        self.follow_retries(&filter, caller).await?;
+    /// Returns which jobs it waited for, once all have ended or the deadline has passed.
+    pub async fn wait(
+        self: &Arc<Self>,
+        filter: RunFilter,
+        deadline: Deadline,
+        caller: &Caller,
+    ) -> Result<RunFilter> {
         let filter = self.pinned(&filter)?;
+        let looking = async {
+            self.follow_retries(&filter, caller).await?;
+            self.news(&filter, caller).await
+        };
+        if deadline.first_look(looking, caller).await?.is_some() {
+            deadline.until(self.until_ended(&filter, caller)).await?;
+        }
+        caller.waiting("");
+        Ok(filter)
+    }
+
+    async fn until_ended(self: &Arc<Self>, filter: &RunFilter, caller: &Caller) -> Result<()> {
         let mut changes = self.changes.subscribe();
         loop {
-            let trouble = self.news(&filter, caller).await?;
+            let trouble = self.news(filter, caller).await?;
             let mut counts = BTreeMap::new();
             self.services
                 .store
-                .tally(&filter)?
+                .tally(filter)?
                 .iter()
                 .for_each(|tally| *counts.entry(tally.state).or_default() += tally.count);
             if counts.keys().all(|state| state.is_final()) {
-                caller.waiting("");
-                return Ok(filter);
+                return Ok(());
             }
             let doubt = self.doubts().pop().map(|doubt| format!(" ({doubt})")).unwrap_or_default();
             caller.waiting(trouble.unwrap_or(summary(&counts) + &doubt));
