@@ -1,13 +1,19 @@
 //! Starts programs for a command: another `tow` that outlives this one, `ssh`, and a browser.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::unistd::Pid;
+
 use crate::base::error::{Context, Error, Result};
-use crate::base::paths;
 use crate::base::paths::Paths;
+use crate::base::{locked, paths};
+
+const INSTALL_SSH: &str = "install OpenSSH's client";
 
 /// Returns once the child has called `announce`.
 pub fn detached(paths: &Paths, arguments: &[&str], log: &Path, limit: Duration) -> Result<()> {
@@ -34,8 +40,48 @@ pub fn detached(paths: &Paths, arguments: &[&str], log: &Path, limit: Duration) 
 pub fn ssh(arguments: &[&str]) -> Result<u8> {
     #[expect(clippy::disallowed_methods, reason = "this module's one job")]
     let status = Command::new("ssh").args(arguments).status().context("cannot run ssh");
-    let status = status.map_err(|error| error.hint("install OpenSSH's client"))?;
-    Ok(status.code().map_or(u8::MAX, |code| code as u8))
+    status.map(exit_code).map_err(|error| error.hint(INSTALL_SSH))
+}
+
+/// Like `ssh`, as one stage of a pipeline: it ends when its reader does, or when this process is told to.
+///
+/// By itself, ssh would drop the output for ever, since it tells only an OpenSSH server that the reader has left.
+pub fn ssh_in_pipeline(arguments: &[&str]) -> Result<u8> {
+    #[expect(clippy::disallowed_methods, reason = "this module's one job")]
+    let child = Command::new("ssh").args(arguments).stdout(Stdio::piped()).spawn();
+    let mut child = child.context("cannot run ssh").map_err(|error| error.hint(INSTALL_SSH))?;
+    let running = Arc::new(Mutex::new(Some(Pid::from_raw(child.id().cast_signed()))));
+    let stop = |running: &Mutex<Option<Pid>>| locked(running).map(|pid| kill(pid, Signal::SIGTERM));
+    let (ending, own) = (SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]), running.clone());
+    let _ = ending.thread_block();
+    std::thread::spawn(move || {
+        let signal = ending.wait().unwrap_or(Signal::SIGTERM);
+        stop(&own);
+        std::process::exit(128 + signal as i32);
+    });
+    let copied = child.stdout.take().map_or(Ok(()), |output| pass_on(output, std::io::stdout()));
+    if copied.is_err() {
+        stop(&running);
+    }
+    let status = child.wait().context("cannot wait for ssh")?;
+    locked(&running).take();
+    match copied {
+        Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(128 + Signal::SIGPIPE as u8),
+        copied => copied.context("cannot write the output").map(|()| exit_code(status)),
+    }
+}
+
+/// Holds nothing back, not even half a line.
+fn pass_on(mut from: impl Read, mut to: impl Write) -> std::io::Result<()> {
+    let mut buffer = vec![0; 1 << 16];
+    while let length @ 1.. = from.read(&mut buffer)? {
+        to.write_all(&buffer[..length]).and_then(|()| to.flush())?;
+    }
+    Ok(())
+}
+
+fn exit_code(status: ExitStatus) -> u8 {
+    status.code().map_or(u8::MAX, |code| code as u8)
 }
 
 /// Returns whether a browser was started. With no desktop, one would take over the terminal.

@@ -122,7 +122,7 @@ fn raw(request: api::Attach, context: &mut Context) -> Result<u8> {
     let hosts = Hosts { paths: &context.client.paths, origin: &Origin::default() };
     let (file, host) =
         (hosts.file().display().to_string(), format!("{}.tow", host_name(&name, node)));
-    crate::base::spawn::ssh(&["-F", &file, "-oLogLevel=ERROR", "-T", &host, &ticket])
+    crate::base::spawn::ssh_in_pipeline(&["-F", &file, "-oLogLevel=ERROR", "-T", &host, &ticket])
 }
 
 /// A script for another interpreter is written out on the node, and run from there.

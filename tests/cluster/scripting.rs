@@ -75,6 +75,10 @@ fn a_script_gets_ids_errors_and_streams_and_can_wait() {
     assert!(fs::read(w.project("back")).unwrap() == bytes);
     let seen = sh("printf '\\n~.\\r\\n' | tow exec dev --raw -e A=b 'echo $A $PWD; cat'").exits(0);
     assert_eq!(seen.stdout, format!("b {}\n\n~.\r\n", w.workdir("dev").display()));
+    assert_eq!(sh("tow exec dev --raw yes | head -n 1").exits(141).stdout, "y\n");
+    // `cat` ends only once ssh has let go of the pipe.
+    let told = "tow exec dev --raw 'echo >&2; sleep 600' 2>errors & exec <errors; read; kill $!; cat; wait $!";
+    sh(&format!("mkfifo errors; {told}")).exits(143);
     assert_eq!(w.states("dev").len(), 3);
 
     let dropped = sh("echo rest | { tow exec dev cat; cat; }").exits(0).says(DROPPED);

@@ -32,7 +32,7 @@ impl Allocations {
 
     pub async fn start(&self, request: Start, caller: &Caller) -> Result<Submitted> {
         let submitted = |job_id| Submitted { name: request.name.clone(), job_id };
-        let resize = Resize::new([("time", &request.time)])?;
+        let resize = Resize::new(&[("time", &request.time)], false)?;
         let _turn = caller.unless_gone(async { Ok(self.take_turn(&request.name).await) }).await?;
         let allocation = self.settle(self.named(&request.name)?, caller).await?;
         let previous = allocation.record();
@@ -83,9 +83,10 @@ impl Allocations {
         let (mut placement, mut blueprint) =
             (previous.placement.clone(), previous.blueprint.clone());
         if !resize.is_empty() {
-            let fitting =
-                self.services.refit(&site, &mut placement, &mut blueprint, &resize, false, caller);
-            caller.note(fitting.await?.describe(&previous.name));
+            let name = &previous.name;
+            self.services
+                .refit(&site, name, &mut placement, &mut blueprint, &resize, caller)
+                .await?;
         }
         caller
             .confirm(format!(

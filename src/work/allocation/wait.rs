@@ -6,7 +6,7 @@ use super::handle::Outage;
 use super::{Allocation, State};
 use crate::base::caller::Caller;
 use crate::base::deadline::Deadline;
-use crate::base::error::Result;
+use crate::base::error::{Kind, Result};
 
 impl Allocation {
     /// Returns which jobs it waited for, once all have ended or the deadline has passed. With no
@@ -28,7 +28,14 @@ impl Allocation {
         }
         let looking =
             self.catch_up_until(caller, |state| state.is_current() || state.hold.cannot_enter);
-        deadline.first_look(looking, caller).await?;
+        // An outage is sat out, unless only the site could tell which jobs are meant.
+        let are_known = self.state().job(None).is_ok() && ids.iter().all(is_known);
+        match deadline.first_look(looking, caller).await {
+            Err(error) if error.kind == Kind::NoAnswer && are_known => {
+                caller.warn(format!("{}; trying again", error.summary()))
+            }
+            seen => _ = seen?,
+        }
         let state = self.state();
         if ids.is_empty() {
             chosen.insert(state.job(None)?.id);

@@ -46,7 +46,7 @@ impl Changes {
     /// It needs no site, so a wrong flag or path is found first.
     pub async fn read(request: &JobsRetry, own_home: &Path, caller: &Caller) -> Result<Self> {
         let JobsRetry { gpus, memory, time, .. } = request;
-        let resize = Resize::new([("gpus", gpus), ("memory", memory), ("time", time)])?;
+        let resize = Resize::new(&[("gpus", gpus), ("memory", memory), ("time", time)], true)?;
         let task = Task { workdir: request.workdir.clone().map(Workdir::Local), ..Task::default() };
         let sources = Sources::scan(&task, caller, own_home).await?;
         Ok(Self { workdir: task.workdir.map(|_| sources), resize, has_gpus: gpus.is_some() })
@@ -164,8 +164,7 @@ impl Managed {
     ) -> Result<()> {
         let (site, gpus) = (self.reach(key, caller).await?, stage.placement.gpus_per_node());
         let PlacedStage { placement, blueprint, task, .. } = stage;
-        let choice =
-            self.services.refit(&site, placement, blueprint, &changes.resize, true, caller).await?;
+        self.services.refit(&site, title, placement, blueprint, &changes.resize, caller).await?;
         let grace = (about.recovery.on_timeout > 0).then_some(about.recovery.grace);
         if let Some(limit) = placement.time.filter(|limit| Some(limit.0) <= grace) {
             return Err(Error::new(format!(
@@ -180,7 +179,6 @@ impl Managed {
         if let Stored::Values(task) = task {
             task.job.refit(placement);
         }
-        caller.note(choice.describe(title));
         Ok(())
     }
 

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{Choice, PlaceOptions, ask_site};
+use super::{PlaceOptions, ask_site};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Kind, Result};
 use crate::base::text;
@@ -18,37 +18,54 @@ use crate::site::{Site, read_settings};
 use crate::work::services::Services;
 
 /// The flags that give new resources.
-pub struct Resize(Overrides);
+pub struct Resize {
+    overrides: Overrides,
+    /// All such flags that the command has.
+    offered: String,
+    managed: bool,
+}
 
 impl Resize {
     /// Takes each flag's name and value, and refuses what a launch would.
-    pub fn new<const N: usize>(flags: [(&str, &Option<String>); N]) -> Result<Self> {
-        let given = flags.into_iter().filter_map(|(key, value)| Some((key.into(), value.clone()?)));
+    pub fn new(flags: &[(&str, &Option<String>)], managed: bool) -> Result<Self> {
+        let given = flags.iter().filter_map(|&(key, value)| Some((key.into(), value.clone()?)));
         let overrides = Overrides { fields: given.collect(), variables: Vec::new() };
-        overrides.apply(&mut Task::command("")).map(|_| Self(overrides))
+        let offered = text::list(flags.iter().map(|(key, _)| format!("--{key}")));
+        overrides.apply(&mut Task::command("")).map(|_| Self { overrides, offered, managed })
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.fields.is_empty()
+        self.overrides.fields.is_empty()
     }
 
     fn flags(&self) -> String {
-        text::list(self.0.fields.iter().map(|(key, value)| format!("--{key} {value}")))
+        let given = self.overrides.fields.iter().map(|(key, value)| format!("--{key} {value}"));
+        Vec::from_iter(given).join(" ")
+    }
+
+    /// A launch's error, whose hint may name a flag that this command lacks.
+    fn refusal(&self, site: &str, title: &str, error: Error) -> Error {
+        let (flags, offered) = (self.flags(), &self.offered);
+        let hint =
+            error.hint.map(|hint| format!("{hint}\nAny flag but {offered} needs a new launch."));
+        let message = format!("{site} cannot run {title} with {flags}, so nothing was changed");
+        Error { kind: Kind::NoFit, message, details: error.details, hint }
     }
 }
 
 impl Services {
-    /// Changes `placement` and `blueprint` only if Slurm would take the result. A `managed` job goes to
-    /// another partition if its own will not do and nobody named that.
+    /// Changes `placement` and `blueprint` only if Slurm would take the result, and describes that. A managed
+    /// job goes to another partition if its own will not do and nobody named that.
     pub async fn refit(
         &self,
         site: &Arc<Site>,
+        title: &str,
         placement: &mut Placement,
         blueprint: &mut Blueprint,
         resize: &Resize,
-        managed: bool,
         caller: &Caller,
-    ) -> Result<Choice> {
+    ) -> Result<()> {
+        let managed = resize.managed;
         let files = read_settings(&self.paths, caller)?;
         let usual = files.resolve(&site.name, Some(&placement.partition));
         let mut task = Task {
@@ -57,7 +74,7 @@ impl Services {
             settings: vec![own_settings(placement, blueprint, &usual)],
             ..Task::default()
         };
-        caller.warn_all(resize.0.apply(&mut task)?);
+        caller.warn_all(resize.overrides.apply(&mut task)?);
         let settings = Settings { files: files.files, task: task.settings.clone() };
         let options = PlaceOptions { managed, will_submit: true, ..PlaceOptions::default() };
         let mut offers = ask_site(site.clone(), &task, &settings, None, options, caller).await?;
@@ -73,11 +90,7 @@ impl Services {
             let refused =
                 offers.refusals.iter().map(|(place, error)| Misfit::refused(place, error));
             let misfits: Vec<_> = offers.misfits.into_iter().chain(refused).collect();
-            let (site, flags) = (&site.name, resize.flags());
-            return Err(Error {
-                message: format!("{site} cannot run it with {flags}, so nothing was changed"),
-                ..plan::nothing_fits(&task, &misfits).kind(Kind::NoFit)
-            });
+            return Err(resize.refusal(&site.name, title, plan::nothing_fits(&task, &misfits)));
         };
         caller.warn_all(choice.candidate.notices.clone());
         let new = &mut choice.candidate.placement;
@@ -91,7 +104,8 @@ impl Services {
         let scope = &choice.candidate.scope;
         let batch = Batch { placement, scope, container: None, mounts: Mounts::default() };
         blueprint.refit(batch.blueprint(""));
-        Ok(choice)
+        caller.note(choice.describe(title));
+        Ok(())
     }
 }
 
