@@ -31,9 +31,7 @@ impl Allocation {
         // An outage is sat out, unless only the site could tell which jobs are meant.
         let are_known = self.state().job(None).is_ok() && ids.iter().all(is_known);
         match deadline.first_look(looking, caller).await {
-            Err(error) if error.kind == Kind::NoAnswer && are_known => {
-                caller.warn(format!("{}; trying again", error.summary()))
-            }
+            Err(error) if error.kind == Kind::NoAnswer && are_known => {}
             seen => _ = seen?,
         }
         let state = self.state();
