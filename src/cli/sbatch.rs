@@ -33,6 +33,8 @@ pub struct Args {
     #[arg(long)]
     infra: Option<String>,
     #[command(flatten)]
+    output: super::scripting::SubmitOutput,
+    #[command(flatten)]
     prerequisites: Prerequisites,
     #[command(flatten)]
     variables: VariableArgs,
@@ -82,6 +84,7 @@ pub struct ConvertArgs {
 }
 
 pub fn run(mut args: Args, context: &mut Context) -> Result<u8> {
+    let format = args.output.choose();
     let (name, slurm) = (args.words.remove(0), args.slurm);
     let flags = [
         ("workdir", args.workdir),
@@ -108,7 +111,7 @@ pub fn run(mut args: Args, context: &mut Context) -> Result<u8> {
     };
     on_interrupt("Interrupted. `tow jobs queue` shows whether it was submitted.".into());
     let ids = context.confirmed(args.yes, request)?.job_ids;
-    super::jobs::launch::after_submission(ids, args.detach_run, context)
+    super::jobs::launch::after_submission(&ids, args.detach_run, format, context)
 }
 
 pub fn convert(args: ConvertArgs) -> Result<u8> {

@@ -48,6 +48,9 @@ pub const FORMAT: u32 = 2;
 /// A command that removes every secret below a hold's directory, when run in it.
 pub const FORGET_SECRETS: &str = "rm -rf --one-file-system registry jobs/*/secrets*";
 
+/// Defines `lay_over`, which brings a workdir up to a newer snapshot.
+pub const OVERLAY: &str = part!("overlay");
+
 /// Functions that reach a bucket from the host that runs them.
 pub const BUCKET_TOOLS: &str = part!("bucket_tools");
 

@@ -42,6 +42,18 @@ fn a_script_runs_as_under_sbatch_and_is_a_managed_job() {
         fs::read_to_string(format!("{}/1/run-0.log", logs.trim())).unwrap().starts_with(&first)
     );
 
+    // A retry with the workdir takes the script as it is now.
+    w.write(
+        "jobs/train.sbatch",
+        "#!/bin/sh\n#SBATCH -N1\ncat result data; echo $SLURM_MEM_PER_NODE $CUDA_VISIBLE_DEVICES",
+    );
+    w.write("data", "new\n");
+    w.tow("jobs retry -y 1 --secret KEY=hunter2 --gpus B200", &[])
+        .exits(1)
+        .says("nothing was changed");
+    w.ok("jobs retry -y 1 --secret KEY=hunter2 --workdir . --gpus H100:3");
+    assert_eq!(w.ok("jobs logs 1").stdout, "made\nnew\n100 0,1,2\n");
+
     // An array keeps its indexes and its size through a retry, and shares one directory.
     w.write(
         "array.py",
@@ -97,7 +109,7 @@ fn a_script_gets_its_signals_requeues_itself_and_is_never_submitted_twice() {
         "sbatch",
         "[[ $* == *--test-only* ]] && exec $real \"$@\"; $real \"$@\" >/dev/null; exit 0",
     );
-    w.ok("sbatch -yd again.sh");
+    assert_eq!(w.ok("sbatch -y -o id again.sh").stdout, "1\n");
     let shows = |words: &str| eventually(|| w.tow("jobs logs 1 --no-follow", &[]).stdout == words);
     shows("run 0\n");
     assert_eq!(w.squeue("%j"), "again.sh");

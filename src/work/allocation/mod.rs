@@ -33,6 +33,7 @@ mod state;
 mod step;
 mod storage;
 mod submit;
+mod wait;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};

@@ -159,7 +159,7 @@ impl Managed {
             for run in runs.iter_mut().filter(|run| run.launch == launch && waits(run)) {
                 match &standing.failure {
                     Some(_) if run.slot.is_some() && !run.state.is_final() => {
-                        drop(doomed.insert((run.job, run.task)))
+                        doomed.insert((run.job, run.task));
                     }
                     Some(failure) => run.close_for(failure),
                     None if run.state.is_final() && !run.awaited.is_empty() && is_stale(run) => {

@@ -25,7 +25,7 @@ impl Draft {
         conditions: Vec<String>,
     ) -> Self {
         let (task, dir) = (runs[0].task as usize, launch.dir(target));
-        let stage = &target.stages[task];
+        let stage = target.stage(&runs[0]);
         let plain = |c: char| if c.is_ascii_alphanumeric() { c } else { '-' };
         let name: String = launch.name.chars().map(plain).take(40).collect();
         let suffix = if stage.task.script().is_some() { SCRIPT_SUFFIX } else { "" };
@@ -33,7 +33,8 @@ impl Draft {
         let at_once = target.at_once.map(|most| format!("%{most}")).unwrap_or_default();
         let (mut options, indexes, command, members, prepare);
         if let Some(script) = stage.task.script() {
-            let order = ScriptOrder::new(script, runs, &tag, &at_once);
+            let order =
+                ScriptOrder::new(script, runs, (&tag, &target.script_name(&runs[0])), &at_once);
             options = [stage.blueprint.own_arguments(), order.options].concat();
             members = order.command[2..].join(" ");
             (indexes, command, prepare) = (order.indexes, order.command, order.prepare);
@@ -53,7 +54,7 @@ impl Draft {
                 (recovery.on_timeout > 0).then(|| format!("--signal=B:USR2@{}", recovery.grace)),
             );
             let words = runs.iter().map(|run| format!("{}.{}", run.member(), run.attempt));
-            command = [format!("batch-{task}.sh")].into_iter().chain(words).collect();
+            command = [target.script_name(&runs[0])].into_iter().chain(words).collect();
             members = command[1..].join(" ");
             (indexes, prepare) =
                 (is_array.then(|| Vec::from_iter(0..runs.len() as u32)), String::new());

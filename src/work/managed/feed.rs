@@ -62,8 +62,8 @@ impl Managed {
             }
             let first =
                 |count: usize| store.runs(&RunFilter { jobs: Some(count as u32), ..own.clone() });
-            while let Some(task) = first(1)?.first().map(|run| run.task) {
-                let blueprint = &target.stages[task as usize].blueprint;
+            while let Some(next) = first(1)?.into_iter().next() {
+                let blueprint = &target.stage(&next).blueprint;
                 let key = ["partition", "account", "qos"]
                     .map(|name| blueprint.option(name).map(String::from));
                 let throttle = cache.throttles.entry(key).or_default();
@@ -74,7 +74,7 @@ impl Managed {
                     break;
                 }
                 let mut batch = first(most.min(throttle.batch.unwrap_or(most)))?;
-                batch.retain(|run| run.task == task);
+                batch.retain(|run| run.task == next.task && run.revision == next.revision);
                 if batch.is_empty()
                     || !self.submit(site, (&launch, &awaited), &mut batch, throttle, caller).await?
                 {
@@ -118,7 +118,7 @@ impl Managed {
         conditions.extend((!ids.is_empty()).then(|| format!("afterok:{}", ids.join(":"))));
         let has_dependency = !conditions.is_empty();
         if runs[0].is_script
-            && let Err(error) = sbatch::fill_workdir(site, launch, caller).await
+            && let Err(error) = sbatch::fill_workdir(site, launch, &runs[0], caller).await
         {
             runs.iter_mut().for_each(|run| run.details = Some(error.summary()));
             return self.save(&*runs, false).map(|()| false);

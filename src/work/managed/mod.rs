@@ -24,6 +24,7 @@ mod prepare;
 mod racing;
 mod relocate;
 mod retry;
+mod revision;
 mod sbatch;
 mod snapshot;
 mod spread;

@@ -104,7 +104,7 @@ impl Managed {
                     bare: run.is_script,
                 };
                 // Slurm empties a script's log when it starts again after a requeue.
-                let script = launch.target(&run.site).stages[task].task.script();
+                let script = launch.target(&run.site).stage(&run).task.script();
                 let is_emptied =
                     script.is_some_and(|own| own.script().option("open-mode") != Some("append"));
                 let starts = if is_emptied { run.recoveries } else { 0 };

@@ -9,11 +9,11 @@ use crate::api::{Entry, JobsLaunched, Sbatch, TaskRequest};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
 use crate::base::shell::{self, quote};
-use crate::base::{text, timing};
+use crate::base::{paths, text, timing};
 use crate::model::sbatch::{Array, Script};
 use crate::model::settings::{SlurmOption, one_line};
 use crate::model::task::{Assignment, Overrides, Purpose, Sweep, Workdir};
-use crate::script::{PlainScript, layout};
+use crate::script::{OVERLAY, PlainScript, layout};
 use crate::site::Site;
 use crate::store::{LaunchRecord, RunRecord};
 use crate::work::files::Sources;
@@ -144,7 +144,12 @@ pub(super) struct ScriptOrder {
 }
 
 impl ScriptOrder {
-    pub fn new(plain: &PlainScript, runs: &[RunRecord], tag: &str, at_once: &str) -> Self {
+    pub fn new(
+        plain: &PlainScript,
+        runs: &[RunRecord],
+        (tag, batch_script): (&str, &str),
+        at_once: &str,
+    ) -> Self {
         let all = plain.array().map(|array| array.indexes);
         let indexes = all.map(|all| {
             Vec::from_iter(runs.iter().filter_map(|run| all.get(run.member() as usize).copied()))
@@ -174,7 +179,7 @@ impl ScriptOrder {
             logs.map(|path| format!("{base}/{path}")).filter(|path| !path.starts_with('/'));
         Self {
             prepare: format!(
-                "cd {} && mkdir -p -- {} && cp {}/batch-0.sh {} || exit\n",
+                "cd {} && mkdir -p -- {} && cp {}/{batch_script} {} || exit\n",
                 quote(&runs[0].workdir),
                 shell::join(directories.chain([directory])),
                 quote(launch_dir),
@@ -187,19 +192,48 @@ impl ScriptOrder {
     }
 }
 
-/// Lays the snapshot over the workdir, once. A task's job does that itself, but Slurm opens a script's log there first.
+/// Gives the workdir the run's files, once. A task's job does that itself, but Slurm opens a script's log there first.
 pub(super) async fn fill_workdir(
     site: &Site,
     launch: &LaunchRecord,
+    run: &RunRecord,
     caller: &Caller,
 ) -> Result<()> {
     let target = launch.target(&site.name);
-    let (name, dir) =
-        (&target.stages[0].snapshot, format!("{}/{}", launch.dir(target), launch.first));
-    let script = format!(
-        "umask 077 && mkdir -p {0}/home && cd {0} || exit\n[[ -e .copied-{name} ]] || {{ cp -a --reflink=auto --remove-destination {1}/home/. home && : >.copied-{name}; }}",
-        quote(&dir),
-        quote(&layout::snapshot(&target.root, name)),
+    let (stage, dir) = (target.stage(run), format!("{}/{}", launch.dir(target), launch.first));
+    let mut script = format!(
+        "{}{}umask 077 && mkdir -p \"$dir/home\" && cd \"$dir\" || exit\n\
+         [[ -e .copied-{2} ]] || {{ cp -a --reflink=auto \"$TOW_SNAPSHOT/home/.\" home && : >.copied-{2}; }} || exit\n",
+        shell::assign("dir", &dir),
+        shell::assign("TOW_SNAPSHOT", &layout::snapshot(&target.root, &stage.snapshot)),
+        stage.snapshot,
     );
-    site.pool.run(caller, &script, timing::TRANSFER).await?.or(|| site.unwritable(&dir)).map(drop)
+    for overlay in stage.snapshots().skip(1) {
+        script += &format!(
+            "overlay={overlay}\n{OVERLAY}is_as_launched() {{ :; }}\nnote() {{ echo \"$*\"; }}\nlay_over\n"
+        );
+    }
+    let output =
+        site.pool.run(caller, &script, timing::TRANSFER).await?.or(|| site.unwritable(&dir))?;
+    caller.warn_all(output.text("").lines().map(String::from));
+    Ok(())
+}
+
+/// The script as it is in a new workdir, if it came from the last one.
+pub(super) fn read_again(
+    old: &PlainScript,
+    workdir: &Path,
+    caller: &Caller,
+) -> Result<PlainScript> {
+    let Some(name) = &old.path else {
+        caller.warn("the script was not in the workdir, so it stays as it was");
+        return Ok(old.clone());
+    };
+    let script = Script::parse(name, &paths::require_text(&workdir.join(name))?)?;
+    script.check_followable(name)?;
+    if script.array()?.map(|array| array.indexes) != old.array().map(|array| array.indexes) {
+        return Err(Error::new(format!("{name} has another --array than its jobs"))
+            .hint("submit it anew with `tow sbatch`"));
+    }
+    Ok(PlainScript { text: script.text().into(), ..old.clone() })
 }

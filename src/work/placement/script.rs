@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Choice, table};
+use super::{Choice, Resize, table};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Kind, Result};
 use crate::base::text;
@@ -12,12 +12,12 @@ use crate::model::plan::{
     Candidate, Demand, Misfit, PlacedGpu, Placement, Readiness, SiteFacts, Start,
 };
 use crate::model::sbatch::{self, Script};
-use crate::model::settings::{Scope, Settings, SlurmOption};
+use crate::model::settings::{Layer, Scope, Settings, SlurmOption};
 use crate::model::slurm::job::Verdict;
 use crate::model::slurm::{Memory, reason};
 use crate::model::task::{GpuRequest, MemoryRequest, Task};
-use crate::script;
-use crate::site::{Answer, Site, ask_all, none_answered};
+use crate::script::{self, Blueprint};
+use crate::site::{Answer, Site, ask_all, none_answered, read_settings};
 use crate::work::services::Services;
 
 type Options = BTreeMap<String, SlurmOption>;
@@ -72,6 +72,34 @@ impl Services {
         caller.warn_all(choices[0].candidate.notices.clone());
         Ok(choices)
     }
+
+    /// For a retry: what a script asks for with new flags, and as it is now. A line that was edited beats an earlier flag.
+    pub async fn refit_script(
+        &self,
+        site: &Arc<Site>,
+        (before, script): (&Script, &Script),
+        blueprint: &Blueprint,
+        resize: &Resize,
+        caller: &Caller,
+    ) -> Result<(Placement, Blueprint)> {
+        let is_edited = |name: &str| before.option(name) != script.option(name);
+        let mut earlier = Layer::default();
+        for (name, value) in blueprint.options() {
+            if !is_edited(name) && !sbatch::rivals(name).iter().any(|rival| is_edited(rival)) {
+                let value = value.clone().map_or(SlurmOption::Flag, SlurmOption::Value);
+                earlier.global.sbatch_options.insert(name.clone(), value);
+            }
+        }
+        let mut flags = Task { name: None, settings: vec![earlier], ..Task::command("") };
+        resize.overrides.apply(&mut flags)?;
+        let settings =
+            Settings { task: flags.settings.clone(), ..read_settings(&self.paths, caller)? };
+        let unchanged = |error: Error| error.details(["so nothing was changed"]);
+        let choice = offer(site, script, &flags, &settings, caller).await.map_err(unchanged)?;
+        caller.warn_all(choice.candidate.notices.clone());
+        caller.note(choice.describe("The script"));
+        Ok((choice.candidate.placement, Blueprint::of_script(&choice.candidate.scope)))
+    }
 }
 
 /// A refusal has the kind `NoFit`.
@@ -87,7 +115,10 @@ async fn offer(
     let mut scope = settings.resolve(&site.name, partition);
     let stated = Settings { files: Vec::new(), task: settings.task.clone() };
     let mut options = of_scope(&stated.resolve(&site.name, partition), script);
-    options.extend(of_flags(flags, script, &facts, &scope)?);
+    for (name, value) in of_flags(flags, script, &facts, &scope)? {
+        options.retain(|own, _| !sbatch::rivals(&name).contains(&own.as_str()));
+        options.insert(name, value);
+    }
     // The settings files only fill in what the script leaves open.
     for (name, value) in of_scope(&scope, script) {
         let is_set = |name: &str| script.has(name) || options.contains_key(name);
