@@ -127,6 +127,7 @@ fn notices(name: &str, script: &Script) -> Vec<String> {
             format!("{lines}: sbatch reads #SBATCH only at the start of a line, and before the first command")
         }),
         elsewhere.map(|path| format!("it runs in {path}, by its --chdir, and not among the files that are sent")),
+        script.has("container-image").then(|| "its image must have /bin/bash, with which tow records how it ends".into()),
         script.has("wait").then(|| "its --wait is left out; tow waits unless it is given -d".into()),
     ];
     all.into_iter().flatten().collect()

@@ -82,7 +82,7 @@ impl Services {
         resize: &Resize,
         caller: &Caller,
     ) -> Result<(Placement, Blueprint)> {
-        let is_edited = |name: &str| before.option(name) != script.option(name);
+        let is_edited = |name: &str| script.has(name) && before.option(name) != script.option(name);
         let mut earlier = Layer::default();
         for (name, value) in blueprint.options() {
             if !is_edited(name) && !sbatch::rivals(name).iter().any(|rival| is_edited(rival)) {
