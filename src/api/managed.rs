@@ -56,6 +56,8 @@ requests! {
         #[serde(default)] pub follow: bool,
         #[serde(default)] pub tail: u32,
         #[serde(default)] pub color: bool,
+        /// Only this rank's output, without labels.
+        pub rank: Option<u32>,
     }
 
     /// Waits until the jobs have ended.
