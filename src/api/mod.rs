@@ -24,6 +24,7 @@ macro_rules! replies {
 
 mod allocations;
 mod client;
+mod inside;
 mod managed;
 #[cfg(test)]
 mod openapi;
@@ -38,6 +39,7 @@ use std::path::PathBuf;
 
 pub use allocations::*;
 pub use client::{Client, Listener};
+pub use inside::*;
 pub use managed::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -150,12 +152,20 @@ routes! {
     "/v1/jobs/cancel": JobsCancel => (),
     "/v1/jobs/retry": JobsRetry => (),
     "/v1/jobs/gather": JobsGather => PathBuf,
+    "/v1/jobs/status": JobsStatus => JobsOutcome,
+    "/v1/jobs/forward": JobsForward => Vec<JobForwardView>,
+    "/v1/slurm/queue": SlurmQueue => SlurmListing,
+    "/v1/slurm/status": SlurmStatus => Vec<SlurmJobView>,
+    "/v1/slurm/logs": SlurmLogs => SlurmJobView,
+    "/v1/slurm/cancel": SlurmCancel => (),
     "/v1/storage/ls": StorageList => Vec<StoreView>,
     "/v1/storage/delete": StorageDelete => Vec<StoreView>,
     "/v1/storage/gather": StorageGather => PathBuf,
     "/v1/clean": Clean => Vec<Cleaned>,
     "/connect": Connect => (),
     "/attach": Attach => Attached,
+    "/jobs/attach": JobsAttach => String,
+    "/site/attach": SiteAttach => String,
     "/dashboard/open": OpenDashboard => String,
     "/dashboard/close": CloseDashboard => (),
     "/info": Info => DaemonView,

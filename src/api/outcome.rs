@@ -79,6 +79,12 @@ impl Conclusion {
     }
 }
 
+/// The code for jobs that are in these states.
+pub fn of_states(states: impl IntoIterator<Item = ManagedState>) -> u8 {
+    let counts = states.into_iter().map(|state| (state, 1)).collect();
+    Conclusion { counts, ..Default::default() }.code()
+}
+
 /// Which task speaks for a job: one that is still going, or else the first that went wrong.
 fn deciding(tasks: &[ManagedView]) -> Option<usize> {
     let counts =

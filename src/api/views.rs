@@ -107,6 +107,9 @@ replies! {
         /// The partition.
         pub zone: String,
         pub slurm_job_id: Option<String>,
+        /// The nodes that it has, or had when it ended.
+        #[serde(default)]
+        pub node_names: Vec<String>,
         pub submitted_at: i64,
         pub start_at: Option<i64>,
         pub end_at: Option<i64>,

@@ -67,6 +67,10 @@ pub const RETRY_CLAIM_MINUTES: u32 = 10;
 pub const RECENT: i64 = 24 * 3600;
 /// How long a relay is kept for the next stream.
 pub const IDLE_RELAY: Duration = seconds(60);
+/// How long a job's node, once found, serves for new connections to a forwarded port.
+pub const FORWARD_ROUTE: Duration = seconds(30);
+/// How often Slurm is asked whether a job that only a forward follows has ended.
+pub const FORWARD_CHECK: Duration = seconds(60);
 /// How often the runner hears that a session is open. The shortest autostop is a minute.
 pub const IN_USE: Duration = seconds(15);
 /// How long a command waits for an allocation that is out of reach.

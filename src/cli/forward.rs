@@ -1,3 +1,5 @@
+use std::num::NonZeroU16;
+
 use super::terminal::{print, say};
 use super::{Context, output, selectors};
 use crate::api;
@@ -19,11 +21,10 @@ pub struct Args {
     place: selectors::One,
 }
 
-pub fn run(mut args: Args, context: &mut Context) -> Result<u8> {
-    let named = args.words.first().is_some_and(|word| word.starts_with(char::is_alphabetic));
-    let name = context.name(named.then(|| args.words.remove(0)))?;
-    let ports = args.words.iter().map(|word| {
-        let number = |text: &str| text.parse::<std::num::NonZeroU16>().ok();
+/// Each word is `[LOCAL:]PORT`.
+pub fn ports(words: &[String]) -> Result<Vec<(Option<NonZeroU16>, NonZeroU16)>> {
+    let ports = words.iter().map(|word| {
+        let number = |text: &str| text.parse::<NonZeroU16>().ok();
         let pair = match word.split_once(':') {
             Some((local, remote)) => number(local).map(Some).zip(number(remote)),
             None => number(word).map(|remote| (None, remote)),
@@ -33,7 +34,13 @@ pub fn run(mut args: Args, context: &mut Context) -> Result<u8> {
                 .hint("write 8888, or 9000:8888 to choose the local one")
         })
     });
-    let ports: Vec<_> = ports.collect::<Result<_>>()?;
+    ports.collect()
+}
+
+pub fn run(mut args: Args, context: &mut Context) -> Result<u8> {
+    let named = args.words.first().is_some_and(|word| word.starts_with(char::is_alphabetic));
+    let name = context.name(named.then(|| args.words.remove(0)))?;
+    let ports = ports(&args.words)?;
     let listing = ports.is_empty();
     let all = context.call(api::Forwards {
         name: name.clone(),

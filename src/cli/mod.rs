@@ -26,6 +26,7 @@ mod render;
 mod selectors;
 mod shell;
 mod skill;
+mod ssh;
 mod status;
 mod storage;
 mod task_args;
@@ -69,6 +70,8 @@ enum Command {
     Exec(exec::Args),
     /// Open a shell in an allocation's workdir
     Shell(shell::Args),
+    /// Open a shell or run a command on a site's login node, with no second login
+    Ssh(ssh::Args),
     #[command(hide = true)]
     SshProxy(shell::ProxyArgs),
     /// Reach a port of a node from this computer
@@ -77,7 +80,7 @@ enum Command {
     Sync(files::SyncArgs),
     /// Fetch files from an allocation
     Gather(files::GatherArgs),
-    /// List allocations
+    /// List allocations, and with --all your other Slurm jobs
     Status(status::Args),
     /// List the jobs of allocations
     Queue(queue::Args),
@@ -205,6 +208,7 @@ fn run() -> Result<u8> {
         Command::Context(args) => contexts::run(args, &mut context()?),
         Command::Apply(args) => launch::apply(args, &mut context()?),
         Command::Shell(args) => shell::run(args, &mut context()?),
+        Command::Ssh(args) => ssh::run(args, &mut context()?),
         Command::SshProxy(args) => shell::proxy(args),
         Command::Forward(args) => forward::run(args, &mut context()?),
         Command::Sync(args) => files::sync(args, &mut context()?),

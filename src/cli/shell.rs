@@ -13,7 +13,7 @@ use crate::base::error::{Context as _, Result};
 use crate::base::paths::Paths;
 use crate::daemon::gateway;
 use crate::model::task::Overrides;
-use crate::ssh::hosts::{Hosts, host_name};
+use crate::ssh::hosts::{Hosts, TICKET_PREFIX, host_name};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -78,10 +78,21 @@ pub fn attach(request: api::Attach, insist: bool, context: &mut Context) -> Resu
     ])
 }
 
+/// Runs the session that the daemon has got ready, and returns its status.
+pub fn use_ticket(ticket: &str, tty: bool, context: &Context) -> Result<u8> {
+    let hosts = Hosts { paths: &context.client.paths, origin: &Origin::default() };
+    let options = hosts.ticket_options(ticket)?;
+    // The ticket says where and what, so the last two words only keep the places of a host and a command.
+    let rest = ["-oLogLevel=ERROR", if tty { "-tt" } else { "-T" }, "towline", "session"];
+    crate::base::spawn::ssh(&options.iter().map(String::as_str).chain(rest).collect::<Vec<_>>())
+}
+
 /// ssh's ProxyCommand.
 pub fn proxy(ProxyArgs { home, name, node, host }: ProxyArgs) -> Result<u8> {
     let mut context = Context::new(Paths { home })?;
-    context.call(api::Connect { name: name.clone(), host })?;
+    if !name.starts_with(TICKET_PREFIX) {
+        context.call(api::Connect { name: name.clone(), host })?;
+    }
     let failed = "cannot reach the daemon's gateway";
     let mut socket =
         UnixStream::connect(gateway::socket(&context.client.paths)?).context(failed)?;

@@ -1,8 +1,8 @@
 use super::Context;
 use super::output::{self, Output, or_dash};
 use super::terminal::{print, say, warn};
-use crate::api;
 use crate::api::views::{AllocationStatus, AllocationView};
+use crate::api::{self, SlurmJobView, SlurmListing};
 use crate::base::error::Result;
 use crate::base::{text, timing};
 
@@ -14,6 +14,9 @@ pub struct Args {
     /// Ask Slurm again, and find what was launched from another computer
     #[arg(short, long)]
     refresh: bool,
+    /// Add your Slurm jobs that Towline did not submit
+    #[arg(short, long, conflicts_with = "names")]
+    all: bool,
     /// Add the partition, the nodes and the directory
     #[arg(short, long)]
     verbose: bool,
@@ -21,11 +24,23 @@ pub struct Args {
     output: Output,
 }
 
+#[derive(serde::Serialize)]
+struct Everything<'a> {
+    allocations: &'a [AllocationView],
+    #[serde(flatten)]
+    others: &'a SlurmListing,
+}
+
 pub fn run(args: Args, context: &mut Context) -> Result<u8> {
     let all = args.names.is_empty();
     let views = context.call(api::Status { names: args.names, refresh: args.refresh })?;
+    let others =
+        args.all.then(|| context.call(api::SlurmQueue { sites: Vec::new() })).transpose()?;
     if args.output.is_json() {
-        output::json(&views);
+        match &others {
+            Some(others) => output::json(&Everything { allocations: &views, others }),
+            None => output::json(&views),
+        }
     } else if !views.is_empty() {
         let header = [
             "NAME",
@@ -61,6 +76,9 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
             "There are no allocations. `tow launch -c NAME` makes one, and `tow status -r` looks on the sites for any.",
         );
     }
+    if let Some(others) = others.filter(|_| !args.output.is_json()) {
+        show_slurm_jobs(&others, !views.is_empty(), args.verbose);
+    }
     for view in &views {
         view.unconfirmed.iter().for_each(|why| {
             warn(format_args!("{}: showing what was last known: {why}", view.name))
@@ -94,4 +112,54 @@ fn row(view: &AllocationView) -> Vec<String> {
         or_dash(Some(view.node_names.join(",")).filter(|nodes| !nodes.is_empty())),
         view.workdir.clone(),
     ]
+}
+
+fn show_slurm_jobs(listing: &SlurmListing, follows_table: bool, verbose: bool) {
+    if listing.slurm_jobs.is_empty() {
+        if listing.unanswered.is_empty() {
+            say("You have no Slurm jobs that Towline did not submit.");
+        }
+        return;
+    }
+    let header = [
+        "JOB",
+        "NAME",
+        "PARTITION",
+        "RESOURCES",
+        "STATUS",
+        "DURATION",
+        "SUBMITTED",
+        "NODES",
+        "DETAILS",
+        "WORKDIR",
+    ];
+    let shown = header.len() - usize::from(!verbose);
+    let row = |job: &SlurmJobView| {
+        let gpus = job.gpus.map(|count| format!(", {}", text::count(count, "GPU")));
+        let mut cells = vec![
+            job.id.clone(),
+            job.job_name.clone(),
+            job.zone.clone(),
+            text::count(job.nodes, "node") + &gpus.unwrap_or_default(),
+            job.slurm_state.clone(),
+            or_dash(job.start_at.map(|at| text::duration(timing::now() - at))),
+            output::ago(job.submitted_at),
+            node_cell(&job.node_names),
+            or_dash(job.details.as_ref()),
+            job.workdir.clone(),
+        ];
+        cells.truncate(shown);
+        cells
+    };
+    let gap = if follows_table { "\n" } else { "" };
+    print(gap.to_string() + &output::table(&header[..shown], listing.slurm_jobs.iter().map(row)));
+}
+
+/// The first few names. `-o json` has them all.
+pub fn node_cell(names: &[String]) -> String {
+    match names {
+        [] => "-".into(),
+        [first, _, _, _, _, ..] => text::and_more(first, names.len()),
+        _ => names.join(","),
+    }
 }

@@ -12,6 +12,7 @@ use crate::base::caller::Caller;
 use crate::base::error::{Context, Result};
 use crate::base::timing;
 use crate::model::filter::RunFilter;
+use crate::model::slurm::hostlist;
 use crate::model::state::ManagedState;
 use crate::store::RunRecord;
 
@@ -112,6 +113,7 @@ fn view(run: &RunRecord) -> ManagedView {
         region: run.site.clone(),
         zone: run.partition.clone(),
         slurm_job_id: run.slot.as_ref().and_then(|slot| slot.slurm_id()),
+        node_names: hostlist::expand(&run.node_list),
         submitted_at: run.submitted_at,
         start_at: run.started_at,
         end_at: run.ended_at,

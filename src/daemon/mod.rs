@@ -29,6 +29,7 @@ use crate::site::Sites;
 use crate::ssh::hosts;
 use crate::store::Store;
 use crate::work::allocation::Allocations;
+use crate::work::inside::Inside;
 use crate::work::managed::Managed;
 use crate::work::services::Services;
 
@@ -37,6 +38,7 @@ const MAX_LOG_BYTES: u64 = 4 << 20;
 struct Daemon {
     allocations: Arc<Allocations>,
     managed: Arc<Managed>,
+    inside: Arc<Inside>,
     dashboard: Dashboard,
     questions: Questions,
     build: Build,
@@ -111,12 +113,14 @@ async fn serve(paths: Paths, ready: impl FnOnce()) -> Result<()> {
     let ssh = listen(&gateway::socket(&services.paths)?)?;
     let (services, origin) = (Arc::new(services), Arc::new(Origin::of_this_process()));
     let allocations = Allocations::resume(services.clone(), &origin).await?;
-    let managed = Managed::resume(services, origin)?;
-    tokio::spawn(gateway::serve(ssh, key, allocations.clone()));
+    let managed = Managed::resume(services.clone(), origin)?;
+    let inside = Inside::resume(services, managed.clone());
+    tokio::spawn(gateway::serve(ssh, key, allocations.clone(), inside.clone()));
     let listener = listen(&socket)?;
     let daemon = Arc::new(Daemon {
         allocations,
         managed,
+        inside,
         dashboard: Dashboard::default(),
         questions: Questions::default(),
         build: Build::own(),

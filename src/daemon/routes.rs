@@ -73,10 +73,22 @@ pub fn router(daemon: Shared) -> Router {
         GatherLogs: |d, r, c| d.allocations.gather_logs(r, &c).await,
         SetAutostop: |d, r, c| d.allocations.autostop(r, &c).await,
         Start: |d, r, c| d.allocations.start(r, &c).await,
-        JobsLaunch: |d, r, c| d.managed.launch(r, &c).await,
+        JobsLaunch: |d, r, c| {
+            let launched = d.managed.launch(r, &c).await?;
+            d.inside.forward_task_ports(&launched.job_ids, &c);
+            Ok(launched)
+        },
         JobsWait: |d, r, c| d.jobs_wait(r, &c).await,
         JobsRetry: |d, r, c| d.managed.retry(r, &c).await,
         JobsGather: |d, r, c| d.managed.gather(r, &c).await,
+        JobsStatus: |d, r, c| d.conclude(&d.managed.status(&r, &c).await?, r.task.as_deref()),
+        JobsForward: |d, r, c| d.inside.forward(r, &c).await,
+        JobsAttach: |d, r, c| d.inside.attach(r, &c).await,
+        SiteAttach: |d, r, c| d.inside.attach_to_site(r, &c).await,
+        SlurmQueue: |d, r, c| d.services().slurm_queue(r, &c).await,
+        SlurmStatus: |d, r, c| Ok(d.services().slurm_job(&r.job, &c).await?.views()),
+        SlurmLogs: |d, r, c| d.services().slurm_logs(r, &c).await,
+        SlurmCancel: |d, r, c| d.services().slurm_cancel(r, &c).await,
         HookLogs: |d, r, c| d.allocations.hook_logs(r, &c).await,
         StorageList: |d, r, c| d.services().list_stores(r, &c).await,
         StorageDelete: |d, r, c| d.services().delete_stores(r, &c).await,

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::slurm::details::JobDetails;
 use crate::model::slurm::job::End;
 
 /// SkyPilot's states, in the order that a job passes through them.
@@ -66,6 +67,20 @@ impl ManagedState {
 
     pub fn is_failed(self) -> bool {
         self >= Self::Failed
+    }
+}
+
+impl JobDetails {
+    /// The nearest state of a managed job. One that is not known is not an end.
+    pub fn status(&self) -> ManagedState {
+        match (self.state.as_str(), End::named(&self.state)) {
+            (_, Some(End::Completed)) => ManagedState::Succeeded,
+            (_, Some(End::Cancelled)) => ManagedState::Cancelled,
+            (_, Some(_)) => ManagedState::Failed,
+            ("RUNNING", _) => ManagedState::Running,
+            ("COMPLETING" | "STAGE_OUT", _) => ManagedState::WindingDown,
+            _ => ManagedState::Pending,
+        }
     }
 }
 

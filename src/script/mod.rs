@@ -31,7 +31,7 @@ pub use managed::{
     Callback, ManagedIdentity, Order, Stage, member_file_names, member_files, member_variables,
     read_secrets,
 };
-pub use session::{Program, Session, Terminal, change_directory};
+pub use session::{Program, Session, Terminal, as_managed_task, beside_job, change_directory};
 pub use standalone::standalone;
 pub use storage::Mounts;
 

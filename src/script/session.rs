@@ -1,7 +1,8 @@
-//! The files of one ssh session, which a node's session host runs.
+//! The files of one ssh session, which a node's session host runs, or else a relay itself.
 
 use crate::base::shell;
 use crate::base::shell::{export, quote};
+use crate::model::slurm::details::JobDetails;
 
 pub enum Program {
     Shell,
@@ -27,6 +28,7 @@ pub struct Session {
 
 const TOOLS: &str =
     "$TOW_DOOR/tools:$PATH:/usr/lib/openssh:/usr/libexec/openssh:/usr/lib/ssh:/usr/libexec/ssh";
+const ENTER: &str = ". \"$TOW_HOLD/enter.sh\"\n";
 const BEST_SHELL: &str = "$(command -v bash || command -v sh)";
 
 /// A line that finds one of the node's own programs, or ends the session.
@@ -48,10 +50,51 @@ pub fn change_directory(path: &str) -> String {
     )
 }
 
+/// The `environment` of a plain session on that node of a job. A missing directory keeps nobody out.
+pub fn beside_job(job: &JobDetails, node: u32, dir: &str) -> String {
+    format!(
+        "tow_join_job {} {} {node}\ncd -- {2} 2>/dev/null || {{ echo 'tow: cannot enter the directory' {2} >&2; cd; }}\n",
+        shell::join([&job.name, &job.node_list]),
+        job.node_count,
+        quote(dir)
+    )
+}
+
+/// The `environment` that gives a session the variables of one rank of a managed job.
+pub fn as_managed_task(rank: u32) -> String {
+    format!(
+        "tow_node=$TOW_RANK TOW_RANK={rank}\n. \"$TOW_HOLD/jobs/1/env.sh\"\nTOW_RANK=$tow_node\nexport SKYPILOT_INTERNAL_JOB_ID=1\n"
+    )
+}
+
 impl Session {
-    /// For a relay, which runs it in the session's directory.
+    /// For a relay on an allocation's node. Each of these scripts runs in the session's directory.
     pub fn script(&self) -> String {
-        let enter = ". \"$TOW_HOLD/enter.sh\"\n";
+        self.write_files(ENTER, &self.environment) + " && open_session"
+    }
+
+    /// For a relay on that node of a managed job, which has a session host only once one is wanted.
+    pub fn managed_script(&self, node: u32, rank_pid: Option<u32>) -> String {
+        format!(
+            "{}{}wake_sessions {node} {} {} && {} && open_managed_session {}",
+            part!("session_tools"),
+            part!("managed_session"),
+            quote(part!("sessions")),
+            if self.terminal.is_some() { "script" } else { "" },
+            self.write_files(ENTER, &self.environment),
+            rank_pid.unwrap_or(0)
+        )
+    }
+
+    /// For a relay that starts the session itself, outside any container.
+    pub fn plain_script(&self) -> String {
+        let before = concat!(part!("inherit"), part!("plain_session"));
+        let environment = format!("{before}{}tow_restore_shell\n", self.environment);
+        self.write_files(". \"$TOW_JOB/env.sh\"\n", &environment) + " && open_plain_session"
+    }
+
+    /// `enter` is a line that reads the `environment` from env.sh.
+    fn write_files(&self, enter: &str, environment: &str) -> String {
         // Only bash can hand on the profile's functions, such as `module`.
         let shell = format!("exec \"{BEST_SHELL}\" -c '{enter}exec \"$SHELL\" \"$@\"' -");
         let run = match &self.program {
@@ -65,10 +108,8 @@ impl Session {
                 format!("TOW_PHASE=run exec \"{BEST_SHELL}\" -c {} 3>/dev/null\n", quote(&script))
             }
         };
-        let mut environment = format!(
-            "unset SKYPILOT_INTERNAL_JOB_ID\nrm -f \"$TOW_JOB/env.sh\"\n{}",
-            self.environment
-        );
+        let mut environment =
+            format!("unset SKYPILOT_INTERNAL_JOB_ID\nrm -f \"$TOW_JOB/env.sh\"\n{environment}");
         let start = match &self.terminal {
             None => run,
             Some(Terminal { name, columns, rows }) => {
@@ -82,7 +123,7 @@ impl Session {
             }
         };
         format!(
-            "printf %s {} >env.sh && printf %s {} >start.sh && open_session",
+            "printf %s {} >env.sh && printf %s {} >start.sh",
             quote(&environment),
             quote(&start)
         )

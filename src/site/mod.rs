@@ -3,6 +3,7 @@
 mod accounts;
 mod add;
 pub mod cluster;
+mod details;
 mod facts;
 mod jobs;
 mod registry;

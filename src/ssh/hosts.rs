@@ -16,6 +16,8 @@ use crate::model::task::MAX_NODES;
 use crate::ssh::config::Config;
 
 const KEY_ALIAS: &str = "towline-gateway";
+/// What a ticket for one session starts with. No allocation's name can.
+pub const TICKET_PREFIX: &str = "ticket:";
 
 pub struct Hosts<'a> {
     pub paths: &'a Paths,
@@ -85,8 +87,8 @@ impl Hosts<'_> {
         Some(if self.is_taken(name) { format!("{name}.tow") } else { name.into() })
     }
 
-    /// Writes a Host for each node of the allocations, which come with their sizes.
-    pub fn write(&self, allocations: &[(String, u32)]) -> Result<()> {
+    /// The start of a ProxyCommand, and the other lines of a Host that leads to the gateway.
+    fn gateway(&self) -> Result<(String, [String; 6])> {
         let key = host_key(&self.paths.state("gateway_key")?)?;
         let known_hosts = self.paths.state("known_hosts")?;
         let public = key.public_key().to_openssh().context("cannot write a key")?;
@@ -95,11 +97,29 @@ impl Hosts<'_> {
         let program = path_value(&program).trim_end_matches(" (deleted)").to_string();
         let proxy =
             format!("{} ssh-proxy {}", quote(&program), quote(&path_value(&self.paths.home)));
-        let shared = format!(
-            "  HostKeyAlias {KEY_ALIAS}\n  UserKnownHostsFile {}\n  StrictHostKeyChecking yes\n  \
-             UpdateHostKeys no\n  CanonicalizeHostname no\n  CheckHostIP no\n",
-            directive_value(&path_value(&known_hosts))
-        );
+        let lines = [
+            format!("HostKeyAlias {KEY_ALIAS}"),
+            format!("UserKnownHostsFile {}", directive_value(&path_value(&known_hosts))),
+            "StrictHostKeyChecking yes".into(),
+            "UpdateHostKeys no".into(),
+            "CanonicalizeHostname no".into(),
+            "CheckHostIP no".into(),
+        ];
+        Ok((proxy, lines))
+    }
+
+    /// The options with which ssh shows a ticket to the gateway, whatever host it is given.
+    pub fn ticket_options(&self, ticket: &str) -> Result<Vec<String>> {
+        let (proxy, lines) = self.gateway()?;
+        let proxy = format!("ProxyCommand {proxy} {} 0 %n", quote(ticket));
+        let options = lines.into_iter().chain([proxy]).map(|line| format!("-o{line}"));
+        Ok(["-F/dev/null".into()].into_iter().chain(options).collect())
+    }
+
+    /// Writes a Host for each node of the allocations, which come with their sizes.
+    pub fn write(&self, allocations: &[(String, u32)]) -> Result<()> {
+        let (proxy, lines) = self.gateway()?;
+        let shared: String = lines.iter().map(|line| format!("  {line}\n")).collect();
         let (own, mut text) =
             (self.own(), String::from("# Written by Towline, which overwrites any change.\n"));
         // An older tow may have stored a name that it had not checked.

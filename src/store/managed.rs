@@ -58,6 +58,14 @@ impl Store {
         self.records("SELECT record FROM launches", [])
     }
 
+    /// Each launch's id, and its `dir_name`.
+    pub fn launch_directories(&self) -> Result<Vec<(u32, String)>> {
+        let query = "SELECT id, (record ->> 'first') || '-' || token FROM launches";
+        self.with(|db| {
+            db.prepare(query)?.query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
+        })
+    }
+
     /// The tokens of the launches that have all their runs, none of them `found_unsubmitted`, nor one that
     /// another computer may yet have moved.
     pub fn whole_launches(&self) -> Result<Vec<String>> {
@@ -154,6 +162,15 @@ impl Store {
         let tags: Vec<Option<String>> =
             self.distinct("iif(held, NULL, record ->> '$.slot.tag')", filter)?;
         Ok(tags.into_iter().flatten().collect())
+    }
+
+    /// The first of these runs in each submission.
+    pub fn first_of_each_submission(&self, filter: &RunFilter) -> Result<Vec<RunRecord>> {
+        let (condition, values) = filter.sql();
+        let query = format!(
+            "SELECT record, min(job) FROM runs WHERE NOT held AND {condition} GROUP BY record ->> '$.slot.tag', record ->> '$.slot.id'"
+        );
+        self.records(&query, params_from_iter(values))
     }
 
     /// The same runs as `filter`, oldest first, in parts that are small enough to hold.

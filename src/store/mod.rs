@@ -3,6 +3,7 @@
 pub mod contexts;
 mod files;
 mod filter;
+pub mod forwards;
 pub mod found;
 mod managed;
 mod records;

@@ -39,6 +39,9 @@ pub struct StageRecord {
     /// The seconds after which it is cancelled, unless it has started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start_within: Option<u32>,
+    /// Those that the task wants forwarded.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ports: Vec<u16>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -112,6 +115,9 @@ pub struct RunRecord {
     #[serde(default)]
     pub sites_file: PathBuf,
     pub partition: String,
+    /// The nodes that it has or last had, in Slurm's short form.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub node_list: String,
     pub resources: String,
     /// The directory of the whole launch on that site.
     pub launch_dir: String,

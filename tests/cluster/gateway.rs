@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{Shutdown, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -61,6 +61,8 @@ fn suite(w: &World) {
     assert_eq!(sh(w, "ssh dev cat note").exits(0).stdout, "typed\n");
     assert_eq!(shell.types("exit 3\r").ends(), 3);
 
+    reaches_back(w);
+
     // As VS Code does: a script on stdin starts a server, which a dynamic forward then reaches.
     let (socks, port) = (free_port(), free_port());
     let mut editor = w.command("ssh");
@@ -85,6 +87,48 @@ fn suite(w: &World) {
     assert_eq!(fetch(&format!("localhost:{local}")), "served\n");
     w.ok("down -y dev");
     eventually(|| fs::read(format!("/proc/{server}/cmdline")).unwrap_or_default().is_empty());
+}
+
+/// `-A` and `-R`. The sandbox's nodes are this computer, so the test can stand in for a program there.
+fn reaches_back(w: &World) {
+    let script = format!(
+        r#"cat >session <<'END'
+ssh {CONFIG} dev 'echo ${{SSH_AUTH_SOCK:-unasked}}'
+ssh {CONFIG} -A dev '[ -S "$SSH_AUTH_SOCK" ] && echo $TOW_SCRATCH/node1/door/${{SSH_AUTH_SOCK#"$TOW_DOOR/"}}; cat' <hold | {{
+  exec 3>hold; read -r socket; echo "$socket" >socket
+  for i in 1 2; do SSH_AUTH_SOCK=$socket ssh-add -T key.pub && echo signed; done
+  stat -c %a "${{socket%/*}}"
+}}
+END
+mkfifo hold && ssh-keygen -qt ed25519 -N '' -f key && ssh-agent sh -c 'ssh-add -q key && sh session'"#
+    );
+    assert_eq!(sh(w, &script).exits(0).stdout, "unasked\nsigned\nsigned\n700\n");
+    let socket = fs::read_to_string(w.project("socket")).unwrap();
+    eventually(|| !fs::exists(socket.trim()).unwrap());
+
+    let (server, port) = (TcpListener::bind("127.0.0.1:0").unwrap(), free_port());
+    let own = server.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        for mut socket in server.incoming().flatten() {
+            let count = std::io::copy(&mut socket, &mut std::io::sink()).unwrap_or(0);
+            let _ = writeln!(socket, "{count}");
+        }
+    });
+    let mut holder = w.command("ssh");
+    holder
+        .args(CONFIG.split(' '))
+        .arg(format!("-R{port}:127.0.0.1:{own}"))
+        .args(["dev", "echo; cat"]);
+    let mut holder = holder.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    holder.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    let ask = format!("busybox nc 127.0.0.1 {port}");
+    assert_eq!(sh(w, &format!("ssh dev '{ask}' <some")).stdout, "1000000\n");
+    if nix::unistd::geteuid().is_root() {
+        assert_eq!(sh(w, &format!("echo a | setpriv --reuid=65534 {ask}")).stdout, "");
+    }
+    sh(w, &format!("ssh -R{port}:127.0.0.1:{own} dev true")).says("Address already in use");
+    assert!(holder.wait().unwrap().success());
+    eventually(|| TcpStream::connect(("127.0.0.1", port)).is_err());
 }
 
 const LAUNCH: &str = "launch -y -c dev --num-nodes 2 --gpus H100:2 --env LR=0.1";

@@ -250,6 +250,8 @@ fn a_second_factor_is_asked_once() {
         suite(&w, &w, "far", |line| w.tow(line, &[]));
         w.ok("launch -y -c dev --infra slurm/far");
         crate::gateway::forty_channels(&w);
+        w.run("ssh far", "squeue").says("dev-");
+        crate::inside::uses_a_terminal(&w, &["ssh", "far"], "");
         // This sshd is not the sandbox's, so only the job's end stops the sruns that it started.
         w.ok("down -y dev");
         assert_eq!(

@@ -1,8 +1,10 @@
 //! `jobs`: managed jobs and sweeps.
 
+mod inside;
 mod launch;
 mod queue;
 mod retry;
+mod slurm;
 mod sweep;
 mod wait;
 
@@ -30,6 +32,12 @@ pub enum Command {
     Retry(retry::Args),
     /// Fetch outputs; several jobs get a folder each
     Gather(GatherArgs),
+    /// Open a shell in a running job, with its container, GPUs, variables and workdir
+    Shell(inside::ShellArgs),
+    /// Run a command in a running job, and pass on its input, output and status
+    Exec(inside::ExecArgs),
+    /// Reach a port of a job from this computer, through its requeues
+    Forward(inside::ForwardArgs),
 }
 
 #[derive(clap::Args, Default)]
@@ -44,7 +52,7 @@ pub struct Which {
 
 #[derive(clap::Args)]
 pub struct LogsArgs {
-    /// An id, a range such as 7-56, or a name; the newest job if left out
+    /// An id, a range such as 7-56, a name, or SITE:SLURM_ID; the newest job if left out
     job: Option<String>,
     /// Only this task, by number or name
     task: Option<String>,
@@ -53,6 +61,12 @@ pub struct LogsArgs {
     name: Option<String>,
     #[command(flatten)]
     how: Following,
+    /// Only this rank's output, without labels
+    #[arg(long, value_name = "N", conflicts_with_all = ["status", "sync_down"])]
+    rank: Option<u32>,
+    /// Print only the job's state, and exit with its code
+    #[arg(long, conflicts_with_all = ["sync_down", "tail"])]
+    status: bool,
     /// Copy the logs of a job or sweep into ~/sky_logs, and print where
     #[arg(short, long)]
     sync_down: bool,
@@ -63,6 +77,9 @@ pub struct LogsArgs {
 }
 
 #[derive(clap::Args)]
+#[command(
+    after_help = "SITE:SLURM_ID names any Slurm job of yours. --all and globs take only managed jobs."
+)]
 pub struct CancelArgs {
     #[command(flatten)]
     which: Which,
@@ -89,6 +106,11 @@ pub struct GatherArgs {
 }
 
 impl Which {
+    /// Takes out the words that are SITE:SLURM_ID.
+    fn take_slurm_jobs(&mut self) -> Vec<String> {
+        self.words.extract_if(.., |word| api::is_slurm_job(word)).collect()
+    }
+
     fn jobs(self) -> Vec<api::Which> {
         let ids = |word: String| {
             let (first, last) = word.split_once('-').unwrap_or((&word, &word));
@@ -110,10 +132,10 @@ pub fn run(command: Command, context: &mut Context) -> Result<u8> {
         Command::Queue(args) => queue::run(args, context),
         Command::Logs(args) => logs(args, context),
         Command::Wait(args) => wait::run(args, context),
-        Command::Cancel(CancelArgs { which, all, task, yes, .. }) => {
-            let jobs = if all { Vec::new() } else { which.required()? };
-            context.confirmed(yes, api::JobsCancel { jobs, all, task }).map(|()| 0)
-        }
+        Command::Cancel(args) => cancel(args, context).map(|()| 0),
+        Command::Shell(args) => inside::shell(args, context),
+        Command::Exec(args) => inside::exec(args, context),
+        Command::Forward(args) => inside::forward(args, context),
         Command::Retry(args) => retry::run(args, context),
         Command::Gather(GatherArgs { mut words }) => {
             let local = words.pop().unwrap_or_default();
@@ -129,10 +151,31 @@ pub fn run(command: Command, context: &mut Context) -> Result<u8> {
     }
 }
 
+fn cancel(args: CancelArgs, context: &mut Context) -> Result<()> {
+    let CancelArgs { mut which, all, task, yes, .. } = args;
+    let slurm_jobs = which.take_slurm_jobs();
+    if !slurm_jobs.is_empty() {
+        if task.is_some() {
+            return Err(Error::usage("only a managed job has tasks")
+                .hint("name an array's member as SITE:12_3"));
+        }
+        context.confirmed(yes, api::SlurmCancel { jobs: slurm_jobs })?;
+        if which.words.is_empty() && which.name.is_empty() {
+            return Ok(());
+        }
+    }
+    let jobs = if all { Vec::new() } else { which.required()? };
+    context.confirmed(yes, api::JobsCancel { jobs, all, task })
+}
+
 fn logs(args: LogsArgs, context: &mut Context) -> Result<u8> {
     if args.controller {
         return Err(Error::usage("there is no controller: Slurm runs the job")
             .hint("`tow jobs queue -v` shows why a job waits or ended"));
+    }
+    if let Some(job) = args.job.clone().filter(|job| args.name.is_none() && api::is_slurm_job(job))
+    {
+        return slurm::logs(job, &args, context);
     }
     let (job, task) =
         if args.name.is_some() { (None, args.task.or(args.job)) } else { (args.job, args.task) };
@@ -145,24 +188,45 @@ fn logs(args: LogsArgs, context: &mut Context) -> Result<u8> {
         };
         print(format!("{}\n", context.call(request)?.display()));
         return Ok(0);
+    } else if args.status {
+        let conclusion = context.call(api::JobsStatus { jobs: which.jobs(), task })?.conclusion;
+        describe(&conclusion).into_iter().for_each(|line| print(line + "\n"));
+        return Ok(conclusion.code());
     }
     on_interrupt("Detached. The job goes on.".into());
-    show_logs(which.jobs(), task, args.how.follow_and_tail(), context)
+    show_rank(which.jobs(), task, args.rank, args.how.follow_and_tail(), context)
 }
 
 fn show_logs(
     jobs: Vec<api::Which>,
     task: Option<String>,
+    how: (bool, u32),
+    context: &mut Context,
+) -> Result<u8> {
+    show_rank(jobs, task, None, how, context)
+}
+
+/// With no `rank`, all of them.
+fn show_rank(
+    jobs: Vec<api::Which>,
+    task: Option<String>,
+    rank: Option<u32>,
     (follow, tail): (bool, u32),
     context: &mut Context,
 ) -> Result<u8> {
-    let request =
-        api::JobsLogs { job: None, jobs, task, follow, tail, color: console::colors_enabled() };
+    let color = console::colors_enabled();
+    let request = api::JobsLogs { job: None, jobs, task, follow, tail, color, rank };
     Ok(conclude(&context.call(request)?.conclusion))
 }
 
 /// Says how the jobs stand, and returns SkyPilot's code for the worst.
 fn conclude(conclusion: &Conclusion) -> u8 {
+    describe(conclusion).into_iter().for_each(say);
+    conclusion.code()
+}
+
+fn describe(conclusion: &Conclusion) -> Vec<String> {
+    let mut lines = Vec::new();
     for job in conclusion.worth_telling() {
         let task = (job.task_count > 1 && job.status != ManagedState::Succeeded)
             .then(|| format!("task {}", job.task_name.clone().unwrap_or(job.task_id.to_string())));
@@ -173,10 +237,10 @@ fn conclude(conclusion: &Conclusion) -> u8 {
                 .collect();
         let about =
             if about.is_empty() { String::new() } else { format!(" ({})", about.join(": ")) };
-        say(format_args!("Job {}: {}{about}", job.job_id, job.status));
+        lines.push(format!("Job {}: {}{about}", job.job_id, job.status));
     }
     if conclusion.jobs() > 1 {
-        say(format_args!("{} jobs: {}", conclusion.jobs(), summary(&conclusion.counts)));
+        lines.push(format!("{} jobs: {}", conclusion.jobs(), summary(&conclusion.counts)));
     }
-    conclusion.code()
+    lines
 }

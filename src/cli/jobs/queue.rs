@@ -5,12 +5,13 @@ use crate::api::views::{ManagedRow, ManagedView, SweepView};
 use crate::base::error::{Context as _, Result};
 use crate::base::{text, timing};
 use crate::cli::output::{Output, or_dash};
+use crate::cli::status::node_cell;
 use crate::cli::terminal::{print, say, warn};
 use crate::cli::{Context, output};
 use crate::model::slurm::TimeLimit;
 use crate::model::state::ManagedState;
 
-const COLUMNS: [&str; 15] = [
+const COLUMNS: [&str; 16] = [
     "ID",
     "TASK",
     "NAME",
@@ -21,13 +22,14 @@ const COLUMNS: [&str; 15] = [
     "#RECOVERIES",
     "STATUS",
     "PROGRESS",
+    "NODES",
     "STARTED",
     "INFRA",
     "SLURM_JOB",
     "DETAILS",
     "GIT_COMMIT",
 ];
-const BRIEF_COLUMNS: usize = 10;
+const BRIEF_COLUMNS: usize = 11;
 /// A sweep has the first of these states that any of its jobs has. It is ending only when all are.
 const SPEAKS_FOR_SWEEP: [ManagedState; 6] = {
     use ManagedState::*;
@@ -150,6 +152,7 @@ fn row(view: &ManagedView) -> Vec<String> {
         view.recovery_count.to_string(),
         view.status.to_string(),
         or_dash(view.details.as_ref().filter(|words| view.status.is_failed() && words.len() < 60)),
+        node_cell(&view.node_names),
         or_dash(view.start_at.map(output::ago)),
         format!("Slurm ({}/{})", view.region, view.zone),
         or_dash(view.slurm_job_id.as_ref()),

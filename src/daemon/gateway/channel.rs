@@ -2,25 +2,36 @@
 
 use std::sync::Arc;
 
-use russh::server::{ChannelOpenHandle, Msg};
+use russh::server::{ChannelOpenHandle, Handle, Msg};
 use russh::{Channel, ChannelMsg, ChannelOpenFailure, ChannelWriteHalf};
 use tokio::sync::mpsc::Receiver;
 
+use super::reverse::Reverse;
 use crate::base::shell;
 use crate::script::{Program, Session, Terminal};
 use crate::site::relay::{Backlog, Input, Piece, Stream};
 use crate::work::allocation::Allocation;
+use crate::work::inside::Ticket;
 
 const STDERR: u32 = 1;
 /// What ssh itself exits with when a connection fails.
 const LOST: u32 = 255;
 
-pub async fn session(
-    mut channel: Channel<Msg>,
-    allocation: Arc<Allocation>,
-    node: u32,
-    backlog: Backlog,
-) {
+/// Where a connection's sessions run.
+pub enum Target {
+    Node(Node),
+    Ticket(Box<Ticket>),
+}
+
+#[derive(Clone)]
+pub struct Node {
+    pub allocation: Arc<Allocation>,
+    pub index: u32,
+    pub reverse: Arc<Reverse>,
+}
+
+pub async fn session(mut channel: Channel<Msg>, target: Target, client: Handle, backlog: Backlog) {
+    let mut wants_agent = false;
     let (mut terminal, mut environment, mut early) = (None, String::new(), Vec::new());
     let program = loop {
         match channel.wait().await {
@@ -33,6 +44,7 @@ pub async fn session(
             {
                 environment += &shell::export(&name, &value);
             }
+            Some(ChannelMsg::AgentForward { .. }) => wants_agent = true,
             Some(ChannelMsg::RequestShell { .. }) => break Program::Shell,
             Some(ChannelMsg::Exec { command, .. }) => {
                 break Program::Command(String::from_utf8_lossy(&command).into());
@@ -47,9 +59,20 @@ pub async fn session(
         }
     };
     let has_terminal = terminal.is_some();
-    let stream = allocation.open_session(node, Session { program, terminal, environment });
+    let (stream, _in_use) = match target {
+        Target::Ticket(ticket) => (ticket.open(terminal), None),
+        Target::Node(Node { allocation, index, reverse }) => {
+            if wants_agent {
+                environment.extend(reverse.forward_agent(client).await);
+            }
+            for notice in reverse.take_notices() {
+                environment += &format!("printf 'tow: %s\\n' {} >&2\n", shell::quote(&notice));
+            }
+            let session = Session { program, terminal, environment };
+            (allocation.open_session(index, session), Some(allocation.in_use()))
+        }
+    };
     early.into_iter().for_each(|input| drop(stream.input.send(input)));
-    let _in_use = allocation.in_use();
     join(channel, stream, backlog, Kind::Session { has_terminal }).await;
 }
 
@@ -63,6 +86,10 @@ pub async fn port(
         return reply.reject(ChannelOpenFailure::ConnectFailed).await;
     }
     reply.accept().await;
+    connection(channel, stream, backlog).await;
+}
+
+pub async fn connection(channel: Channel<Msg>, stream: Stream, backlog: Backlog) {
     join(channel, stream, backlog, Kind::Port).await;
 }
 

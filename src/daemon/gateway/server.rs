@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use russh::keys::PrivateKey;
 use russh::server::{Auth, ChannelOpenHandle, Config, Msg, Session};
-use russh::{Channel, ChannelId, MethodKind, Pty};
+use russh::{Channel, ChannelId, ChannelOpenFailure, MethodKind, Pty};
 
-use super::channel;
+use super::channel::{self, Node, Target};
+use super::reverse::Reverse;
 use crate::site::relay::Backlog;
 use crate::work::allocation::Allocation;
+use crate::work::inside::Ticket;
 
 const WINDOW: u32 = 2 << 20;
 /// russh reopens a window by itself, so input cannot be stopped, only slowed to a trickle.
@@ -29,14 +31,24 @@ pub fn config(key: PrivateKey) -> Config {
 }
 
 pub struct Handler {
-    allocation: Arc<Allocation>,
-    node: u32,
+    /// `None` once a ticket is used.
+    target: Option<Target>,
     backlog: Backlog,
 }
 
 impl Handler {
-    pub fn new(allocation: Arc<Allocation>, node: u32) -> Self {
-        Self { allocation, node, backlog: Backlog::default() }
+    pub fn for_node(allocation: Arc<Allocation>, node: u32) -> Self {
+        let backlog = Backlog::default();
+        let reverse = Arc::new(Reverse::new(allocation.clone(), node, backlog.clone()));
+        Self { target: Some(Target::Node(Node { allocation, index: node, reverse })), backlog }
+    }
+
+    pub fn for_ticket(ticket: Ticket) -> Self {
+        Self { target: Some(Target::Ticket(ticket.into())), backlog: Backlog::default() }
+    }
+
+    fn node(&self) -> Option<&Node> {
+        if let Some(Target::Node(node)) = &self.target { Some(node) } else { None }
     }
 }
 
@@ -51,15 +63,15 @@ impl russh::server::Handler for Handler {
         &mut self,
         channel: Channel<Msg>,
         reply: ChannelOpenHandle,
-        _: &mut Session,
+        session: &mut Session,
     ) -> Outcome {
+        let Some(target) = self.node().cloned().map(Target::Node).or_else(|| self.target.take())
+        else {
+            reply.reject(ChannelOpenFailure::AdministrativelyProhibited).await;
+            return Ok(());
+        };
         reply.accept().await;
-        tokio::spawn(channel::session(
-            channel,
-            self.allocation.clone(),
-            self.node,
-            self.backlog.clone(),
-        ));
+        tokio::spawn(channel::session(channel, target, session.handle(), self.backlog.clone()));
         Ok(())
     }
 
@@ -73,9 +85,40 @@ impl russh::server::Handler for Handler {
         reply: ChannelOpenHandle,
         _: &mut Session,
     ) -> Outcome {
-        let stream = self.allocation.open_port(self.node, host, port);
+        let Some(node) = self.node() else {
+            reply.reject(ChannelOpenFailure::AdministrativelyProhibited).await;
+            return Ok(());
+        };
+        let stream = node.allocation.open_port(node.index, host, port);
         tokio::spawn(channel::port(channel, reply, stream, self.backlog.clone()));
         Ok(())
+    }
+
+    async fn agent_request(&mut self, _: ChannelId, _: &mut Session) -> Outcome<bool> {
+        Ok(self.node().is_some())
+    }
+
+    async fn tcpip_forward(
+        &mut self,
+        address: &str,
+        port: &mut u32,
+        session: &mut Session,
+    ) -> Outcome<bool> {
+        let Some(node) = self.node() else { return Ok(false) };
+        let opened = node.reverse.forward_port(address, *port, session.handle()).await;
+        Ok(opened.map(|opened| *port = opened).is_some())
+    }
+
+    async fn cancel_tcpip_forward(&mut self, _: &str, port: u32, _: &mut Session) -> Outcome<bool> {
+        Ok(self.node().is_some_and(|node| node.reverse.close_port(port)))
+    }
+
+    async fn streamlocal_forward(&mut self, path: &str, _: &mut Session) -> Outcome<bool> {
+        if let Some(node) = self.node() {
+            node.reverse
+                .notify(format!("{path} is not forwarded: -R takes only a port on the node"));
+        }
+        Ok(false)
     }
 
     fn adjust_window(&mut self, _: ChannelId, _: u32) -> u32 {

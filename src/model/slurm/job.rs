@@ -6,7 +6,7 @@ use super::TimeLimit;
 const NO_LIMIT: TimeLimit = TimeLimit(365 * 86400);
 
 /// For squeue's `--Format`. The reason is last, because it may hold anything. Times must be printed as epoch seconds.
-pub const FORMAT: &str = "Name:0|,JobArrayID:0|,State:0|,BatchHost:0|,StartTime:0|,EndTime:0|,\
+pub const FORMAT: &str = "Name:0|,JobArrayID:0|,State:0|,BatchHost:0@,NodeList:0|,StartTime:0|,EndTime:0|,\
                           TimeLimit:0|,Partition:0|,PreemptTime:0|,Reason:0";
 
 /// For `OwnJob`, and squeue's `--format`.
@@ -19,6 +19,8 @@ pub struct SlurmJob {
     pub id: String,
     pub state: SlurmState,
     pub partition: String,
+    /// In Slurm's short form.
+    pub node_list: String,
 }
 
 /// Any job of the user's, as accounting sees it.
@@ -209,9 +211,10 @@ pub fn parse(squeue: &str) -> Vec<SlurmJob> {
 
 fn parse_line(line: &str) -> Option<SlurmJob> {
     let row: Vec<&str> = line.trim().splitn(10, '|').collect();
-    let [name, id, state, head, start, end, limit, partition, preempted, reason] = row[..] else {
+    let [name, id, state, hosts, start, end, limit, partition, preempted, reason] = row[..] else {
         return None;
     };
+    let (head, node_list) = hosts.split_once('@').unwrap_or((hosts, ""));
     let state = match state {
         "PENDING" | "CONFIGURING" | "REQUEUED" | "REQUEUE_HOLD" | "RESV_DEL_HOLD" => {
             let reason = if state == "CONFIGURING" { state } else { reason };
@@ -227,7 +230,13 @@ fn parse_line(line: &str) -> Option<SlurmJob> {
         // A state that we do not know is not an end.
         other => End::named(other).map_or(SlurmState::Leaving, SlurmState::Ended),
     };
-    Some(SlurmJob { name: name.into(), id: id.into(), state, partition: partition.into() })
+    Some(SlurmJob {
+        name: name.into(),
+        id: id.into(),
+        state,
+        partition: partition.into(),
+        node_list: node_list.into(),
+    })
 }
 
 /// Whether a job's working directory is this one of Towline's. Slurm has it with its links
@@ -259,7 +268,7 @@ mod tests {
     fn reads_states() {
         let jobs = parse(
             "a|21+1|PENDING|n/a|N/A|N/A|5:00|p|N/A|ReqNodeNotAvail, UnavailableNodes:b[1-2]\n\
-             b|7_4|RUNNING|n1|100|400|5:00|p|N/A|None\n\
+             b|7_4|RUNNING|n1@n[1-2]|100|400|5:00|p|N/A|None\n\
              c|8|RUNNING|n1|100|31536100|365-00:00:00|p|N/A|None\n\
              c|8|RUNNING|n1|100|220|UNLIMITED|p|200|None\n\
              a banner\n\
@@ -268,6 +277,7 @@ mod tests {
         );
         let reason = "ReqNodeNotAvail, UnavailableNodes:b[1-2]".into();
         assert_eq!(jobs[0].id, "21+1");
+        assert_eq!(jobs[1].node_list, "n[1-2]");
         assert_eq!(
             jobs.into_iter().map(|job| job.state).collect::<Vec<_>>(),
             [

@@ -1,7 +1,9 @@
 //! Slurm's strings, parsed into types. Only delimited text is read: `--json` varies by version.
 
 pub mod container;
+pub mod details;
 pub mod gres;
+pub mod hostlist;
 pub mod job;
 pub mod limit;
 pub mod node;

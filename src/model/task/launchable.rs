@@ -95,10 +95,6 @@ impl Task {
             purpose == Purpose::Launch && any(|r| r.recovery.is_some()),
             "job_recovery is for `tow jobs launch`, and is ignored",
         );
-        tell(
-            purpose == Purpose::Managed && any(|r| !r.ports.is_empty()),
-            "a managed job's ports are not forwarded",
-        );
         let is_unused = |mount: &super::Mount| {
             mount.name.is_some()
                 && mount.store().is_none()

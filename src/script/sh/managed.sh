@@ -160,6 +160,8 @@ prepare_nodes() {
   start_up
   start_ticking
   start_nodes
+  # By this line, a session finds the workers. script/protocol/ranks.rs reads it.
+  echo "workers $self $restarts $run" >>"$hold/jobs/1/ranks"
 }
 
 # Returns success if the task is to run once more.

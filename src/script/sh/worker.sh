@@ -9,7 +9,7 @@
 work() {
   local kind id rest name quiet=0 ticked_at=0 flusher='' session_host='' ticker
   set_up || exit
-  exec 3<> <(:)
+  { [[ -n ${TOW_LAUNCH:-} ]] && open_named_inbox; } 2>/dev/null || exec 3<> <(:)
   (outlast_signals && while read -r rest; do echo "$rest" >&3; done; echo quit >&3) <&0 &>/dev/null &
   ticker=$(set -m; tick &>/dev/null & echo $!)
   for name in $TOW_SIGNALS TERM; do
@@ -24,7 +24,7 @@ work() {
       stop) stop_ranks "$id" $rest ;;
       finish) finish_ranks "$id" $rest ;;
       kill) kill_marked "$id" ;;
-      sessions) ((id != node)) || serve_sessions ;;
+      sessions) ((id != node)) || serve_sessions $rest ;;
       hook) start_hooks "$id" $rest ;;
       ping) quiet=0 && echo "alive $node" ;;
       quit) break ;;
@@ -74,6 +74,14 @@ set_up() {
   fi
 }
 
+# A managed job has no runner to ask for sessions, so a relay on this node writes that request here.
+open_named_inbox() {
+  local door=$session_dir
+  ((${#enter[@]} == 0)) || door=$TOW_SCRATCH/$SLURMD_NODENAME/door
+  [[ -n ${TOW_CONTAINER:-} ]] || share_scratch "$TOW_SCRATCH" || return
+  (umask 077 && mkdir -p "$door" && rm -f "$door/inbox" && mkfifo "$door/inbox") && exec 3<>"$door/inbox" && [[ -p /dev/fd/3 ]]
+}
+
 use_own_dir() {
   export TOW_WORKDIR=$1/home/sky_workdir TOW_PRIVATE_HOME=${TOW_PRIVATE_HOME:+$1/home}
   [[ -z ${TOW_PYTHON:-} || -n ${TOW_PYTHON_IS_LOCAL:-} ]] || { TOW_PYTHON=$1/python && sh "$TOW_HOLD/python.sh"; }
@@ -115,9 +123,10 @@ pass_signal() {
   done
 }
 
-# A job may have removed the session host's directory.
+# serve_sessions [brought]: with that word, a relay has brought the script. A job may have removed the session host's directory.
 serve_sessions() {
-  local bash=bash
+  local bash=bash script=$TOW_HOLD/sessions.sh
+  [[ -z ${1:-} ]] || script=$session_dir/sessions.sh
   kill -0 "$session_host" 2>/dev/null && [[ -n ${TOW_CONTAINER:-} || -p $session_dir/sessions ]] && return
   [[ -z ${TOW_CONTAINER:-} ]] || bash=$session_dir/tools/bash
   set -m
@@ -126,7 +135,7 @@ serve_sessions() {
     printf -v TOW_IPS '%s\n' "${addresses[@]}"
     export TOW_PHASE=session TOW_RANK=$node TOW_IPS=${TOW_IPS%?} TOW_NODES=${#nodes[@]} TOW_GPUS=$TOW_NODE_GPUS TOW_DOOR=$session_dir
     set_port 0
-    exec "${enter[@]}" "$bash" -p "$TOW_HOLD/sessions.sh"
+    exec "${enter[@]}" "$bash" -p "$script"
   ) </dev/null >&2 3>&- &
   session_host=$!
   set +m

@@ -8,7 +8,7 @@
 #
 # Every worker gets each request. A NODE is an index of `nodes`.
 #   start ID PHASE RANKS GPUS CPUS AGAIN PLACE...  a PLACE for each of the job's ranks: NODE:GPU_POSITIONS
-#   stop ID SIGNAL SECONDS | finish ID keep|end [everyone] | kill ID | sessions NODE | hook EVENT NODES [after-term] | ping | noted | quit
+#   stop ID SIGNAL SECONDS | finish ID keep|end [everyone] | kill ID | sessions NODE [brought] | hook EVENT NODES [after-term] | ping | noted | quit
 # These come back:
 #   ready NODE [WHAT_IT_LACKS] | alive NODE | signalled SIGNAL | abandoned
 #   started ID RANK PID | exited ID RANK CODE [CAUSE] | finished ID NODE | hooked [failed]

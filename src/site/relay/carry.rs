@@ -97,7 +97,7 @@ async fn write(relay: &mut Relay, request: &[u8]) -> Result<()> {
 
 fn lost() -> Error {
     Error::no_answer("the connection to the node was lost")
-        .hint("`tow status` shows whether it is still held")
+        .hint("`tow status --all` and `tow jobs queue` show whether it is still held")
 }
 
 impl Progress {

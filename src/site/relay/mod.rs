@@ -5,11 +5,15 @@
 
 mod backlog;
 mod carry;
+mod listener;
 
 use std::sync::{Arc, Mutex};
 
 pub use backlog::Backlog;
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
+pub use listener::{Address, Listener};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 
 use crate::base::caller::Caller;
@@ -54,6 +58,35 @@ pub struct Collected {
 impl Stream {
     pub async fn opened(&mut self) -> bool {
         matches!(self.output.recv().await, Some(Piece::Opened))
+    }
+
+    /// Carries a local connection's bytes both ways, until both have ended.
+    pub async fn join(self, socket: TcpStream) -> std::io::Result<()> {
+        let Self { input, mut output } = self;
+        let (mut reader, mut writer) = socket.into_split();
+        let send = async {
+            let (backlog, mut buffer) = (Backlog::default(), BytesMut::with_capacity(1 << 16));
+            while reader.read_buf(&mut buffer).await? > 0 {
+                let _ = input.send(Input::Data(backlog.count(buffer.split().freeze())));
+                backlog.room().await;
+                buffer.reserve(1 << 16);
+            }
+            let _ = input.send(Input::Eof);
+            Ok::<_, std::io::Error>(())
+        };
+        let receive = async {
+            loop {
+                match output.recv().await {
+                    Some(Piece::Out(bytes)) => writer.write_all(&bytes).await?,
+                    Some(Piece::Eof) => return writer.shutdown().await,
+                    Some(Piece::Lost(_)) | None => {
+                        return Err(std::io::ErrorKind::ConnectionAborted.into());
+                    }
+                    Some(_) => {}
+                }
+            }
+        };
+        tokio::try_join!(send, receive).map(drop)
     }
 
     /// Pipes this process into another, and returns what that one prints.

@@ -10,7 +10,8 @@ relay() {
   trap 'rmdir "$session_dir" "${session_dir%/*}" "${session_dir%/*/*}" 2>/dev/null' EXIT
   [[ -n $1 ]] || trap 'rm -rf --one-file-system "$session_dir"' EXIT
   # Signals to a job are for its task.
-  [[ -z ${SLURM_STEP_ID:-} ]] || { trap '' HUP INT QUIT ABRT USR1 USR2 ALRM XCPU VTALRM PROF IO PWR {34..64}; trap end_with_job TERM; }
+  job_signals=(HUP INT QUIT ABRT USR1 USR2 ALRM XCPU VTALRM PROF IO PWR {34..64})
+  [[ -z ${SLURM_STEP_ID:-} ]] || { trap '' "${job_signals[@]}"; trap end_with_job TERM; }
   while read -r -t "$silence" kind size delimiter; do
     [[ $kind == open ]] || continue
     LC_ALL=C IFS= read -r -N "$size" script || return
@@ -24,7 +25,8 @@ relay() {
 # shellcheck disable=SC2317
 end_with_job() {
   woken=1
-  [[ $(timeout 2 squeue --noheader --states=all --jobs="$SLURM_JOB_ID" --format=%T 2>/dev/null) == RUNNING ]] || exit
+  # The last member of an array has the array's id, for which all are listed.
+  timeout 2 squeue --noheader --states=all --jobs="$SLURM_JOB_ID" --format='%A %T' 2>/dev/null | grep -qx "$SLURM_JOB_ID RUNNING" || exit
 }
 
 say() { echo "$delimiter $*" >&2; }
@@ -121,6 +123,11 @@ open_port() {
   exec 5<>"/dev/tcp/$1/$2" && exec 6<&5
 }
 
+# open_accepted NAME: a connection that listen.pl has taken.
+open_accepted() {
+  [[ -p $session_dir/$1.in ]] && exec 5>"$session_dir/$1.in" 6<"$session_dir/$1.out"
+}
+
 open_process() {
   exec 4<status 5>in 6<out 7<err
   pass_errors <&7 2>&"$reports" 5>&- 6<&- &
@@ -137,6 +144,29 @@ open_script() {
 # Has the node's session host run the files in $box.
 open_session() {
   await_sessions && echo "$box" 1<>"$session_dir/sessions" && open_process
+}
+
+# open_plain_session [FUNCTION]: runs the files in $box itself, or has that function do so.
+open_plain_session() {
+  {
+    set -m
+    (trap - "${job_signals[@]}" && "${1:-start_here}") <in >out 2>err 4>&- 8>&- 9>&- {reports}>&- &
+    echo $! >pid
+    wait $!
+    set -- $?
+    : >pid
+    echo "$1" >&4
+  } 4>status &>/dev/null &
+  open_process
+}
+
+start_here() {
+  # A shell cannot undo what was ignored at its own start, as INT is in one that has dialled back.
+  local with_signals=(env --default-signal)
+  # shellcheck disable=SC2016
+  "${with_signals[@]}" true 2>/dev/null || with_signals=(perl -e '$SIG{$_} = "DEFAULT" for qw(INT QUIT); exec @ARGV')
+  command -v "${with_signals[0]}" >/dev/null || with_signals=()
+  TOW_JOB=$box exec "${with_signals[@]}" sh "$box/start.sh"
 }
 
 await_sessions() {

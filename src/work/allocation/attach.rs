@@ -101,6 +101,11 @@ impl Allocation {
         self.open(Some(node), false, shell::join(["open_port", host, &port.to_string()]))
     }
 
+    /// For one of the relay's own functions.
+    pub fn open_on_node(self: &Arc<Self>, node: u32, script: String) -> Stream {
+        self.open(Some(node), false, script)
+    }
+
     /// On a node, or on the login node. `with_sessions` starts that node's session host.
     pub(super) fn open(
         self: &Arc<Self>,

@@ -2,9 +2,6 @@
 
 use std::sync::Arc;
 
-use bytes::BytesMut;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::owner::Change;
@@ -15,7 +12,6 @@ use crate::base::error::Result;
 use crate::base::loopback::Loopback;
 use crate::model::settings::Transport;
 use crate::model::state::PortForward;
-use crate::site::relay::{Backlog, Input, Piece, Stream};
 
 impl PortForward {
     fn is(&self, local: Option<u16>, remote: u16, node: u32) -> bool {
@@ -115,7 +111,7 @@ impl Allocation {
         let accepting = tokio::spawn(async move {
             while let ((socket, _), Some(this)) = (listener.next().await, this.upgrade()) {
                 let stream = this.open_port(forward.node, "localhost", forward.remote.into());
-                tokio::spawn(join(socket, stream));
+                tokio::spawn(stream.join(socket));
             }
         });
         let (opened, accepting) =
@@ -134,31 +130,4 @@ impl Allocation {
         });
         adding.await.unwrap_or(Ok(opened))
     }
-}
-
-async fn join(socket: TcpStream, Stream { input, mut output }: Stream) -> std::io::Result<()> {
-    let (mut reader, mut writer) = socket.into_split();
-    let send = async {
-        let (backlog, mut buffer) = (Backlog::default(), BytesMut::with_capacity(1 << 16));
-        while reader.read_buf(&mut buffer).await? > 0 {
-            let _ = input.send(Input::Data(backlog.count(buffer.split().freeze())));
-            backlog.room().await;
-            buffer.reserve(1 << 16);
-        }
-        let _ = input.send(Input::Eof);
-        Ok::<_, std::io::Error>(())
-    };
-    let receive = async {
-        loop {
-            match output.recv().await {
-                Some(Piece::Out(bytes)) => writer.write_all(&bytes).await?,
-                Some(Piece::Eof) => return writer.shutdown().await,
-                Some(Piece::Lost(_)) | None => {
-                    return Err(std::io::ErrorKind::ConnectionAborted.into());
-                }
-                Some(_) => {}
-            }
-        }
-    };
-    tokio::try_join!(send, receive).map(drop)
 }

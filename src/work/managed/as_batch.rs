@@ -1,6 +1,6 @@
 //! A run as the batch job that carries it.
 
-use crate::model::slurm::job::SlurmJob;
+use crate::model::slurm::job::{SlurmJob, SlurmState};
 use crate::site::cluster::{Purpose, Submission};
 use crate::store::RunRecord;
 use crate::work::batch::{Job, Listing, State, Wish};
@@ -28,6 +28,14 @@ impl RunRecord {
         self.releases = job.relaunches;
         self.slot.take_if(|_| job.state == State::Intended);
         self.slot.iter_mut().for_each(|slot| slot.id.clone_from(&job.id));
+    }
+
+    pub(super) fn note_place(&mut self, listed: &SlurmJob) {
+        self.partition.clone_from(&listed.partition);
+        // While a job is ending, Slurm lists only the nodes that it still has.
+        if listed.state != SlurmState::Leaving {
+            self.node_list.clone_from(&listed.node_list);
+        }
     }
 
     pub(super) fn listed_in<'a>(&self, listing: &'a Listing) -> Option<&'a SlurmJob> {

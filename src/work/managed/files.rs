@@ -185,5 +185,6 @@ impl RunRecord {
         (self.started_at, self.ended_at, self.recoveries) = (None, None, 0);
         (self.exit_code, self.reason, self.details) = (None, None, None);
         (self.found_unsubmitted, self.is_foreign) = (false, false);
+        self.node_list.clear();
     }
 }

@@ -9,6 +9,7 @@ mod as_batch;
 mod attempts;
 mod callbacks;
 mod cancel;
+mod current;
 mod elsewhere;
 mod ends;
 mod feed;
@@ -56,6 +57,8 @@ pub struct Managed {
     token: String,
     /// Tells of any change to a run.
     changes: tokio::sync::watch::Sender<()>,
+    /// The same for one listener, for whose sake Slurm is asked no more often.
+    pub saved: tokio::sync::Notify,
 }
 
 impl Managed {
@@ -68,6 +71,7 @@ impl Managed {
             uploading: Default::default(),
             token: random_hex(16),
             changes: Default::default(),
+            saved: Default::default(),
         });
         for site in managed.services.store.busy_sites(&RunFilter::default())? {
             managed.watcher(&site);
@@ -80,12 +84,12 @@ impl Managed {
         locked(&self.watchers).values().for_each(|watcher| watcher.expect_change());
     }
 
-    fn background(&self) -> Caller {
+    pub fn background(&self) -> Caller {
         Caller::background(locked(&self.origin).clone())
     }
 
     /// Logs in on the caller's behalf if need be, which a watcher may not do by itself.
-    async fn reach(&self, site: &SiteKey, caller: &Caller) -> Result<Arc<Site>> {
+    pub async fn reach(&self, site: &SiteKey, caller: &Caller) -> Result<Arc<Site>> {
         *locked(&self.origin) = caller.origin.clone();
         let site = self.services.sites.get(caller, &site.file, &site.name)?;
         site.pool.connect(caller).await?;
@@ -97,7 +101,10 @@ impl Managed {
         runs: impl IntoIterator<Item = impl Borrow<RunRecord>>,
         intent: bool,
     ) -> Result<()> {
-        self.services.store.save_runs(runs, intent).inspect(|()| self.changes.send_replace(()))
+        self.services.store.save_runs(runs, intent)?;
+        self.changes.send_replace(());
+        self.saved.notify_one();
+        Ok(())
     }
 
     /// Has a site's watcher store those of the chosen runs for which `change` returns true.
@@ -142,7 +149,11 @@ impl Managed {
             (_, Some(name)) => format!("there is no managed job named `{name}`"),
             _ => "there are no managed jobs".into(),
         };
-        Err(Error::new(what).kind(Kind::NoSuchJob).hint("`tow jobs queue` lists them"))
+        let hint = match filter.names.iter().any(|name| crate::api::is_slurm_job(name)) {
+            true => "SITE:SLURM_ID is for `jobs logs`, `cancel`, `shell`, `exec` and `forward`",
+            false => "`tow jobs queue` lists them",
+        };
+        Err(Error::new(what).kind(Kind::NoSuchJob).hint(hint))
     }
 
     /// The same jobs as a filter that takes in none that are launched later.

@@ -42,6 +42,9 @@ impl Managed {
             let mut runs = self.services.store.runs(&RunFilter::job(*job))?;
             runs.retain(|run| run.is_task(request.task.as_deref()));
             runs.sort_by_key(|run| run.auxiliary);
+            if let Some(rank) = request.rank {
+                self.keep_those_with_rank(&mut runs, rank)?;
+            }
             if let Some(run) = runs.first().filter(|_| jobs.len() > 1) {
                 caller.note(format!("Job {job}: {} {}", run.name, run.label).trim_end());
             }
@@ -60,6 +63,24 @@ impl Managed {
                 .hint(format!("`tow jobs queue {}` lists its tasks", jobs[0])));
         }
         Ok(filter)
+    }
+
+    /// Of one job's runs. It is an error if none has that rank.
+    fn keep_those_with_rank(&self, runs: &mut Vec<RunRecord>, rank: u32) -> Result<()> {
+        let Some(RunRecord { job, launch, .. }) = runs.first().cloned() else { return Ok(()) };
+        let launch = self.services.store.launch(launch)?;
+        let ranks = |run: &RunRecord| {
+            let task = run.task as usize;
+            let nodes = launch.target(&run.site).stages[task].placement.nodes;
+            nodes.max(launch.stages[task].points.len() as u32)
+        };
+        let most = runs.iter().map(ranks).max().unwrap_or(1);
+        if rank >= most {
+            return Err(Error::usage(format!("job {job} has no rank {rank}"))
+                .hint(format!("its ranks are 0 to {}", most - 1)));
+        }
+        runs.retain(|run| rank < ranks(run));
+        Ok(())
     }
 
     /// With `numbered`, each line's label has the job's id.
@@ -95,11 +116,12 @@ impl Managed {
                 let name = if numbered { format!("{name} #{job}") } else { name.clone() };
                 let points = launch.stages[task].points.clone();
                 let ranks = nodes.max(points.len() as u32);
-                let style =
-                    Style { name, alone: nodes == 1, color: request.color, points, bare: false };
+                let ranks = request.rank.map_or(0..ranks, |rank| rank..rank + 1);
+                let bare = request.rank.is_some();
+                let style = Style { name, alone: nodes == 1, color: request.color, points, bare };
                 reader.take_if(|(dir, _)| *dir != run.dir);
                 let (_, reader) = reader.get_or_insert_with(|| {
-                    (run.dir.clone(), Reader::new(&run.logs(), 0..ranks, style, request.tail))
+                    (run.dir.clone(), Reader::new(&run.logs(), ranks, style, request.tail))
                 });
                 let output = async {
                     self.reach(&run.site_key(), caller)

@@ -102,7 +102,7 @@ impl Round<'_> {
         let (found, state_file, to_end) =
             (run.listed_in(&self.listing), self.states.state_file(run), self.is_to_end(run));
         let (listed, doubt) = (found.map(|found| &found.state), self.doubt(&run.launch_dir));
-        found.into_iter().for_each(|found| run.partition.clone_from(&found.partition));
+        found.into_iter().for_each(|found| run.note_place(found));
         let needs_log = match job.state {
             _ if job.has_said_end => false,
             State::Ended(Cause::Slurm(end)) => end == End::Failed || doubt.is_some(),

@@ -118,6 +118,7 @@ impl Managed {
                     // A pipeline has started once its first task has.
                     start_within: task.start_within.filter(|_| index == 0 || header.parallel),
                     points: task.points(),
+                    ports: choice.candidate.wanted.ports.clone(),
                     recovery: choice.candidate.wanted.recovery.clone().unwrap_or_default(),
                 })
                 .collect(),

@@ -70,7 +70,13 @@ impl Member {
             Stage::Ended(end) => SlurmState::Ended(end),
         };
         let id = self.index.map_or(self.id.to_string(), |index| format!("{}_{index}", self.id));
-        Some(SlurmJob { name: self.tag.clone(), id, state, partition: String::new() })
+        Some(SlurmJob {
+            name: self.tag.clone(),
+            id,
+            state,
+            partition: String::new(),
+            node_list: String::new(),
+        })
     }
 
     fn is_named_by(&self, word: &str) -> bool {

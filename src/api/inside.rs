@@ -1,0 +1,133 @@
+//! Requests that enter a job, and those about Slurm jobs that Towline did not submit.
+
+use std::num::NonZeroU16;
+
+use super::Which;
+use crate::base::error::{Error, Result};
+use crate::model::slurm::details::JobId;
+use crate::model::state::ManagedState;
+
+requests! {
+    /// Tells how managed jobs stand, without waiting. With no `jobs`, it is the newest launch.
+    pub struct JobsStatus {
+        #[serde(default)] pub jobs: Vec<Which>,
+        /// Only this task of each job, by number or name.
+        pub task: Option<String>,
+    }
+
+    /// Adds or removes forwards to a job's ports, and lists its forwards. With no job, it lists all.
+    #[derive(Default)]
+    pub struct JobsForward {
+        /// A managed job. A name means its newest launch.
+        pub job: Option<Which>,
+        /// Or any Slurm job of the user's, as `SITE:SLURM_ID`.
+        pub slurm_job: Option<String>,
+        /// By number or name. Without it, a forward leads to the task that runs at the time.
+        pub task: Option<String>,
+        /// Counted from 0.
+        #[serde(default)] pub node: u32,
+        /// Each is the local port or null, and the node's.
+        #[serde(default)] pub ports: Vec<(Option<NonZeroU16>, NonZeroU16)>,
+        #[serde(default)] pub remove: bool,
+    }
+
+    /// Gets ready for a session in a job. The reply is a ticket for the gateway.
+    pub struct JobsAttach {
+        pub job: Option<Which>,
+        pub slurm_job: Option<String>,
+        pub task: Option<String>,
+        pub node: u32,
+        /// Outside the job's container and variables.
+        pub host: bool,
+        /// Shell text. Without it, a shell.
+        pub command: Option<String>,
+    }
+
+    /// The same on a login node.
+    pub struct SiteAttach {
+        pub site: String,
+        pub command: Option<String>,
+    }
+
+    /// Lists the user's Slurm jobs that Towline did not submit, and that have not ended.
+    pub struct SlurmQueue {
+        /// Empty means all.
+        #[serde(default)] pub sites: Vec<String>,
+    }
+
+    /// Shows one of the user's Slurm jobs, or each member of an array.
+    pub struct SlurmStatus {
+        /// `SITE:SLURM_ID`.
+        pub job: String,
+    }
+
+    /// Sends what one of the user's Slurm jobs has written to its output files.
+    pub struct SlurmLogs {
+        /// `SITE:SLURM_ID`.
+        pub job: String,
+        #[serde(default)] pub follow: bool,
+        #[serde(default)] pub tail: u32,
+    }
+
+    /// Cancels Slurm jobs of the user's, or whole arrays.
+    pub struct SlurmCancel {
+        /// Each is `SITE:SLURM_ID`.
+        pub jobs: Vec<String>,
+    }
+}
+
+replies! {
+    pub struct JobForwardView {
+        /// A managed job's id, or `SITE:SLURM_ID`.
+        pub job: String,
+        pub task_id: Option<u32>,
+        pub node: u32,
+        pub local: u16,
+        pub remote: u16,
+    }
+
+    pub struct SlurmListing {
+        pub slurm_jobs: Vec<SlurmJobView>,
+        /// The sites whose jobs are missing, since they could not be asked.
+        pub unanswered: Vec<String>,
+    }
+
+    pub struct SlurmJobView {
+        /// `SITE:SLURM_ID`. An array's queued members may share a row, as `SITE:12_[3-9]`.
+        pub id: String,
+        pub slurm_job_id: String,
+        pub job_name: String,
+        /// The site.
+        pub region: String,
+        /// The partition.
+        pub zone: String,
+        /// The nearest of a managed job's states.
+        pub status: ManagedState,
+        pub slurm_state: String,
+        /// Why it waits, in words.
+        pub details: Option<String>,
+        pub nodes: u32,
+        pub node_names: Vec<String>,
+        /// On all its nodes together, if Slurm counts them.
+        pub gpus: Option<u32>,
+        pub submitted_at: i64,
+        pub start_at: Option<i64>,
+        pub end_at: Option<i64>,
+        pub workdir: String,
+    }
+}
+
+/// Whether a word on the command line is meant as `SITE:SLURM_ID`, and not as a managed job's name.
+pub fn is_slurm_job(word: &str) -> bool {
+    word.rsplit_once(':').is_some_and(|(_, id)| id.starts_with(|c: char| c.is_ascii_digit()))
+}
+
+/// Splits `SITE:SLURM_ID`.
+pub fn slurm_job(word: &str) -> Result<(&str, JobId)> {
+    let (site, id) =
+        word.rsplit_once(':').filter(|(site, _)| !site.is_empty()).ok_or_else(|| {
+            Error::usage(format!("`{word}` names no site"))
+                .hint("write SITE:SLURM_ID, as `tow status --all` does")
+        })?;
+    Ok((site, id.to_string().try_into()?))
+}

@@ -1,0 +1,25 @@
+//! `ssh SITE`: a shell or a command on a login node, through the daemon's connection.
+
+use std::io::IsTerminal;
+
+use super::{Context, shell};
+use crate::api;
+use crate::base::error::Result;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A site from `tow check`
+    site: String,
+    /// Give the command a terminal
+    #[arg(short, long)]
+    tty: bool,
+    /// As with ssh, your shell there reads these words; a login shell if left out
+    #[arg(trailing_var_arg = true)]
+    command: Vec<String>,
+}
+
+pub fn run(Args { site, tty, command }: Args, context: &mut Context) -> Result<u8> {
+    let command = (!command.is_empty()).then(|| command.join(" "));
+    let tty = tty || (command.is_none() && std::io::stdin().is_terminal());
+    shell::use_ticket(&context.call(api::SiteAttach { site, command })?, tty, context)
+}

@@ -1,0 +1,207 @@
+//! Where a job runs, and how it is entered.
+
+use std::sync::Arc;
+
+use super::Inside;
+use crate::api::Which;
+use crate::base::caller::Caller;
+use crate::base::error::{Error, Kind, Result};
+use crate::base::shell::quote;
+use crate::model::slurm::details::JobDetails;
+use crate::model::state::ManagedState;
+use crate::script::protocol::ranks::{self, Workers};
+use crate::site::Site;
+use crate::site::relay::Place;
+use crate::store::forwards::JobKey;
+use crate::store::{RunRecord, SiteKey};
+use crate::work::slurm_jobs::{Named, explanation};
+
+/// One node of a job.
+#[derive(Clone)]
+pub struct Destination {
+    pub job: JobKey,
+    /// `None` is the task that runs at the time.
+    pub task: Option<u32>,
+    pub node: u32,
+    /// The node itself will do, without the job's container and variables.
+    pub host: bool,
+}
+
+pub enum Standing {
+    Running(Box<Way>),
+    /// With why.
+    Waiting(String),
+    /// With its state.
+    Ended(String),
+}
+
+#[derive(Clone)]
+pub struct Way {
+    pub site: Arc<Site>,
+    pub job: JobDetails,
+    pub place: Place,
+    pub entrance: Entrance,
+}
+
+#[derive(Clone)]
+pub enum Entrance {
+    /// Through the node's worker, with the variables of that rank. `pid` is the node's first rank's.
+    Worker { rank: u32, pid: Option<u32> },
+    /// A relay starts it beside the job, in this directory.
+    Host { dir: String },
+}
+
+impl Inside {
+    /// Checks a request's words, and gives the job and the task's number.
+    pub(super) async fn identify(
+        &self,
+        job: Option<Which>,
+        slurm_job: Option<&str>,
+        task: Option<&str>,
+        caller: &Caller,
+    ) -> Result<(JobKey, Option<u32>)> {
+        if job.is_some() == slurm_job.is_some() {
+            return Err(Error::usage("it is not clear which job is meant")
+                .hint("give either `job` or `slurm_job`"));
+        }
+        if let Some(which) = job {
+            let run = self.managed.one_job(which, task, caller).await?;
+            let token = self.services.store.launch(run.launch)?.token;
+            let task = task.filter(|_| run.tasks > 1).map(|_| run.task);
+            return Ok((JobKey::Managed { id: run.job, token }, task));
+        } else if task.is_some() {
+            return Err(Error::usage("only a managed job has tasks")
+                .hint("name an array's member as SITE:12_3, and a node with --node"));
+        }
+        let named = self.services.slurm_job_as_such(slurm_job.unwrap_or_default(), caller).await?;
+        named.one()?;
+        let (site, sites_file) = (named.site.name.clone(), named.site.pool.access.file.clone());
+        Ok((JobKey::Slurm { site, sites_file, id: named.id }, None))
+    }
+
+    pub(super) async fn find_way(&self, to: &Destination, caller: &Caller) -> Result<Standing> {
+        match &to.job {
+            JobKey::Managed { id, .. } => {
+                let run = self.managed.current_run(*id, to.task, caller).await?;
+                self.way_into_run(&run, to, caller).await
+            }
+            JobKey::Slurm { site, sites_file, id } => {
+                let key = SiteKey { name: site.clone(), file: sites_file.clone() };
+                let site = self.managed.reach(&key, caller).await?;
+                let named = Named::ask(site, id.clone(), caller).await?;
+                let job = named.one()?;
+                Ok(match job.status() {
+                    ManagedState::Running => {
+                        let place = place_in(&named.site, job, to, caller).await?;
+                        let entrance = Entrance::Host { dir: job.workdir.clone() };
+                        Standing::Running(
+                            Way { job: job.clone(), site: named.site, place, entrance }.into(),
+                        )
+                    }
+                    state if state.is_final() => Standing::Ended(job.state.clone()),
+                    _ => Standing::Waiting(explanation(job).unwrap_or(job.state.to_lowercase())),
+                })
+            }
+        }
+    }
+
+    async fn way_into_run(
+        &self,
+        run: &RunRecord,
+        to: &Destination,
+        caller: &Caller,
+    ) -> Result<Standing> {
+        let state = run.state.to_string();
+        let waits = Standing::Waiting(
+            run.explanation()
+                .unwrap_or(format!("it is {}", state.to_lowercase().replace('_', " "))),
+        );
+        let id = match run.slot.as_ref().and_then(|slot| slot.slurm_id()) {
+            _ if run.state.is_final() => return Ok(Standing::Ended(state)),
+            Some(id) if run.has_begun => id,
+            _ => return Ok(waits),
+        };
+        let site = self.managed.reach(&run.site_key(), caller).await?;
+        let named = match Named::ask(site, id.try_into()?, caller).await {
+            // The site's watcher will find out how it ended.
+            Err(error) if error.kind == Kind::NoSuchJob => return Ok(waits),
+            named => named?,
+        };
+        let job = named.one()?;
+        if job.status() != ManagedState::Running {
+            return Ok(waits);
+        }
+        let Some((entrance, scratch)) = self.entrance(&named.site, run, job, to, caller).await?
+        else {
+            return Ok(waits);
+        };
+        let mut place = place_in(&named.site, job, to, caller).await?;
+        if let Some(scratch) = scratch {
+            place.session_dir = format!("{scratch}/{}/door", job.nodes()[to.node as usize]);
+        }
+        Ok(Standing::Running(Way { job: job.clone(), site: named.site, place, entrance }.into()))
+    }
+
+    /// Decides how a managed run that has its nodes is entered. Workers come with the job's scratch
+    /// directory. `None` while they are starting.
+    async fn entrance(
+        &self,
+        site: &Site,
+        run: &RunRecord,
+        job: &JobDetails,
+        to: &Destination,
+        caller: &Caller,
+    ) -> Result<Option<(Entrance, Option<String>)>> {
+        let on_host = Some((Entrance::Host { dir: run.workdir.clone() }, None));
+        if to.host {
+            return Ok(on_host);
+        }
+        // This host's cache may hide the file's newest lines.
+        let file = format!("{}/ranks", run.logs());
+        let script =
+            format!("stat --cached=never {0} &>/dev/null; read_optional {0}", quote(&file));
+        let lines = site.run(caller, &script).await?.or(|| site.unreadable(&file))?.text("");
+        Ok(match ranks::workers(&lines, &job.id, job.restarts) {
+            Workers::Up(scratch) => {
+                let ranks = self.services.store.launch(run.launch)?.stages[run.task as usize]
+                    .points
+                    .len() as u32;
+                // Only with `per_host` do a job's ranks have variables of their own.
+                let rank = to.node.saturating_mul(ranks / job.node_count.max(1));
+                let pid = ranks::pid(&lines, rank.max(to.node));
+                Some((Entrance::Worker { rank, pid }, Some(scratch.into())))
+            }
+            Workers::Unannounced if run.state == ManagedState::Running => {
+                caller.warn(format!(
+                    "an older tow submitted job {}, so this is its node and workdir, without its container or variables",
+                    run.job
+                ));
+                on_host
+            }
+            Workers::Unannounced | Workers::NotYet => None,
+        })
+    }
+}
+
+/// A step on that node of a running job.
+async fn place_in(
+    site: &Site,
+    job: &JobDetails,
+    to: &Destination,
+    caller: &Caller,
+) -> Result<Place> {
+    let nodes = job.nodes();
+    let node = nodes.get(to.node as usize).ok_or_else(|| no_such_node(to, nodes.len() as u32))?;
+    Ok(Place { step: site.step_in(caller, job, node).await?, session_dir: String::new() })
+}
+
+pub fn no_such_node(to: &Destination, count: u32) -> Error {
+    Error::usage(format!("job {} has no node {}", to.job, to.node))
+        .hint(format!("its nodes are 0 to {}", count.saturating_sub(1)))
+}
+
+pub fn has_ended(job: &JobKey, state: &str) -> Error {
+    Error::new(format!("job {job} has ended: {state}"))
+        .kind(Kind::NotUp)
+        .hint(format!("only a running job can be entered; `tow jobs logs {job}` shows its output"))
+}
