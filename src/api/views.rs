@@ -83,6 +83,8 @@ replies! {
 
     pub struct JobMetadata {
         pub git_commit: Option<String>,
+        /// The workdir had changes, or untracked files.
+        #[serde(default)] pub git_dirty: bool,
     }
 
     /// One task of a managed job.
@@ -107,6 +109,9 @@ replies! {
         /// The partition.
         pub zone: String,
         pub slurm_job_id: Option<String>,
+        /// The nodes that it has, or had when it ended.
+        #[serde(default)]
+        pub node_names: Vec<String>,
         pub submitted_at: i64,
         pub start_at: Option<i64>,
         pub end_at: Option<i64>,
@@ -117,6 +122,8 @@ replies! {
         pub workdir: String,
         pub log_path: String,
         pub git_commit: Option<String>,
+        /// The workdir had changes, or untracked files.
+        #[serde(default)] pub git_dirty: bool,
     }
 
     /// A task, or for a sweep that is not opened, its first job and the sums.

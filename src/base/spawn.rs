@@ -1,4 +1,4 @@
-//! Starts programs for a command: another `tow` that outlives this one, `ssh`, and a browser.
+//! Starts programs for a command: another `tow` that outlives this one, `ssh`, `git`, and a browser.
 
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::path::Path;
@@ -9,6 +9,7 @@ use std::time::Duration;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
 
+use crate::base::caller::Origin;
 use crate::base::error::{Context, Error, Result};
 use crate::base::paths::Paths;
 use crate::base::{locked, paths};
@@ -34,6 +35,14 @@ pub fn detached(paths: &Paths, arguments: &[&str], log: &Path, limit: Duration) 
         Err(Error::new(format!("`tow {}` did not start", arguments.join(" ")))
             .hint(format!("see {}", log.display())))
     })
+}
+
+/// What git prints in that directory, with a command's own variables. `None` if it is missing or fails.
+pub fn git(arguments: &[&str], directory: &Path, origin: &Origin) -> Option<Vec<u8>> {
+    #[expect(clippy::disallowed_methods, reason = "this module's one job")]
+    let mut command = Command::new("git");
+    command.args(arguments).current_dir(directory).env_clear().envs(&origin.env);
+    command.output().ok().filter(|output| output.status.success()).map(|output| output.stdout)
 }
 
 /// Runs OpenSSH on this terminal, and returns its status.

@@ -75,7 +75,10 @@ fn row(job: &JobView) -> Vec<String> {
         job.resources.clone(),
         job.interruption()
             .map_or(job.status.to_string(), |words| format!("{} ({words})", job.status)),
-        or_dash(job.metadata.git_commit.as_ref().and_then(|commit| commit.get(..10))),
+        or_dash(crate::model::git::short(
+            job.metadata.git_commit.as_deref(),
+            job.metadata.git_dirty,
+        )),
         job.log_path.clone(),
     ]
 }

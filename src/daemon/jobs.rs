@@ -12,6 +12,7 @@ use crate::base::caller::Caller;
 use crate::base::error::{Context, Result};
 use crate::base::timing;
 use crate::model::filter::RunFilter;
+use crate::model::slurm::hostlist;
 use crate::model::state::ManagedState;
 use crate::store::RunRecord;
 
@@ -95,6 +96,7 @@ impl Daemon {
 }
 
 fn view(run: &RunRecord) -> ManagedView {
+    let (git_commit, git_dirty) = crate::model::git::split(run.git_commit.as_deref());
     ManagedView {
         job_id: run.job,
         task_id: run.task,
@@ -112,6 +114,7 @@ fn view(run: &RunRecord) -> ManagedView {
         region: run.site.clone(),
         zone: run.partition.clone(),
         slurm_job_id: run.slot.as_ref().and_then(|slot| slot.slurm_id()),
+        node_names: hostlist::expand(&run.node_list),
         submitted_at: run.submitted_at,
         start_at: run.started_at,
         end_at: run.ended_at,
@@ -120,6 +123,7 @@ fn view(run: &RunRecord) -> ManagedView {
         parameters: run.parameters.iter().cloned().collect(),
         workdir: run.workdir.clone(),
         log_path: run.logs(),
-        git_commit: run.git_commit.clone(),
+        git_commit,
+        git_dirty,
     }
 }

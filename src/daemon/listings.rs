@@ -232,6 +232,7 @@ pub(super) fn job_view(job: &JobRecord, allocation: &AllocationRecord) -> JobVie
         Some(gpu) if job.hold == allocation.hold => format!("{}:{}", gpu.name, job.gpus),
         _ => format!("GPU:{}", job.gpus),
     };
+    let (git_commit, git_dirty) = crate::model::git::split(job.git_commit.as_deref());
     JobView {
         job_id: job.id,
         job_name: job.name.clone(),
@@ -242,7 +243,7 @@ pub(super) fn job_view(job: &JobRecord, allocation: &AllocationRecord) -> JobVie
         resources: format!("{}x[{each}]", job.nodes),
         status: job.state,
         log_path: allocation.job_dir(job),
-        metadata: JobMetadata { git_commit: job.git_commit.clone() },
+        metadata: JobMetadata { git_commit, git_dirty },
         exit_code: job.exit_code,
         end_reason: job.reason.filter(|_| job.state.is_final()),
         failed_rank: job.failed_rank.filter(|_| job.ranks() > 1),

@@ -3,6 +3,7 @@
 pub mod autostop;
 pub mod catalog;
 pub mod filter;
+pub mod git;
 pub mod gpu;
 pub mod name;
 pub mod plan;

@@ -128,6 +128,15 @@ impl ManagedIdentity {
 }
 
 impl Stored<Stage> {
+    /// Shell text that sets the launch's variables for a plain script. It needs `TOW_LAUNCH` and `TOW_MEMBER`.
+    pub fn script_variables(&self) -> String {
+        let Self::Values(stage) = self else { return String::new() };
+        let plain: String =
+            stage.job.variables.iter().map(|(name, value)| export(name, value)).collect();
+        let secrets = if stage.has_secrets { read_secrets(0) } else { String::new() };
+        format!("{plain}. \"$TOW_LAUNCH/members.sh\" || exit\n{secrets}")
+    }
+
     pub fn script(&self) -> Option<&PlainScript> {
         if let Self::Values(stage) = self { stage.script.as_ref() } else { None }
     }
@@ -202,9 +211,8 @@ impl Stage {
 impl Blueprint {
     /// `launch` is the launch's directory, and `first` the id of its first job.
     pub fn managed(&self, name: &str, launch: &str, first: u32, stage: &Stored<Stage>) -> String {
-        if let (Stored::Values(own), Some(script)) = (stage, stage.script()) {
-            let secrets = if own.has_secrets { read_secrets(0) } else { String::new() };
-            return script.render(self, (launch, first), own.job.variables.iter(), &secrets);
+        if let Some(script) = stage.script() {
+            return script.render(self, (launch, first), stage.script_variables());
         }
         let task = &stage.render(Stage::render);
         self.script(

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::blueprint::body;
 use super::layout::{self, SHARD};
 use super::{Blueprint, FORMAT};
-use crate::base::shell::{self, assign, export, heredoc};
+use crate::base::shell::{self, assign, heredoc};
 use crate::model::sbatch::{Array, Script};
 
 /// Shell text that gives back what was set aside of the profile, so that sbatch runs as if it were typed.
@@ -41,16 +41,14 @@ impl PlainScript {
         self.script().arguments(&blueprint.option_names(), blueprint.own_arguments())
     }
 
-    /// `launch` is the launch's directory, `first` the id of its first job, and `secrets` the shell text that reads those.
-    pub(super) fn render<'a>(
+    /// `launch` is the launch's directory, `first` the id of its first job, and `variables` the shell text that sets its variables.
+    pub(super) fn render(
         &self,
         blueprint: &Blueprint,
         (launch, first): (&str, u32),
-        variables: impl Iterator<Item = &'a (String, String)>,
-        secrets: &str,
+        mut variables: String,
     ) -> String {
         let script = self.script();
-        let mut variables: String = variables.map(|(name, value)| export(name, value)).collect();
         // A retry submits only some members, and a script may share out its work by these.
         if let Some(array @ Array { indexes, .. }) = &self.array() {
             variables += &format!(
@@ -78,9 +76,7 @@ impl PlainScript {
             ),
             format!("arguments=({})\n\n", shell::join(&self.arguments)),
             format!("write_script() {{\n{}}}\n\n", heredoc("\"$1\"", &self.text)),
-            format!(
-                "set_variables() {{\n{variables}. \"$TOW_LAUNCH/members.sh\" || exit\n{secrets}}}\n"
-            ),
+            format!("set_variables() {{\n{variables}}}\n"),
             [part!("files"), part!("signals"), part!("states"), part!("plain")].map(body).concat(),
             "\nrun_plain \"$@\"\n".into(),
         ]

@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::managed::column;
-use crate::world::{World, eventually, put};
+use crate::world::{World, eventually, finish, put};
 
 #[test]
 fn a_script_runs_as_under_sbatch_and_is_a_managed_job() {
@@ -104,15 +104,24 @@ fn a_script_gets_its_signals_requeues_itself_and_is_never_submitted_twice() {
         "#!/bin/bash\n#SBATCH --requeue -o out\ntrap 'echo warned; scontrol requeue $SLURM_JOB_ID; exit 0' USR1\n\
          trap 'echo saving; exit 0' TERM\necho run ${SLURM_RESTART_COUNT:-0}\nwhile :; do sleep 0.1; done\n",
     );
+    let commit =
+        "git init -q && git add . && git -c user.name=a -c user.email=a@b commit -qm first";
+    finish(w.command("sh").args(["-c", commit]), "").exits(0);
     // The answer is lost, so the job must be found though it has no name of Towline's.
     w.wrap(
         "sbatch",
         "[[ $* == *--test-only* ]] && exec $real \"$@\"; $real \"$@\" >/dev/null; exit 0",
     );
-    assert_eq!(w.ok("sbatch -y -o id again.sh").stdout, "1\n");
+    assert_eq!(w.ok("sbatch -y -o id -e A=given again.sh").stdout, "1\n");
     let shows = |words: &str| eventually(|| w.tow("jobs logs 1 --no-follow", &[]).stdout == words);
     shows("run 0\n");
     assert_eq!(w.squeue("%j"), "again.sh");
+    assert_eq!(
+        w.run("jobs exec 1", "echo $A $(cat out) $SLURM_JOB_NAME").stdout,
+        "given run 0 again.sh\n"
+    );
+    assert_eq!(w.json("status --all")["slurm_jobs"], serde_json::json!([]));
+    assert_eq!(column(&w, "1", "git_dirty"), ["false"]);
     w.ssh("scancel --batch --signal=USR1 --name=again.sh").exits(0);
     shows("run 1\n");
     w.ok("jobs cancel -y 1");
@@ -125,6 +134,9 @@ fn a_script_gets_its_signals_requeues_itself_and_is_never_submitted_twice() {
 
     w.write("lost.sh", "#!/bin/sh\n#SBATCH -o /no/such/directory/out\ntrue\n");
     w.tow("sbatch -y lost.sh", &[]).exits(100).says("directories of its --output");
+    let hash = &column(&w, "2", "git_commit")[0];
+    assert_eq!([hash.len().to_string(), column(&w, "2", "git_dirty").concat()], ["40", "true"]);
+    w.ok("jobs queue -v 2").says(&format!("{}-dirty", &hash[..10]));
     w.write(
         "mixed.sh",
         "#!/bin/sh\n#SBATCH -n1\n#SBATCH hetjob\n#SBATCH -n1\necho $SLURM_HET_SIZE\n",

@@ -7,6 +7,7 @@ use super::tree::Tree;
 use crate::base::caller::Caller;
 use crate::base::error::{Context, Error, Result};
 use crate::base::paths;
+use crate::model::git;
 use crate::model::task::{Destination, Mode, Source, StorageMount, Task, Workdir};
 use crate::store::LocalSource;
 
@@ -55,7 +56,8 @@ impl Sources {
                     return Err(Error::new(format!("workdir {path} is not a directory"))
                         .hint("send one file with file_mounts"));
                 }
-                sources.git_commit = head_commit(&tree.root);
+                sources.git_commit = head_commit(&tree.root)
+                    .map(|hash| git::describe(&hash, has_changes(&tree.root, caller)));
                 sources.trees.push(tree);
             }
             None => {}
@@ -236,4 +238,12 @@ fn head_commit(workdir: &Path) -> Option<String> {
         )
     };
     read(branch).or_else(packed)
+}
+
+/// Untracked files count, since they are sent too. False where git cannot tell.
+fn has_changes(workdir: &Path, caller: &Caller) -> bool {
+    let status =
+        ["--no-optional-locks", "status", "--porcelain", "--untracked-files=normal", "--", "."];
+    crate::base::spawn::git(&status, workdir, &caller.origin)
+        .is_some_and(|changes| !changes.is_empty())
 }

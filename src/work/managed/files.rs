@@ -185,5 +185,6 @@ impl RunRecord {
         (self.exit_code, self.reason, self.details) = (None, None, None);
         (self.found_unsubmitted, self.is_foreign) = (false, false);
         self.awaited.clear();
+        self.node_list.clear();
     }
 }
