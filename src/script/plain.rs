@@ -64,7 +64,7 @@ impl PlainScript {
             // With -p, the profile's functions and options are only passed on.
             format!("#!/bin/bash -p\n{}", script.header(&blueprint.option_names())),
             format!(
-                "# Written by Towline, format {FORMAT}.\n# shellcheck disable=SC2317\n{{\n{}}}\n",
+                "# Written by Towline, format {FORMAT}.\n# shellcheck disable=SC1091,SC2317\n{{\n{}}}\n",
                 body(part!("profile"))
             ),
             "take_variables in-job < <(/usr/bin/env -0)\n\n".into(),

@@ -104,8 +104,7 @@ fn a_script_gets_its_signals_requeues_itself_and_is_never_submitted_twice() {
         "#!/bin/bash\n#SBATCH --requeue -o out\ntrap 'echo warned; scontrol requeue $SLURM_JOB_ID; exit 0' USR1\n\
          trap 'echo saving; exit 0' TERM\necho run ${SLURM_RESTART_COUNT:-0}\nwhile :; do sleep 0.1; done\n",
     );
-    let commit =
-        "git init -q && git add . && git -c user.name=a -c user.email=a@b commit -qm first";
+    let commit = "git init -q --separate-git-dir ~/linked && git add . && git -c user.name=a -c user.email=a@b commit -qm first";
     finish(w.command("sh").args(["-c", commit]), "").exits(0);
     // The answer is lost, so the job must be found though it has no name of Towline's.
     w.wrap(
@@ -122,6 +121,8 @@ fn a_script_gets_its_signals_requeues_itself_and_is_never_submitted_twice() {
     );
     assert_eq!(w.json("status --all")["slurm_jobs"], serde_json::json!([]));
     assert_eq!(column(&w, "1", "git_dirty"), ["false"]);
+    let submitted = w.ssh("scontrol write batch_script $(squeue -h -o %i) -").exits(0).stdout;
+    finish(w.command("shellcheck").arg("-"), &submitted).exits(0);
     w.ssh("scancel --batch --signal=USR1 --name=again.sh").exits(0);
     shows("run 1\n");
     w.ok("jobs cancel -y 1");

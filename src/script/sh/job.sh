@@ -201,3 +201,6 @@ run_alone() {
   begin_job "$1" "${places[@]}"
   while [[ -n ${live_jobs[$1]} ]]; do next_event; done
 }
+
+# ran_out_of_memory ID: by its workers' word, or by Slurm's remark on a step that the job started.
+ran_out_of_memory() { [[ -n $lacked_memory ]] || tells_of_memory_kill "$hold/jobs/$1"/*.log; }

@@ -51,7 +51,7 @@ run_plain() {
 # By Slurm's remark on one of its steps, or by the count of this one's cgroup.
 was_short_of_memory() {
   local events
-  tail -n 5 "$own_log" | grep -qE '^(srun|slurmstepd|\[[-0-9T:.]*\] error).*(oom.kill|Out Of Memory)' && return
+  tells_of_memory_kill "$own_log" && return
   while IFS=: read -r _ name word; do
     [[ $word == */step_* ]] || continue
     case $name in
@@ -67,7 +67,7 @@ link_output() {
   local rank=0 descriptor path
   for descriptor in 1 "$stderr"; do
     path=$(readlink "/proc/$$/fd/$descriptor")
-    [[ -f /proc/$$/fd/$descriptor ]] && ! [[ $descriptor != 1 && /proc/$$/fd/1 -ef $own_log ]] || continue
+    [[ -f /proc/$$/fd/$descriptor && ($descriptor == 1 || ! /proc/$$/fd/1 -ef $own_log) ]] || continue
     [[ $path -ef $job/run-$rank.log ]] || ln -f "$path" "$job/run-$rank.log" || ln -sf "$path" "$job/run-$rank.log"
     rank=1
   done

@@ -98,7 +98,7 @@ logged_cause() {
   esac
 }
 
-# ran_out_of_memory ID: by its workers' word, or by Slurm's remark on a step that the job started.
-ran_out_of_memory() {
-  [[ -n $lacked_memory ]] || tail -qn 5 "$hold/jobs/$1"/*.log 2>/dev/null | grep -qE '^(srun|slurmstepd|\[[-0-9T:.]*\] error).*(oom.kill|Out Of Memory)'
+# tells_of_memory_kill LOG...: whether one ends with Slurm's remark on a step that ran out.
+tells_of_memory_kill() {
+  tail -qn 5 "$@" 2>/dev/null | grep -qE '^(srun|slurmstepd|\[[-0-9T:.]*\] error).*(oom.kill|Out Of Memory)'
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::tree::Tree;
 use crate::base::caller::Caller;
 use crate::base::error::{Context, Error, Result};
-use crate::base::paths;
+use crate::base::{paths, spawn, text};
 use crate::model::git;
 use crate::model::task::{Destination, Mode, Source, StorageMount, Task, Workdir};
 use crate::store::LocalSource;
@@ -56,7 +56,7 @@ impl Sources {
                     return Err(Error::new(format!("workdir {path} is not a directory"))
                         .hint("send one file with file_mounts"));
                 }
-                sources.git_commit = head_commit(&tree.root)
+                sources.git_commit = head_commit(&tree.root, caller)
                     .map(|hash| git::describe(&hash, has_changes(&tree.root, caller)));
                 sources.trees.push(tree);
             }
@@ -223,27 +223,14 @@ impl Sources {
     }
 }
 
-fn head_commit(workdir: &Path) -> Option<String> {
-    let git = workdir.ancestors().map(|parent| parent.join(".git")).find(|git| git.is_dir())?;
-    let read =
-        |name: &str| fs::read_to_string(git.join(name)).ok().map(|text| text.trim().to_string());
-    let head = read("HEAD")?;
-    let Some(branch) = head.strip_prefix("ref: ") else { return Some(head) };
-    let packed = || {
-        Some(
-            read("packed-refs")?
-                .lines()
-                .find_map(|line| line.strip_suffix(branch)?.strip_suffix(' '))?
-                .into(),
-        )
-    };
-    read(branch).or_else(packed)
+fn head_commit(workdir: &Path, caller: &Caller) -> Option<String> {
+    let hash = spawn::git(&["rev-parse", "--verify", "HEAD"], workdir, &caller.origin)?;
+    Some(text::decode_lossy(&hash).trim().into())
 }
 
 /// Untracked files count, since they are sent too. False where git cannot tell.
 fn has_changes(workdir: &Path, caller: &Caller) -> bool {
     let status =
         ["--no-optional-locks", "status", "--porcelain", "--untracked-files=normal", "--", "."];
-    crate::base::spawn::git(&status, workdir, &caller.origin)
-        .is_some_and(|changes| !changes.is_empty())
+    spawn::git(&status, workdir, &caller.origin).is_some_and(|changes| !changes.is_empty())
 }
