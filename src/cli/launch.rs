@@ -155,6 +155,7 @@ fn held(view: &AllocationView) -> Option<String> {
     let (name, site) = (&view.name, &view.region);
     let state = match (view.status, view.ends_at, view.time_limit) {
         (AllocationStatus::Stopped, ..) => return None,
+        _ if site.is_empty() => "will hold the nodes of the first site to start it".into(),
         (_, Some(at), _) => format!("holds {what} at {site} until {}", output::moment(at)),
         (AllocationStatus::Up, ..) => format!("holds {what} at {site}, with no time limit"),
         (_, _, Some(limit)) => {

@@ -241,7 +241,7 @@ fn run() -> Result<u8> {
 fn parse(mut line: Vec<OsString>, is_name: impl Fn(&str) -> Result<bool>) -> Result<Command> {
     loop {
         let command = Cli::try_parse_from(&line)
-            .unwrap_or_else(|error| scripting::refuse(&error, &line))
+            .unwrap_or_else(|error| scripting::refuse(error, &line))
             .command;
         let (task, needs_name) = match &command {
             Command::Launch(args) | Command::Apply(args) => (&args.task, false),

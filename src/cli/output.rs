@@ -64,3 +64,12 @@ pub fn moment(at: i64) -> String {
         .to_zoned_datetime(jiff::tz::TimeZone::system());
     format!("{} (in {})", local.strftime("%Y-%m-%d %H:%M %Z"), text::duration(at - timing::now()))
 }
+
+/// A site, and perhaps its partition. Work that races has none yet.
+pub fn infra(parts: &[&str]) -> String {
+    if parts[0].is_empty() {
+        "Slurm (racing)".into()
+    } else {
+        format!("Slurm ({})", parts.join("/"))
+    }
+}

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::sync::OnceLock;
 
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, Command, CommandFactory};
 use serde::Serialize;
 
@@ -51,9 +52,16 @@ pub fn report(error: &Error) {
 }
 
 /// Ends a command whose line could not be read.
-pub fn refuse(error: &clap::Error, line: &[OsString]) -> ! {
+pub fn refuse(mut error: clap::Error, line: &[OsString]) -> ! {
+    // clap's own tip, to put `--` first, would make the flag the script's name.
+    if error.kind() == ErrorKind::UnknownArgument
+        && line.get(1).is_some_and(|word| word == "sbatch")
+    {
+        let tip = "sbatch's other options go in the script's #SBATCH lines".into();
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip]));
+    }
     if error.use_stderr() && asks_for_json(line) {
-        print_error(&usage_error(error));
+        print_error(&usage_error(&error));
     }
     error.exit()
 }

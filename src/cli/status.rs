@@ -96,7 +96,7 @@ fn row(view: &AllocationView) -> Vec<String> {
     let left = view.ends_at.map(|at| text::duration(at - timing::now()));
     vec![
         view.name.clone(),
-        format!("Slurm ({})", view.region),
+        output::infra(&[&view.region]),
         or_dash(view.slurm_job_id.as_ref()),
         view.resources_str.clone(),
         status.into(),

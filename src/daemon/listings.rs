@@ -190,6 +190,8 @@ fn allocation_view(
 ) -> AllocationView {
     let record = &state.record;
     let placement = &record.placement;
+    let unless_racing =
+        |name: &String| if state.race().is_some() { String::new() } else { name.clone() };
     AllocationView {
         name: record.name.clone(),
         status: match record.phase {
@@ -206,8 +208,8 @@ fn allocation_view(
         ssh_host,
         nodes: placement.nodes,
         cloud: "Slurm".into(),
-        region: placement.site.clone(),
-        zone: record.partition.as_ref().unwrap_or(&placement.partition).clone(),
+        region: unless_racing(&placement.site),
+        zone: unless_racing(record.partition.as_ref().unwrap_or(&placement.partition)),
         cpus: placement.cpus,
         memory: placement.memory.map(|memory| memory.gib()),
         accelerators: placement.gpu.as_ref().map(|gpu| [(gpu.name.clone(), gpu.count)].into()),

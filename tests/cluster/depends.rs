@@ -23,5 +23,8 @@ fn a_job_follows_those_it_depends_on_with_no_daemon() {
     w.tow("jobs wait 6", &[]).exits(103).says("job 5 is CANCELLED");
     assert_eq!(column(&w, "5", "end_reason"), ["dependency"]);
     w.tow("jobs launch -yd --depends-on 4,3 true", &[]).exits(1).says("job 3 is FAILED, so this");
+    w.tow("jobs retry -y --cancelled 5", &[])
+        .exits(1)
+        .says("job 3 is FAILED, so job 5 would never");
     w.ok("jobs launch -y --cpus 1 --depends-on 4 true");
 }

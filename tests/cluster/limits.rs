@@ -33,6 +33,8 @@ fn the_main_path_runs_under_accounting_and_confinement() {
         let in_a_step = format!("srun -N1 {greedy}");
         w.tow("exec dev", &[&in_a_step]).exits(100).says("it ran out of memory").says("(slurm) ");
         w.tow("jobs launch -y --memory 200MB", &[greedy]).exits(100).says("it ran out of memory");
+        w.write("greedy.sh", format!("#!/bin/sh\n#SBATCH --mem=200M\n{greedy}\nexit 0\n"));
+        w.tow("sbatch -y greedy.sh", &[]).exits(100).says("it ran out of memory");
     }
     w.ok("down -y dev");
     w.ok("jobs launch -y --num-jobs 2 --gpus H100:8 --config slurm.sbatch_options.hint=nomultithread true");
@@ -188,6 +190,11 @@ fn ones_own_queued_jobs_hold_back_no_others() {
     let wait = format!("until [ -e {}/go ]; do sleep 0.2; done", w.home.display());
     w.run("jobs launch -y -d -n many --qos few --num-jobs 5", &wait).says("2 of 5 jobs");
     w.ok("jobs launch -y --qos normal true");
+    w.write("held.sh", "#!/bin/sh\n#SBATCH -q few -a 1-2\ntrue\n");
+    w.write("free.sh", "#!/bin/sh\ntrue\n");
+    w.ok("sbatch -yd held.sh");
+    w.ok("sbatch -y free.sh");
+    w.ok("jobs cancel -y held.sh");
     w.run(
         "jobs launch -y -d -n slow --num-jobs 40 --max-parallel 1 --gpus H100:1 --time 2d",
         &wait,

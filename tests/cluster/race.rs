@@ -31,7 +31,10 @@ fn the_first_site_to_start_runs_it_and_the_others_keep_nothing() {
     let flags = format!("-yd --race --cpus 1 --workdir code --secret KEY=hunter2 {HELD}");
     w.run(&format!("launch -c dev {flags}"), &note(&w))
         .says("queued on one as Slurm job")
-        .says("on hold");
+        .says("on hold")
+        .says("the first site to start it");
+    w.ok("status").says("Slurm (racing)");
+    w.ok("clean --dryrun --runs dev").says("nothing to clean");
     assert_eq!(
         w.json("status -r").as_array().map(|all| (all.len(), &all[0]["status"])),
         Some((1, &"INIT".into()))
@@ -56,12 +59,19 @@ fn the_first_site_to_start_runs_it_and_the_others_keep_nothing() {
     other.ok("jobs wait 1");
     other.ok("api stop");
     w.ok("down -y dev");
+    // What a daemon leaves if it dies between writing an entry and storing the race.
+    one.ssh("mkdir -p ~/.towline/allocations/cut-0123abcd/hold-1 && cd ~/.towline/allocations && touch cut-0123abcd/hold-1/record.json.racing && touch -d yesterday cut-* cut-*/*").exits(0);
+    w.ok("clean -y cut").says("upload");
 
     // Slurm cannot wait for a job of another site.
     w.run(&format!("jobs launch -yd --infra slurm/two --cpus 1 {HELD}"), "true");
     w.run("jobs launch -yd --infra slurm/one --cpus 1 --depends-on 2", "true")
         .says("so the daemon does");
     assert_eq!(one.squeue("%i"), "");
+    let other = one.second_computer();
+    other.ok("status -r");
+    other.ok("jobs queue -v").says("held it back for other jobs");
+    other.ok("api stop");
     two.release_all();
     w.ok("jobs wait 3");
 

@@ -124,9 +124,15 @@ fn a_script_gets_its_signals_requeues_itself_and_is_never_submitted_twice() {
     let submitted = w.ssh("scontrol write batch_script $(squeue -h -o %i) -").exits(0).stdout;
     finish(w.command("shellcheck").arg("-"), &submitted).exits(0);
     w.ssh("scancel --batch --signal=USR1 --name=again.sh").exits(0);
-    shows("run 1\n");
-    w.ok("jobs cancel -y 1");
-    let log = w.tow("jobs logs 1", &[]).exits(103).stdout;
+    // One who begins to follow between two runs gets the whole of the second.
+    eventually(|| column(&w, "-r 1", "recovery_count") == ["1"]);
+    let log = std::thread::scope(|scope| {
+        let follower = scope.spawn(|| w.tow("jobs logs 1", &[]).exits(103).stdout);
+        shows("run 1\n");
+        w.ok("jobs cancel -y 1");
+        follower.join().unwrap()
+    });
+    assert!(log.contains("run 1\n"), "{log}");
     assert_eq!(log.matches("saving").count(), 1, "{log}");
     assert_eq!(
         [column(&w, "1", "recovery_count"), column(&w, "", "status")],
@@ -146,4 +152,12 @@ fn a_script_gets_its_signals_requeues_itself_and_is_never_submitted_twice() {
     assert_eq!(column(&w, "-r 3", "status").len(), 1);
     w.ok("jobs cancel -y 3");
     assert_eq!(w.squeue("%j"), "");
+
+    // A common way to clean up sends TERM to the script's whole group as it ends.
+    w.write(
+        "tidy.sh",
+        "#!/bin/bash\n#SBATCH -J tidy -o logs/%x/%j\ntrap exit TERM; trap 'kill 0' EXIT; sleep 100 & sleep 1; echo done\n",
+    );
+    assert_eq!(w.ok("sbatch -y tidy.sh").stdout, "done\n");
+    w.tow("sbatch --array=1-2 tidy.sh", &[]).exits(2).says("in the script's #SBATCH lines");
 }

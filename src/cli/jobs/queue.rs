@@ -154,7 +154,7 @@ fn row(view: &ManagedView) -> Vec<String> {
         or_dash(view.details.as_ref().filter(|words| view.status.is_failed() && words.len() < 60)),
         node_cell(&view.node_names),
         or_dash(view.start_at.map(output::ago)),
-        format!("Slurm ({}/{})", view.region, view.zone),
+        output::infra(&[&view.region, &view.zone]),
         or_dash(view.slurm_job_id.as_ref()),
         or_dash(view.details.as_ref()),
         or_dash(crate::model::git::short(view.git_commit.as_deref(), view.git_dirty)),

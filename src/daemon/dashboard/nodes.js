@@ -58,7 +58,7 @@ function allocation(one, jobs) {
       el("span.left", timeLeft(one)),
       ending("Down", name, "Its jobs end and its nodes are released. Its files stay.", "down", { name }),
     ),
-    el("p.quiet", [`${one.region}/${one.zone}`, one.resources_str, one.image, autostop(one)].filter(Boolean).join(" · ")),
+    el("p.quiet", [one.region && `${one.region}/${one.zone}`, one.resources_str, one.image, autostop(one)].filter(Boolean).join(" · ")),
     one.last_event && el("p", one.last_event),
     one.unconfirmed && el("p.warning", `This may be out of date: ${one.unconfirmed}`),
     jobs.length === 0

@@ -25,7 +25,20 @@ fn scalar(value: &str) -> String {
         && value.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:".contains(c))
         && !value.ends_with(':')
         && !["null", "true", "false", "yes", "no", "on", "off"].contains(&&*value.to_lowercase());
-    if is_plain { value.into() } else { serde_json::Value::from(value).to_string() }
+    if is_plain {
+        return value.into();
+    }
+    let escape = |c: char| match needs_escape(c) {
+        true => format!("\\u{:04x}", u32::from(c)),
+        false => c.to_string(),
+    };
+    serde_json::Value::from(value).to_string().chars().map(escape).collect()
+}
+
+/// YAML has no way to write it outside double quotes.
+fn needs_escape(c: char) -> bool {
+    (c.is_control() && !"\t\n".contains(c))
+        || "\u{2028}\u{2029}\u{feff}\u{fffe}\u{ffff}".contains(c)
 }
 
 fn field(key: &str, value: &str) -> String {
@@ -69,6 +82,9 @@ pub fn convert(name: &str, script: &Script) -> Result<String> {
         vec!["workdir: .".into(), "run_on: head".into()],
     ];
     out.extend(fields.concat().into_iter().map(|line| line + "\n"));
+    if body.contains(needs_escape) {
+        return Ok(out + &field("run", &body) + "\n");
+    }
     // A first line that is indented would otherwise set the block's own indentation.
     out += if body.starts_with([' ', '\t']) { "run: |2\n" } else { "run: |\n" };
     out.extend(
@@ -110,6 +126,10 @@ fn body(script: &Script) -> String {
     }
 }
 
+fn has_several_models(option: &str, value: &str) -> bool {
+    value.split(',').filter(|item| option != "gres" || item.contains("gpu")).count() > 1
+}
+
 impl Draft {
     fn lose(&mut self, directive: &Directive, instead: &str) {
         self.lost.push(format!("{}: {instead}", directive.as_written()));
@@ -124,6 +144,23 @@ impl Draft {
             "nodes" if value.contains(['-', ',']) => self.lose(directive, "a task takes the least"),
             "mem" if script.memory().is_none() => {
                 self.lose(directive, "set `resources.memory`; `tow gpus list -v` has each node's")
+            }
+            "gres" | "gpus" | "gpus-per-node" if has_several_models(name, value) => {
+                self.lose(directive, "a task has one model of GPU, so only the first is here")
+            }
+            "gpus"
+                if !script.has("nodes")
+                    && script.gpus().is_some_and(|own| own.count > 1)
+                    && script.nodes() == 1 =>
+            {
+                self.lose(directive, "a task has them all on one node, unless you set `num_nodes`")
+            }
+            "signal" => {
+                self.options.insert(name.into(), scalar(value));
+                self.lose(
+                    directive,
+                    "it is sent, but a task that ends after it has reached its time limit",
+                );
             }
             "gpus-per-task" => self.lose(directive, "each node gets as many, bound to no task"),
             "gpus"
@@ -171,6 +208,11 @@ impl Draft {
     /// Pyxis has `HOST[:INSIDE][:FLAGS]`.
     fn mount(&mut self, mount: &str) {
         let parts: Vec<_> = mount.split(':').collect();
+        if !parts[0].starts_with('/') {
+            return self
+                .lost
+                .push(format!("the mount {mount}: `volumes` takes only absolute paths"));
+        }
         let inside = parts.get(1).filter(|path| path.starts_with('/')).unwrap_or(&parts[0]);
         let mode = if parts[1..].contains(&"ro") { "ro" } else { "rw" };
         self.volumes.push(format!("{}:", scalar(inside)));
@@ -213,9 +255,10 @@ impl Draft {
         self.slurm.extend((!script.has("container-image")).then(|| "home: real".into()));
         if let Some(array) = script.array()? {
             let values = match array.indexes[..] {
-                ref few if few.len() <= 10 => text::list(few).replace(' ', ""),
-                [first, .., last] => format!("$(seq -s, {first} {} {last})", array.step()),
-                _ => String::new(),
+                [first, .., last] if array.indexes.len() > 10 && array.is_even() => {
+                    format!("$(seq -s, {first} {} {last})", array.step())
+                }
+                ref all => text::list(all).replace(' ', ""),
             };
             let at_once = array.at_once.map(|most| format!(" --max-parallel {most}"));
             self.lost.push(format!(

@@ -24,8 +24,9 @@ pub struct Gpus {
     pub count: u32,
 }
 
-/// `[TYPE:]COUNT`, or a type alone for one.
-fn typed_count(text: &str) -> (Option<String>, u32) {
+/// `[TYPE:]COUNT`, or a type alone for one. Of a list, the first.
+fn typed_count(list: &str) -> (Option<String>, u32) {
+    let text = list.split(',').next().unwrap_or(list);
     let (kind, count) = text.rsplit_once(':').unwrap_or(("", text));
     let (kind, count) = count.parse().map_or((text, 1), |count| (kind, count));
     (Some(kind.to_string()).filter(|kind| !kind.is_empty()), count)
@@ -129,10 +130,16 @@ impl Array {
         Vec::from_iter(indexes.chunk_by(|one, next| one + 1 == *next).map(range)).join(",")
     }
 
-    /// The distance between its indexes, if that is always the same.
+    /// Whether the distance between its indexes is always the same.
+    pub fn is_even(&self) -> bool {
+        self.indexes.windows(3).all(|three| three[1] - three[0] == three[2] - three[1])
+    }
+
+    /// That distance, or else 1.
     pub fn step(&self) -> u32 {
-        let mut steps = self.indexes.windows(2).map(|pair| pair[1] - pair[0]);
-        let first = steps.next().unwrap_or(1);
-        if steps.all(|step| step == first) { first } else { 1 }
+        match self.indexes[..] {
+            [first, second, ..] if self.is_even() => second - first,
+            _ => 1,
+        }
     }
 }

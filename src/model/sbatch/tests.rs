@@ -64,6 +64,8 @@ fn a_script_becomes_a_task_that_reads_with_no_notice() {
         "#!/usr/bin/env python3\n#SBATCH -J 'no' --comment='a: \"b\"' -t 0 -p a,b\nprint('EOF')\n",
         "#!/bin/bash -eu\n#SBATCH --container-image=nvcr.io\\#nvidia/pytorch:24.12-py3 --mem=0\n\
          #SBATCH --container-mounts=/data,/a:/b:ro --export=NONE,A=1 -N 2-4 -G 3\necho $1\n",
+        "#!/bin/sh\n#SBATCH -a 0-20:2,31 --gpus-per-node=v100:2,a100:1 --signal=B:USR1@90\necho '\x0c\x7f'\n",
+        "#!/bin/sh\n#SBATCH -a 0-40:2 -G h100:16 --container-image=a --container-mounts=data:/data\ntrue\n",
         "#!/bin/sh\n#SBATCH -n4\n#SBATCH hetjob\n#SBATCH -n2\n  indented\nflush\n#SBATCH -t 1\n",
     ];
     let tasks = [text].into_iter().chain(others).map(|text| {

@@ -288,11 +288,12 @@ mod tests {
     #[test]
     fn slips_and_reserved_options_are_pointed_out() {
         let mut notices = Vec::new();
-        let text = "slurm:\n  sbatch_option: {}\n  sbatch_options: {job_name: x}";
+        let text = "slurm:\n  sbatch_option: {}\n  sbatch_options: {job_name: x}\nrace: true\nserve: {}\nssh: {}";
         let layer = from_file("c.yaml", text, &mut notices).unwrap();
         assert!(layer.global.sbatch_options.is_empty());
         assert!(notices[0].starts_with("c.yaml:2:") && notices[0].ends_with("`sbatch_options`?"));
         assert!(notices[1].contains("`job-name` is ignored"));
+        assert!(notices[2].contains("`race` is ignored") && notices.len() == 3, "{notices:?}");
         let text = "slurm: {sbatch_options: {comment: \"a\\nb\"}}";
         assert!(from_file("c.yaml", text, &mut notices).unwrap_err().message.contains("one line"));
     }

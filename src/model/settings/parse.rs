@@ -54,12 +54,23 @@ pub fn from_file(name: &str, text: &str, notices: &mut Vec<String>) -> Result<La
     let mut reader = Reader { origin: name, lenient: true, layer: Layer::default() };
     for node in yaml::parse(text, &mut report)? {
         let root = Entry { key: "settings".into(), line: node.line, node };
-        for section in report.map(&root).iter().filter(|section| section.key == "slurm") {
-            reader.layer.global = reader.scope(section, None, &mut report);
+        for section in report.map(&root) {
+            match section.key.as_str() {
+                "slurm" => reader.layer.global = reader.scope(section, None, &mut report),
+                key if is_misplaced(key) => {
+                    report.notice(format!("`{key}` is ignored; settings go under `slurm`"))
+                }
+                _ => {}
+            }
         }
     }
     notices.extend(report.finish()?);
     Ok(reader.layer)
+}
+
+/// Whether a section's name is that of a setting, or a slip for `slurm`. `kubernetes` is also the section of another cloud.
+fn is_misplaced(key: &str) -> bool {
+    (KEYS.contains(&key) && key != "kubernetes") || text::closest(key, ["slurm"]).is_some()
 }
 
 /// One `--config dotted.key=value`.
@@ -91,10 +102,7 @@ pub fn task_config(config: &Entry, origin: &str, report: &mut Report) -> Layer {
             "slurm" => reader.layer.global = reader.scope(section, None, report),
             "hooks" => report
                 .notice("hooks are read only from a task's own `config`, so these are ignored"),
-            // `kubernetes` is also the section of another cloud.
-            key if (KEYS.contains(&key) && key != "kubernetes")
-                || text::closest(key, ["slurm"]).is_some() =>
-            {
+            key if is_misplaced(key) => {
                 report.problem(
                     section.line,
                     format!("`{key}` is not a section; settings go under `slurm`"),

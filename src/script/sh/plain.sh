@@ -6,7 +6,7 @@
 
 run_plain() {
   local serial=0 again=0 errors=0 slots=0 started=0 restarts=${SLURM_RESTART_COUNT:-0} state_file='' slurm_log stderr
-  local tag=$1 word member attempt own job shard states=$launch/states child status woken cause name is_told=''
+  local tag=$1 word member attempt own job shard states=$launch/states child keeper news status woken cause name is_told=''
   for word in "${@:2}"; do [[ ${word%:*} != "${SLURM_ARRAY_TASK_ID:-0}" ]] || break; done
   word=${word#*:} && member=${word%.*} attempt=${word#*.} && own=$member.0.$attempt shard=$((member / shard_size))
   ((shard == 0)) || states+=/more/$shard
@@ -28,30 +28,45 @@ run_plain() {
   link_output
   record_state RUNNING
   claim_submission "$tag"
-  # A job in the background would otherwise ignore these two.
-  (trap - INT QUIT && start_script "${interpreter[@]}" "$job/script" "${arguments[@]}") <&0 2>&"$stderr" {stderr}>&- {slurm_log}>&- &
-  child=$!
+  exec {news}<> <(:)
+  keep_script <&0 &
+  keeper=$!
   for name in $TOW_SIGNALS TERM; do
     # shellcheck disable=SC2064
     trap "woken=1; tell_script $name" "$name"
   done
+  read -r -u "$news" child
   flush_output >/dev/null &
-  while woken=; wait "$child"; status=$?; [[ -n $woken ]]; do :; done
+  while woken=; wait "$keeper"; [[ -n $woken ]]; do :; done
+  until woken=; read -r -t 1 -u "$news" status; do [[ -n $woken ]] || { status=137 && break; }; done
   kill $!
   # One that Slurm is ending or requeueing has no end of its own, however it exits.
   if [[ -n $is_told ]] || find_cause; then
     [[ -n $is_told && $is_told != unknown ]] || record_state INTERRUPTED - "${cause:-unknown}"
     exit "$status"
   fi
+  # Slurm fails a job for that too, whatever its status, and then starts none that depend on it.
+  ! has_memory_kill || finish FAILED "$status" out_of_memory
   ((status)) || finish SUCCEEDED 0 exit
-  ! was_short_of_memory || finish FAILED "$status" out_of_memory
+  ! tells_of_memory_kill "$own_log" || finish FAILED "$status" out_of_memory
   finish FAILED "$status" exit
 }
 
-# By Slurm's remark on one of its steps, or by the count of this one's cgroup.
-was_short_of_memory() {
+# Writes the script's pid to `news`, and then its status. `wait` loses the status of a child that ends as a signal comes.
+keep_script() {
+  # shellcheck disable=SC2086
+  trap : $TOW_SIGNALS TERM
+  (
+    echo "$BASHPID" >&"$news"
+    exec 2>&"$stderr" {stderr}>&- {slurm_log}>&- {news}>&-
+    start_script "${interpreter[@]}" "$job/script" "${arguments[@]}"
+  )
+  echo $? >&"$news"
+}
+
+# By the count of this step's cgroup.
+has_memory_kill() {
   local events
-  tells_of_memory_kill "$own_log" && return
   while IFS=: read -r _ name word; do
     [[ $word == */step_* ]] || continue
     case $name in

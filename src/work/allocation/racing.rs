@@ -30,7 +30,7 @@ struct RacingLaunch {
 
 impl State {
     /// The id of the race that is to give it nodes.
-    pub(super) fn race(&self) -> Option<&str> {
+    pub fn race(&self) -> Option<&str> {
         self.record.fallback.as_ref()?.race.as_deref()
     }
 }
@@ -152,7 +152,9 @@ impl Allocations {
     ) -> Result<(RaceEntry, (AllocationRecord, Option<JobRecord>))> {
         let job =
             self.send_launch(launch, choice, &mut record, caller).await?.map(|job| job.numbered(1));
-        let patience = record.give_up_at.take().map(|at| at - timing::now());
+        // To try again would only lose its places in the queues.
+        let give_up_at = record.give_up_at.take().filter(|_| !launch.request.retry_until_up);
+        let patience = give_up_at.map(|at| at - timing::now());
         (record.launched_at, record.has_workers) = (timing::now(), true);
         let (hold, site) = (record.hold_dir(), &choice.site);
         let write = acquire::write_hold(&record, &launch.task, job.as_ref(), RACING);

@@ -25,12 +25,12 @@ candidate() {
 }
 
 # list_allocations TAG...: those that were released, by their own mark or as the daemon knows. The
-# fact is `unsubmitted` for what a cut launch has left.
+# fact is `unsubmitted` for what a cut launch or race has left.
 list_allocations() {
   local name
   for name in *-????????; do
     newest_hold "$name" || continue
-    if [[ -z $hold ]]; then
+    if [[ -z $hold || (-e $hold/record.json.racing && $hold == */hold-1) ]]; then
       candidate "$name" unsubmitted "$name" "$name"/*
     elif [[ $(cat "$hold/released" 2>/dev/null) == down || " $* " == *" $name-${hold##*-} "* ]]; then
       candidate "$name" released "$name" "$hold/events"

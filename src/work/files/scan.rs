@@ -1,6 +1,5 @@
 //! Lists what a task would send. It needs no cluster, so a wrong path is found first.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::tree::Tree;
@@ -230,7 +229,14 @@ fn head_commit(workdir: &Path, caller: &Caller) -> Option<String> {
 
 /// Untracked files count, since they are sent too. False where git cannot tell.
 fn has_changes(workdir: &Path, caller: &Caller) -> bool {
-    let status =
-        ["--no-optional-locks", "status", "--porcelain", "--untracked-files=normal", "--", "."];
+    let status = [
+        "--no-optional-locks",
+        "status",
+        "--porcelain",
+        "--untracked-files=normal",
+        "--ignore-submodules=none",
+        "--",
+        ".",
+    ];
     spawn::git(&status, workdir, &caller.origin).is_some_and(|changes| !changes.is_empty())
 }

@@ -19,6 +19,7 @@ pub const FIND_LAUNCHES: &str = concat!(include_str!("submissions.sh"), include_
 
 const NEVER_SUBMITTED: &str =
     "the computer that launched it had not submitted it; `tow jobs retry` does";
+const HELD_THERE: &str = "the computer that launched it held it back for other jobs; `tow jobs retry` runs it here whatever became of those";
 const RUNS_AT_ONCE: usize = 2000;
 
 impl Managed {
@@ -86,7 +87,8 @@ impl Managed {
                 // Its own computer may still submit it, so this one must not.
                 if run.slot.is_none() && !run.state.is_final() {
                     run.close(ManagedState::FailedNoResource, Reason::Refused, timing::now());
-                    (run.found_unsubmitted, run.details) = (true, Some(NEVER_SUBMITTED.into()));
+                    let why = if run.has_prerequisites { HELD_THERE } else { NEVER_SUBMITTED };
+                    (run.found_unsubmitted, run.details) = (true, Some(why.into()));
                 }
             }
             page.sort_by_key(|run| (run.job, run.task));

@@ -79,6 +79,30 @@ impl Managed {
         }
     }
 
+    /// Fails if a retry of the launch would be cancelled at once, for a job that is not retried with it.
+    pub(super) fn check_prerequisites_again(
+        &self,
+        launch: &LaunchRecord,
+        is_retried: impl Fn(&RunRecord) -> bool,
+    ) -> Result<()> {
+        if launch.depends_on.is_empty() {
+            return Ok(());
+        }
+        let awaited = RunFilter { ids: launch.depends_on.clone(), ..RunFilter::default() };
+        for run in self.services.store.each_run(&awaited)? {
+            let run = run?;
+            let is_bad = run.state.is_final() && run.state != ManagedState::Succeeded;
+            if is_bad && !run.auxiliary && !is_retried(&run) {
+                return Err(Error::new(format!(
+                    "job {} is {}, so job {} would never start",
+                    run.job, run.state, launch.id
+                ))
+                .hint(format!("retry job {} first, or with it", run.job)));
+            }
+        }
+        Ok(())
+    }
+
     /// Only ended jobs are cleaned, and their end has been seen by then, so one that is missing counts as done.
     pub(super) fn standing(&self, ranges: &[(u32, u32)]) -> Result<Standing> {
         self.standing_with(ranges, &[])

@@ -62,8 +62,9 @@ pub async fn remains(
     let each = runs.iter().zip(output.parts(&["run"])).map(|(run, part)| {
         let log = part.text("log");
         let said: Vec<_> = log.lines().filter_map(|line| line.strip_prefix("tow-state ")).collect();
-        // Only a cancellation ends a job that Slurm never started.
-        let unstarted = part.has("unstarted") && !run.has_begun;
+        // Only a cancellation ends a job that Slurm never started. A plain script may also have had no place for its log.
+        let is_telling = !run.is_script || run.has_prerequisites;
+        let unstarted = part.has("unstarted") && !run.has_begun && is_telling;
         LeftoverLog {
             state_file: state_files(&said.join("\n"))
                 .remove(&run.key())

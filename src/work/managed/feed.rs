@@ -63,9 +63,12 @@ impl Managed {
             let first =
                 |count: usize| store.runs(&RunFilter { jobs: Some(count as u32), ..own.clone() });
             while let Some(next) = first(1)?.into_iter().next() {
-                let blueprint = &target.stage(&next).blueprint;
-                let key = ["partition", "account", "qos"]
-                    .map(|name| blueprint.option(name).map(String::from));
+                let stage = target.stage(&next);
+                let script = stage.task.script().map(|own| own.script());
+                let key = ["partition", "account", "qos"].map(|name| {
+                    let in_script = || script.as_ref()?.option(name);
+                    stage.blueprint.option(name).or_else(in_script).map(String::from)
+                });
                 let throttle = cache.throttles.entry(key).or_default();
                 if throttle.full_at.is_some_and(|at| at.elapsed() <= timing::FULL_SITE) {
                     if store.explain(&own, HELD_BACK)? {

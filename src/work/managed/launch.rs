@@ -70,6 +70,9 @@ impl Managed {
             awaited.len() == 1 && awaited.iter().all(|key| key.name == choices[0].site.name)
         };
         if !plan.races && plan.sites.iter().any(is_beside) {
+            if !is_beside(&plan.sites[0]) {
+                caller.note("It goes to the site of the jobs that it depends on.");
+            }
             plan.sites.retain(is_beside);
         }
         let jobs = plan.sweep.jobs();

@@ -133,7 +133,9 @@ impl Managed {
                 let script = launch.target(&run.site).stage(&run).task.script();
                 let is_emptied =
                     script.is_some_and(|own| own.script().option("open-mode") != Some("append"));
-                let starts = if is_emptied { run.recoveries } else { 0 };
+                // While it waits, the log is still that of the run before.
+                let to_come = u32::from(run.state == ManagedState::Recovering);
+                let starts = if is_emptied { run.recoveries.saturating_sub(to_come) } else { 0 };
                 let source = format!("{} {starts}", run.logs());
                 reader.take_if(|(own, _)| {
                     *own != source && (!is_emptied || run.state != ManagedState::Recovering)

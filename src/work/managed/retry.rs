@@ -43,6 +43,9 @@ impl Managed {
         let mut launches = Vec::new();
         for id in failed.keys().map(|(id, _)| *id).collect::<BTreeSet<_>>() {
             let mut launch = store.launch(id)?;
+            self.check_prerequisites_again(&launch, |run| {
+                failed.values().any(|own| own.contains_key(&(run.job, run.task)))
+            })?;
             let values = NewValues::new(&request, &mut launch, store, caller)?;
             launches.push((launch, Arc::new(values)));
         }

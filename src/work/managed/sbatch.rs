@@ -174,8 +174,9 @@ impl ScriptOrder {
             .into_iter()
             .filter_map(|name| Some(script.option(name)?.rsplit_once('/')?.0));
         let base = script.option("chdir").unwrap_or(".");
-        let logs =
-            logs.filter(|path| !path.starts_with('/') && !path.is_empty() && !path.contains('%'));
+        let logs = logs
+            .map(|path| path.replace("%x", &runs[0].name))
+            .filter(|path| !path.starts_with('/') && !path.is_empty() && !path.contains('%'));
         let directories =
             logs.map(|path| format!("{base}/{path}")).filter(|path| !path.starts_with('/'));
         Self {

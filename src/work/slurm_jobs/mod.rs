@@ -105,17 +105,18 @@ impl Services {
                     continue;
                 }
             };
-            let (owners, mut unknown) = (Owners::on(&site, &self.store)?, false);
+            let (owners, mut unknown) = (Owners::on(&site, &self.store)?, Vec::new());
             for job in &jobs {
                 match owners.of(job) {
                     None => listing.slurm_jobs.push(view(&site, job)),
-                    Some(owner) => unknown |= owner == Owner::AnotherComputer,
+                    Some(Owner::AnotherComputer) => unknown.push(&job.id),
+                    Some(_) => {}
                 }
             }
-            if unknown {
+            if let Some(first) = unknown.first() {
                 caller.note(format!(
-                    "{} also has work that Towline launched from another computer; `tow status -r` finds it.",
-                    site.name
+                    "{} also has work that Towline launched from another computer (Slurm job {}); `tow status -r` finds it, unless it is still racing.",
+                    site.name, text::and_more(first, unknown.len())
                 ));
             }
         }
