@@ -145,7 +145,7 @@ impl RunRecord {
             (Some(Reason::NotStarted), _) => "it did not start within wait_for_scheduling_timeout",
             (Some(Reason::NoRequeue), _) => "Slurm would not requeue it",
             (Some(Reason::Unknown), _) if self.is_script && self.started_at.is_none() => {
-                "it never started; unless it was cancelled by hand, see that the directories of its --output, --error and --chdir exist, and that any image has bash"
+                "it never started; unless it was cancelled by hand, see that the directories of its --output, --error and --chdir exist, and that any image starts and has bash; Slurm may say more in its output file"
             }
             (Some(Reason::Unknown), _) => "it ended with no word of how",
         };

@@ -123,7 +123,9 @@ impl Managed {
             |stage: &PlacedStage| stage.blueprint.mounts.listing(stage.placement.image.is_some());
         let mounted: String = target.stages.iter().map(listing).collect();
         script.extend((!mounted.is_empty()).then(|| put("mounted", &mounted)));
-        script += &(put("snapshots", &snapshots) + &put("expected", &counts));
+        // Another computer's retry may have listed one that is not on record here.
+        script += &format!("printf %s {} >>snapshots || exit\n", quote(&snapshots));
+        script += &put("expected", &counts);
         site.run(caller, &(script + more)).await?.or(|| site.unwritable(&dir)).map(drop)
     }
 
