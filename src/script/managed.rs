@@ -10,6 +10,9 @@ use crate::model::task::{Assignment, Recovery};
 
 /// Every job reads this file. `jobs retry` adds its new values at the end.
 const MEMBERS: &str = "members.sh";
+/// Has a host forget its cached copy of that file, as `tow_notice` does for a task. It comes before the
+/// user's variables, which may change `PATH`.
+const NOTICE_MEMBERS: &str = "{ command link / \"$TOW_LAUNCH/members.sh\"; command stat --cached=never \"$TOW_LAUNCH/members.sh\"; } >/dev/null 2>&1 || :\n";
 
 const DRIVER: Driver = Driver(&[part!("states"), part!("managed")], "run_managed");
 
@@ -134,7 +137,7 @@ impl Stored<Stage> {
         let plain: String =
             stage.job.variables.iter().map(|(name, value)| export(name, value)).collect();
         let secrets = if stage.has_secrets { read_secrets(0) } else { String::new() };
-        format!("{plain}. \"$TOW_LAUNCH/members.sh\" || exit\n{secrets}")
+        format!("{NOTICE_MEMBERS}{plain}. \"$TOW_LAUNCH/members.sh\" || exit\n{secrets}")
     }
 
     pub fn script(&self) -> Option<&PlainScript> {
@@ -150,7 +153,10 @@ impl Stored<Stage> {
 impl Stage {
     fn render_callback(&self) -> Option<String> {
         let Callback { script, task_name } = self.callback.as_ref()?;
-        let variables = self.job.callback_variables(task_name) + ". \"$TOW_LAUNCH/members.sh\"\n";
+        let variables = format!(
+            "{NOTICE_MEMBERS}{}. \"$TOW_LAUNCH/members.sh\"\n",
+            self.job.callback_variables(task_name)
+        );
         Some(format!(
             "task={}\n# shellcheck disable=SC2016\n{}# shellcheck disable=SC2016\n{}{}",
             self.index,

@@ -99,11 +99,22 @@ else
   export SKYPILOT_NUM_GPUS_PER_NODE="$TOW_GPUS" SKYPILOT_INTERNAL_JOB_ID="${TOW_JOB##*/}"
   export NODE_RANK="$TOW_RANK" MASTER_ADDR="${TOW_IPS%%[[:space:]]*}" MASTER_PORT="$TOW_PORT"
 fi
+# tow_notice PATH...: makes this node see files that were just sent or changed, whatever it has cached.
+# Opening the directory does that on NFS. On FUSE a link does, and one to `/` always fails.
+# Those two are all that busybox has, whose stat takes no --cached.
+tow_notice() {
+  for tow_path; do
+    true <"${tow_path%/*}"
+    link / "$tow_path"
+  done 2>/dev/null
+  stat --cached=never "$@" >/dev/null 2>&1
+}
+
 # -p keeps the profile's functions and options out of it.
 tow_mount() { env -u TMOUT -u POSIXLY_CORRECT LC_ALL=C bash -p "$TOW_HOLD/mounts.sh" "$@"; }
 if [ -n "${TOW_LAUNCH:-}" ]; then
   # A retry adds to this file, and this node's cache may hide that.
-  stat --cached=never "$TOW_LAUNCH/members.sh" >/dev/null 2>&1 || :
+  tow_notice "$TOW_LAUNCH/members.sh" || :
 elif [ "$TOW_PHASE" = run ] && [ -d "$TOW_HOLD/unplaced-${SLURMD_NODENAME:-}" ]; then
   for tow_file in "$TOW_HOLD/unplaced-$SLURMD_NODENAME"/*; do
     [ ! -L "$tow_file" ] || tow_mount "$tow_file" || :
@@ -130,15 +141,6 @@ tow_place() {
 # shellcheck disable=SC3013
 tow_link() { [ "$2" -ef "$1" ] || tow_mount "$@" || exit; }
 
-# tow_notice PATH...: makes this node see files that were just sent, though it missed them before.
-# Opening the directory does that on NFS. On FUSE a link does, and one to `/` always fails.
-tow_notice() {
-  for tow_path; do
-    true <"${tow_path%/*}"
-    link / "$tow_path"
-  done 2>/dev/null
-  stat --cached=never "$@" >/dev/null 2>&1
-}
 # shellcheck source=/dev/null
 . "$TOW_JOB/env.sh"
 # After a requeue, the host needs only its links again.
