@@ -1,6 +1,6 @@
 //! `shell`, and the two ends of the way through ssh.
 
-use std::io::{Read, Write};
+use std::io::{IsTerminal, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
@@ -11,6 +11,7 @@ use crate::api::{Entry, TaskRequest};
 use crate::base::caller::Origin;
 use crate::base::error::{Context as _, Result};
 use crate::base::paths::Paths;
+use crate::base::spawn;
 use crate::daemon::gateway;
 use crate::model::task::Overrides;
 use crate::ssh::hosts::{Hosts, TICKET_PREFIX, host_name};
@@ -68,14 +69,16 @@ pub fn attach(request: api::Attach, insist: bool, context: &mut Context) -> Resu
     let hosts = Hosts { paths: &context.client.paths, origin: &Origin::default() };
     let (file, host) =
         (hosts.file().display().to_string(), format!("{}.tow", host_name(&name, node)));
-    crate::base::spawn::ssh(&[
-        "-F",
-        &file,
-        "-oLogLevel=ERROR",
-        if insist { "-tt" } else { "-t" },
-        &host,
-        &ticket,
-    ])
+    let terminal = if insist { "-tt" } else { "-t" };
+    ssh(&["-F", &file, "-oLogLevel=ERROR", terminal, &host, &ticket], true)
+}
+
+/// Only a session with a terminal at both ends writes straight to this one's output.
+fn ssh(arguments: &[&str], tty: bool) -> Result<u8> {
+    match tty && std::io::stdout().is_terminal() {
+        true => spawn::ssh(arguments),
+        false => spawn::ssh_in_pipeline(arguments),
+    }
 }
 
 /// Runs the session that the daemon has got ready, and returns its status.
@@ -84,7 +87,7 @@ pub fn use_ticket(ticket: &str, tty: bool, context: &Context) -> Result<u8> {
     let options = hosts.ticket_options(ticket)?;
     // The ticket says where and what, so the last two words only keep the places of a host and a command.
     let rest = ["-oLogLevel=ERROR", if tty { "-tt" } else { "-T" }, "towline", "session"];
-    crate::base::spawn::ssh(&options.iter().map(String::as_str).chain(rest).collect::<Vec<_>>())
+    ssh(&options.iter().map(String::as_str).chain(rest).collect::<Vec<_>>(), tty)
 }
 
 /// ssh's ProxyCommand.
