@@ -69,6 +69,8 @@ pub const RECENT: i64 = 24 * 3600;
 pub const IDLE_RELAY: Duration = seconds(60);
 /// How long a job's node, once found, serves for new connections to a forwarded port.
 pub const FORWARD_ROUTE: Duration = seconds(30);
+/// How long a node may remember that a shared file was missing: twice NFS's default.
+pub const FILE_CACHE: Duration = Duration::from_secs(120);
 /// How often Slurm is asked whether a job that only a forward follows has ended.
 pub const FORWARD_CHECK: Duration = seconds(60);
 /// How often the runner hears that a session is open. The shortest autostop is a minute.

@@ -35,7 +35,9 @@ pub use managed::{
 };
 pub use plain::{AS_TYPED, PlainScript};
 pub use race::{RACE_SCRIPT, RACING, enter_race, grant_race};
-pub use session::{Program, Session, Terminal, as_managed_task, beside_job, change_directory};
+pub use session::{
+    Program, Session, Terminal, as_managed_task, beside_job, change_directory, notice,
+};
 pub use standalone::standalone;
 pub use storage::Mounts;
 

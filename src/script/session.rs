@@ -50,6 +50,12 @@ pub fn change_directory(path: &str) -> String {
     )
 }
 
+/// A line that has an allocation's node see these files, which were just sent. Empty if there are none.
+pub fn notice<'a>(paths: impl Iterator<Item = &'a String>) -> String {
+    let paths = shell::join(paths);
+    if paths.is_empty() { paths } else { format!("tow_notice {paths} 2>/dev/null\n") }
+}
+
 /// The `environment` of a plain session on that node of a job. A missing directory keeps nobody out.
 pub fn beside_job(job: &JobDetails, node: u32, dir: &str) -> String {
     format!(

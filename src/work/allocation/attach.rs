@@ -61,7 +61,10 @@ impl Allocations {
         }
         let sources = self.scan_for(&allocation, &task, request.sync, caller).await?;
         allocation.wait_until_ready(caller).await?;
-        self.send_files(&allocation, &task, sources, caller).await?;
+        let synced = self.send_files(&allocation, &task, sources, caller).await?;
+        if !synced.new_paths.is_empty() {
+            allocation.note(|state, _| state.unnoticed.extend(synced.new_paths)).await;
+        }
         let own = task.variables.plain().chain(task.variables.secrets());
         let mut environment: String = own.map(|(name, value)| export(name, value)).collect();
         environment += "cd \"$TOW_WORKDIR\"\n";
@@ -93,7 +96,10 @@ impl Allocation {
             record.recipe.variables.iter().map(|(name, value)| export(name, value)).collect();
         let (site, partition) = (&record.placement.site, &record.placement.partition);
         let about = script::cluster_variables(&record.name, site, partition, &record.user);
-        session.environment.insert_str(0, &(about + &own));
+        let (state, since) = (self.state(), timing::now() - timing::FILE_CACHE.as_secs() as i64);
+        let just_sent = state.just_sent.iter().filter(|(at, _)| *at >= since);
+        let notice = script::notice(just_sent.map(|(_, path)| path));
+        session.environment.insert_str(0, &(notice + &about + &own));
         self.open(Some(node), true, session.script())
     }
 

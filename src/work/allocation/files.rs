@@ -8,7 +8,7 @@ use crate::base::caller::Caller;
 use crate::base::error::{Error, Kind, Result};
 use crate::base::timing;
 use crate::model::task::{Destination, Task};
-use crate::work::files::{Sources, Synced, Target};
+use crate::work::files::{MAX_NEW_PATHS, Sources, Synced, Target};
 
 impl Allocations {
     pub(super) async fn scan(&self, task: &Task, caller: &Caller) -> Result<Sources> {
@@ -151,7 +151,13 @@ impl Allocations {
         target.check(task, &sources, caller).await?;
         let _turn = to.upload_turn.lock().await;
         let synced = caller.unless_gone(target.sync(task, sources, &self.services, caller)).await?;
-        to.note(|state, _| state.record.recipe.remember(roots)).await;
+        let paths = synced.new_paths.clone();
+        to.note(|state, now| {
+            state.record.recipe.remember(roots);
+            state.just_sent.splice(..0, paths.into_iter().map(|path| (now.epoch, path)));
+            state.just_sent.truncate(MAX_NEW_PATHS);
+        })
+        .await;
         Ok(synced)
     }
 }

@@ -32,6 +32,8 @@ pub struct State {
     pub(super) sessions: usize,
     /// Paths that `sync` made, which a node may remember as missing.
     pub(super) unnoticed: Vec<String>,
+    /// The last paths that were sent, newest first, each with its time. A session is on one node only, so each notices them.
+    pub(super) just_sent: Vec<(i64, String)>,
     /// Its launch failed before anything ran, so it is not even kept as released.
     pub(super) is_discarded: bool,
 }
@@ -88,6 +90,7 @@ impl State {
             hold: HoldNews { secrets, ..HoldNews::default() },
             sessions: 0,
             unnoticed: Vec::new(),
+            just_sent: Vec::new(),
             is_discarded: false,
         }
     }

@@ -24,6 +24,7 @@ pub use fetch::bucket_tools;
 pub use scan::Sources;
 pub use stores::store_id;
 pub use survey::path_list;
+pub use upload::MAX_NEW_PATHS;
 
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};

@@ -19,7 +19,7 @@ use crate::base::text;
 use crate::work::services::Services;
 
 /// The most new paths that a job is told of. Every node looks each one up as the job starts.
-const MAX_NEW_PATHS: usize = 200;
+pub const MAX_NEW_PATHS: usize = 200;
 const WORTH_A_WARNING: u64 = 256 << 20;
 
 /// Returns the outermost of the paths that it made, and those that it changed.
