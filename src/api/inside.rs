@@ -119,15 +119,23 @@ replies! {
 
 /// Whether a word on the command line is meant as `SITE:SLURM_ID`, and not as a managed job's name.
 pub fn is_slurm_job(word: &str) -> bool {
-    word.rsplit_once(':').is_some_and(|(_, id)| id.starts_with(|c: char| c.is_ascii_digit()))
+    split_site(word).is_some_and(|(_, id)| id.starts_with(|c: char| c.is_ascii_digit()))
 }
+
+/// The id may have a colon of its own, as `12_[1-9:2]` does.
+fn split_site(word: &str) -> Option<(&str, &str)> {
+    let colon = word.split("_[").next()?.rfind(':')?;
+    Some((&word[..colon], &word[colon + 1..]))
+}
+
+/// Why a command that takes only managed jobs finds none for `SITE:SLURM_ID`.
+pub const SLURM_JOB_HINT: &str = "SITE:SLURM_ID is for `jobs logs`, `cancel`, `shell`, `exec` and `forward`; `tow status --all` lists such jobs";
 
 /// Splits `SITE:SLURM_ID`.
 pub fn slurm_job(word: &str) -> Result<(&str, JobId)> {
-    let (site, id) =
-        word.rsplit_once(':').filter(|(site, _)| !site.is_empty()).ok_or_else(|| {
-            Error::usage(format!("`{word}` names no site"))
-                .hint("write SITE:SLURM_ID, as `tow status --all` does")
-        })?;
+    let (site, id) = split_site(word).filter(|(site, _)| !site.is_empty()).ok_or_else(|| {
+        Error::usage(format!("`{word}` names no site"))
+            .hint("write SITE:SLURM_ID, as `tow status --all` does")
+    })?;
     Ok((site, id.to_string().try_into()?))
 }

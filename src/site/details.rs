@@ -20,7 +20,7 @@ impl Site {
     /// The job, or each member of that array, from the accounts if the controller has forgotten it.
     /// There is at least one, and it is the user's own.
     pub async fn job_details(&self, caller: &Caller, id: &JobId) -> Result<Vec<JobDetails>> {
-        let jobs = format!("--jobs={}", quote(&id.to_string()));
+        let jobs = format!("--jobs={}", quote(id.for_query()));
         let ask = async |script: String| {
             self.run(caller, &format!("echo \"$UID\"; section jobs; {script}")).await
         };
@@ -42,9 +42,8 @@ impl Site {
             found = details::from_sacct(&accounts.text("jobs"));
             found.retain(|job| job.status().is_final());
         }
-        // Slurm shows all of a heterogeneous job, whichever part it is asked for.
+        found.retain(|job| id.covers(job));
         let wanted = id.to_string();
-        found.retain(|job| !wanted.contains('+') || job.id == wanted);
         let name = format!("{}:{id}", self.name);
         // An empty answer proves nothing, unless it is about one member of an array that Slurm still has.
         match found.iter().find(|job| job.uid.to_string() != uid.trim()) {
@@ -68,7 +67,13 @@ impl Site {
         job: &JobDetails,
         node: &str,
     ) -> Result<Vec<String>> {
-        let mut step = vec![format!("--jobid={}", job.number), format!("--nodelist={node}")];
+        let mut step = match job.id.split_once('+') {
+            Some((leader, part)) => {
+                vec![format!("--jobid={leader}"), format!("--het-group={part}")]
+            }
+            None => vec![format!("--jobid={}", job.number)],
+        };
+        step.push(format!("--nodelist={node}"));
         let script = format!("scontrol --details show job {}", quote(&job.id));
         let shown = self.answered(self.run(caller, &script).await?)?.text("");
         // A step inherits such a request, which is for all the nodes together or for one task of many.

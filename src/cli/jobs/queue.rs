@@ -2,7 +2,7 @@ use super::Which;
 use crate::api;
 use crate::api::outcome::summary;
 use crate::api::views::{ManagedRow, ManagedView, SweepView};
-use crate::base::error::{Context as _, Result};
+use crate::base::error::{Context as _, Error, Kind, Result};
 use crate::base::{text, timing};
 use crate::cli::output::{Output, or_dash};
 use crate::cli::status::node_cell;
@@ -94,6 +94,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         .infra
         .as_deref()
         .and_then(|infra| infra.split('/').find(|part| !part.eq_ignore_ascii_case("slurm")));
+    let slurm_job = args.which.words.iter().find(|word| api::is_slurm_job(word)).cloned();
     let jobs = args.which.jobs();
     let listing = context.call(api::JobsQueue {
         summarize: !args.output.is_json() && jobs.is_empty() && args.status.is_empty(),
@@ -109,6 +110,10 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
     })?;
     let rows: Vec<ManagedRow> =
         serde_json::from_str(listing.jobs.get()).context("cannot read the daemon's answer")?;
+    if let Some(word) = slurm_job.filter(|_| rows.is_empty()) {
+        let error = Error::new(format!("there is no managed job named `{word}`"));
+        return Err(error.kind(Kind::NoSuchJob).hint(api::SLURM_JOB_HINT));
+    }
     if args.output.is_json() {
         output::json(&rows.iter().map(|row| &row.job).collect::<Vec<_>>());
     } else if rows.is_empty() {

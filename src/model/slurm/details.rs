@@ -38,8 +38,10 @@ const FIELDS: [(&str, &str); 20] = [
 
 /// What Slurm puts for `%a` in a job that is no array's.
 const NO_INDEX: &str = "4294967294";
+/// The highest that Slurm's `MaxArraySize` can allow.
+const MAX_INDEX: u32 = 4_000_000;
 
-/// `12`, an array's member `12_3`, or a heterogeneous job's part `12+1`.
+/// `12`, an array's member `12_3` or some of them `12_[3-6]`, or a heterogeneous job's part `12+1`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct JobId(String);
@@ -51,12 +53,63 @@ impl TryFrom<String> for JobId {
         let is_number =
             |part: &str| part.bytes().all(|c| c.is_ascii_digit()) && part.parse::<u32>().is_ok();
         let (whole, part) = text.split_once(['_', '+']).unwrap_or((&text, "0"));
-        if is_number(whole) && is_number(part) && !whole.starts_with('0') {
-            return Ok(Self(text));
+        let id = Self(text.clone());
+        if is_number(whole) && !whole.starts_with('0') {
+            if is_number(part) || id.ranges().is_some() {
+                return Ok(id);
+            } else if part.starts_with('[') {
+                return Err(Error::usage(format!(
+                    "`{text}` does not list an array's members in full"
+                ))
+                .hint(format!(
+                    "SITE:{whole} names the whole array, and SITE:{whole}_[3-6,9] some of it"
+                )));
+            }
         }
         Err(Error::usage(format!("`{text}` is not the id of one Slurm job")).hint(
             "write SITE:12, or SITE:12_3 for an array's member; `tow status --all` lists them",
         ))
+    }
+}
+
+impl JobId {
+    /// The first index, the last and the step of each range in `12_[1,3-9:2%4]`.
+    fn ranges(&self) -> Option<Vec<(u32, u32, u32)>> {
+        let list = self.0.split_once("_[")?.1.strip_suffix(']')?;
+        let range = |text: &str| {
+            let (ends, step) = text.split_once(':').unwrap_or((text, "1"));
+            let (first, last) = ends.split_once('-').unwrap_or((ends, ends));
+            let (first, last, step) = (first.parse().ok()?, last.parse().ok()?, step.parse().ok()?);
+            (first <= last && last <= MAX_INDEX && step > 0).then_some((first, last, step))
+        };
+        list.split('%').next()?.split(',').map(range).collect()
+    }
+
+    /// For `--jobs`, which takes no ranges. The answer may hold more than this id `covers`.
+    pub fn for_query(&self) -> &str {
+        self.0.split("_[").next().unwrap_or_default()
+    }
+
+    /// Whether it names that job, out of those that Slurm shows `for_query`. Slurm shows all of a
+    /// heterogeneous job, whichever part it is asked for.
+    pub fn covers(&self, job: &JobDetails) -> bool {
+        let Some(ranges) = self.ranges() else { return !self.0.contains('+') || job.id == self.0 };
+        let index = job.id.split_once('_').and_then(|(_, index)| index.parse::<u32>().ok());
+        index.is_some_and(|index| {
+            ranges.iter().any(|&(first, last, step)| {
+                (first..=last).contains(&index) && (index - first).is_multiple_of(step)
+            })
+        })
+    }
+
+    /// scancel takes ranges, but neither their steps nor a `%` limit.
+    pub fn for_scancel(&self) -> String {
+        let Some(ranges) = self.ranges() else { return self.0.clone() };
+        let words = ranges.into_iter().flat_map(|(first, last, step)| match step {
+            1 if first < last => vec![format!("{first}-{last}")],
+            _ => (first..=last).step_by(step as usize).map(|index| index.to_string()).collect(),
+        });
+        format!("{}_[{}]", self.for_query(), Vec::from_iter(words).join(","))
     }
 }
 
@@ -264,10 +317,22 @@ mod tests {
     }
 
     #[test]
-    fn only_one_jobs_id_is_an_id() {
+    fn only_what_names_one_job_or_array_is_an_id() {
         let is_id = |text: &str| JobId::try_from(text.to_string()).is_ok();
         assert_eq!(["12", "12_0", "12+1"].map(is_id), [true; 3]);
-        assert_eq!(["", "0", "12_", "+1", "1,2", "1_[2-3]", "1.0", "-u"].map(is_id), [false; 8]);
+        assert_eq!(["", "0", "12_", "+1", "1,2", "1_[2,...]", "1.0", "-u"].map(is_id), [false; 8]);
+    }
+
+    #[test]
+    fn some_members_are_named_as_squeue_prints_them() {
+        let id = JobId::try_from("12_[1,3-4,6-10:2%2]".to_string()).unwrap();
+        let member =
+            |index: &u32| JobDetails { id: format!("12_{index}"), ..JobDetails::default() };
+        assert_eq!(
+            Vec::from_iter((0..13).filter(|index| id.covers(&member(index)))),
+            [1, 3, 4, 6, 8, 10]
+        );
+        assert_eq!((id.for_query(), id.for_scancel().as_str()), ("12", "12_[1,3-4,6,8,10]"));
     }
 
     #[test]

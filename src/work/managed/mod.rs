@@ -156,7 +156,7 @@ impl Managed {
             _ => "there are no managed jobs".into(),
         };
         let hint = match filter.names.iter().any(|name| crate::api::is_slurm_job(name)) {
-            true => "SITE:SLURM_ID is for `jobs logs`, `cancel`, `shell`, `exec` and `forward`",
+            true => crate::api::SLURM_JOB_HINT,
             false => "`tow jobs queue` lists them",
         };
         Err(Error::new(what).kind(Kind::NoSuchJob).hint(hint))

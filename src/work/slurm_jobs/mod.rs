@@ -37,8 +37,11 @@ impl Named {
         Ok(Self { members: site.job_details(caller, &id).await?, site, id })
     }
 
-    /// The job, unless it is an array.
+    /// The job, unless it is an array. A heterogeneous job goes by its first part, which runs the batch script.
     pub fn one(&self) -> Result<&JobDetails> {
+        if let Some(first) = self.members.iter().find(|job| job.id.ends_with("+0")) {
+            return Ok(first);
+        }
         let example = self.members.iter().min_by_key(|job| job.state != "RUNNING");
         match (&self.members[..], example) {
             ([job], _) => Ok(job),
@@ -149,7 +152,7 @@ impl Services {
         }
         caller.confirm(format!("Cancel {}?", text::list(descriptions))).await?;
         for named in live {
-            named.site.cluster(caller).control(Control::Cancel, &[named.id.to_string()]).await?;
+            named.site.cluster(caller).control(Control::Cancel, &[named.id.for_scancel()]).await?;
             caller.note(format!("Cancelled {named}."));
         }
         Ok(())
