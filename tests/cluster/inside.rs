@@ -39,6 +39,15 @@ pub fn uses_a_terminal(w: &World, words: &[&str], dir: &str) {
     assert_eq!(shell.types("exit 3\r").ends(), 3);
 }
 
+/// A command with no terminal ends when its reader leaves, and takes its ssh along when it is told to end.
+fn ends_in_a_pipeline(w: &World, command: &str) {
+    let bash = |script: &str| finish(w.command("bash").args(["-o", "pipefail", "-c", script]), "");
+    assert_eq!(bash(&format!("{TOW} {command} yes | head -n 1")).exits(141).stdout, "y\n");
+    // `cat` ends only once ssh has let go of the pipe.
+    let told = "'while echo >&2; do sleep 0.2; done' 2>errors & exec <errors; rm errors; read; kill $!; cat; wait $!";
+    bash(&format!("mkfifo errors; {TOW} {command} {told}")).exits(143);
+}
+
 const FIT: &str = "name: fit\nnum_nodes: 2\nresources: {accelerators: H100:2}\nenvs: {LR: 0.1}\nsecrets: {KEY: k}\n";
 
 /// Job 1 is `FIT`, and may still be queued.
@@ -75,6 +84,7 @@ fn a_managed_job_is_entered_on_any_of_its_nodes() {
     has_the_jobs_surroundings(&w);
     w.run("jobs exec 1", "until [ -s home ]; do sleep 0.1; done; grep -qxF $HOME home");
     assert_eq!(piped(&w, &["jobs", "shell", "1"], "echo $LR").1, "0.1\n");
+    ends_in_a_pipeline(&w, "jobs exec 1");
     w.ok("jobs queue").says("node1,node2");
     w.tow("jobs exec 1 --node 2 true", &[]).exits(2).says("its nodes are 0 to 1");
     w.tow("jobs shell 1 --task 3", &[]).exits(102).says("no task 3");
@@ -89,7 +99,8 @@ fn a_managed_job_is_entered_on_any_of_its_nodes() {
     fs::write(&ranks, lines).unwrap();
 
     // A session does not keep its job from ending.
-    assert_ne!(w.tow("jobs exec 1", &["touch stop; sleep 600"]).code, 0);
+    let cut = w.tow("jobs exec 1", &["touch stop; sleep 600"]);
+    assert!(cut.code != 0 && (cut.code != 255 || cut.stderr.starts_with("tow: ")), "{cut:?}");
     assert_eq!(w.ok("jobs logs 1 --rank 1").stdout, "rank 1\n");
     w.tow("jobs logs 1 --rank 2", &[]).exits(2).says("its ranks are 0 to 1");
     assert_eq!(w.ok("jobs logs fit --status").stdout, "Job 1: SUCCEEDED\n");
@@ -188,7 +199,11 @@ fn others(w: &World) -> Vec<Value> {
 
 #[test]
 fn the_users_other_slurm_jobs_are_listed_read_entered_and_cancelled() {
-    let w = World::sandbox();
+    // Only the backfill scheduler starts a heterogeneous job.
+    let w = World::sandbox_with(&[(
+        "TOW_TEST_SLURM_CONF",
+        "SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,bf_interval=1",
+    )]);
     let (port, home) = (free_port(), w.local("home"));
     put(
         &home.join("lab/train.sh"),
@@ -198,7 +213,7 @@ fn the_users_other_slurm_jobs_are_listed_read_entered_and_cancelled() {
         ),
     );
     let submit = "cd lab && sbatch train.sh && sbatch -a 1-2 -J arr -o '%A_%2a.log' --wrap 'echo member $SLURM_ARRAY_TASK_ID; sleep 600' && \
-        sbatch --hold -a 7-8 -J late --wrap 'echo $SLURM_ARRAY_TASK_ID'";
+        sbatch --hold -a 7-13:2%2 -J late --wrap 'echo $SLURM_ARRAY_TASK_ID'";
     let ran = piped(&w, &["ssh", "local", submit], "");
     assert_eq!((ran.0, ran.1.lines().next()), (0, Some("Submitted batch job 1")), "{ran:?}");
     let late = format!("local:{}", ran.1.split_whitespace().last().unwrap());
@@ -207,6 +222,7 @@ fn the_users_other_slurm_jobs_are_listed_read_entered_and_cancelled() {
         (7, "a\0b".into(), format!("{}\n", home.display()))
     );
     uses_a_terminal(&w, &["ssh", "local"], "home");
+    ends_in_a_pipeline(&w, "ssh local");
     w.tow("ssh locl true", &[]).exits(1).says("did you mean `local`");
 
     // Towline's own are left out, even under another name, but not a job that one of them submits.
@@ -225,7 +241,11 @@ fn the_users_other_slurm_jobs_are_listed_read_entered_and_cancelled() {
         ["id", "status", "node_names"].map(|key| &listed[0][key]),
         [&json!("local:1"), &json!("RUNNING"), &json!(["node1", "node2"])]
     );
-    w.ok("status --all").says("dev").says(&format!("{late}_[7-8]")).says("on hold");
+    w.ok("status --all").says("dev").says(&format!("{late}_[7,9,11,13%2]")).says("on hold");
+    w.tow(&format!("jobs logs --status {late}_[7,9,11,13%2]"), &[]).exits(101).says("_13: PENDING");
+    w.tow(&format!("jobs cancel {late}_[7,9,...]"), &[]).exits(2).says("names the whole array");
+    w.ok(&format!("jobs cancel -y {late}_[9-13:2%2]"));
+    w.ok("status --all").says(&format!("{late}_[7%2]"));
     assert_eq!(w.json("status --all")["allocations"][0]["name"], w.json("status")[0]["name"]);
     w.tow(&format!("jobs logs --no-follow local:{own}"), &[]).exits(101).says("managed job 1");
 
@@ -246,7 +266,9 @@ fn the_users_other_slurm_jobs_are_listed_read_entered_and_cancelled() {
     w.tow("jobs logs local:1 --rank 0", &[]).exits(2).says("only for managed jobs");
     w.tow("jobs logs local:1x", &[]).exits(2).says("not the id of one Slurm job");
     w.tow("jobs logs local:999", &[]).exits(102).says("knows no job");
-    w.tow("jobs wait local:1", &[]).exits(102).says("SITE:SLURM_ID is for");
+    for command in ["jobs wait local:1", "jobs queue local:1"] {
+        w.tow(command, &[]).exits(102).says("SITE:SLURM_ID is for");
+    }
     let mut following = Terminal::start(&w, &[TOW, "jobs", "logs", "local:1"]);
     following.shows("one").shows("oops");
     put(&home.join("lab/stop"), "");
@@ -266,6 +288,16 @@ fn the_users_other_slurm_jobs_are_listed_read_entered_and_cancelled() {
     w.ok("jobs cancel local:1").says("has ended");
     w.ssh(&format!("scontrol release {}_7", &late[6..])).exits(0);
     assert_eq!(w.ok(&format!("jobs logs {late}_7")).stdout, "7\n");
+
+    // Each part of a heterogeneous job is entered, and the job as a whole in its first.
+    let parts = "#SBATCH -w node1\n#SBATCH hetjob\n#SBATCH -w node2 --gpus=2";
+    w.write("het.sh", format!("#!/bin/sh\n{parts}\nsleep 600\n"));
+    w.ok("sbatch -y -d -n het het.sh");
+    let het = format!("local:{}", column(&w, "het", "slurm_job_id")[0]);
+    let show = "echo $SLURMD_NODENAME $CUDA_VISIBLE_DEVICES";
+    let seen = ["het".into(), format!("{het}+0"), format!("{het}+1")]
+        .map(|job| w.run(&format!("jobs exec {job}"), show).stdout);
+    assert_eq!(seen, ["node1\n", "node1\n", "node2 0,1\n"]);
 
     // The sandbox runs jobs for only one user, so its answer is made another's.
     w.wrap("squeue", r#"$real "$@" | sed "s/\x1f$UID\x1f$(id -un)\x1f/\x1f4242\x1frival\x1f/""#);

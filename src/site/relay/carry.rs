@@ -33,7 +33,8 @@ struct Progress {
     /// Whether the relay has said how the opening went. Nothing is handed over before.
     answered: bool,
     ended: bool,
-    status: Option<u8>,
+    /// How the process ended.
+    last: Option<Piece>,
     sent_frames: usize,
     fed_frames: usize,
     complaints: String,
@@ -100,6 +101,12 @@ fn lost() -> Error {
         .hint("`tow status --all` and `tow jobs queue` show whether it is still held")
 }
 
+/// The process that waited for the command was killed with it, and so reported no status.
+fn cut_off() -> Error {
+    Error::no_answer("the command was cut off, as happens when its job ends")
+        .hint("`tow status --all` and `tow jobs queue` show how the job stands")
+}
+
 impl Progress {
     fn take_output(&mut self, mut chunk: Bytes) {
         if let Some(before) = &mut self.before_delimiter {
@@ -137,7 +144,9 @@ impl Progress {
                 self.ready.push_back(Piece::Err(bytes.into()));
             }
             "end" => self.total = value.parse().ok(),
-            "exit" => self.status = Some(value.parse().unwrap_or(u8::MAX)),
+            "exit" => {
+                self.last = Some(value.parse().map_or_else(|_| Piece::Lost(cut_off()), Piece::Exit))
+            }
             _ => {}
         }
         self.finish();
@@ -149,7 +158,7 @@ impl Progress {
             self.ended = true;
             self.ready.push_back(Piece::Eof);
         }
-        self.ready.extend(self.status.take_if(|_| self.ended).map(Piece::Exit));
+        self.ready.extend(self.last.take_if(|_| self.ended));
     }
 
     fn receipt(&mut self, piece: &Piece) -> Vec<u8> {

@@ -114,7 +114,7 @@ pass_errors() {
     done
   done
   read -r text <&4
-  say exit "${text:-255}"
+  say exit "${text:-unknown}"
 }
 
 # What follows opens a stream: its input on descriptor 5, and its output on 6.
