@@ -91,12 +91,13 @@ pub fn of_states(states: impl IntoIterator<Item = ManagedState>) -> u8 {
     Conclusion { counts, ..Default::default() }.code()
 }
 
-/// Which task speaks for a job: one that is still going, or else the first that went wrong.
+/// Which task speaks for a job: one that is still going, a primary one if any is, or else the first that went wrong.
 fn deciding(tasks: &[ManagedView]) -> Option<usize> {
     let counts =
         |task: &ManagedView| task.is_primary || tasks.iter().all(|other| !other.is_primary);
     let first = |is: &dyn Fn(&ManagedView) -> bool| tasks.iter().position(is);
-    first(&|task| !task.status.is_final())
+    first(&|task| counts(task) && !task.status.is_final())
+        .or(first(&|task| !task.status.is_final()))
         .or(first(&|task| counts(task) && task.status.is_failed()))
         .or(first(&|task| counts(task) && task.status == ManagedState::Cancelled))
         .or(tasks.iter().rposition(counts))

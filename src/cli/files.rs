@@ -53,7 +53,7 @@ fn line(FileChange { action, path }: &FileChange) -> String {
     let (word, remark) = match action {
         FileAction::Add => ("add", ""),
         FileAction::Update => ("update", ""),
-        FileAction::Replace => ("replace", "  (a job's version is set aside)"),
+        FileAction::Replace => ("replace", "  (the cluster's version is set aside)"),
         FileAction::Delete => ("delete", ""),
         FileAction::Keep => ("keep", "  (gone here, but a job has changed it)"),
     };

@@ -57,6 +57,7 @@ fn a_retry_takes_new_files_and_resources_and_the_rest_of_its_sweep_does_not() {
     let before = record();
     w.tow("jobs retry -y 2 --memory lots", &[]).exits(2).says("lots");
     w.tow("jobs retry -y 2 --workdir nowhere", &[]).exits(1).says("does not exist");
+    w.tow("jobs retry -y 2 --workdir conf", &[]).exits(1).says("is not a directory");
     w.tow("jobs retry -y 2 --workdir code --gpus H100:9", &[]).exits(1).says("nothing was changed");
     w.wrap("sbatch", "[[ $* != *--mem=3072M* ]] || { echo 'sbatch: error: not today' >&2; exit 1; }; exec $real \"$@\"");
     w.tow("jobs retry -y 2 --workdir code --memory 3", &[]).exits(1).says("not today");
@@ -68,7 +69,9 @@ fn a_retry_takes_new_files_and_resources_and_the_rest_of_its_sweep_does_not() {
 
     // Job 3 waits in the queue with the launch's files while job 2 gets new ones.
     w.wrap("sbatch", "[[ $* == *' 2.1' ]] && exec $real --hold \"$@\"; exec $real \"$@\"");
-    w.ok("jobs retry -y 3").says("the snapshot of job 3 is older than the files in");
+    w.ok("jobs retry -y 3")
+        .says("the snapshot of job 3 is older than the files in")
+        .says(&format!("kept in local:{}", dirs[2].display()));
     let retried = w.ok("jobs retry -y 2 --workdir code --gpus H100:2 --memory 2 --time 2h");
     assert!(!retried.says("so it goes to local/gpu").stderr.contains("older than"));
     w.tow("jobs wait 2", &[]).exits(100);
@@ -132,8 +135,11 @@ fn sync_deletes_only_what_it_sent_and_start_takes_a_new_time() {
             .stdout
     };
     let before = listing();
-    let sends =
-        ["add     .skyignore", "replace both  (a job's version is set aside)", "update  stays"];
+    let sends = [
+        "add     .skyignore",
+        "replace both  (the cluster's version is set aside)",
+        "update  stays",
+    ];
     assert_eq!(Vec::from_iter(w.ok("sync dev --dryrun").stdout.lines()), sends);
     let changes =
         w.v1("sync", json!({"name": "dev", "delete": true, "dryrun": true})).pop().unwrap();

@@ -72,9 +72,9 @@ impl Tree {
         } else if matches!(&tree.destination, Destination::Workdir(to) | Destination::Home(to) if to.is_empty())
         {
             return Err(Error::new(format!(
-                "the file {path} cannot take the place of a directory"
+                "{field} `{path}` is not a directory, and cannot take the place of one"
             ))
-            .hint("add its name to the destination"));
+            .hint("send one file with file_mounts, and end the destination with its name"));
         }
         Ok(tree)
     }

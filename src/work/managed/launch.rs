@@ -125,6 +125,11 @@ impl Managed {
         } else {
             self.save(prepared.runs(&plan), true)?;
             self.submit_now(&prepared.launch, caller).await?;
+            self.tell_outputs(
+                &RunFilter::launch(&prepared.launch),
+                prepared.launch.jobs == 1,
+                caller,
+            )?;
         }
         Ok(JobsLaunched { job_ids: (id..id + jobs).collect() })
     }
@@ -309,9 +314,21 @@ impl Managed {
                 why.unwrap_or_default()
             ));
         }
-        for key in store.sites(&all)? {
-            let Some(run) = first(all.clone().on(&key))? else { continue };
-            caller.note(match launch.jobs == 1 || run.is_script {
+        Ok(())
+    }
+
+    /// Says where the outputs of these jobs of one launch go.
+    pub(super) fn tell_outputs(
+        &self,
+        jobs: &RunFilter,
+        is_one: bool,
+        caller: &Caller,
+    ) -> Result<()> {
+        let store = &self.services.store;
+        for key in store.sites(jobs)? {
+            let first = RunFilter { jobs: Some(1), ..jobs.clone().on(&key) };
+            let Some(run) = store.runs(&first)?.into_iter().next() else { continue };
+            caller.note(match is_one || run.is_script {
                 true => format!("Outputs are kept in {}:{}", run.site, run.workdir),
                 false => format!(
                     "Outputs are kept in {}:{}/ID/home/sky_workdir",

@@ -62,6 +62,7 @@ impl Managed {
             // `clean` may have come while the question was open.
             let secrets = launch.secrets.clone();
             store.save_launch(&LaunchRecord { secrets, ..store.launch(launch.id)? })?;
+            let earlier = submitted.len();
             for ((_, key), own) in failed.iter().filter(|((id, _), _)| *id == launch.id) {
                 let (watcher, site) = (self.watcher(key), self.reach(key, caller).await?);
                 let revisions = revised[&(launch.id, key)].clone();
@@ -74,6 +75,11 @@ impl Managed {
                 submitted.extend(retrying.await?);
             }
             self.submit_now(&launch, caller).await?;
+            if let jobs @ [first, ..] = &submitted[earlier..] {
+                let is_one = jobs.len() == 1;
+                let own = if is_one { RunFilter::job(*first) } else { RunFilter::launch(&launch) };
+                self.tell_outputs(&own, is_one, caller)?;
+            }
         }
         caller.note(match submitted.is_empty() {
             true => "Nothing was submitted: another retry came first.".into(),
