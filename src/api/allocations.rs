@@ -249,7 +249,7 @@ replies! {
     pub enum FileAction {
         Add,
         Update,
-        /// The cluster has a job's version, which is set aside.
+        /// The cluster has another version, such as a job's, which is set aside.
         Replace,
         Delete,
         /// It is gone here, and stays there because a job has changed it.

@@ -17,7 +17,7 @@ fn each_mistake_gets_its_cause_and_queues_nothing() {
         ("cloud.yaml", 1, "--infra slurm"),
         ("needs.yaml", 1, "--env LR=VALUE"),
         ("mount.yaml", 1, "mode: COPY"),
-        ("job.sh", 1, "resources.accelerators: A100:2"),
+        ("job.sh", 1, "`tow convert job.sh`"),
         ("--gpus B300 true", 1, "has H100, not B300"),
         ("--gpus H100:16 true", 1, "--gpus H100:8 --num-nodes 2"),
         ("--num-nodes 3 true", 1, "only 2 nodes"),
@@ -32,6 +32,7 @@ fn each_mistake_gets_its_cause_and_queues_nothing() {
     ] {
         w.tow(&format!("launch -y {line}"), &[]).exits(code).says(words);
     }
+    w.ok("convert job.sh").says("resources:\n  accelerators: A100:2");
     w.ok("launch --dryrun cloud.yaml --infra slurm")
         .says("cloud aws, region us-east-1, spot, machine image ami-1");
     assert_eq!(w.squeue("%i"), "");
