@@ -7,10 +7,8 @@ use super::terminal::{on_interrupt, say};
 use super::{Context, down, logs, selectors, shell};
 use crate::api;
 use crate::api::{Entry, outcome};
-use crate::base::caller::Origin;
 use crate::base::error::{Error, Result};
 use crate::base::paths;
-use crate::ssh::hosts::{Hosts, host_name};
 use crate::store::contexts;
 
 #[derive(clap::Args)]
@@ -77,7 +75,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
     }
     let (ranks, cwd, sync) = (args.ranks.into(), args.cwd, args.sync);
     let code = if args.raw {
-        raw(api::Attach { name: name.clone(), task, ranks, cwd, sync }, context)?
+        super::shell::raw(api::Attach { name: name.clone(), task, ranks, cwd, sync }, context)?
     } else if args.tty {
         let code = shell::attach(
             api::Attach { name: name.clone(), task, ranks, cwd, sync },
@@ -113,16 +111,6 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         down::kill(Some(name), context)?;
     }
     Ok(code)
-}
-
-/// A session with no terminal, in which ssh carries each stream as it is.
-fn raw(request: api::Attach, context: &mut Context) -> Result<u8> {
-    let name = request.name.clone();
-    let api::Attached { node, ticket } = context.call(request)?;
-    let hosts = Hosts { paths: &context.client.paths, origin: &Origin::default() };
-    let (file, host) =
-        (hosts.file().display().to_string(), format!("{}.tow", host_name(&name, node)));
-    crate::base::spawn::ssh_in_pipeline(&["-F", &file, "-oLogLevel=ERROR", "-T", &host, &ticket])
 }
 
 /// A script for another interpreter is written out on the node, and run from there.

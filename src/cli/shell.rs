@@ -64,13 +64,22 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
 
 /// OpenSSH looks after the terminal. `insist` makes one on the node even if there is none here.
 pub fn attach(request: api::Attach, insist: bool, context: &mut Context) -> Result<u8> {
+    enter(request, if insist { "-tt" } else { "-t" }, context)
+}
+
+/// A session with no terminal, in which ssh carries each stream as it is.
+pub fn raw(request: api::Attach, context: &mut Context) -> Result<u8> {
+    enter(request, "-T", context)
+}
+
+/// `terminal` is ssh's flag for one, or for none.
+fn enter(request: api::Attach, terminal: &str, context: &mut Context) -> Result<u8> {
     let name = request.name.clone();
     let api::Attached { node, ticket } = context.call(request)?;
     let hosts = Hosts { paths: &context.client.paths, origin: &Origin::default() };
     let (file, host) =
         (hosts.file().display().to_string(), format!("{}.tow", host_name(&name, node)));
-    let terminal = if insist { "-tt" } else { "-t" };
-    ssh(&["-F", &file, "-oLogLevel=ERROR", terminal, &host, &ticket], true)
+    ssh(&["-F", &file, "-oLogLevel=ERROR", terminal, &host, &ticket], terminal != "-T")
 }
 
 /// Only a session with a terminal at both ends writes straight to this one's output.

@@ -91,8 +91,7 @@ impl Managed {
         let awaited = RunFilter { ids: launch.depends_on.clone(), ..RunFilter::default() };
         for run in self.services.store.each_run(&awaited)? {
             let run = run?;
-            let is_bad = run.state.is_final() && run.state != ManagedState::Succeeded;
-            if is_bad && !run.auxiliary && !is_retried(&run) {
+            if run.dooms_dependents() && !is_retried(&run) {
                 return Err(Error::new(format!(
                     "job {} is {}, so job {} would never start",
                     run.job, run.state, launch.id
@@ -126,10 +125,10 @@ impl Managed {
             let newer = fresh.binary_search_by_key(&(run.job, run.task), |own| (own.job, own.task));
             let run = newer.map_or(run, |at| fresh[at].clone());
             standing.tags.extend(run.slot.as_ref().map(|slot| slot.tag.clone()));
-            if run.auxiliary || run.state == ManagedState::Succeeded {
-                continue;
-            } else if run.state.is_final() {
+            if run.dooms_dependents() {
                 standing.failure.get_or_insert(format!("job {} is {}", run.job, run.state));
+            }
+            if run.auxiliary || run.state.is_final() {
                 continue;
             }
             standing.sites.insert(run.site_key());
@@ -217,6 +216,10 @@ impl Managed {
 }
 
 impl RunRecord {
+    fn dooms_dependents(&self) -> bool {
+        !self.auxiliary && self.state.is_final() && self.state != ManagedState::Succeeded
+    }
+
     pub(super) fn close_for(&mut self, failure: &str) {
         self.close(ManagedState::Cancelled, Reason::Dependency, timing::now());
         self.details = Some(format!("{failure}, and it depends on that"));
