@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use super::TaskRequest;
 use super::outcome::Conclusion;
 use crate::base::error::{Error, Result};
-use crate::model::filter::RunFilter;
+use crate::model::filter::{RunFilter, RunKind};
 use crate::model::state::ManagedState;
 use crate::model::task::{Assignment, Member};
 
@@ -27,6 +27,10 @@ requests! {
         #[serde(default)] pub depends_on: Vec<Which>,
         /// Queue on every site that fits, and keep the first to get nodes.
         #[serde(default)] pub race: bool,
+        /// Run the jobs on so many batch jobs, each of which runs `setup` once.
+        pub workers: Option<NonZeroU32>,
+        /// Run them on the workers of this pool.
+        pub pool: Option<String>,
     }
 
     /// Submits a plain sbatch script as a managed job, or its array as a sweep.
@@ -86,10 +90,11 @@ requests! {
         pub timeout: Option<u32>,
     }
 
-    /// Cancels managed jobs. Takes `jobs` or `all`.
+    /// Cancels managed jobs. Takes `jobs`, `pool` or `all`.
     pub struct JobsCancel {
         #[serde(default)] pub jobs: Vec<Which>,
         #[serde(default)] pub all: bool,
+        pub pool: Option<String>,
         pub task: Option<String>,
     }
 
@@ -159,7 +164,7 @@ impl From<Conclusion> for JobsOutcome {
 
 /// Every launch that has one of the names.
 pub fn every(jobs: &[Which]) -> RunFilter {
-    let mut filter = RunFilter::default();
+    let mut filter = RunFilter { kinds: RunKind::JOBS, ..RunFilter::default() };
     for which in jobs {
         match which {
             Which::Id(id) => filter.ids.push((*id, *id)),
@@ -184,6 +189,26 @@ pub fn named(jobs: &[Which]) -> Result<RunFilter> {
             .hint("give an id, a sweep's range or a name from `tow jobs queue`"));
     }
     Ok(newest(jobs))
+}
+
+impl JobsLaunch {
+    /// One job, with no option.
+    pub fn of(task: TaskRequest) -> Self {
+        Self {
+            task,
+            name: None,
+            num_jobs: None,
+            sweep: Vec::new(),
+            env_files: Vec::new(),
+            max_parallel: None,
+            dryrun: false,
+            retry_until_up: false,
+            depends_on: Vec::new(),
+            race: false,
+            workers: None,
+            pool: None,
+        }
+    }
 }
 
 impl JobsQueue {

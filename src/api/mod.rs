@@ -29,6 +29,7 @@ mod managed;
 #[cfg(test)]
 mod openapi;
 pub mod outcome;
+mod pool;
 mod sites;
 mod storage;
 mod task;
@@ -41,6 +42,7 @@ pub use allocations::*;
 pub use client::{Client, Listener};
 pub use inside::*;
 pub use managed::*;
+pub use pool::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub use sites::*;
@@ -155,6 +157,10 @@ routes! {
     "/v1/jobs/gather": JobsGather => PathBuf,
     "/v1/jobs/status": JobsStatus => JobsOutcome,
     "/v1/jobs/forward": JobsForward => Vec<JobForwardView>,
+    "/v1/jobs/pool/apply": PoolApply => String,
+    "/v1/jobs/pool/status": PoolStatus => Vec<PoolView>,
+    "/v1/jobs/pool/logs": PoolLogs => Option<PathBuf>,
+    "/v1/jobs/pool/down": PoolDown => (),
     "/v1/slurm/queue": SlurmQueue => SlurmListing,
     "/v1/slurm/status": SlurmStatus => Vec<SlurmJobView>,
     "/v1/slurm/logs": SlurmLogs => SlurmJobView,

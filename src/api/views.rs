@@ -108,7 +108,11 @@ replies! {
         pub region: String,
         /// The partition.
         pub zone: String,
+        /// In a pool, its worker's.
         pub slurm_job_id: Option<String>,
+        /// The pool that it was given to. That of a sweep's own workers is `jobs-` and the sweep's first id.
+        pub pool: Option<String>,
+        pub worker_id: Option<u32>,
         /// The nodes that it has, or had when it ended.
         #[serde(default)]
         pub node_names: Vec<String>,

@@ -55,6 +55,15 @@ pub fn substitute(
     (out.len() <= most).then_some(out)
 }
 
+/// Whether shell text has `$NAME` or `${NAME`.
+pub fn uses_variable(script: &str, name: &str) -> bool {
+    let is_in_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    script.split('$').skip(1).any(|piece| {
+        let rest = piece.strip_prefix('{').unwrap_or(piece).strip_prefix(name);
+        rest.is_some_and(|rest| !rest.starts_with(is_in_name))
+    })
+}
+
 /// Text from elsewhere, with its control characters spelled out so that no terminal obeys them.
 /// Line breaks and tabs stay.
 pub fn printable(text: &str) -> String {

@@ -52,6 +52,12 @@ pub const FULL_SITE: Duration = seconds(60);
 pub const VANISHED: Duration = seconds(120);
 /// How long a job that cannot start is left where it is.
 pub const STUCK: Duration = seconds(10);
+/// A pool's members may go to another site once none of their workers has been ready for so long.
+pub const UNSERVED: Duration = seconds(20);
+/// How often Slurm is asked about a pool's workers while all of them show that they run.
+pub const STEADY_WORKERS: Duration = seconds(60);
+/// The pause between two looks at a pool's journals, while somebody waits for its members.
+pub const JOURNAL_POLL: Duration = Duration::from_millis(250);
 /// For how many seconds a job counts as just submitted. One that can never start is then taken
 /// out of the queue, even if it has nowhere else to go.
 pub const NEWLY_QUEUED: i64 = 120;

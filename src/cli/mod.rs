@@ -248,6 +248,9 @@ fn parse(mut line: Vec<OsString>, is_name: impl Fn(&str) -> Result<bool>) -> Res
             Command::Exec(args) => (&args.task, args.cluster.is_none()),
             Command::Render(args) => (&args.task, false),
             Command::Jobs(jobs::Command::Launch(args)) => (&args.task, false),
+            Command::Jobs(jobs::Command::Pool(jobs::pool::Command::Apply(args))) => {
+                (&args.task, false)
+            }
             _ => return Ok(command),
         };
         let first = line.len() - task.entry.len();

@@ -1,6 +1,6 @@
 //! Tells how managed jobs stand, from the database.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 
 use serde_json::value::RawValue;
 
@@ -67,8 +67,15 @@ impl Daemon {
             Box::new(runs.into_iter().map(Ok))
         };
         let (cancelling, mut rows) = (store.to_cancel()?, String::from("["));
+        let mut waits = BTreeMap::new();
         for run in runs {
             let mut run = run?;
+            if run.waits_in_pool() {
+                run.details = match waits.entry((run.launch, run.site.clone())) {
+                    Entry::Occupied(known) => Option::clone(known.get()),
+                    Entry::Vacant(new) => new.insert(self.managed.why_member_waits(&run)?).clone(),
+                };
+            }
             if cancelling.contains(&(run.job, run.task)) {
                 run.state = ManagedState::Cancelling;
             }
@@ -113,7 +120,9 @@ fn view(run: &RunRecord) -> ManagedView {
         cloud: "Slurm".into(),
         region: run.site.clone(),
         zone: run.partition.clone(),
-        slurm_job_id: run.slot.as_ref().and_then(|slot| slot.slurm_id()),
+        slurm_job_id: run.slurm_id().or(run.seat().map(|seat| seat.slurm_id.clone())),
+        pool: run.pool_name(),
+        worker_id: run.seat().map(|seat| seat.worker),
         node_names: hostlist::expand(&run.node_list),
         submitted_at: run.submitted_at,
         start_at: run.started_at,

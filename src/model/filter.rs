@@ -27,4 +27,30 @@ pub struct RunFilter {
     pub span: Option<(u32, u32)>,
     /// Only those that wait to be submitted, and are not to be cancelled.
     pub due: bool,
+    /// By its first job's id.
+    pub launch: Option<u32>,
+    /// Only the members and workers of the pool with this `home`.
+    pub pool: Option<String>,
+    /// Only those that have a slot, but no answer to it.
+    pub is_in_doubt: bool,
+    pub is_leaving: bool,
+    /// Only runs of these kinds, or with none named, all.
+    pub kinds: &'static [RunKind],
+}
+
+/// The numbers are stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RunKind {
+    /// A job that is a batch job of its own.
+    Own = 0,
+    /// A job that a pool's worker runs.
+    Member = 1,
+    /// Such a worker.
+    Worker = 2,
+}
+
+impl RunKind {
+    /// Those that users know as managed jobs.
+    pub const JOBS: &[Self] = &[Self::Own, Self::Member];
+    pub const IN_SLURM: &[Self] = &[Self::Own, Self::Worker];
 }

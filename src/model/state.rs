@@ -115,6 +115,8 @@ pub enum Reason {
     NoFiles,
     NoWorkers,
     NoRequeue,
+    BadNode,
+    NoPool,
     Bucket,
     NotStarted,
     Refused,

@@ -21,7 +21,7 @@ pub struct JobSpec {
     /// Per node; 0 shares the nodes and sees all their GPUs.
     pub gpus: u32,
     setup: Option<String>,
-    run: Option<String>,
+    pub(super) run: Option<String>,
     run_on_head: bool,
     keep_going: bool,
     cwd: Option<String>,
@@ -153,11 +153,15 @@ impl JobSpec {
         ids + &cluster_variables(&self.owner, &self.site, &self.partition, &self.user)
     }
 
-    /// Shell text that sets the variables of an `event_callback`, but for the secrets.
-    pub(super) fn callback_variables(&self, task_name: &str) -> String {
+    /// Shell text that sets those, and then the task's own but for the secrets.
+    pub(super) fn variables_text(&self) -> String {
         let own: String = self.variables.iter().map(|(name, value)| export(name, value)).collect();
-        self.own_variables()
-            + &own
+        self.own_variables() + &own
+    }
+
+    /// The same for an `event_callback`.
+    pub(super) fn callback_variables(&self, task_name: &str) -> String {
+        self.variables_text()
             + &export("TASK_NAME", task_name)
             + &export("CLUSTER_NAME", &self.owner)
     }

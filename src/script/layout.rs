@@ -120,3 +120,8 @@ impl Launch<'_> {
         format!("{}/slurm/{tag}{index}.log", self.0)
     }
 }
+
+/// What the workers of all a pool's versions share on one site. It is below the directory of the first version.
+pub fn pool(root: &str, home: &str) -> String {
+    format!("{root}/jobs/{home}/pool")
+}

@@ -4,7 +4,7 @@ use super::layout::SHARD;
 use serde::{Deserialize, Serialize};
 
 use super::blueprint::Driver;
-use super::{Blueprint, JobSpec, PlainScript, Stored};
+use super::{Blueprint, JobSpec, PlainScript, PoolRole, Stored};
 use crate::base::shell::{assign, export, quote};
 use crate::model::task::{Assignment, Recovery};
 
@@ -37,6 +37,8 @@ pub struct Stage {
     /// It runs in the place of a task. Only the variables of `job` count then.
     #[serde(default)]
     pub script: Option<PlainScript>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<PoolRole>,
 }
 
 /// An `event_callback`.
@@ -185,6 +187,13 @@ impl Stage {
                 )
             }
         };
+        let (mut job, mut own, mut worker) = (self.job.clone(), own, String::new());
+        if let Some(PoolRole::Worker { home, sweep }) = &self.pool {
+            (job.run, job.options.keep_daemons) = (Some(part!("pool/run").into()), true);
+            // As on a new machine, `setup` finds nothing of an earlier worker's.
+            own = "/start-$attempt-${SLURM_RESTART_COUNT:-0}";
+            worker = Self::render_worker(home, sweep.as_deref());
+        }
         let mut closing = String::from(". \"$TOW_LAUNCH/members.sh\" || exit\n");
         if self.has_secrets {
             closing += &read_secrets(*index);
@@ -205,7 +214,8 @@ impl Stage {
             "[[ -z $TOW_PRIVATE_HOME ]] || TOW_PRIVATE_HOME=$dir/home\n".into(),
             "mounts+=(\"${launch%/jobs/*}:${launch%/jobs/*}\")\npython_on_nodes=1 has_manifest=1\ntrap '' USR2\n".into(),
             "(umask 077 && mkdir -p \"$job\" \"$dir/home\") || exit\n".into(),
-            self.job.heredocs(&closing),
+            job.heredocs(&closing),
+            worker,
             self.start_by.map(|at| format!("start_by={at}\n")).unwrap_or_default(),
             self.render_callback().unwrap_or_default(),
             self.overlay.as_ref().map(|name| assign("overlay", name) + super::blueprint::body(part!("overlay"))).unwrap_or_default(),
@@ -220,12 +230,20 @@ impl Blueprint {
         if let Some(script) = stage.script() {
             return script.render(self, (launch, first), stage.script_variables());
         }
+        let driver = match stage {
+            Stored::Values(stage) => match stage.pool {
+                Some(PoolRole::Member(_)) => return stage.render_members(first),
+                Some(PoolRole::Worker { .. }) => &super::pool::DRIVER,
+                None => &DRIVER,
+            },
+            Stored::Rendered(_) => &DRIVER,
+        };
         let task = &stage.render(Stage::render);
         self.script(
             name,
             &format!("{}first={first} shard_size={SHARD}\n", assign("launch", launch)),
             task,
-            &DRIVER,
+            driver,
         )
     }
 }

@@ -17,6 +17,7 @@ mod job;
 pub mod layout;
 mod managed;
 mod plain;
+mod pool;
 pub mod protocol;
 mod race;
 mod session;
@@ -34,6 +35,7 @@ pub use managed::{
     read_secrets,
 };
 pub use plain::{AS_TYPED, PlainScript};
+pub use pool::{PoolRole, batch_variables};
 pub use race::{RACE_SCRIPT, RACING, enter_race, grant_race};
 pub use session::{
     Program, Session, Terminal, as_managed_task, beside_job, change_directory, notice,

@@ -141,6 +141,7 @@ fn the_scripts_of_several_parts_pass_shellcheck() {
         (WORKER, "-s bash"),
         (MOUNTER, "-s bash -e SC2154"),
         (COPIER, "-s bash -e SC2154"),
+        (super::pool::DISPATCHER, "-s bash -e SC2154,SC2034"),
         (TOOLS, "-s bash"),
         (ENTER, "-s sh -e SC2034,SC2154"),
     ] {

@@ -1,7 +1,7 @@
 //! Choosing managed jobs, as SQL.
 
 use super::{LaunchRecord, SiteKey};
-use crate::model::filter::RunFilter;
+use crate::model::filter::{RunFilter, RunKind};
 
 impl RunFilter {
     pub fn launch(record: &LaunchRecord) -> Self {
@@ -14,6 +14,10 @@ impl RunFilter {
 
     pub fn on(self, site: &SiteKey) -> Self {
         Self { site: Some(site.name.clone()), sites_file: Some(site.file.clone()), ..self }
+    }
+
+    pub fn of_kinds(self, kinds: &'static [RunKind]) -> Self {
+        Self { kinds, ..self }
     }
 
     pub fn unfinished(self) -> Self {
@@ -48,12 +52,23 @@ impl RunFilter {
             let shown = "concat_ws(' ', name, record ->> 'label', record ->> 'task_name')";
             format!("({} OR instr(lower({shown}), lower({})))", between(&ids), bind(words.clone()))
         });
+        let kinds = Vec::from_iter(self.kinds.iter().map(|kind| (*kind as u8).to_string()));
         let parts = [
             // First, since SQLite searches by the first range that it meets.
             self.span.as_ref().map(between),
             search,
             named,
             any(self.states.iter().map(|state| format!("state = '{state}'")).collect()),
+            (!kinds.is_empty()).then(|| format!("kind IN ({})", kinds.join(", "))),
+            self.launch.map(|id| format!("launch = {id}")),
+            self.pool.clone().map(|home| {
+                format!(
+                    "launch IN (SELECT id FROM launches WHERE record ->> '$.pool.home' = {})",
+                    bind(home)
+                )
+            }),
+            self.is_in_doubt.then(|| "NOT held AND record ->> '$.slot.id' IS NULL".into()),
+            self.is_leaving.then(|| "record ->> 'leaving'".into()),
             self.unfinished.then(|| "done = 0".into()),
             self.due.then(|| "done = 0 AND held AND NOT cancel".into()),
             self.site.clone().map(|name| format!("site = {}", bind(name))),

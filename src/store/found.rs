@@ -4,13 +4,13 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{AllocationRecord, JobRecord, LaunchRecord, RunRecord};
+use super::{AllocationRecord, JobRecord, LaunchRecord, PoolLink, PoolVersion, RunRecord};
 use crate::base::error::{Error, Result};
 use crate::base::shell::is_identifier;
 use crate::base::timing::is_time;
 use crate::model::name::is_name;
 use crate::model::plan::Placement;
-use crate::model::task::{MAX_NODES, MOST_JOBS};
+use crate::model::task::{MAX_NODES, MOST_JOBS, MOST_WORKERS};
 use crate::script::protocol::MAX_COUNT;
 use crate::script::{FORMAT, layout};
 
@@ -135,6 +135,20 @@ pub fn job(bytes: &[u8], of: &AllocationRecord) -> Result<JobRecord> {
     })
 }
 
+fn is_pool(pool: &PoolLink, launch: &LaunchRecord) -> bool {
+    let is_home = |(first, token): (&str, &str)| first.parse::<u32>().is_ok() && is_hex(token);
+    let is_version = |version: &PoolVersion| {
+        launch.jobs == MOST_WORKERS
+            && version.size.most <= MOST_WORKERS
+            && version.number < MAX_COUNT
+            && is_time(version.applied_at)
+    };
+    pool.home.split_once('-').is_some_and(is_home)
+        && pool.name.as_deref().is_none_or(is_name)
+        && pool.version.as_ref().is_none_or(is_version)
+        && launch.stages.len() == 1
+}
+
 /// A `launch.json`. Its runs are parsed as they are asked for, since there may be many.
 #[derive(Deserialize)]
 pub struct Launch<'a> {
@@ -170,6 +184,7 @@ pub fn launch<'a>(bytes: &'a [u8], dir: &str) -> Result<Launch<'a>> {
         ("jobs", (1..=MOST_JOBS).contains(&launch.jobs)),
         ("stages", !launch.stages.is_empty() && (launch.jobs == 1 || launch.stages.len() == 1)),
         ("targets", launch.targets.len() == 1 && is_target(&launch.targets[0])),
+        ("pool", launch.pool.as_ref().is_none_or(|pool| is_pool(pool, launch))),
         ("secrets", launch.secrets.iter().all(|name| is_identifier(name))),
     ])?;
     let mut seen = std::collections::HashSet::new();
@@ -194,6 +209,12 @@ impl Launch<'_> {
                         && (launch.id..launch.id + launch.jobs).contains(&run.job),
                 ),
                 ("jobs", run.jobs == launch.jobs),
+                (
+                    "in_pool",
+                    run.as_member().is_some() == launch.has_members()
+                        && run.as_worker().is_some() == launch.version().is_some()
+                        && run.as_worker().is_none_or(|own| own.setbacks < MAX_COUNT),
+                ),
                 ("task", run.task < run.tasks && run.tasks as usize == launch.stages.len()),
                 ("parameters", run.parameters.iter().all(|(name, _)| is_identifier(name))),
                 ("attempt", run.attempt.max(run.recoveries) < MAX_COUNT),

@@ -100,7 +100,7 @@ impl Store {
         runs: impl IntoIterator<Item = impl Borrow<RunRecord>>,
         intent: bool,
     ) -> Result<()> {
-        let upsert = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, 0, ?11, ?12, ?13) ON CONFLICT (job, task) \
+        let upsert = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, 0, ?11, ?12, ?13, ?14) ON CONFLICT (job, task) \
             DO UPDATE SET site = ?5, state = ?6, done = ?7, ended = ?9, recoveries = ?10, cancel = cancel AND NOT ?7, record = ?11, \
             sites_file = ?12, held = ?13";
         self.durably(intent, |db| {
@@ -121,6 +121,7 @@ impl Store {
                     json(run)?,
                     run.sites_file.display().to_string(),
                     run.slot.is_none(),
+                    run.kind() as u8,
                 ])?;
             }
             transaction.commit()
@@ -134,6 +135,24 @@ impl Store {
             &format!("SELECT record FROM runs WHERE {condition} ORDER BY job, task"),
             params_from_iter(values),
         )
+    }
+
+    /// The runs of these jobs, which come in order, with one page in memory at a time.
+    pub fn runs_with_ids(
+        &self,
+        ids: impl Iterator<Item = u32>,
+    ) -> impl Iterator<Item = Result<Vec<RunRecord>>> {
+        let query = "SELECT record FROM runs WHERE job IN (SELECT value FROM json_each(?)) ORDER BY job, task";
+        let pages = Vec::from_iter(Vec::from_iter(ids).chunks(PAGE).map(|ids| format!("{ids:?}")));
+        pages.into_iter().map(|ids| self.records(query, [ids]))
+    }
+
+    pub fn count(&self, filter: &RunFilter) -> Result<u32> {
+        let (condition, values) = filter.sql();
+        let query = format!("SELECT count(*) FROM runs WHERE {condition}");
+        self.with(|db| {
+            db.prepare_cached(&query)?.query_row(params_from_iter(values), |row| row.get(0))
+        })
     }
 
     /// One column of the chosen runs, each value once.
@@ -295,7 +314,7 @@ impl Store {
     pub fn held_back(&self) -> Result<u32> {
         self.with(|db| {
             db.query_row(
-                "SELECT count(*) FROM runs WHERE done = 0 AND held AND site != ''",
+                "SELECT count(*) FROM runs WHERE done = 0 AND held AND site != '' AND kind < 2",
                 [],
                 |row| row.get(0),
             )

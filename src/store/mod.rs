@@ -6,6 +6,7 @@ mod filter;
 pub mod forwards;
 pub mod found;
 mod managed;
+mod pools;
 mod races;
 mod records;
 mod runs;
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 pub use files::{Manifest, Receipt};
+pub use pools::{InPool, OF_SWEEP, PoolLink, PoolVersion, WorkerRecord};
 pub use races::{Prize, RaceEntry, RaceRecord};
 pub use records::{AllocationRecord, Fallback, JobRecord, Phase};
 pub use runs::{
@@ -58,6 +60,11 @@ const MIGRATIONS: &[&str] = &["
     CREATE TABLE gathered_files (path BLOB PRIMARY KEY, here TEXT NOT NULL, there TEXT NOT NULL) WITHOUT ROWID;
 ", "
     CREATE TABLE races (id TEXT PRIMARY KEY, record TEXT NOT NULL);
+    ALTER TABLE last_job ADD COLUMN worker INTEGER NOT NULL DEFAULT 536870912;
+    ALTER TABLE runs ADD COLUMN kind INTEGER NOT NULL DEFAULT 0;
+    CREATE INDEX unfinished_kinds ON runs (site, sites_file, kind, launch, state, held, cancel) WHERE done = 0;
+    CREATE INDEX cancelled_runs ON runs (job) WHERE done = 0 AND cancel;
+    CREATE INDEX launches_by_pool ON launches (record ->> '$.pool.home');
 "];
 
 pub const SCHEMA_VERSION: usize = MIGRATIONS.len();

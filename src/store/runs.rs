@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::{InPool, PoolLink};
 use crate::model::plan::Placement;
 use crate::model::state::{ManagedState, Reason};
 use crate::model::task::{Destination, Recovery};
@@ -31,6 +32,8 @@ pub struct LaunchRecord {
     /// The ranges of ids here of the jobs that must succeed first.
     #[serde(skip_serializing_if = "Vec::is_empty", default)]
     pub depends_on: Vec<(u32, u32)>,
+    #[serde(skip_serializing_if = "Option::is_none", default)]
+    pub pool: Option<PoolLink>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -228,6 +231,8 @@ pub struct RunRecord {
     /// The tags that those had when Slurm was told to wait for them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub awaited: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub in_pool: Option<InPool>,
     /// Whether its batch script has ever run.
     pub has_begun: bool,
     pub state: ManagedState,
@@ -241,7 +246,7 @@ pub struct RunRecord {
     pub details: Option<String>,
 }
 
-/// A run's place in Slurm. It is stored before sbatch runs.
+/// A run's place in Slurm, or a member's in a batch of its pool. It is stored before it is asked for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Slot {
     /// The Slurm job's name.
@@ -253,14 +258,14 @@ pub struct Slot {
     pub at: i64,
 }
 
-impl Slot {
-    pub fn slurm_id(&self) -> Option<String> {
-        let id = self.id.as_ref()?;
-        Some(self.index.map_or(id.clone(), |index| format!("{id}_{index}")))
-    }
-}
-
 impl RunRecord {
+    /// A pool's member has none of its own.
+    pub fn slurm_id(&self) -> Option<String> {
+        let slot = self.slot.as_ref().filter(|_| self.as_member().is_none())?;
+        let id = slot.id.as_ref()?;
+        Some(slot.index.map_or(id.clone(), |index| format!("{id}_{index}")))
+    }
+
     /// Its position in its sweep.
     pub fn member(&self) -> u32 {
         self.job - self.launch
@@ -275,6 +280,9 @@ impl RunRecord {
     }
 
     pub fn logs(&self) -> String {
+        if self.as_member().is_some() {
+            return self.dir.clone();
+        }
         format!("{}/jobs/{}", self.dir, if self.is_script { self.attempt + 1 } else { 1 })
     }
 }

@@ -2,7 +2,7 @@ use super::show_logs;
 use super::sweep::SweepArgs;
 use super::wait::wait;
 use crate::api;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::cli::Context;
 use crate::cli::scripting::{Format, SubmitOutput};
 use crate::cli::task_args::TaskArgs;
@@ -35,7 +35,8 @@ pub struct Args {
     max_restarts_on_timeout: Option<String>,
     #[arg(long, hide = true)]
     job_recovery: Option<String>,
-    #[arg(short, long, hide = true)]
+    /// Run it on this pool's workers; see `tow jobs pool`
+    #[arg(short, long, value_name = "NAME")]
     pool: Option<String>,
     #[command(flatten)]
     prerequisites: Prerequisites,
@@ -59,10 +60,6 @@ fn which(word: &str) -> Result<api::Which, &'static str> {
 
 pub fn run(args: Args, context: &mut Context) -> Result<u8> {
     let format = args.output.choose();
-    if args.pool.is_some() {
-        return Err(Error::usage("Towline does not have pools")
-            .hint("a sweep runs many jobs: --num-jobs, --sweep or --env-files"));
-    }
     let stated = args.task.stated_names();
     let mut task = args.task.request()?;
     let recovery = [
@@ -82,6 +79,8 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         sweep: sweep.axes,
         env_files: sweep.files,
         max_parallel: args.sweep.max_parallel.and_then(|most| most.try_into().ok()),
+        workers: args.sweep.workers.and_then(|count| count.try_into().ok()),
+        pool: args.pool,
         dryrun: args.dryrun,
         race: args.race,
         retry_until_up: args.retry_until_up,

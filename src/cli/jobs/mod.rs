@@ -2,6 +2,7 @@
 
 mod inside;
 pub mod launch;
+pub mod pool;
 mod queue;
 mod retry;
 mod slurm;
@@ -38,6 +39,9 @@ pub enum Command {
     Exec(inside::ExecArgs),
     /// Reach a port of a job from this computer, through its requeues
     Forward(inside::ForwardArgs),
+    /// Pools: workers that run `setup` once, and then many jobs
+    #[command(subcommand)]
+    Pool(pool::Command),
 }
 
 #[derive(clap::Args, Default)]
@@ -86,6 +90,9 @@ pub struct CancelArgs {
     /// Every job that has not ended
     #[arg(short, long, conflicts_with_all = ["words", "name"])]
     all: bool,
+    /// Every job of this pool
+    #[arg(short, long, value_name = "NAME", conflicts_with_all = ["words", "name", "all"])]
+    pool: Option<String>,
     /// Only this task, by number or name
     #[arg(long)]
     task: Option<String>,
@@ -136,6 +143,7 @@ pub fn run(command: Command, context: &mut Context) -> Result<u8> {
         Command::Shell(args) => inside::shell(args, context),
         Command::Exec(args) => inside::exec(args, context),
         Command::Forward(args) => inside::forward(args, context),
+        Command::Pool(command) => pool::run(command, context).map(|()| 0),
         Command::Retry(args) => retry::run(args, context),
         Command::Gather(GatherArgs { mut words }) => {
             let local = words.pop().unwrap_or_default();
@@ -152,7 +160,7 @@ pub fn run(command: Command, context: &mut Context) -> Result<u8> {
 }
 
 fn cancel(args: CancelArgs, context: &mut Context) -> Result<()> {
-    let CancelArgs { mut which, all, task, yes, .. } = args;
+    let CancelArgs { mut which, all, pool, task, yes, .. } = args;
     let slurm_jobs = which.take_slurm_jobs();
     if !slurm_jobs.is_empty() {
         if task.is_some() {
@@ -164,8 +172,8 @@ fn cancel(args: CancelArgs, context: &mut Context) -> Result<()> {
             return Ok(());
         }
     }
-    let jobs = if all { Vec::new() } else { which.required()? };
-    context.confirmed(yes, api::JobsCancel { jobs, all, task })
+    let jobs = if all || pool.is_some() { Vec::new() } else { which.required()? };
+    context.confirmed(yes, api::JobsCancel { jobs, all, pool, task })
 }
 
 fn logs(args: LogsArgs, context: &mut Context) -> Result<u8> {

@@ -120,13 +120,18 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         say("There are no such managed jobs. `tow jobs launch` submits one.");
     } else {
         let shown = if args.verbose { COLUMNS.len() } else { BRIEF_COLUMNS };
+        let has_pools = rows.iter().any(|row| row.job.pool.is_some());
         let rows = rows.iter().map(|ManagedRow { job: view, summary }| {
-            summary.as_ref().map_or_else(|| row(view), |sweep| sweep_row(view, sweep))
+            let cells = summary.as_ref().map_or_else(|| row(view), |sweep| sweep_row(view, sweep));
+            let pool =
+                view.pool.clone().map(|pool| match view.worker_id.filter(|_| summary.is_none()) {
+                    Some(worker) => format!("{pool} (worker={worker})"),
+                    None => pool,
+                });
+            cells.into_iter().take(shown).chain(has_pools.then(|| or_dash(pool))).collect()
         });
-        print(output::table(
-            &COLUMNS[..shown],
-            rows.map(|row| row.into_iter().take(shown).collect()),
-        ));
+        let columns = COLUMNS.into_iter().take(shown).chain(has_pools.then_some("POOL"));
+        print(output::table(&Vec::from_iter(columns), rows));
     }
     if listing.held_back > 0 {
         warn(format_args!(

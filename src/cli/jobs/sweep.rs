@@ -19,6 +19,9 @@ pub struct SweepArgs {
     /// Run at most so many at once
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub max_parallel: Option<u32>,
+    /// Run them all on so many batch jobs, each of which runs `setup` once
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub workers: Option<u32>,
 }
 
 pub fn files(globs: &[String]) -> Result<Vec<Member>> {

@@ -13,6 +13,8 @@ pub struct GpuRequest {
     pub name: String,
     pub choice: GpuChoice,
     pub count: u32,
+    /// The thousandths of a card, if less than one was asked for. Only a pool can share one.
+    pub part: Option<u32>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -85,7 +87,11 @@ impl FromStr for GpuRequest {
         };
         let count = count.ok_or(format!("the count in `{text}` must be a number above 0"))?;
         let name = maker.map_or_else(|| name.into(), |maker| format!("{maker}:{name}"));
-        Ok(Self { name, choice, count })
+        let exact = parts.get(1).and_then(|count| count.parse::<f64>().ok());
+        let part = exact
+            .filter(|count| *count < 1.0)
+            .map(|count| ((count * 1000.0 + 1e-6) as u32).clamp(1, 999));
+        Ok(Self { name, choice, count, part })
     }
 }
 

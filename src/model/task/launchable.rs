@@ -9,6 +9,8 @@ use crate::model::settings::Settings;
 pub enum Purpose {
     Launch,
     Managed,
+    /// The workers of a pool.
+    Pool,
     /// A job on nodes that are already held. It has no setup and no mounts.
     Exec,
     /// A script for plain sbatch, which must hold no secret.
@@ -89,6 +91,11 @@ impl Task {
                 self.start_within.take().is_some(),
                 "`job` is for `tow jobs launch`, and is ignored",
             );
+        }
+        if purpose == Purpose::Pool {
+            tell(self.run.take().is_some(), "`run` is ignored: a pool's jobs bring their own");
+        } else {
+            tell(self.pool.take().is_some(), "`pool` is for `tow jobs pool apply`, and is ignored");
         }
         let any = |has: fn(&Resources) -> bool| self.alternatives.iter().any(has);
         tell(

@@ -10,6 +10,7 @@ mod launchable;
 mod launchers;
 mod overrides;
 mod parse;
+mod pool;
 mod quantity;
 mod ranks;
 mod recovery;
@@ -28,6 +29,7 @@ pub use image::Image;
 pub use launchable::Purpose;
 pub use overrides::Overrides;
 pub use parse::{MAX_NODES, check_size, documents, from_fields, is_task_file, parse};
+pub use pool::{MOST_WORKERS, PoolSize, Share};
 pub use quantity::{Cpus, MemoryRequest};
 pub use ranks::{Meshes, Process, Selection, dimensions};
 pub use recovery::{Recovery, SIGNALS, seconds};
@@ -60,6 +62,8 @@ pub struct Task {
     /// The seconds after which a managed job that has not started is cancelled.
     pub start_within: Option<u32>,
     pub meshes: Meshes,
+    /// It describes the workers of a pool of this size.
+    pub pool: Option<PoolSize>,
     /// `run` starts on the first node alone, as an sbatch script does.
     pub run_on_head: bool,
     /// The dimensions of the processes on each node, from which `processes` is made.

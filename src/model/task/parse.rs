@@ -28,12 +28,12 @@ const FIELDS: &[&str] = &[
     "config",
     "event_callback",
     "job",
+    "pool",
     "experimental",
 ];
 
 const IGNORED: &[(&str, &str)] = &[
     ("service", "is ignored: Towline runs the task once and does not serve it"),
-    ("pool", "is ignored: Towline has no pools"),
     ("api_server_access", "has no meaning on Slurm and is ignored"),
     ("inputs", "is a cost hint, and is ignored"),
     ("outputs", "is a cost hint, and is ignored"),
@@ -143,6 +143,10 @@ fn task(document: &Entry, report: &mut Report) -> Task {
             }
             "per_host" => task.per_host = super::ranks::read_per_host(entry, report),
             "event_callback" => task.callback = script(entry, report),
+            "pool" if document.node.get("service").is_some() => {
+                report.invalid(entry, "cannot stand beside `service`; keep one of them")
+            }
+            "pool" => task.pool = Some(super::PoolSize::read(entry, report)),
             "job" => {
                 for field in report.map(entry) {
                     match field.key.as_str() {

@@ -2,6 +2,7 @@
 //! release, so none of them ever changes its meaning.
 
 pub mod journal;
+pub mod pool;
 pub mod ranks;
 pub mod state_file;
 

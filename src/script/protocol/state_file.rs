@@ -15,7 +15,8 @@ use crate::model::state::{ManagedState, Reason};
 /// What the batch script last said of a run, in the name of a file.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StateFile {
-    serial: u32,
+    /// Orders those of one attempt.
+    pub serial: u32,
     /// `None` if Slurm interrupted it.
     pub state: Option<ManagedState>,
     pub recoveries: u32,
@@ -26,6 +27,24 @@ pub struct StateFile {
 }
 
 impl StateFile {
+    pub fn parse(name: &str) -> Option<(RunKey, Self)> {
+        let [member, task, attempt, serial, state, recoveries, _, _, _, started, at, code, reason] =
+            name.split('.').collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        let state_file = Self {
+            serial: serial.parse().ok()?,
+            state: state.parse().ok(),
+            recoveries: recoveries.parse().ok().filter(|count| *count < MAX_COUNT)?,
+            started_at: started.parse().ok().filter(|at| *at > 0 && is_time(*at)),
+            at: at.parse().ok().filter(|at| is_time(*at))?,
+            code: code.parse().ok(),
+            reason: Reason::parse(reason),
+        };
+        Some(((member.parse().ok()?, task.parse().ok()?, attempt.parse().ok()?), state_file))
+    }
+
     pub fn is_final(&self) -> bool {
         self.state.is_some_and(ManagedState::is_final)
     }
@@ -46,24 +65,7 @@ pub fn run_name((member, task, attempt): RunKey) -> String {
 }
 
 pub fn state_files(listing: &str) -> StateFiles {
-    let parse = |name: &str| {
-        let [member, task, attempt, serial, state, recoveries, _, _, _, started, at, code, reason] =
-            name.split('.').collect::<Vec<_>>()[..]
-        else {
-            return None;
-        };
-        let state_file = StateFile {
-            serial: serial.parse().ok()?,
-            state: state.parse().ok(),
-            recoveries: recoveries.parse().ok().filter(|count| *count < MAX_COUNT)?,
-            started_at: started.parse().ok().filter(|at| *at > 0 && is_time(*at)),
-            at: at.parse().ok().filter(|at| is_time(*at))?,
-            code: code.parse().ok(),
-            reason: Reason::parse(reason),
-        };
-        Some(((member.parse().ok()?, task.parse().ok()?, attempt.parse().ok()?), state_file))
-    };
-    let mut all: Vec<_> = listing.lines().filter_map(parse).collect();
+    let mut all: Vec<_> = listing.lines().filter_map(StateFile::parse).collect();
     all.sort_by_key(|(_, state_file)| state_file.serial);
     all.into_iter().collect()
 }

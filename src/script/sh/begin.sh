@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# What every batch script does first and last. Hooks: `on_no_scratch`, and `on_leave` if there are buckets.
+# What every batch script does first and last. Hooks: `on_no_scratch`, `on_leave` if there are buckets, and
+# `on_workers_gone` in a pool.
 
 fail() { exit 1; }
 
@@ -44,6 +45,7 @@ end() {
   # First, in case KILL cuts the rest short. The hooks still need those of job 0.
   forget_secrets '[1-9]*'
   leave_nodes
+  "${on_workers_gone:-:}"
   forget_secrets 0
   wind_down
   "${on_leave:-:}"

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# A managed job: this script is the task, and starts it again after an error.
+# A managed job: this script is the task, and starts it again after an error. A pool's worker adds the
+# hooks `on_begun` and `on_attempt`.
 on_request=take_request on_phase=record_phase on_setup_end=note_setup on_job_end=: on_abandoned=:
 # shellcheck disable=SC2034 # Some of these are for the host alone, and some for containers.
 on_progress=: on_warning=: on_no_files=fail_without_files on_no_buckets=fail_without_buckets on_no_scratch=explain_no_scratch on_no_container=fail_without_container on_no_workers=fail_without_workers session_tools=(bash)
@@ -67,12 +68,13 @@ run_managed() {
   fi
   trap 'record_interruption; exit 143' TERM
   [[ -n $run ]] || fail_without_files
+  "${on_begun:-:}"
   { for_each_home copy_files && for_each_home "${on_copied:-:}"; } || fail_without_files
   prepare_nodes
   # With cgroups, the ranks would be killed with this script before they have saved their state.
   [[ -z $TOW_CGROUP ]] || trap 'interrupted=1; record_interruption' TERM
   trap 'echo "pause $((grace > 20 ? grace - 10 : grace)) ${timeout_signal:-TERM}" >&3' USR2
-  while attempt_task; do :; done
+  while "${on_attempt:-attempt_task}"; do :; done
 }
 
 record_interruption() {
@@ -195,7 +197,7 @@ finish() {
   fi
   record_state "$@"
   tell "${1%%_*}"
-  if [[ -e ${secrets[-1]} ]] && { [[ $1 != SUCCEEDED && -n $in_series ]] || is_last; }; then rm -f "${secrets[@]}"; fi
+  if [[ -z ${pool:-} && -e ${secrets[-1]} ]] && { [[ $1 != SUCCEEDED && -n $in_series ]] || is_last; }; then rm -f "${secrets[@]}"; fi
   [[ $1 == SUCCEEDED ]] && exit 0
   exit "$((${2/-/1} ? ${2/-/1} : 1))"
 }

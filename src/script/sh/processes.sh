@@ -3,20 +3,21 @@
 #
 # A process carries its job's mark as its limit on file locks, which Linux does not enforce. Unlike a
 # variable, that survives `env -i` and a change of title, and does not pass to a job from sbatch. The
-# mark is the worker's pid, followed by the job's number in ten digits. Sessions have the number 0.
+# mark is the worker's pid, three digits for a pool's lane, and the job's number in seven. Sessions have the number 0.
+marker=$$ part='???'
 
 # By job, the process groups of its ranks and of their children. They find a process that has changed that limit, or
 # could not be marked.
 declare -A groups=()
 memory_events=/proc/vmstat memory_kills=0 memory_kill_at=-1
 
-set_mark() { ulimit -S -x $(($$ * 10 ** 10 + $1)) 2>/dev/null; }
+set_mark() { ulimit -S -x $((marker * 10 ** 10 + $1)) 2>/dev/null; }
 
 # find_marked ID [FIRST_PID]: sets `marked` to the processes of that job, or with no ID of any job.
 find_marked() {
-  local id=$1 any="Max file locks            $$?????????? " own own_groups=${groups[*]} last='' path text paths others=()
+  local id=$1 any="Max file locks            $marker?????????? " own own_groups=${groups[*]} last='' path text paths others=()
   own=$any
-  [[ -z $1 ]] || own="Max file locks            $(($$ * 10 ** 10 + $1)) " own_groups=${groups[$1]}
+  [[ -z $1 ]] || { printf -v own 'Max file locks            %s%s%07d ' "$marker" "$part" "$1" && own_groups=${groups[$1]}; }
   [[ -z ${2:-} ]] || read -r _ _ _ _ last </proc/loadavg
   if ((last >= ${2:-1} && last - ${2:-0} < 500)); then eval "paths=(/proc/{$2..$last})"; else paths=(/proc/[0-9]*); fi
   marked=()

@@ -11,7 +11,7 @@ use crate::model::filter::RunFilter;
 use crate::model::task::Reference;
 use crate::site::Site;
 use crate::store::Store;
-use crate::work::managed::snapshot_family;
+use crate::work::managed::{Pool, snapshot_family};
 use crate::work::services::Services;
 
 pub struct InUse {
@@ -66,6 +66,12 @@ impl InUse {
                 Ok(launch) => !store.busy_sites(&RunFilter::launch(&launch))?.is_empty(),
                 Err(_) => true,
             },
+            Kind::Workers(id, _) => {
+                match store.launch(id).and_then(|launch| Pool::of(store, &launch)) {
+                    Ok(Some(pool)) => pool.is_open() || pool.is_busy(store)?,
+                    _ => true,
+                }
+            }
             _ => store.allocation(&item.file)?.is_some_and(|record| !record.is_done()),
         };
         Ok(claim.filter(|_| !is_busy && !self.live.contains(&item.file)))

@@ -14,6 +14,7 @@ use crate::model::settings::{ImageCache, Settings};
 use crate::model::task::Reference;
 use crate::site::Site;
 use crate::store::Store;
+use crate::work::managed::Pool;
 use crate::work::services::Services;
 
 /// A directory that this computer knows nothing of may be another's launch in progress, until it
@@ -25,6 +26,8 @@ pub enum Kind {
     Allocation,
     /// A launch's directory, with the id of its first job.
     Launch(u32),
+    /// The same for a version of a pool's workers, with the pool's name.
+    Workers(u32, String),
     Image,
     /// A snapshot that no launch uses.
     Snapshot,
@@ -37,6 +40,7 @@ impl Kind {
         match self {
             Self::Allocation => "allocation",
             Self::Launch(_) => "job",
+            Self::Workers(..) => "pool",
             Self::Image => "image",
             Self::Snapshot => "snapshot",
             Self::Upload => "upload",
@@ -197,6 +201,8 @@ fn identify(
         Holds::Allocations => (is_hex(suffix) && (age > ABANDONED || store.has_sent(file)?))
             .then(|| (stem.into(), Kind::Upload)),
         Holds::Launches => match store.launch_with_token(suffix)? {
+            Some(launch) if launch.version().is_some() => Pool::of(store, &launch)?
+                .map(|pool| (launch.name, Kind::Workers(launch.id, pool.name))),
             Some(launch) => Some((launch.name, Kind::Launch(launch.id))),
             None => (unsubmitted && is_hex(suffix)).then(|| (file.into(), Kind::Upload)),
         },

@@ -14,6 +14,7 @@ use crate::base::caller::{Caller, Question};
 use crate::base::error::{Error, Result};
 use crate::base::{shell, text, timing};
 use crate::site::read_settings;
+use crate::store::OF_SWEEP;
 use crate::work::allocation::FIND_ALLOCATIONS;
 use crate::work::services::Services;
 
@@ -53,6 +54,7 @@ pub async fn clean(
             WildMatch::new(pattern).matches(&item.name)
                 || item.path().ends_with(&format!("/{pattern}"))
                 || pattern.parse().is_ok_and(|id| item.kind == Kind::Launch(id))
+                || matches!(&item.kind, Kind::Workers(_, pool) if pool == pattern || pool.strip_prefix(OF_SWEEP) == Some(pattern))
         };
         item.unused_for >= request.older_than.into()
             && (request.names.is_empty() || request.names.iter().any(named))
@@ -116,7 +118,7 @@ async fn delete(item: &Item, in_use: &InUse, services: &Services, caller: &Calle
         return Ok(false);
     }
     match item.kind {
-        Kind::Launch(id) => store.remove_launch(id, &item.site.name)?,
+        Kind::Launch(id) | Kind::Workers(id, _) => store.remove_launch(id, &item.site.name)?,
         Kind::Allocation | Kind::Upload => store.remove_allocation(&item.file)?,
         Kind::Snapshot => store.remove_allocation(&path)?,
         Kind::Image => {}

@@ -83,7 +83,11 @@ impl Inside {
         match &to.job {
             JobKey::Managed { id, .. } => {
                 let run = self.managed.current_run(*id, to.task, caller).await?;
-                self.way_into_run(&run, to, caller).await
+                let Some(worker) = self.managed.worker_of(&run)? else {
+                    return self.way_into_run(&run, to, caller).await;
+                };
+                caller.warn(format!("job {id} is in a pool, so this is its worker, with all that one's GPUs; the job's own files are in {}", run.workdir));
+                self.way_into_run(&worker, to, caller).await
             }
             JobKey::Slurm { site, sites_file, id } => {
                 let key = SiteKey { name: site.clone(), file: sites_file.clone() };
@@ -117,7 +121,7 @@ impl Inside {
             run.explanation()
                 .unwrap_or(format!("it is {}", state.to_lowercase().replace('_', " "))),
         );
-        let id = match run.slot.as_ref().and_then(|slot| slot.slurm_id()) {
+        let id = match run.slurm_id() {
             _ if run.state.is_final() => return Ok(Standing::Ended(state)),
             Some(id) if run.has_begun => id,
             _ => return Ok(waits),

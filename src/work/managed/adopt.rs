@@ -37,7 +37,10 @@ impl Managed {
         let key = SiteKey { name: site.name.clone(), file: site.pool.access.file.clone() };
         let (watcher, caller) = (self.watcher(&key), caller.clone());
         watcher
-            .run(move |this, _| Box::pin(async move { this.store_found(&shown, &key, &caller) }))
+            .run(move |this, cache| {
+                cache.forget_journals();
+                Box::pin(async move { this.store_found(&shown, &key, &caller) })
+            })
             .await?;
         watcher.expect_change();
         Ok(())
@@ -62,11 +65,17 @@ impl Managed {
             Some(_) => {
                 return Err(Error::new("its record differs from that of the same launch here"));
             }
-            None => LaunchRecord {
-                id: store.reserve_ids(found.launch.jobs)?,
-                targets: Vec::new(),
-                ..found.launch.clone()
-            },
+            None => {
+                let mut new = LaunchRecord { targets: Vec::new(), ..found.launch.clone() };
+                new.id = match new.pool.as_mut().and_then(|link| link.version.as_mut()) {
+                    Some(version) => {
+                        version.claimant = crate::base::paths::random_hex(16);
+                        store.reserve_worker_ids()?
+                    }
+                    None => store.reserve_ids(new.jobs)?,
+                };
+                new
+            }
         };
         if launch.targets.iter().all(|own| own.site != target.site) {
             launch.targets.push(target);
@@ -84,6 +93,9 @@ impl Managed {
                     .get(&(run.member(), run.task))
                     .filter(|(attempt, _)| *attempt == run.attempt);
                 run.slot = submitted.map(|(_, slot)| slot.clone());
+                if run.as_worker().is_some() {
+                    run.follow_later_attempt(&slots);
+                }
                 // Its own computer may still submit it, so this one must not.
                 if run.slot.is_none() && !run.state.is_final() {
                     run.close(ManagedState::FailedNoResource, Reason::Refused, timing::now());
@@ -109,7 +121,11 @@ impl Managed {
                 self.save(page, false)?;
             }
         }
-        if is_new {
+        if let Some(link) = launch.pool.as_ref().filter(|link| link.version.is_some()) {
+            let name = link.name.as_ref().filter(|_| is_new && link.home == launch.dir_name());
+            name.into_iter()
+                .for_each(|name| caller.note(format!("Found the pool {name} on {}.", site.name)));
+        } else if is_new {
             caller.note(format!(
                 "Found {} named {} on {}, from id {}.",
                 text::count(launch.jobs, "managed job"),

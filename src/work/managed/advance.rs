@@ -127,6 +127,11 @@ impl RunRecord {
             (None, _) | (Some(Reason::Refused | Reason::Dependency), _) => {
                 return self.details.clone();
             }
+            (Some(Reason::NoPool | Reason::Cancelled), _)
+                if self.details.is_some() && self.in_pool.is_some() =>
+            {
+                return self.details.clone();
+            }
             (Some(Reason::Exit), Some(0) | None) => return None,
             (Some(Reason::Exit), Some(code)) => return Some(format!("exit code {code}")),
             (Some(Reason::Timeout), _) => "it reached its time limit",
@@ -143,6 +148,8 @@ impl RunRecord {
             (Some(Reason::NoWorkers), _) => "a node's worker did not start, or was lost",
             (Some(Reason::Bucket), _) => "a bucket's mount or upload failed",
             (Some(Reason::NotStarted), _) => "it did not start within wait_for_scheduling_timeout",
+            (Some(Reason::NoPool), _) => "its pool had no worker for it",
+            (Some(Reason::BadNode), _) => "one job after another failed on its node",
             (Some(Reason::NoRequeue), _) => "Slurm would not requeue it",
             (Some(Reason::Unknown), _) if self.is_script && self.started_at.is_none() => {
                 "it never started; unless it was cancelled by hand, see that the directories of its --output, --error and --chdir exist, and that any image starts and has bash; Slurm may say more in its output file"

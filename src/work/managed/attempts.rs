@@ -25,6 +25,7 @@ impl Managed {
         site: &Site,
         launch: &LaunchRecord,
         wanted: &[RunKey],
+        claimant: &str,
         caller: &Caller,
     ) -> Result<HashMap<(u32, u32), u32>> {
         if wanted.is_empty() {
@@ -35,7 +36,7 @@ impl Managed {
             "{}claim_attempts {} {} {} {}",
             include_str!("attempts.sh"),
             quote(&layout::Launch(&dir).retries()),
-            self.token,
+            quote(claimant),
             timing::RETRY_CLAIM_MINUTES,
             join(wanted.iter().copied().map(run_name))
         );

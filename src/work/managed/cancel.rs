@@ -61,11 +61,15 @@ impl Managed {
     }
 
     pub async fn cancel(self: &Arc<Self>, request: JobsCancel, caller: &Caller) -> Result<()> {
-        api::exactly_one("jobs to cancel", &[request.all, !request.jobs.is_empty()])?;
-        let (store, filter) = (
-            &self.services.store,
-            &RunFilter { unfinished: request.all, ..api::every(&request.jobs) },
-        );
+        api::exactly_one(
+            "jobs to cancel",
+            &[request.all, request.pool.is_some(), !request.jobs.is_empty()],
+        )?;
+        let store = &self.services.store;
+        let filter = &match &request.pool {
+            Some(name) => self.jobs_of_pool(name)?.unfinished(),
+            None => RunFilter { unfinished: request.all, ..api::every(&request.jobs) },
+        };
         if !filter.unfinished {
             self.chosen(filter)?;
         }
@@ -91,6 +95,7 @@ impl Managed {
         let part = request.task.as_ref().map(|task| format!("task {task} of ")).unwrap_or_default();
         let what = part + &named(runs.iter().map(|(job, _)| *job));
         caller.confirm(format!("Cancel {what}?")).await?;
+        let pools = store.pools_of(&filter.clone().unfinished())?;
         store.ask_to_cancel(&runs)?;
         let mut changes = self.changes.subscribe();
         let ended = async {
@@ -116,6 +121,7 @@ impl Managed {
         outcome.map_err(|error| {
             error.hint("the daemon cancels them as soon as it can; `tow jobs queue` shows when")
         })?;
+        self.await_sweeps_workers(pools, caller).await?;
         for launch in racing {
             self.services.await_end_of_race(&store.launch(launch)?.token, caller).await?;
         }

@@ -32,6 +32,11 @@ pub(super) struct Standing {
 }
 
 impl Standing {
+    /// Whether the launch can be given to that site now. Slurm cannot hold a pool's members back.
+    pub fn lets_submit(&self, launch: &LaunchRecord, site: &SiteKey) -> bool {
+        self.slurm_ids(site).is_some_and(|ids| ids.is_empty() || launch.pool.is_none())
+    }
+
     /// What Slurm on that site would have to wait for. `None` if only the daemon can.
     pub fn slurm_ids(&self, site: &SiteKey) -> Option<&[String]> {
         self.ids
@@ -135,11 +140,8 @@ impl Managed {
             let last = run.launch + run.jobs - 1;
             let is_whole =
                 run.attempt == 0 && ranges.iter().any(|own| own.0 <= run.launch && last <= own.1);
-            match run
-                .slot
-                .filter(|_| !run.leaving)
-                .and_then(|slot| Some((slot.slurm_id()?, slot.id?, slot.tag)))
-            {
+            let own = run.slurm_id().filter(|_| !run.leaving);
+            match run.slot.and_then(|slot| Some((own?, slot.id?, slot.tag))) {
                 Some((own, array, tag)) => {
                     *whole_launches.entry(tag.clone()).or_insert(true) &= is_whole;
                     submissions.entry(tag).or_insert((array, Vec::new())).1.push(own);

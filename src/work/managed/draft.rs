@@ -16,6 +16,11 @@ pub(super) struct Draft {
     pub prepare: String,
 }
 
+/// The nodes that a pool's worker must keep off.
+pub(super) fn avoids(run: &RunRecord) -> &[String] {
+    run.as_worker().map_or(&[], |own| &own.avoids)
+}
+
 impl Draft {
     /// `conditions` are for `--dependency`.
     pub fn new(
@@ -53,6 +58,12 @@ impl Draft {
             options.extend(
                 (recovery.on_timeout > 0).then(|| format!("--signal=B:USR2@{}", recovery.grace)),
             );
+            if !avoids(&runs[0]).is_empty() {
+                // The last `--exclude` would take the place of the task's own.
+                let own = stage.blueprint.option("exclude").into_iter();
+                let nodes = Vec::from_iter(own.chain(avoids(&runs[0]).iter().map(String::as_str)));
+                options.push(format!("--exclude={}", nodes.join(",")));
+            }
             let words = runs.iter().map(|run| format!("{}.{}", run.member(), run.attempt));
             command = [target.script_name(&runs[0])].into_iter().chain(words).collect();
             members = command[1..].join(" ");

@@ -10,7 +10,7 @@ use crate::base::caller::Caller;
 use crate::base::error::Result;
 use crate::base::shell::quote;
 use crate::base::timing;
-use crate::model::filter::RunFilter;
+use crate::model::filter::{RunFilter, RunKind};
 use crate::model::state::ManagedState;
 use crate::site::within;
 use crate::store::{RunRecord, SiteKey};
@@ -52,7 +52,8 @@ impl Managed {
             FailedController,
             Cancelled,
         ];
-        let failed = RunFilter { states, unfinished: false, ..filter.clone() };
+        let failed =
+            RunFilter { states, unfinished: false, ..filter.clone() }.of_kinds(RunKind::JOBS);
         let sites = self.services.store.sites(&failed)?;
         let quiet = Caller::background(caller.origin.clone());
         let each = sites.iter().map(async |key| {

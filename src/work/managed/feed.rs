@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::depends::Standing;
-use super::draft::Draft;
+use super::draft::{Draft, avoids};
 use super::watch::WatcherCache;
 use super::{Managed, sbatch};
 use crate::base::caller::Caller;
@@ -56,8 +56,13 @@ impl Managed {
             let most = (target.longest_array as usize).clamp(1, MOST_IN_ARRAY);
             let own = RunFilter { span: Some((id, id + launch.jobs - 1)), ..due.clone() };
             let awaited = self.standing(&launch.depends_on)?;
-            if awaited.failure.is_some() || awaited.slurm_ids(&target.key()).is_none() {
+            if awaited.failure.is_some() || !awaited.lets_submit(&launch, &target.key()) {
                 self.hold_for_prerequisites(&launch, &own, &awaited)?;
+                continue;
+            } else if let Some(pool) = launch.pool.as_ref().filter(|_| launch.has_members()) {
+                let known = cache.pools.entry(pool.home.clone()).or_default();
+                self.post_members(site, &launch, &own, known, caller).await?;
+                tried = true;
                 continue;
             }
             let first =
@@ -77,7 +82,11 @@ impl Managed {
                     break;
                 }
                 let mut batch = first(most.min(throttle.batch.unwrap_or(most)))?;
-                batch.retain(|run| run.task == next.task && run.revision == next.revision);
+                batch.retain(|run| {
+                    run.task == next.task
+                        && run.revision == next.revision
+                        && avoids(run) == avoids(&next)
+                });
                 if batch.is_empty()
                     || !self.submit(site, (&launch, &awaited), &mut batch, throttle, caller).await?
                 {

@@ -8,6 +8,7 @@ use flate2::write::GzEncoder;
 use tokio::sync::mpsc;
 
 use super::Managed;
+use super::pool::gpu_name;
 use crate::base::caller::Caller;
 use crate::base::error::{Context, Error, Result};
 use crate::base::shell;
@@ -94,13 +95,17 @@ impl Managed {
             launch.stages.len() - 1
         );
         let last_shard = (launch.jobs - 1) / layout::SHARD;
-        if last_shard > 0 {
+        if last_shard > 0 && launch.pool.is_none() {
             script += &format!("mkdir -p states/more/{{1..{last_shard}}} || exit\n");
         }
         for (name, stage) in target.scripts() {
             // Another computer's sbatch may be reading the last one.
             let text = stage.blueprint.managed(&launch.token, &dir, launch.first, &stage.task);
             script += &stage_file(site, (&dir, &name), [Ok(text)].into_iter(), caller).await?;
+        }
+        if let Some((_, run)) = target.stages[0].task.as_member() {
+            script +=
+                &stage_file(site, (&dir, "run.sh"), [Ok(run.into())].into_iter(), caller).await?;
         }
         let snapshots: String = target.snapshots().iter().map(|name| format!("{name}\n")).collect();
         let head =
@@ -142,7 +147,8 @@ impl Managed {
         let busy = store.launch_ids(&RunFilter::default().on(key).unfinished())?;
         // One that has been cleaned meanwhile has no directory.
         for launch in launches.difference(&busy).filter_map(|id| store.launch(*id).ok()) {
-            if launch.secrets.is_empty() {
+            // A pool's workers may be started again.
+            if launch.secrets.is_empty() || launch.version().is_some() {
                 continue;
             }
             // Another computer needs them for a job that it is moving, or still holds back.
@@ -178,6 +184,11 @@ impl RunRecord {
         self.workdir = layout::workdir(if launch.in_series { &job } else { &self.dir });
         (self.site, self.partition, self.resources) =
             (target.site.clone(), placement.partition.clone(), placement.resources());
+        if let Some((share, _)) = target.stage(self).task.as_member() {
+            self.dir = format!("{}/{}", self.launch_dir, launch.first + self.member());
+            self.workdir = format!("{}/work", self.dir);
+            self.resources = share.describe(gpu_name(placement)).unwrap_or(placement.resources());
+        }
     }
 
     /// Resets the run to how it was before it was submitted.
@@ -188,5 +199,6 @@ impl RunRecord {
         (self.found_unsubmitted, self.is_foreign) = (false, false);
         self.awaited.clear();
         self.node_list.clear();
+        self.as_member_mut().into_iter().for_each(|own| (own.seat, own.serial) = (None, 0));
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 
 use super::feed::HELD_BACK;
+use super::pool::WorkersPlan;
 use super::{Managed, spread};
 use crate::api::{JobsLaunch, JobsLaunched};
 use crate::base::caller::Caller;
@@ -13,6 +14,7 @@ use crate::base::paths::random_hex;
 use crate::base::text;
 use crate::model::filter::RunFilter;
 use crate::model::plan::Candidate;
+use crate::model::settings::Settings;
 use crate::model::state::ManagedState;
 use crate::model::task::{Header, Purpose, Sweep, Task, check_environment};
 use crate::script::PlainScript;
@@ -33,6 +35,51 @@ pub(super) struct Plan {
     pub script: Option<PlainScript>,
     pub depends_on: Vec<(u32, u32)>,
     pub races: bool,
+    /// Set if its runs are a pool's workers.
+    pub workers: Option<WorkersPlan>,
+}
+
+/// What was asked for, checked and not yet placed.
+pub(super) struct Request {
+    header: Header,
+    pub tasks: Vec<Task>,
+    settings: Vec<Settings>,
+    pub sweep: Sweep,
+    /// The variables that differ between its jobs.
+    pub varying: Vec<String>,
+    pub depends_on: Vec<(u32, u32)>,
+    race: bool,
+}
+
+fn name_of(header: &Header, tasks: &[Task]) -> String {
+    header.name.clone().or(tasks[0].name.clone()).unwrap_or("task".into())
+}
+
+impl Plan {
+    pub fn name(&self) -> String {
+        name_of(&self.header, &self.tasks)
+    }
+}
+
+impl Request {
+    pub fn name(&self) -> String {
+        name_of(&self.header, &self.tasks)
+    }
+
+    /// Takes out its jobs, for a pool's workers to run.
+    pub fn without_placing(&mut self) -> Plan {
+        Plan {
+            header: self.header.clone(),
+            tasks: self.tasks.clone(),
+            sources: Vec::new(),
+            sweep: std::mem::replace(&mut self.sweep, Sweep::of(1)),
+            sites: Vec::new(),
+            script: None,
+            depends_on: std::mem::take(&mut self.depends_on),
+            races: false,
+            workers: None,
+        }
+    }
 }
 
 pub(super) struct Terms {
@@ -48,13 +95,33 @@ impl Managed {
     ) -> Result<JobsLaunched> {
         let JobsLaunch { dryrun: dry_run, retry_until_up: retry, .. } = request;
         let at_once = request.max_parallel.map(u32::from);
-        let plan = caller
-            .unless_gone(self.plan(
-                request,
-                PlaceOptions { all: dry_run, retry, managed: true, will_submit: !dry_run },
-                caller,
-            ))
-            .await?;
+        let (workers, pool) = (request.workers.map(u32::from), request.pool.clone());
+        let ways = [
+            ("--workers", workers.is_some()),
+            ("--pool", pool.is_some()),
+            ("--max-parallel", at_once.is_some()),
+            ("--race", request.race),
+        ];
+        if let [(one @ ("--workers" | "--pool"), _), (other, _), ..] =
+            Vec::from_iter(ways.into_iter().filter(|(_, is_given)| *is_given))[..]
+        {
+            return Err(Error::usage(format!("{one} cannot be given with {other}")).hint(
+                "keep one; in a pool, the workers decide where jobs run and how many at once",
+            ));
+        }
+        let options = PlaceOptions { all: dry_run, retry, managed: true, will_submit: !dry_run };
+        let request =
+            caller.unless_gone(self.read_request(request, Purpose::Managed, caller)).await?;
+        if let Some(name) = pool {
+            return self.launch_on_pool(request, &name, dry_run, caller).await;
+        } else if let Some(workers) = workers {
+            return self.launch_on_workers(request, workers, options, caller).await;
+        }
+        let wanted = request.tasks.iter().flat_map(|task| &task.alternatives);
+        if wanted.filter_map(|own| own.gpu.as_ref()).any(|gpu| gpu.part.is_some()) {
+            caller.warn("each job gets a whole card; with --workers or --pool, jobs can share one");
+        }
+        let plan = caller.unless_gone(self.place_request(request, options, caller)).await?;
         self.carry_out(plan, Terms { dry_run, at_once }, caller).await
     }
 
@@ -76,7 +143,7 @@ impl Managed {
             plan.sites.retain(is_beside);
         }
         let jobs = plan.sweep.jobs();
-        let name = plan.header.name.clone().or(plan.tasks[0].name.clone()).unwrap_or("task".into());
+        let name = plan.name();
         let shares = |plan: &Plan| {
             if plan.races {
                 return vec![(1, None); plan.sites.len()];
@@ -108,25 +175,12 @@ impl Managed {
             .await?;
 
         let id = self.services.store.reserve_ids(jobs)?;
-        let prepared = loop {
-            let shares = shares(&plan);
-            match caller
-                .unless_gone(async { Ok(self.prepare(&plan, id, &name, &shares, caller).await) })
-                .await
-            {
-                Ok(Ok(prepared)) => break prepared,
-                Ok(Err((site, error))) if plan.sites.len() > 1 => {
-                    caller.warn(format!("{site} is passed over: {}", error.summary()));
-                    plan.sites.retain(|choices| choices[0].site.name != site);
-                }
-                Ok(Err((_, error))) | Err(error) => return Err(error),
-            }
-        };
-        self.services.store.save_launch(&prepared.launch)?;
+        let prepared = self.prepare_somewhere(&mut plan, id, &name, shares, caller).await?;
         if plan.races {
+            self.services.store.save_launch(&prepared.launch)?;
             self.race(&prepared.launch, prepared.runs(&plan).collect(), caller).await?;
         } else {
-            self.save(prepared.runs(&plan), true)?;
+            self.store_prepared(&prepared, &plan)?;
             self.submit_now(&prepared.launch, caller).await?;
             self.tell_outputs(
                 &RunFilter::launch(&prepared.launch),
@@ -137,12 +191,12 @@ impl Managed {
         Ok(JobsLaunched { job_ids: (id..id + jobs).collect() })
     }
 
-    async fn plan(
+    pub(super) async fn read_request(
         self: &Arc<Self>,
         mut request: JobsLaunch,
-        place_options: PlaceOptions,
+        purpose: Purpose,
         caller: &Caller,
-    ) -> Result<Plan> {
+    ) -> Result<Request> {
         let copies = request.num_jobs.map_or(1, u32::from);
         let mut sweep = Sweep { files: request.env_files, axes: request.sweep, copies };
         request.task.overrides.fields.extend(request.name.map(|name| ("name".into(), name)));
@@ -150,9 +204,15 @@ impl Managed {
         let depends_on = self.prerequisites(&request.depends_on, caller).await?;
         // A value that every job has satisfies the task. The placeholder shows where one would be substituted.
         let placeholder = format!("tow-swept-{}", random_hex(8));
-        request.task.overrides.variables.extend(sweep.shared(&placeholder));
-        let (header, loaded) =
-            request.task.load_all(Purpose::Managed, &self.services.paths, caller)?;
+        let shared = sweep.shared(&placeholder);
+        let is_shared =
+            |name: &str| shared.iter().any(|own| own.name == name && own.value != placeholder);
+        let varying = indexmap::IndexSet::<_>::from_iter(
+            sweep.values().map(|own| &own.name).filter(|name| !is_shared(name)),
+        );
+        let varying = varying.into_iter().cloned().collect();
+        request.task.overrides.variables.extend(shared);
+        let (header, loaded) = request.task.load_all(purpose, &self.services.paths, caller)?;
         let (mut tasks, settings): (Vec<_>, Vec<_>) = loaded.into_iter().unzip();
         if sweep.jobs() > 1 && tasks.len() > 1 {
             return Err(Error::usage("a sweep takes one task, not a pipeline or a group")
@@ -171,11 +231,21 @@ impl Managed {
                     member.variables.iter().filter(|own| task.variables.get(&own.name).is_none());
                 check_environment(common + own.map(|own| own.size()).sum::<usize>())
             })?;
-            if task.setup.is_none() && task.run.is_none() {
+            if task.setup.is_none() && task.run.is_none() && purpose == Purpose::Managed {
                 return Err(Error::usage("a managed job needs something to run")
                     .hint("give a command, or a task with `run`"));
             }
         }
+        Ok(Request { header, tasks, settings, sweep, varying, depends_on, race: request.race })
+    }
+
+    pub(super) async fn place_request(
+        self: &Arc<Self>,
+        request: Request,
+        place_options: PlaceOptions,
+        caller: &Caller,
+    ) -> Result<Plan> {
+        let Request { header, tasks, settings, sweep, depends_on, race, .. } = request;
         let sources = try_join_all(
             tasks.iter().map(|task| Sources::scan(task, caller, &self.services.paths.home)),
         )
@@ -183,7 +253,7 @@ impl Managed {
         let is_set_to_race = settings[0].global().race;
         let place_options = PlaceOptions {
             all: place_options.all
-                || request.race
+                || race
                 || is_set_to_race == Some(true)
                 || sweep.jobs() > 1
                 || tasks.len() > 1
@@ -243,9 +313,19 @@ impl Managed {
             ..2 => Some("no second site can run it"),
             _ => None,
         };
-        let races = race::decide(request.race, is_set_to_race, why_not, caller);
+        let races = race::decide(race, is_set_to_race, why_not, caller);
         sites.retain(|choices| !races || is_entry(choices));
-        Ok(Plan { header, tasks, sources, sweep, sites, script: None, depends_on, races })
+        Ok(Plan {
+            header,
+            tasks,
+            sources,
+            sweep,
+            sites,
+            script: None,
+            depends_on,
+            races,
+            workers: None,
+        })
     }
 
     /// Submits what the sites take now, and says what is left to the daemon.
@@ -262,9 +342,13 @@ impl Managed {
                 let site = self.reach(&key, caller).await?;
                 let (watcher, here) = (self.watcher(&key), all.clone().on(&key));
                 let (key, id, caller) = (key.clone(), launch.id, caller.clone());
+                let pool = launch.pool.clone();
                 let feeding = watcher.run(move |this, cache| {
                     Box::pin(async move {
                         this.feed(&site, &here, cache, &caller).await?;
+                        if let Some(pool) = pool {
+                            this.serve_pool(&site, &key, &pool.home, cache, &caller).await?;
+                        }
                         this.call_back(&site, &key, &[id].into(), cache, &caller).await?;
                         this.forget_secrets(&site, &key, [id].into(), &caller).await
                     })
@@ -282,9 +366,7 @@ impl Managed {
             }));
             fed.push(key);
         }
-        let count = |filter: &RunFilter| {
-            store.tally(filter).map(|all| all.iter().map(|own| own.count).sum::<u32>())
-        };
+        let count = |filter: &RunFilter| store.count(filter);
         let first = |filter: RunFilter| {
             store.runs(&RunFilter { jobs: Some(1), ..filter }).map(|runs| runs.into_iter().next())
         };
@@ -303,7 +385,7 @@ impl Managed {
         let held = RunFilter { due: true, ..all.clone() };
         let awaited = self.standing(&launch.depends_on)?;
         let waiting = first(held.clone())?;
-        if waiting.as_ref().is_some_and(|run| awaited.slurm_ids(&run.site_key()).is_none()) {
+        if waiting.as_ref().is_some_and(|run| !awaited.lets_submit(launch, &run.site_key())) {
             caller.warn(format!(
                 "this site's Slurm cannot wait for {}, so the daemon does, and must be running to submit this",
                 super::depends::described(&launch.depends_on)
@@ -333,6 +415,9 @@ impl Managed {
             let Some(run) = store.runs(&first)?.into_iter().next() else { continue };
             caller.note(match is_one || run.is_script {
                 true => format!("Outputs are kept in {}:{}", run.site, run.workdir),
+                false if run.in_pool.is_some() => {
+                    format!("Outputs are kept in {}:{}/ID/work", run.site, run.launch_dir)
+                }
                 false => format!(
                     "Outputs are kept in {}:{}/ID/home/sky_workdir",
                     run.site, run.launch_dir

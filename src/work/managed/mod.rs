@@ -21,6 +21,7 @@ mod launch;
 mod new_values;
 mod outputs;
 mod poll;
+mod pool;
 mod prepare;
 mod racing;
 mod relocate;
@@ -39,6 +40,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 pub use adopt::FIND_LAUNCHES;
+pub use pool::Pool;
 pub use snapshot::family as snapshot_family;
 
 use self::watch::SiteWatcher;
@@ -58,6 +60,8 @@ pub struct Managed {
     origin: Mutex<Arc<Origin>>,
     /// Held while a snapshot is sent, so that it is sent once.
     uploading: tokio::sync::Mutex<()>,
+    /// Held while a pool is changed, so that each change starts from the last.
+    applying: tokio::sync::Mutex<()>,
     /// What this daemon signs its claims on a cluster with.
     token: String,
     /// Tells of any change to a run.
@@ -74,6 +78,7 @@ impl Managed {
             watchers: Mutex::default(),
             origin: Mutex::new(origin),
             uploading: Default::default(),
+            applying: Default::default(),
             token: random_hex(16),
             changes: Default::default(),
             saved: Default::default(),
@@ -126,8 +131,9 @@ impl Managed {
             return Ok(());
         }
         let watcher = self.watcher(site);
-        let revising = watcher.run(move |this, _| {
+        let revising = watcher.run(move |this, cache| {
             Box::pin(async move {
+                cache.forget_journals();
                 for page in this.services.store.pages(&chosen)? {
                     let mut runs = this.services.store.runs(&page)?;
                     runs.retain_mut(&change);

@@ -23,6 +23,8 @@ pub struct NewValues {
     secret_names: Vec<String>,
     /// The launch's file of secrets.
     pub secrets: String,
+    /// Its part that is for all the jobs.
+    pub common_secrets: String,
 }
 
 /// The one of `files` that a run came from. Its label starts with that path.
@@ -113,8 +115,14 @@ impl NewValues {
             common,
             files: files.into_iter().map(|(path, (_, plain))| (path, plain)).collect(),
             secret_names: launch.secrets.clone(),
+            common_secrets: shared.clone(),
             secrets: shared + &script::member_variables(members.into_iter(), true),
         })
+    }
+
+    /// Shell text that sets those for every retried job.
+    pub fn common_variables(&self) -> String {
+        self.common.iter().map(|own| export(&own.name, &own.value)).collect()
     }
 
     /// What differs for this run, weakest first. As at launch, `--sweep` beats an env file.

@@ -88,7 +88,7 @@ impl Managed {
     }
 
     /// With `numbered`, each line's label has the job's id.
-    async fn show(
+    pub(super) async fn show(
         self: &Arc<Self>,
         (job, task): (u32, usize),
         numbered: bool,
@@ -107,13 +107,17 @@ impl Managed {
             let last = run.state.is_final() || !request.follow;
             let waits = matches!(run.state, ManagedState::Pending | ManagedState::Recovering)
                 && began.elapsed() > timing::NOTICEABLE;
-            let why = run
-                .explanation()
+            let subject =
+                if run.as_worker().is_some() { "The worker".into() } else { format!("Job {job}") };
+            let why = self
+                .why_member_waits(&run)?
+                .or(run.explanation())
                 .filter(|_| waits && !last)
-                .map(|why| format!("Job {} waits: {why}", run.job));
+                .map(|why| format!("{subject} waits: {why}"));
             caller.waiting(trouble.or(why).unwrap_or_default());
             // A directory that is looked for too early may stay hidden.
-            if run.has_begun && !(run.is_script && run.started_at.is_none()) {
+            let has_log = run.has_begun || (run.as_worker().is_some() && run.attempt > 1);
+            if has_log && !(run.is_script && run.started_at.is_none()) {
                 let launch = self.services.store.launch(run.launch)?;
                 let nodes = launch.target(&run.site).stages[task].placement.nodes;
                 let name = run.task_name.as_ref().unwrap_or(&run.name);
@@ -127,7 +131,7 @@ impl Managed {
                     alone: nodes == 1,
                     color: request.color,
                     points,
-                    bare: run.is_script || request.rank.is_some(),
+                    bare: run.is_script || run.in_pool.is_some() || request.rank.is_some(),
                 };
                 // Slurm empties a script's log when it starts again after a requeue.
                 let script = launch.target(&run.site).stage(&run).task.script();
@@ -185,6 +189,7 @@ impl Managed {
         let filter = crate::api::newest(&request.jobs);
         self.freshen(&filter, timing::JOBS_FRESH, caller).await?;
         let jobs = self.chosen(&filter)?;
+        self.warn_of_shared_writes(&filter, caller)?;
         let first = self.services.store.runs(&RunFilter::job(jobs[0]))?;
         // The members of a script's array share a workdir.
         let is_one_array =
@@ -242,11 +247,12 @@ impl Managed {
                 }
             }
             let path = |node| {
-                format!(
-                    "{}/{}",
-                    layout::workdir(&layout::node_dir(dir, node)),
-                    remote.trim_start_matches("~/sky_workdir")
-                )
+                let workdir = if node == 0 {
+                    run.workdir.clone()
+                } else {
+                    layout::workdir(&layout::node_dir(dir, node))
+                };
+                format!("{workdir}/{}", remote.trim_start_matches("~/sky_workdir"))
             };
             let apart = stages
                 .iter()

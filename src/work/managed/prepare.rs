@@ -4,18 +4,19 @@ use futures_util::future::try_join_all;
 
 use super::files::{put, put_secrets, stage_script};
 use super::launch::Plan;
+use super::pool::WorkersPlan;
 use super::{Managed, snapshot};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
 use crate::base::paths::{random_hex, user_name};
 use crate::base::shell::export;
 use crate::base::timing;
-use crate::model::task::MASK;
+use crate::model::task::{Assignment, MASK};
 use crate::script;
 use crate::script::{
-    Blueprint, Callback, JobOptions, JobSpec, ManagedIdentity, Order, Stage, Stored,
+    Blueprint, Callback, JobOptions, JobSpec, ManagedIdentity, Order, PoolRole, Stage, Stored,
 };
-use crate::store::{LaunchRecord, PlacedStage, RunRecord, StageRecord, TargetRecord};
+use crate::store::{LaunchRecord, PlacedStage, PoolLink, RunRecord, StageRecord, TargetRecord};
 use crate::work::claims::Claim;
 use crate::work::files::{Synced, Target};
 use crate::work::placement::Choice;
@@ -24,14 +25,23 @@ use crate::work::placement::Choice;
 pub struct Prepared {
     pub launch: LaunchRecord,
     /// How many jobs each of its targets gets.
-    counts: Vec<u32>,
+    pub counts: Vec<u32>,
     /// The git commit of each task's workdir.
-    commits: Vec<Option<String>>,
+    pub commits: Vec<Option<String>>,
     at: i64,
     _claims: Vec<Claim>,
 }
 
 impl Prepared {
+    pub fn new(
+        launch: LaunchRecord,
+        counts: Vec<u32>,
+        commits: Vec<Option<String>>,
+        claims: Vec<Claim>,
+    ) -> Self {
+        Self { launch, counts, commits, at: timing::now(), _claims: claims }
+    }
+
     /// Its runs, made one at a time, since there may be 100,000.
     pub fn runs<'a>(&'a self, plan: &'a Plan) -> impl Iterator<Item = RunRecord> + Send + 'a {
         let launch = &self.launch;
@@ -68,6 +78,7 @@ impl Prepared {
                         has_prerequisites: !plan.depends_on.is_empty(),
                         ..RunRecord::default()
                     };
+                    run.join_pool(launch);
                     run.assign(launch, target);
                     run
                 })
@@ -76,9 +87,85 @@ impl Prepared {
     }
 }
 
+/// The record of a launch, with no stages or targets yet, and the text of each task's file of secrets.
+pub(super) fn new_launch(plan: &Plan, id: u32, name: &str) -> (LaunchRecord, Vec<String>) {
+    let Plan { header, tasks, sweep, .. } = plan;
+    let member_secrets = script::member_variables(member_variables(plan), true);
+    let secrets: Vec<String> = tasks
+        .iter()
+        .map(|task| {
+            task.variables.secrets().map(|(name, value)| export(name, value)).collect::<String>()
+                + &member_secrets
+        })
+        .collect();
+    let own_names = sweep.values().filter(|own| own.secret).map(|own| own.name.as_str());
+    let names: indexmap::IndexSet<&str> = tasks
+        .iter()
+        .flat_map(|task| task.variables.secrets())
+        .map(|(name, _)| name)
+        .chain(own_names)
+        .collect();
+    let launch = LaunchRecord {
+        id,
+        first: id,
+        token: random_hex(8),
+        name: name.into(),
+        jobs: sweep.jobs(),
+        in_series: !header.parallel,
+        cleaned: Default::default(),
+        depends_on: plan.depends_on.clone(),
+        stages: Vec::new(),
+        pool: None,
+        targets: Vec::new(),
+        secrets: names.into_iter().map(String::from).collect(),
+    };
+    (launch, secrets)
+}
+
+fn member_variables(plan: &Plan) -> impl Iterator<Item = (u32, Vec<Assignment>)> {
+    (0..).zip(plan.sweep.members().map(|member| member.variables))
+}
+
+/// What `SKYPILOT_TASK_ID` starts with.
+pub(super) fn task_id_stem(name: &str) -> String {
+    format!("sky-managed-{}_{name}", jiff::ZonedDateTime::now().strftime("%Y-%m-%d-%H-%M-%S-%6f"))
+}
+
+/// Adds the site's name to an error.
+fn at(site: &str) -> impl FnOnce(Error) -> (String, Error) + use<> {
+    let site = site.to_string();
+    move |error| (site, error)
+}
+
 impl Managed {
-    /// Sends each site what its jobs need. An error comes with the site that failed.
-    pub(super) async fn prepare(
+    /// Sends each site what its jobs need, and passes over one that fails. `shares` gives each site's jobs, and how
+    /// many may run at once.
+    pub(super) async fn prepare_somewhere(
+        &self,
+        plan: &mut Plan,
+        id: u32,
+        name: &str,
+        shares: impl Fn(&Plan) -> Vec<(u32, Option<u32>)>,
+        caller: &Caller,
+    ) -> Result<Prepared> {
+        loop {
+            let shares = shares(plan);
+            match caller
+                .unless_gone(async { Ok(self.prepare(plan, id, name, &shares, caller).await) })
+                .await?
+            {
+                Ok(prepared) => return Ok(prepared),
+                Err((site, error)) if plan.sites.len() > 1 => {
+                    caller.warn(format!("{site} is passed over: {}", error.summary()));
+                    plan.sites.retain(|choices| choices[0].site.name != site);
+                }
+                Err((_, error)) => return Err(error),
+            }
+        }
+    }
+
+    /// An error comes with the site that failed.
+    async fn prepare(
         &self,
         plan: &Plan,
         id: u32,
@@ -86,54 +173,30 @@ impl Managed {
         shares: &[(u32, Option<u32>)],
         caller: &Caller,
     ) -> Result<Prepared, (String, Error)> {
-        let Plan { header, tasks, sweep, .. } = plan;
-        let members = || (0..).zip(sweep.members().map(|member| member.variables));
-        let member_secrets = script::member_variables(members(), true);
-        let secrets: Vec<String> = tasks
+        let Plan { header, tasks, .. } = plan;
+        let (mut launch, secrets) = new_launch(plan, id, name);
+        launch.stages = plan.sites[0]
             .iter()
-            .map(|task| {
-                task.variables
-                    .secrets()
-                    .map(|(name, value)| export(name, value))
-                    .collect::<String>()
-                    + &member_secrets
+            .zip(tasks)
+            .zip(0..)
+            .map(|((choice, task), index)| StageRecord {
+                // A pipeline has started once its first task has.
+                start_within: task.start_within.filter(|_| index == 0 || header.parallel),
+                points: task.points(),
+                ports: choice.candidate.wanted.ports.clone(),
+                recovery: choice.candidate.wanted.recovery.clone().unwrap_or_default(),
             })
             .collect();
-        let own_names = sweep.values().filter(|own| own.secret).map(|own| own.name.as_str());
-        let names: indexmap::IndexSet<&str> = tasks
-            .iter()
-            .flat_map(|task| task.variables.secrets())
-            .map(|(name, _)| name)
-            .chain(own_names)
-            .collect();
-        let mut launch = LaunchRecord {
-            id,
-            first: id,
-            token: random_hex(8),
-            name: name.into(),
-            jobs: sweep.jobs(),
-            in_series: !header.parallel,
-            cleaned: Default::default(),
-            depends_on: plan.depends_on.clone(),
-            stages: plan.sites[0]
-                .iter()
-                .zip(tasks)
-                .zip(0..)
-                .map(|((choice, task), index)| StageRecord {
-                    // A pipeline has started once its first task has.
-                    start_within: task.start_within.filter(|_| index == 0 || header.parallel),
-                    points: task.points(),
-                    ports: choice.candidate.wanted.ports.clone(),
-                    recovery: choice.candidate.wanted.recovery.clone().unwrap_or_default(),
-                })
-                .collect(),
-            targets: Vec::new(),
-            secrets: names.into_iter().map(String::from).collect(),
-        };
-        let at = |site: &str| {
-            let site = site.to_string();
-            move |error: Error| (site, error)
-        };
+        if let Some(workers) = &plan.workers {
+            launch.first = workers.first;
+            let home = workers.home.clone().unwrap_or(launch.dir_name());
+            launch.pool = Some(PoolLink {
+                name: workers.name.clone(),
+                home,
+                version: Some(workers.version.clone()),
+            });
+            launch.stages[0].recovery = WorkersPlan::recovery(&launch.stages[0].recovery);
+        }
         let family = |choice: &Choice, index: usize| {
             plan.sources[index].snapshot_name(snapshot_place(choice).in_container)
         };
@@ -160,10 +223,7 @@ impl Managed {
         let sent = try_join_all(sending).await?;
         let synced: Vec<_> =
             sent.iter().flatten().take(1).flatten().map(|(_, synced)| synced).collect();
-        let stem = format!(
-            "sky-managed-{}_{name}",
-            jiff::ZonedDateTime::now().strftime("%Y-%m-%d-%H-%M-%S-%6f")
-        );
+        let stem = task_id_stem(name);
         for ((choices, (_, at_once)), sent) in plan.sites.iter().zip(shares).zip(&sent) {
             let stages = (0..tasks.len()).map(|index| {
                 // A site that has no jobs yet gets the snapshot from another, should one move there.
@@ -194,21 +254,30 @@ impl Managed {
             });
         }
 
-        let prepared = Prepared {
-            launch,
-            counts: shares.iter().map(|(count, _)| *count).collect(),
-            commits: synced.iter().map(|own| own.git_commit.clone()).collect(),
-            at: timing::now(),
-            _claims: claims,
-        };
+        let counts = shares.iter().map(|(count, _)| *count).collect();
+        let commits = synced.iter().map(|own| own.git_commit.clone()).collect();
+        let prepared = Prepared::new(launch, counts, commits, claims);
+        self.write_prepared(&prepared, plan, &secrets, caller).await.map(|()| prepared)
+    }
+
+    /// Makes the launch's directory on each site that gets some of its jobs.
+    pub(super) async fn write_prepared(
+        &self,
+        prepared: &Prepared,
+        plan: &Plan,
+        secrets: &[String],
+        caller: &Caller,
+    ) -> Result<(), (String, Error)> {
         let launch = &prepared.launch;
-        let secrets = (0..).zip(&secrets).filter(|(_, text)| !text.is_empty());
+        let secrets = (0..).zip(secrets).filter(|(_, text)| !text.is_empty());
         let secrets: String = secrets.map(|(index, text)| put_secrets(index, text)).collect();
         let used = launch.targets.iter().zip(&prepared.counts).filter(|(_, count)| **count > 0);
         let writing = used.map(async |(target, _)| {
             let own = async {
                 let site = self.reach(&target.key(), caller).await?;
-                let files = script::member_files(launch.jobs, members());
+                // A pool's members get theirs with their batches.
+                let members = member_variables(plan).take_while(|_| launch.pool.is_none());
+                let files = script::member_files(launch.jobs, members);
                 let commands = files.map(|(name, text)| put(&name, &text));
                 let mut more =
                     stage_script(&site, &launch.dir(target), commands, caller).await? + &secrets;
@@ -226,8 +295,12 @@ impl Managed {
             };
             own.await.map_err(at(&target.site))
         });
-        try_join_all(writing).await?;
-        Ok(prepared)
+        try_join_all(writing).await.map(drop)
+    }
+
+    pub(super) fn store_prepared(&self, prepared: &Prepared, plan: &Plan) -> Result<()> {
+        self.services.store.save_launch(&prepared.launch)?;
+        self.save(prepared.runs(plan), true)
     }
 
     /// For each task, the name of its snapshot and what is known of its files.
@@ -291,7 +364,7 @@ fn placed(
     job.options = JobOptions::of(batch.scope);
     job.placed = snapshot_place(choice).foresee(&plan.sources[index]).placed;
     job.identity.managed = Some(ManagedIdentity {
-        jobs: launch.jobs,
+        jobs: if plan.workers.is_some() { 1 } else { launch.jobs },
         tasks: plan.tasks.len() as u16,
         index,
         group: plan.header.parallel.then(|| launch.name.clone()),
@@ -315,6 +388,9 @@ fn placed(
             .start_within
             .map(|seconds| choice.facts.now + i64::from(seconds)),
         script: plan.script.clone(),
+        pool: plan.workers.as_ref().zip(launch.pool.as_ref()).map(|(workers, link)| {
+            PoolRole::Worker { home: link.home.clone(), sweep: workers.sweep.clone() }
+        }),
     };
     Ok(PlacedStage {
         placement: batch.placement.clone(),

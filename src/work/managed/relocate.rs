@@ -29,7 +29,7 @@ impl RunRecord {
             && !self.is_foreign
     }
 
-    fn sites_ruled_out(&self) -> &[String] {
+    pub(super) fn sites_ruled_out(&self) -> &[String] {
         self.tried.get(self.tried_earlier..).unwrap_or_default()
     }
 }
@@ -203,7 +203,7 @@ impl Managed {
     }
 
     /// The snapshot comes from the old site, since the user's own files have moved on.
-    async fn carry_over(
+    pub(super) async fn carry_over(
         &self,
         launch: &LaunchRecord,
         to: &Arc<Site>,

@@ -52,7 +52,12 @@ impl Managed {
         let mut revised = BTreeMap::new();
         for ((id, key), own) in &failed {
             let is_chosen = |run: &RunRecord| own.contains_key(&(run.job, run.task));
-            let revisions = self.plan_revisions(*id, key, is_chosen, &changes, caller).await?;
+            let revisions = match store.launch(*id)? {
+                launch if launch.pool.is_some() => {
+                    self.plan_pool_retry(&launch, key, &changes, caller).await?
+                }
+                _ => self.plan_revisions(*id, key, is_chosen, &changes, caller).await?,
+            };
             revised.insert((*id, key), revisions);
         }
         let which = named(failed.values().flat_map(|own| own.keys().map(|(job, _)| *job)));
@@ -68,7 +73,12 @@ impl Managed {
             let earlier = submitted.len();
             for ((_, key), own) in failed.iter().filter(|((id, _), _)| *id == launch.id) {
                 let (watcher, site) = (self.watcher(key), self.reach(key, caller).await?);
-                let revisions = revised[&(launch.id, key)].clone();
+                let mut revisions = revised[&(launch.id, key)].clone();
+                if launch.pool.is_some() {
+                    let of_workers =
+                        std::mem::replace(&mut revisions, Revisions::none(launch.id, key));
+                    self.ready_workers(&launch, of_workers, values.clone(), caller).await?;
+                }
                 let (own, values, caller) = (own.clone(), values.clone(), caller.clone());
                 let retrying = watcher.run(move |this, _| {
                     Box::pin(async move {
@@ -165,7 +175,7 @@ impl Managed {
                 named(followed.into_iter())
             ));
         }
-        let claimed = self.claim_attempts(site, launch, &wanted, caller).await?;
+        let claimed = self.claim_attempts(site, launch, &wanted, &self.token, caller).await?;
         let renewed = |mut run: RunRecord| {
             if let Some(attempt) = claimed.get(&(run.member(), run.task)) {
                 run.renew();
@@ -227,7 +237,11 @@ impl Managed {
 }
 
 /// What has been submitted from a launch's directory, and the lines of the runs that have left it.
-async fn submissions(site: &Site, dir: &str, caller: &Caller) -> Result<(Slots, BTreeSet<String>)> {
+pub(super) async fn submissions(
+    site: &Site,
+    dir: &str,
+    caller: &Caller,
+) -> Result<(Slots, BTreeSet<String>)> {
     let script = format!(
         "{0}is_absent {1}/slurm || {{ list_submissions {1} && section moved && read_optional {2}; }}",
         include_str!("submissions.sh"),

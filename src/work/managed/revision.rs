@@ -51,9 +51,17 @@ impl Changes {
         let sources = Sources::scan(&task, caller, own_home).await?;
         Ok(Self { workdir: task.workdir.map(|_| sources), resize, has_gpus: gpus.is_some() })
     }
+
+    pub fn is_empty(&self) -> bool {
+        self.workdir.is_none() && self.resize.is_empty()
+    }
 }
 
 impl Revisions {
+    pub fn none(launch: u32, site: &SiteKey) -> Self {
+        Self { launch, site: site.clone(), stages: BTreeMap::new(), git_commit: None }
+    }
+
     pub fn added_to(&self, mut launch: LaunchRecord) -> LaunchRecord {
         for target in launch.targets.iter_mut().filter(|target| target.site == self.site.name) {
             target.revisions.extend(self.stages.values().cloned());
@@ -81,6 +89,9 @@ impl Managed {
         caller: &Caller,
     ) -> Result<Revisions> {
         let launch = self.services.store.launch(id)?;
+        let named = |jobs: std::vec::IntoIter<u32>| {
+            if launch.version().is_some() { "the sweep's workers".into() } else { named(jobs) }
+        };
         let mut alike = BTreeMap::<_, (RunRecord, Vec<u32>)>::new();
         for run in self.services.store.each_run(&RunFilter::launch(&launch).on(key))? {
             let run = run?;
@@ -100,7 +111,7 @@ impl Managed {
                     outdated.entry(place).or_default().extend(&jobs);
                 }
             }
-            if changes.workdir.is_none() && changes.resize.is_empty() {
+            if changes.is_empty() {
                 continue;
             }
             if matches!(stage.task, Stored::Rendered(_))

@@ -108,6 +108,7 @@ impl Managed {
             }),
             depends_on,
             races: false,
+            workers: None,
         })
     }
 }

@@ -10,6 +10,7 @@ use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Kind, Result};
 use crate::base::timing;
 use crate::model::filter::RunFilter;
+use crate::model::state::ManagedState;
 
 impl Managed {
     /// Returns which jobs it waited for, once all have ended or the deadline has passed.
@@ -28,6 +29,7 @@ impl Managed {
             deadline.until(self.until_ended(&filter, caller)).await?;
         }
         caller.waiting("");
+        self.warn_of_shared_writes(&filter, caller)?;
         Ok(filter)
     }
 
@@ -44,7 +46,19 @@ impl Managed {
             if counts.keys().all(|state| state.is_final()) {
                 return Ok(());
             }
-            let doubt = self.doubts().pop().map(|doubt| format!(" ({doubt})")).unwrap_or_default();
+            let doubt = match self.doubts().pop() {
+                None if counts.keys().all(|state| *state != ManagedState::Running) => {
+                    let waiting = RunFilter {
+                        states: vec![ManagedState::Pending],
+                        jobs: Some(1),
+                        ..filter.clone()
+                    };
+                    let first = self.services.store.runs(&waiting)?.pop();
+                    first.map_or(Ok(None), |run| self.why_member_waits(&run))?
+                }
+                doubt => doubt,
+            };
+            let doubt = doubt.map(|doubt| format!(" ({doubt})")).unwrap_or_default();
             caller.waiting(trouble.unwrap_or(summary(&counts) + &doubt));
             let change = tokio::time::timeout(timing::PATIENCE, changes.changed());
             caller.unless_gone(async { Ok(change.await.is_ok()) }).await?;

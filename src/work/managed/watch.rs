@@ -14,13 +14,14 @@ use super::Managed;
 use super::feed::Throttle;
 use super::hopeless::Finding;
 use super::poll::Round;
+use super::pool::PoolCache;
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Kind, Result, bug_on_request, catching_bugs};
 use crate::base::{locked, timing};
-use crate::model::filter::RunFilter;
+use crate::model::filter::{RunFilter, RunKind};
 use crate::model::slurm::reason;
 use crate::model::state::ManagedState;
-use crate::site::within;
+use crate::site::{Site, within};
 use crate::store::SiteKey;
 use crate::work::batch::Listing;
 
@@ -46,6 +47,8 @@ struct Report {
     changed_at: Instant,
     /// Whether a job was about to start when last seen, so that the news is soon out of date.
     is_starting: bool,
+    /// Most of its rounds then ask nothing of Slurm, and so may come often.
+    has_only_pools: bool,
 }
 
 /// What a watcher has learned, and may forget.
@@ -61,6 +64,31 @@ pub struct WatcherCache {
     pub called_back: HashMap<(u32, u32, u32), &'static str>,
     /// By launch directory: when it was first found missing.
     vanished: HashMap<String, Instant>,
+    /// By its `home`, each pool that needs rounds here.
+    pub pools: HashMap<String, PoolCache>,
+    /// When Slurm was last asked, and why it could not follow some launches then.
+    polled: Option<(Instant, Vec<String>)>,
+}
+
+impl WatcherCache {
+    /// Whether to ask Slurm about the pools' workers. Their members' progress is no reason to.
+    fn has_workers_due(&self, changed_at: Instant) -> bool {
+        let Some((at, _)) = self.polled.as_ref().filter(|(at, _)| *at > changed_at) else {
+            return true;
+        };
+        let is_steady = self.pools.values().all(|pool| pool.is_steady);
+        at.elapsed()
+            >= if is_steady {
+                timing::STEADY_WORKERS
+            } else {
+                timing::slurm_poll(changed_at.elapsed())
+            }
+    }
+
+    /// For runs that are new or have changed their attempt, whose lines may have been passed over.
+    pub fn forget_journals(&mut self) {
+        self.pools.values_mut().for_each(|pool| pool.offsets.clear());
+    }
 }
 
 impl SiteWatcher {
@@ -97,6 +125,7 @@ impl Managed {
                 doubts: Vec::new(),
                 changed_at: Instant::now(),
                 is_starting: false,
+                has_only_pools: false,
             };
             let ((commands, inbox), report) =
                 (mpsc::unbounded_channel(), watch::Sender::new(report));
@@ -123,6 +152,11 @@ impl Managed {
             let (now, rest) = (tokio::time::Instant::now(), timing::jobs_rest(began.elapsed()));
             let is_watched = self.changes.receiver_count() > 0;
             let pause = timing::jobs_poll(report.borrow().changed_at.elapsed(), is_watched);
+            let pause = if is_watched && report.borrow().has_only_pools {
+                pause.min(timing::JOURNAL_POLL)
+            } else {
+                pause
+            };
             let mut due = polls.then_some(now + pause.max(rest));
             loop {
                 tokio::select! {
@@ -145,34 +179,85 @@ impl Managed {
     ) -> Result<bool> {
         let (store, unfinished) = (&self.services.store, RunFilter::default().on(key).unfinished());
         let launches = store.launch_ids(&unfinished)?;
-        if launches.is_empty() {
+        for (home, _) in store.pools_of(&unfinished)? {
+            cache.pools.entry(home).or_default();
+        }
+        if launches.is_empty() && cache.pools.is_empty() {
             report.send_modify(|own| own.doubts.clear());
             return Ok(false);
         }
         bug_on_request("site-watcher");
-        let caller = self.background();
+        let (caller, mut changed, mut doubts) = (self.background(), false, Vec::new());
         let site = self.reach(key, &caller).await?;
+        let has_only_pools = store.count(&unfinished.clone().of_kinds(&[RunKind::Own]))? == 0;
+        if !has_only_pools || cache.has_workers_due(report.borrow().changed_at) {
+            let in_slurm = unfinished.clone().of_kinds(RunKind::IN_SLURM);
+            changed = self.poll_slurm(&site, &in_slurm, cache, report, &caller).await?;
+        }
+        // Before the workers are sized, so that none leaves for want of members that are about to come.
+        changed |= self
+            .feed(&site, &unfinished.clone().of_kinds(&[RunKind::Member]), cache, &caller)
+            .await?;
+        for home in Vec::from_iter(cache.pools.keys().cloned()) {
+            match self
+                .tend_pool(
+                    (&site, key),
+                    &home,
+                    cache.pools.entry(home.clone()).or_default(),
+                    &caller,
+                )
+                .await
+            {
+                Ok(tended) if tended.is_at_rest => drop(cache.pools.remove(&home)),
+                Ok(tended) => changed |= tended.is_stirred,
+                // A pool whose files cannot be read holds up no other work.
+                Err(error) if error.kind != Kind::Login => doubts.push(error.summary()),
+                Err(error) => return Err(error),
+            }
+        }
+        doubts.extend(cache.polled.iter().flat_map(|(_, doubts)| doubts.clone()));
+        report.send_modify(|own| (own.doubts, own.has_only_pools) = (doubts, has_only_pools));
+        changed |=
+            self.feed(&site, &unfinished.of_kinds(RunKind::IN_SLURM), cache, &caller).await?;
+        self.call_back(&site, key, &launches, cache, &caller).await?;
+        self.forget_secrets(&site, key, launches, &caller).await?;
+        if changed {
+            report.send_modify(|own| own.changed_at = Instant::now());
+        }
+        Ok(true)
+    }
+
+    /// Brings the runs that are Slurm jobs up to date, and cancels and moves them. Returns whether any has changed.
+    async fn poll_slurm(
+        self: &Arc<Self>,
+        site: &Site,
+        unfinished: &RunFilter,
+        cache: &mut WatcherCache,
+        report: &watch::Sender<Report>,
+        caller: &Caller,
+    ) -> Result<bool> {
+        let (store, began) = (&self.services.store, Instant::now());
         let mut look = Round {
-            site: &site,
+            site,
             cancel: store.to_cancel()?,
-            listing: Listing::of(&site.cluster(&caller), &store.tags(&unfinished)?).await?,
+            listing: Listing::of(&site.cluster(caller), &store.tags(unfinished)?).await?,
             states: Default::default(),
             vanished: &mut cache.vanished,
             inquiry: None,
         };
         let (mut ended, mut changed, mut is_starting) = (0, false, false);
-        for page in store.lively_pages(&unfinished)? {
+        for page in store.lively_pages(unfinished)? {
             let mut runs = store.runs(&page)?;
             let before: Vec<_> = runs.iter().map(|run| (run.state, run.slot.clone())).collect();
-            let mut waiting = self.poll(&mut look, &mut runs, &caller).await?;
+            let mut waiting = self.poll(&mut look, &mut runs, caller).await?;
             changed |= self.cancel_overdue(&mut runs)?;
             let findings = &mut cache.findings;
-            if self.resolve_hopeless(&mut look, &mut runs, &mut waiting, findings, &caller).await? {
+            if self.resolve_hopeless(&mut look, &mut runs, &mut waiting, findings, caller).await? {
                 changed = true;
                 break;
             }
             ended += runs.iter().filter(|run| run.state.is_final()).count();
-            self.relocate(&site, &mut runs, &waiting, &mut cache.stuck, &caller).await?;
+            self.relocate(site, &mut runs, &waiting, &mut cache.stuck, caller).await?;
             changed |= runs
                 .iter()
                 .zip(&before)
@@ -186,15 +271,10 @@ impl Managed {
         cache.stuck.retain(|tag, _| look.listing.reasons(tag).any(reason::may_be_for_good));
         cache.findings.retain(|tag, _| look.listing.reasons(tag).next().is_some());
         drop(look);
-        report.send_modify(|own| (own.doubts, own.is_starting) = (doubts, is_starting));
+        cache.polled = Some((began, doubts));
+        report.send_modify(|own| own.is_starting = is_starting);
         cache.throttles.values_mut().for_each(|throttle| throttle.note_ends(ended));
-        changed |= self.feed(&site, &unfinished, cache, &caller).await?;
-        self.call_back(&site, key, &launches, cache, &caller).await?;
-        self.forget_secrets(&site, key, launches, &caller).await?;
-        if changed {
-            report.send_modify(|own| own.changed_at = Instant::now());
-        }
-        Ok(true)
+        Ok(changed)
     }
 
     /// Gives the sites on which jobs are just starting a moment for one more round.

@@ -114,6 +114,7 @@ fn resources(placement: &Placement) -> Resources {
     let (cpus, memory) = (placement.stated)
         .map_or((placement.cpus, placement.memory), |stated| (stated.cpus, stated.memory));
     let gpu = placement.gpu.as_ref().map(|gpu| GpuRequest {
+        part: None,
         name: gpu.name.clone(),
         choice: match gpu.model.eq_ignore_ascii_case(UNTYPED) {
             true => GpuChoice::Any,

@@ -3,16 +3,18 @@
 use std::collections::HashMap;
 
 use crate::base::error::Result;
-use crate::model::filter::RunFilter;
+use crate::model::filter::{RunFilter, RunKind};
 use crate::model::slurm::details::JobDetails;
 use crate::site::Site;
 use crate::store::{SiteKey, Store};
+use crate::work::managed::Pool;
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Owner {
     Allocation(String),
     /// By its first job's id.
     Launch(u32),
+    Pool(String),
     /// It has the name and directory of Towline's work, and this computer has no record of it.
     AnotherComputer,
 }
@@ -22,6 +24,7 @@ impl std::fmt::Display for Owner {
         match self {
             Self::Allocation(name) => write!(f, "the allocation {name}"),
             Self::Launch(id) => write!(f, "the launch of managed job {id}"),
+            Self::Pool(name) => write!(f, "the pool {name}"),
             Self::AnotherComputer => f.write_str("work that `tow status -r` would find"),
         }
     }
@@ -46,10 +49,14 @@ impl Owners {
             by_directory.insert(record.id, owner);
         }
         let key = SiteKey { name: site.name.clone(), file: site.pool.access.file.clone() };
-        for run in store.first_of_each_submission(&RunFilter::default().on(&key).unfinished())? {
-            by_id.extend(
-                run.slot.and_then(|slot| slot.id).map(|id| (id, Owner::Launch(run.launch))),
-            );
+        let in_slurm = RunFilter::default().on(&key).unfinished().of_kinds(RunKind::IN_SLURM);
+        for run in store.first_of_each_submission(&in_slurm)? {
+            let pool = run.in_pool.as_ref().map(|_| Pool::of(store, &store.launch(run.launch)?));
+            let owner = pool
+                .transpose()?
+                .flatten()
+                .map_or(Owner::Launch(run.launch), |pool| Owner::Pool(pool.name));
+            by_id.extend(run.slot.and_then(|slot| slot.id).map(|id| (id, owner)));
         }
         let launches = store.launch_directories()?.into_iter();
         by_directory.extend(launches.map(|(id, name)| (name, Owner::Launch(id))));

@@ -1,0 +1,89 @@
+//! The scripts of a pool: a worker's batch script, and what its lanes read of a launch.
+
+use serde::{Deserialize, Serialize};
+
+use super::blueprint::Driver;
+use super::{Stage, Stored};
+use crate::base::shell::{assign, export, heredoc, quote};
+use crate::model::task::Share;
+
+pub(super) const DRIVER: Driver = Driver(
+    &[
+        part!("states"),
+        part!("managed"),
+        part!("pool/entries"),
+        part!("pool/peers"),
+        part!("pool/worker"),
+    ],
+    "run_managed",
+);
+
+pub(super) const DISPATCHER: &str = concat!(
+    part!("processes"),
+    part!("gpus"),
+    part!("pool/entries"),
+    part!("pool/member"),
+    part!("pool/lane"),
+    part!("pool/dispatcher")
+);
+
+/// A stage's part in a pool.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PoolRole {
+    Worker {
+        /// The name of the launch directory that has the pool's own.
+        home: String,
+        /// That of the only launch that it serves, if its last worker is to take that one's secrets away.
+        sweep: Option<String>,
+    },
+    Member(Share),
+}
+
+impl Stage {
+    /// The end of a worker's part of the batch script.
+    pub(super) fn render_worker(home: &str, sweep: Option<&str>) -> String {
+        [
+            format!("pool=${{launch%/*}}/{}/pool\n", quote(home)),
+            assign("sweep", sweep.unwrap_or_default()),
+            heredoc("\"$hold/dispatcher.sh\"", DISPATCHER),
+        ]
+        .concat()
+    }
+
+    /// What stands in the place of a batch script for members: the variables that `load_batch` reads.
+    pub(super) fn render_members(&self, first: u32) -> String {
+        let recovery = &self.recovery;
+        let codes = Vec::from_iter(recovery.exit_codes.iter().map(u8::to_string));
+        [
+            format!(
+                "first={first} max_errors={} max_slots={}\n",
+                recovery.on_errors, recovery.on_timeout
+            ),
+            assign("free_codes", &codes.join(" ")),
+            assign("has_secrets", if self.has_secrets { "1" } else { "" }),
+            assign("task_variables", &self.job.variables_text()),
+        ]
+        .concat()
+    }
+}
+
+impl Stored<Stage> {
+    /// For members: what each takes of a worker, and their `run`.
+    pub fn as_member(&self) -> Option<(Share, &str)> {
+        let Self::Values(stage) = self else { return None };
+        let Some(PoolRole::Member(share)) = stage.pool else { return None };
+        Some((share, stage.job.run.as_deref().unwrap_or_default()))
+    }
+}
+
+/// The text of a batch's file `variables`, given each member's own in order.
+pub fn batch_variables<'a>(
+    members: impl Iterator<Item = impl Iterator<Item = &'a (String, String)>>,
+) -> String {
+    let each = members.enumerate().filter_map(|(index, own)| {
+        let text: String = own.map(|(name, value)| export(name, value)).collect();
+        (!text.is_empty()).then(|| format!("[{index}]={}\n", quote(&text)))
+    });
+    format!("tow_variables=(\n{})\n", each.collect::<String>())
+}

@@ -1,0 +1,132 @@
+# shellcheck shell=bash
+# The last part of dispatcher.sh, which runs a pool's members on one worker, inside its container if it has one.
+#
+# It takes the queue's entries in order, and starts *lanes* for each while there is room. A lane has its share of the
+# GPUs, CPUs and memory, and runs one member after another until the entry has none left.
+#
+# Arguments: the worker's job directory, and the members' shell. stdin has the members' variables. Descriptor 3 is
+# the inbox, with `tick` and `ended LANE STATUS`. Lanes get WINCH every second, and CONT when they are to make way.
+# It exits with 0 when it has nothing more to do, and otherwise with one of the codes in the file `worker`.
+
+# By lane: its entry, and its `CPUS MEMORY THOUSANDTHS POSITION...`. By card: the thousandths that are free.
+lane_entries=() lane_shares=() free_gpus=()
+declare -A lanes_on=() exhausted=()
+
+dispatch() {
+  local kind lane status ticks=0 idle_since=$SECONDS verdict=0 stopping='' index
+  job=$1 member_shell=$2 is_allowed=1 is_kept='' idle_seconds=0 siblings=0
+  # shellcheck source=/dev/null
+  . "$job/worker" || exit
+  IFS= read -rd '' inherited
+  exec </dev/null 3<> <(:)
+  free_cpus=$cpus free_memory=$memory writer=$me
+  for ((index = 0; index < gpus; index++)); do free_gpus[index]=1000; done
+  marker=$(($(ulimit -S -x) / 10 ** 10))
+  ((marker)) || marker=$$
+  find_memory_events </proc/self/cgroup
+  note_memory_kills
+  memory_kill_at=-1
+  survey_code
+  trap 'stopping=1' TERM HUP INT QUIT ABRT
+  # shellcheck disable=SC2086
+  trap : $warnings
+  tick &
+  ticker=$!
+  trap 'kill -KILL "$ticker" && wait "$ticker" 2>/dev/null' EXIT
+  read_size
+  while :; do
+    [[ -z $is_allowed || -n $stopping || $verdict != 0 ]] || fill_lanes
+    if ((${#lane_entries[@]})); then
+      idle_since=$SECONDS
+    elif [[ -n $stopping ]]; then
+      exit 143
+    elif [[ $verdict != 0 || -z $is_allowed ]] || { [[ -z $is_kept ]] && ((SECONDS - idle_since >= idle_seconds)); }; then
+      exit "$verdict"
+    fi
+    # A busy worker looks at the queue once a second.
+    while read -r -u 3 kind lane status; [[ $kind == tick ]] && ((++ticks % 4 && ${#lane_entries[@]})); do :; done
+    if [[ $kind == ended ]]; then
+      release_lane "$lane" "$status"
+    elif ((ticks % 4 == 0)); then
+      read_size
+      kill -WINCH 0
+      [[ -n $is_allowed && $verdict == 0 ]] || kill -CONT 0
+    fi
+  done
+}
+
+tick() {
+  # shellcheck disable=SC2086
+  trap '' TERM HUP INT QUIT ABRT $warnings
+  exec 4<> <(:)
+  while read -r -t 0.25 -u 4 _ || kill -0 $$; do echo tick >&3; done
+} &>/dev/null
+
+fill_lanes() {
+  local entry lane queued share
+  list_queue || return 0
+  for entry in "${queued[@]}"; do
+    [[ -z ${exhausted[$entry]} ]] || continue
+    read_entry "$entry"
+    while ((${lanes_on[$entry]:-0} < count)); do
+      # No later entry passes one that waits, and a member that was interrupted does not wait for a whole batch.
+      take_share || { ((turn == 0)) || kill -CONT 0; return; }
+      for ((lane = 1; ; lane++)); do [[ -n ${lane_entries[lane]} ]] || break; done
+      lane_entries[lane]=$entry lane_shares[lane]=$share lanes_on[$entry]=$((${lanes_on[$entry]:-0} + 1))
+      {
+        # shellcheck disable=SC2086
+        trap : TERM HUP INT QUIT ABRT $warnings
+        # shellcheck disable=SC2086
+        (run_lane $share)
+        echo "ended $lane $?" >&3
+      } &
+      disown
+    done
+  done
+}
+
+# Sets `share` to what one of the entry's members needs, and takes that from what is free. Fails if it is not free.
+take_share() {
+  local need_cpus=$wants_cpus need_memory=$((memory ? wants_memory : 0)) each=1000 cards=$((wants_gpus / 1000)) card best positions=()
+  ((${#lane_entries[@]} < 999)) || return
+  ((wants_gpus == 0 || cards)) || each=$wants_gpus cards=1
+  # One that states nothing, or more than there is, takes the whole worker. So does one whose GPUs cannot be told apart.
+  if ((cards + need_cpus + need_memory == 0 || cards > gpus || need_cpus > cpus || need_memory > memory)) ||
+    [[ $cards != 0 && $gpus != 1 && -z $names_gpus ]]; then
+    need_cpus=$cpus need_memory=$memory each=1000 cards=$gpus
+  fi
+  ((need_cpus <= free_cpus && need_memory <= free_memory && (free_cpus || ${#lane_entries[@]} == 0 || cards))) || return
+  # The fullest card that has room, so that whole ones stay free.
+  while ((${#positions[@]} < cards)); do
+    best=
+    for card in "${!free_gpus[@]}"; do
+      [[ -z ${positions[card]} ]] && ((free_gpus[card] >= each)) || continue
+      [[ -n $best ]] && ((free_gpus[best] <= free_gpus[card])) || best=$card
+    done
+    [[ -n $best ]] || return
+    positions[best]=$best
+  done
+  for card in "${positions[@]}"; do ((free_gpus[card] -= each)); done
+  ((free_cpus -= need_cpus, free_memory -= need_memory))
+  share="$need_cpus $need_memory $each ${positions[*]}"
+}
+
+# release_lane LANE STATUS
+release_lane() {
+  local entry=${lane_entries[$1]} held=${lane_shares[$1]} card
+  case $2 in
+    0) exhausted[$entry]=1 ;;
+    "$MADE_WAY") ;;
+    "$NO_FILES" | "$BAD_NODE") verdict=$2 ;;
+    # Only the end of all that runs here makes its member safe to run again.
+    *) [[ -n $stopping ]] || exit "$LANE_LOST" ;;
+  esac
+  unset "lane_entries[$1]" "lane_shares[$1]"
+  lanes_on[$entry]=$((${lanes_on[$entry]} - 1))
+  # shellcheck disable=SC2086
+  set -- $held
+  ((free_cpus += $1, free_memory += $2))
+  for card in "${@:4}"; do ((free_gpus[card] += $3)); done
+}
+
+dispatch "$@"

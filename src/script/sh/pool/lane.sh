@@ -1,0 +1,163 @@
+# shellcheck shell=bash
+# A part of dispatcher.sh: a lane claims the members of its entry, one at a time, and runs each to its end.
+#
+# A claim is a file that only one can create, and has its worker's name. The order of claim, journal, list of cancelled
+# members and start is what lets the daemon cancel safely: it writes that list first, and reads the journals then.
+
+MADE_WAY=3
+
+# run_lane CPUS MEMORY THOUSANDTHS POSITION...: exits with 0 if the entry has no member left.
+run_lane() {
+  local index=$first_index end=$((first_index + count)) woken='' makes_way='' streak=0 excused='' swept_at=$SECONDS claimed_at
+  trap 'stopping=1 woken=1' TERM HUP INT QUIT ABRT
+  # shellcheck disable=SC2086
+  trap 'woken=1' WINCH $warnings
+  trap 'makes_way=1 woken=1' CONT
+  printf -v part %03d "$lane"
+  [[ -d $batch ]] || ! true <"$all_launches/" || [[ -e $batch ]] || drop_entry
+  persist load_batch
+  describe_share "$@"
+  persist note_lane
+  while ((index < end)); do
+    [[ -z $stopping$makes_way ]] || exit "$MADE_WAY"
+    if [[ $skipped != *" $index "* ]]; then
+      claimed_at=$SECONDS
+      persist claim
+      [[ -n $is_claimed ]] || { pass_claimed && continue; }
+      # The last one's claim takes the entry away, so that no worker waits for room for it.
+      ((index + 1 < end)) || rm -f "$pool/queue/$entry"
+      take_turn
+    fi
+    index=$((index + 1))
+  done
+  drop_entry
+}
+
+drop_entry() {
+  [[ ! -e $pool/queue/$entry ]] || rm -f "$pool/queue/$entry"
+  exit 0
+}
+
+# persist COMMAND...: shared storage that fails for a minute stops this worker, and fails no member.
+persist() {
+  local since=$SECONDS
+  until "$@"; do
+    [[ -z $stopping ]] && ((SECONDS - since < minute)) || exit "$NO_FILES"
+    nap 1
+  done
+}
+
+nap() {
+  sleep "$1" &
+  await $!
+}
+
+# await PID [COMMAND]: sets `code`. The command runs whenever a signal comes in between.
+await() {
+  while woken=; wait "$1"; code=$?; [[ -n $woken && $code -gt 128 ]] && kill -0 "$1"; do "${2:-:}"; done
+  [[ -z $woken || $code -le 128 ]] || { wait "$1"; code=$?; }
+} 2>/dev/null
+
+# shellcheck source=/dev/null
+load_batch() {
+  local files=("$launch"/jobs/0/secrets-*)
+  secrets=
+  . "$launch/batch-0.sh" && . "$batch/variables" && read_members && read_cancelled || return
+  [[ ${files[0]} == *'*' ]] || IFS= read -rd '' secrets <"${files[-1]}" || [[ -n $secrets ]]
+}
+
+# By these lines, whoever outlives this worker knows where to look for its claims.
+note_lane() { echo "$lane $entry" >>"$pool/lanes/$me"; }
+
+# `skipped` has the index of each member that must not start, and also `kINDEX` if it must end.
+read_cancelled() {
+  local text
+  IFS= read -rd '' text <"$batch/cancelled"
+  [[ -n $text ]] && skipped=" $text "
+}
+
+# Sets `is_claimed`. Fails if it is not known whether anybody has the claim.
+claim() {
+  local file=$batch/$index.$turn owner=''
+  is_claimed=
+  set -C
+  { is_claimed=1 && echo "$me"; } 2>/dev/null >"$file"
+  set +C
+  [[ -n $is_claimed ]] || { [[ -e $file ]] || { true <"$batch/" && [[ -e $file ]]; }; return; }
+  # NFS tells of a full disk only when the file is closed, and an empty claim counts as abandoned.
+  until read -r owner <"$file" && [[ $owner == "$me" ]]; do
+    ((SECONDS - claimed_at < minute / 3)) || exit "$NO_FILES"
+    sleep 1
+    echo "$me" >"$file"
+  done
+}
+
+# Claims are made in order, so all before a claimed one are taken too. The steps double, since many lanes may be ahead.
+pass_claimed() {
+  local step=1
+  while [[ -e $batch/$((index + step)).$turn ]] && ((index + step < end)); do index=$((index + step)) step=$((step * 2)); done
+  index=$((index + 1))
+}
+
+# Runs the claimed member until it has ended, unless this worker is stopped first. Then its claim is handed back later.
+take_turn() {
+  local member attempt dir step=0 again=$again errors=$errors started=$started code began reason cancelled_at=''
+  choose_member
+  dir=$launch/$((first + member))
+  # By now, another worker may have taken the claim for abandoned.
+  ((SECONDS - claimed_at < minute / 2)) || { persist post_again && return; }
+  while :; do
+    ((started)) || printf -v started '%(%s)T' -1
+    persist make_directory
+    persist write_line $((++step)) RUNNING - -
+    persist read_cancelled
+    [[ $skipped != *" $index "* ]] || { persist write_line $((++step)) INTERRUPTED - not_started && return; }
+    [[ -n $secrets || -z $has_secrets ]] || { persist write_line $((++step)) FAILED_PRECHECKS - no_files && return; }
+    [[ -z $stopping ]] || return
+    began=$SECONDS
+    run_member
+    [[ -z $cancelled_at ]] || { persist write_line $((++step)) CANCELLED - cancelled && return; }
+    # A member that saves its state and exits with 0 has not succeeded.
+    [[ -z $stopping ]] || return
+    ((code)) || { streak=0 && persist write_line $((++step)) SUCCEEDED 0 exit && return; }
+    reason='exit'
+    ! lacked_memory "$began" "$code" || reason=out_of_memory
+    [[ " $free_codes " == *" $code "* ]] || ((errors++ < max_errors)) || break
+    again=$((again + 1)) step=$((step < 99000 ? step : 99000))
+    echo "tow: it failed with exit code $code; recovery $((turn + again))" >>"$dir/run-0.log"
+    ((SECONDS - began >= 10)) || nap $((again < 30 ? again : 30))
+  done
+  persist write_line $((++step)) FAILED "$code" "$reason"
+  judge_node
+}
+
+# After several failures in a row, the worker stops, unless the task fails on other nodes too or there is none to try.
+judge_node() {
+  local node=${me#*.*.*.*.} stem=$pool/failing/${launch##*/} earlier
+  [[ -z $excused ]] && ((++streak >= 3)) || return 0
+  if ((streak == 3)); then
+    # A replacement that has come to the same node was kept off it in vain.
+    for earlier in "$stem.${me%%.*}".*".$node"; do [[ $earlier == *'*'* || $earlier == "$stem.$me" ]] || excused=1; done
+    true >"$stem.$me"
+  fi
+  [[ -n $excused ]] || ! is_task_at_fault || excused=1
+  [[ -z $excused ]] || return 0
+  if ((streak >= 5)); then
+    echo "tow: $streak jobs in a row failed on $node, and none are known to fail like that elsewhere, so this worker stops" >&2
+    exit "$BAD_NODE"
+  fi
+  nap 1
+}
+
+is_task_at_fault() {
+  local name
+  local -A failing=() known=() here=()
+  for name in "$stem".* "$pool"/workers/[0-9]*; do
+    [[ $name != *'*' ]] || continue
+    [[ $name != "$stem".* ]] || { name=${name#"$stem".} && failing[${name#*.*.*.*.}]=1; }
+    name=${name##*/}
+    known[${name#*.*.*.*.}]=1
+    [[ ${name#*.*.*.*.} != "$node" ]] || here[${name%%.*}]=1
+  done
+  ((${#here[@]} > siblings || (${#failing[@]} > 1 && ${#failing[@]} * 2 > ${#known[@]})))
+}

@@ -1,0 +1,161 @@
+# shellcheck shell=bash
+# How a pool's workers outlive each other, so that no member is lost and none runs in two places at once.
+#
+# Each rewrites its file in `workers` six times a minute. One that can neither do that nor hear from Slurm that it
+# still runs ends its members within half a minute. Another takes its claims only when Slurm has said that it does
+# not run, and its file has then stood still for three quarters of a minute. No two clocks are compared.
+
+# By worker: what its file last had and since when, when Slurm first said that it is gone, and the empty claims found then.
+declare -A last_beat=() beat_since=() dead_since=() empty_claims=()
+
+# Returns 0 if Slurm has this very start of the job as running, 1 if not, and 2 if it does not say.
+is_current() {
+  local answer
+  answer=$(timeout $((minute / 6 + 1)) squeue --noheader --states=all --jobs="$self" --Format='State:0 ,RestartCnt:0' 2>&1) ||
+    [[ $answer == *'Invalid job id'* ]] || return 2
+  [[ $answer == "RUNNING $restarts" || $answer == "SUSPENDED $restarts" ]]
+}
+
+# It touches no file itself, since storage that does not answer would hold it up.
+keep_lease() {
+  local news
+  trap '' TERM
+  hash timeout squeue
+  exec 6< <(beat)
+  while kill -0 "$driver"; do
+    read -r -u 6 -n 1 -t $((minute / 3)) news && [[ $news == + ]] && continue
+    [[ $news != - ]] && is_current || break
+  done
+  echo fence >&3
+} 2>/dev/null
+
+# Prints + for each beat that was stored, and - if another worker has taken over.
+beat() {
+  local count=0
+  while sleep $((minute / 6)) && kill -0 "$driver"; do
+    if true <"$pool/workers/$me"; then
+      ! echo $((++count)) >"$pool/workers/$me" || printf + || return
+    elif is_absent "$pool/workers/$me"; then
+      printf -
+      return
+    fi
+  done
+}
+
+watch_peers() {
+  local round=0 roster
+  trap '' TERM
+  while kill -0 "$driver" 2>/dev/null; do
+    look_at_peers
+    ((round++ % 6 != 1)) || note_shared_writes
+    # Every worker reads every other's file, so a large pool looks less often.
+    roster=("$pool"/workers/*)
+    sleep $((minute / 12 + 1 + ${#roster[@]} / 4))
+  done
+}
+
+# look_at_peers [ask]: takes over from those that are dead. Slurm is asked about the silent ones, or with `ask` about all.
+look_at_peers() {
+  local peer beat suspects=() running id count
+  local -A present=()
+  true <"$pool/workers/" || return
+  for peer in "$pool"/workers/[0-9]*; do
+    [[ $peer != *'*' && ${peer##*/} != "$me" ]] || continue
+    beat=$(<"$peer") 2>/dev/null || continue
+    peer=${peer##*/}
+    present[$peer]=1
+    if [[ ${last_beat[$peer]-none} != "$beat" ]]; then
+      last_beat[$peer]=$beat beat_since[$peer]=$SECONDS
+      unset "dead_since[$peer]"
+    fi
+    if [[ -z ${dead_since[$peer]:-} ]]; then
+      [[ -z ${1:-} ]] && ((SECONDS - ${beat_since[$peer]} < minute / 3)) || suspects+=("$peer")
+    elif ((SECONDS - ${dead_since[$peer]} >= minute * 3 / 4)); then
+      # A claim that is still empty after that long is no living worker's.
+      if abandoned=${empty_claims[$peer]:-} hand_back "$peer" node_failure; then
+        unset "dead_since[$peer]"
+      else
+        dead_since[$peer]=$SECONDS empty_claims[$peer]=$(list_empty_claims "$peer")
+      fi
+    fi
+  done
+  for peer in "${!dead_since[@]}"; do [[ -n ${present[$peer]:-} ]] || unset "dead_since[$peer]"; done
+  ((${#suspects[@]})) || return 0
+  running=$'\n'$(timeout 20 squeue --noheader --all --array --user="$UID" --states=RUNNING,SUSPENDED,STOPPED,CONFIGURING \
+    --Format='JobArrayID:0 ,RestartCnt:0')$'\n' || return 0
+  # An answer that lacks this worker itself proves nothing.
+  [[ $running == *$'\n'"$self $restarts"$'\n'* ]] || return 0
+  for peer in "${suspects[@]}"; do
+    IFS=. read -r _ _ count id _ <<<"$peer"
+    beat_since[$peer]=$SECONDS
+    [[ $running == *$'\n'"$id $count"$'\n'* ]] || dead_since[$peer]=$SECONDS empty_claims[$peer]=$(list_empty_claims "$peer")
+  done
+}
+
+# last_entries WORKER: the entry that each of its lanes had last. Only there can it have a member that has not ended.
+last_entries() {
+  (set -o pipefail && read_optional "$pool/lanes/$1" | tac | sort -snu -k 1,1 | cut -d ' ' -f 2 | sort -u)
+}
+
+list_empty_claims() (
+  for entry in $(last_entries "$1"); do
+    read_entry "$entry"
+    find "$batch" -name "*.$turn" -empty -printf "$tag.%f " 2>/dev/null
+  done
+)
+
+# hand_back WORKER REASON: queues the members again that it claimed and did not end, and strikes it off. None of its
+# processes may be left. Fails if a claim is empty and not among $abandoned, since that may be its own. Safe to repeat.
+hand_back() (
+  status=0 writer=for-$me
+  entries=$(last_entries "$1") || exit
+  for entry in $entries; do
+    (read_entry "$entry" && { is_absent "$batch" || hand_back_entry "$@"; }) || status=1
+  done
+  ((status == 0)) && rm -f "$pool/workers/$1" "$pool/lanes/$1"
+)
+
+hand_back_entry() {
+  local claims empty file line status=0 indexes=()
+  local -A last_lines=()
+  cd "$batch" && read_members || return
+  can_list . || return
+  claims=$(files=(./*."$turn") && [[ ${files[0]} == *'*'* ]] || grep -lFx -- "$1" "${files[@]}") || (($? == 1)) || return
+  empty=$(find . -name "*.$turn" -empty) || return
+  # A living worker fills its claim at once.
+  [[ -z $empty ]] || { sleep 0.2 && empty=$(for file in $empty; do [[ -n $(<"$file") ]] || echo "$file"; done); }
+  for file in $empty; do
+    if [[ " ${abandoned:-}" == *" $tag.${file#./} "* ]]; then claims+=" $file"; else status=1; fi
+  done
+  for file in $claims; do
+    index=${file#./} && index=${index%.*}
+    ((index < first_index || index >= first_index + count)) || indexes+=("$index")
+  done
+  ((${#indexes[@]})) || return $status
+  line=$(read_optional "$launch/journals/$1") || return
+  while read -r _ line; do
+    last_lines[${line%.*.*.*.*.*.*.*.*.*.*}]=$line
+  done < <(grep -F -f <(for index in "${indexes[@]}"; do choose_member && echo "job $member.0.$attempt."; done) <<<"$line")
+  for index in "${indexes[@]}"; do
+    choose_member
+    line=${last_lines[$member.0.$attempt]:-}
+    [[ $line =~ \.(SUCCEEDED|FAILED|CANCELLED|INTERRUPTED) ]] || (hand_back_member "$line" "$2") || status=1
+  done
+  return $status
+}
+
+# hand_back_member LAST_LINE REASON: one that no time limit is enough for, or that takes its workers along, ends here.
+hand_back_member() {
+  local since=0 now
+  [[ -z $1 ]] || IFS=. read -r _ _ _ _ _ _ again errors slots started since _ <<<"$1"
+  printf -v now '%(%s)T' -1
+  # shellcheck source=/dev/null
+  . "$launch/batch-0.sh" || return
+  case $2 in
+    timeout)
+      ((since == 0 || since - ready_at > (now - ready_at) / 10 + 2 || slots++ < max_slots)) || { write_line 99999 FAILED - timeout; return; }
+      ;;
+    node_failure | no_workers) ((++losses < 5)) || { write_line 99999 FAILED - "$2"; return; } ;;
+  esac
+  post_again && write_line 99999 INTERRUPTED - "$2"
+}

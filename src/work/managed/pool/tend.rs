@@ -1,0 +1,361 @@
+//! A site watcher's round for one pool.
+//!
+//! A member that is cancelled or `leaving` is first put on its batch's list of cancelled members. Only if the journals,
+//! read after that, do not show it running is it closed or moved; see `script/sh/pool/lane.sh`.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::super::watch::WatcherCache;
+use super::look::{Line, Look, Offsets, look};
+use super::scale::{Demand, scale};
+use super::stop::Outlook;
+use super::workers::put_size;
+use super::{Managed, Pool};
+use crate::base::caller::Caller;
+use crate::base::error::Result;
+use crate::base::shell::quote;
+use crate::base::timing;
+use crate::model::filter::{RunFilter, RunKind};
+use crate::model::state::ManagedState;
+use crate::script::FORGET_SECRETS;
+use crate::script::protocol::pool::{Seat, SizeFile};
+use crate::site::Site;
+use crate::store::{LaunchRecord, RunRecord, SiteKey};
+
+/// What a watcher has learned of a pool, and may forget.
+#[derive(Default)]
+pub struct PoolCache {
+    /// By the id of each launch whose batches are known to be in the queue.
+    pub offsets: HashMap<u32, Offsets>,
+    /// The members that are `leaving`.
+    pub(super) leaving: BTreeSet<u32>,
+    /// By job and attempt, those that are on their lists, and whether they are to end too.
+    pub(super) listed: HashMap<(u32, u32), bool>,
+    roster: Vec<Seat>,
+    /// Since when the backlog has been above the threshold, and since when it has had no ready worker.
+    crowded_since: Option<Instant>,
+    unserved_since: Option<Instant>,
+    /// The versions whose secrets are gone.
+    forgotten: BTreeSet<u32>,
+    /// Every worker is ready and shows it, so Slurm has no news.
+    pub is_steady: bool,
+}
+
+/// What a round works with.
+pub(super) struct Tending<'a> {
+    pub site: &'a Site,
+    pub key: &'a SiteKey,
+    pub pool: Pool,
+    /// Those that have members here which have not ended.
+    pub launches: BTreeMap<u32, LaunchRecord>,
+    pub cache: &'a mut PoolCache,
+    pub caller: &'a Caller,
+}
+
+impl Tending<'_> {
+    pub fn members_of(&self, launch: u32) -> RunFilter {
+        RunFilter {
+            launch: Some(launch),
+            ..RunFilter::default().on(self.key).unfinished().of_kinds(&[RunKind::Member])
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Tended {
+    /// Slurm has news, or there is more to do at once.
+    pub is_stirred: bool,
+    /// It needs no more rounds.
+    pub is_at_rest: bool,
+}
+
+impl Managed {
+    /// For a command, between two rounds: tends the pool, and submits the workers that are due.
+    pub(in super::super) async fn serve_pool(
+        self: &Arc<Self>,
+        site: &Site,
+        key: &SiteKey,
+        home: &str,
+        cache: &mut WatcherCache,
+        caller: &Caller,
+    ) -> Result<()> {
+        let workers = RunFilter {
+            pool: Some(home.into()),
+            ..RunFilter::default().on(key).of_kinds(&[RunKind::Worker])
+        };
+        // If Slurm refuses the workers, it takes two more turns to take their members out.
+        for _ in 0..3 {
+            self.tend_pool((site, key), home, cache.pools.entry(home.into()).or_default(), caller)
+                .await?;
+            self.feed(site, &workers, cache, caller).await?;
+            if self.services.store.count(&workers.clone().unfinished())? > 0 {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub(in super::super) async fn tend_pool(
+        self: &Arc<Self>,
+        (site, key): (&Site, &SiteKey),
+        home: &str,
+        cache: &mut PoolCache,
+        caller: &Caller,
+    ) -> Result<Tended> {
+        let store = &self.services.store;
+        let Some(pool) = Pool::load(store, home)? else {
+            return Ok(Tended { is_at_rest: true, ..Default::default() });
+        };
+        let mut launches = BTreeMap::new();
+        for id in pool.busy_launches(store, RunFilter::default().on(key))? {
+            launches.insert(id, store.launch(id)?);
+        }
+        cache.offsets.retain(|id, _| launches.contains_key(id));
+        cache.is_steady = false;
+        let mut round = Tending { site, key, pool, launches, cache, caller };
+        self.take_up_launches(&mut round).await?;
+
+        let mut workers = store.runs(&round.pool.workers().on(key))?;
+        let (stopping, lists) = self.list_stopping(&round)?;
+        let Tending { pool, launches, cache, .. } = &round;
+        let is_current = |version: &&LaunchRecord| {
+            version.id == pool.newest().id
+                || workers.iter().any(|run| run.launch == version.id && !run.state.is_final())
+        };
+        let versions = Vec::from_iter(pool.versions.iter().filter(is_current));
+        let offsets = launches.values().map(|launch| (launch, cache.offsets[&launch.id].clone()));
+        let mut look = look(site, pool, &versions, offsets.collect(), &lists, caller).await?;
+        round.cache.listed = stopping;
+        for (launch, lines, offsets) in std::mem::take(&mut look.news) {
+            self.take_lines(key, launch, lines)?;
+            round.cache.offsets.insert(launch, offsets);
+        }
+        if !look.is_complete {
+            return Ok(Tended { is_stirred: true, is_at_rest: false });
+        }
+
+        self.note_lost_members(&round, &workers)?;
+        let was = (workers.clone(), round.cache.leaving.len());
+        let outlook = self.size_workers(&mut round, &mut workers, &look).await?;
+        let has_stopped = self.stop_members(&mut round, &outlook).await?;
+        self.choose_leaving(&mut round, &outlook)?;
+        let is_at_rest = self.forget_pool_secrets(&mut round, &workers).await?;
+
+        let cache = round.cache;
+        let is_ready = |run: &RunRecord| {
+            let is_seat = |seat: &Seat| {
+                Some(&seat.slurm_id) == run.slurm_id().as_ref() && !run.has_left(seat)
+            };
+            run.state == ManagedState::Running
+                && run.as_worker().is_some_and(|own| !own.is_dismissed)
+                && look.roster.iter().any(is_seat)
+        };
+        cache.is_steady = workers.iter().all(|run| run.state.is_final() || is_ready(run));
+        let has_changed =
+            was.0 != workers || cache.leaving.len() > was.1 || cache.roster != look.roster;
+        cache.roster = look.roster;
+        Ok(Tended { is_stirred: has_stopped || has_changed, is_at_rest })
+    }
+
+    /// For a launch that is new to this watcher: posts any batch that is in doubt, and notes who was leaving.
+    async fn take_up_launches(&self, round: &mut Tending<'_>) -> Result<()> {
+        let store = &self.services.store;
+        for (id, launch) in
+            round.launches.iter().filter(|(id, _)| !round.cache.offsets.contains_key(id))
+        {
+            let members = round.members_of(*id);
+            let mut in_doubt = store.runs(&RunFilter { is_in_doubt: true, ..members.clone() })?;
+            let tag = |run: &RunRecord| run.slot.as_ref().map(|slot| slot.tag.clone());
+            in_doubt.sort_by_key(tag);
+            for batch in in_doubt.chunk_by_mut(|one, next| tag(one) == tag(next)) {
+                self.post_batch(round.site, launch, batch, round.caller).await?;
+            }
+            round.cache.leaving.extend(store.job_ids(&RunFilter { is_leaving: true, ..members })?);
+        }
+        round.launches.keys().for_each(|id| drop(round.cache.offsets.entry(*id).or_default()));
+        Ok(())
+    }
+
+    fn take_lines(&self, key: &SiteKey, launch: u32, lines: Vec<Line>) -> Result<()> {
+        let mut by_job = BTreeMap::<u32, Vec<Line>>::new();
+        for line in lines {
+            by_job.entry(launch.saturating_add(line.key.0)).or_default().push(line);
+        }
+        for page in self.services.store.runs_with_ids(by_job.keys().copied()) {
+            let mut runs = page?;
+            runs.retain_mut(|run| {
+                let before = (run.state, run.as_member().map(|own| own.serial));
+                if run.launch == launch && run.site_key() == *key {
+                    by_job[&run.job].iter().for_each(|line| run.take_line(line));
+                }
+                before != (run.state, run.as_member().map(|own| own.serial))
+            });
+            self.save(runs, false)?;
+        }
+        Ok(())
+    }
+
+    /// A worker that died has not said so, and another takes its members over only after a while.
+    fn note_lost_members(&self, round: &Tending<'_>, workers: &[RunRecord]) -> Result<()> {
+        let by_number: HashMap<_, _> =
+            workers.iter().map(|run| (round.pool.number_of(run), run)).collect();
+        for id in round.launches.keys() {
+            let running =
+                RunFilter { states: vec![ManagedState::Running], ..round.members_of(*id) };
+            let mut runs = self.services.store.runs(&running)?;
+            runs.retain(|run| {
+                run.seat().is_some_and(|seat| {
+                    by_number.get(&seat.worker).is_some_and(|own| own.has_left(seat))
+                })
+            });
+            runs.iter_mut().for_each(|run| run.interrupt(None));
+            if !runs.is_empty() {
+                self.save(runs, false)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn demand(&self, round: &mut Tending<'_>, look: &Look) -> Result<Demand> {
+        let store = &self.services.store;
+        let mut demand = Demand { has_queue: look.has_queue, ..Demand::default() };
+        for id in round.launches.keys() {
+            let all = round.members_of(*id);
+            let running =
+                store.count(&RunFilter { states: vec![ManagedState::Running], ..all.clone() })?;
+            demand.running += running;
+            demand.backlog += store
+                .count(&all)?
+                .saturating_sub(running + store.count(&RunFilter { due: true, ..all })?);
+        }
+        demand.backlog = demand.backlog.saturating_sub(round.cache.listed.len() as u32);
+        let size = round.pool.version().size;
+        let since = &mut round.cache.crowded_since;
+        *since = (demand.backlog > size.threshold).then(|| since.unwrap_or_else(Instant::now));
+        if since.take_if(|at| at.elapsed().as_secs() >= size.up_delay.into()).is_some() {
+            demand.may_add = if round.pool.is_named() { 1 } else { size.most };
+        }
+        Ok(demand)
+    }
+
+    /// Writes the sizes that are missing or out of date, and starts and cancels workers. Returns what members can expect here.
+    async fn size_workers(
+        &self,
+        round: &mut Tending<'_>,
+        workers: &mut [RunRecord],
+        look: &Look,
+    ) -> Result<Outlook> {
+        let demand = self.demand(round, look)?;
+        let Tending { site, pool, cache, caller, .. } = round;
+        if look.is_down && !pool.version().is_down {
+            self.mark_down(pool)?;
+        }
+        let (newest, version) = (pool.newest(), pool.version());
+        let (earlier, own) =
+            workers.split_at_mut(workers.partition_point(|run| run.launch < newest.id));
+        let size = look.sizes[&newest.id]
+            .clone()
+            .filter(|_| !version.is_down)
+            .unwrap_or_else(|| pool.size_file());
+        let is_ready = |run: &RunRecord| run.state == ManagedState::Running;
+        let may_retire = !version.is_blue_green || size.kept.is_empty() || own.iter().any(is_ready);
+        let mut script = String::new();
+        for launch in pool.versions.iter().filter(|launch| look.sizes.contains_key(&launch.id)) {
+            let wanted = if launch.id == newest.id {
+                Some(size.clone())
+            } else {
+                may_retire.then(SizeFile::default)
+            };
+            let is_new = |wanted: &SizeFile| look.sizes[&launch.id].as_ref() != Some(wanted);
+            script
+                .extend(wanted.filter(is_new).map(|wanted| put_size(launch, &site.name, &wanted)));
+        }
+        if version.is_down && !look.is_down {
+            script += &format!("true >{}/down\n", quote(&pool.dir(&site.name)));
+        }
+        // A site that has none of its workers has no directory for them.
+        if !script.is_empty() && !(own.is_empty() && earlier.is_empty()) {
+            site.run(caller, &script).await?.or(|| site.unwritable(&pool.dir(&site.name)))?;
+        }
+        if let Some(first) = own.first_mut().filter(|_| look.shared_write.is_some())
+            && let Some(record) =
+                first.as_worker_mut().filter(|record| record.shared_write.is_none())
+        {
+            record.shared_write.clone_from(&look.shared_write);
+            self.save([&*first], false)?;
+        }
+
+        let is_unwanted = |run: &&mut RunRecord| {
+            !run.state.is_final() && (version.is_down || (may_retire && run.is_coming()))
+        };
+        self.dismiss_workers(earlier.iter_mut().filter(is_unwanted))?;
+        if version.is_down {
+            self.dismiss_workers(own.iter_mut().filter(|run| !run.state.is_final()))?;
+            return Ok(Outlook::Down);
+        }
+        let mut verdict = scale(own, newest.first, &size, demand);
+        let would_act = !verdict.start.is_empty()
+            || (verdict.halted_by.is_some() && !round.launches.is_empty());
+        if would_act && self.follow_workers(site, newest, own, caller).await? {
+            verdict = scale(own, newest.first, &size, demand);
+        }
+        let is_deserted = own.iter().chain(&*earlier).all(|run| run.state.is_final());
+        // Its members are in no queue and with no worker, so a purge has taken the pool's files.
+        let is_lost =
+            is_deserted && demand.backlog > 0 && !look.has_queue && look.roster.is_empty();
+        if is_lost && !size.allowed.is_empty() && verdict.halted_by.is_none() {
+            return Ok(Outlook::Lost);
+        } else if !verdict.start.is_empty() {
+            self.start_workers(site, newest, own, &verdict.start).await?;
+        }
+        self.dismiss_workers(
+            (0..).zip(&mut *own).filter(|(at, _)| verdict.cancel.contains(at)).map(|(_, run)| run),
+        )?;
+
+        let is_served = own.iter().chain(&*earlier).any(is_ready) || demand.backlog == 0;
+        cache.unserved_since =
+            (!is_served).then(|| cache.unserved_since.unwrap_or_else(Instant::now));
+        let has_place = size.allowed.is_empty()
+            || own.iter().any(|run| size.allowed.contains(&pool.number_of(run)));
+        Ok(match verdict.halted_by {
+            Some(at) if is_deserted => Outlook::Halted(Some(own[at].clone().into())),
+            _ if is_deserted && !has_place => Outlook::Halted(None),
+            _ if cache.unserved_since.is_some_and(|at| at.elapsed() > timing::UNSERVED) => {
+                Outlook::Unserved
+            }
+            _ => Outlook::Fine,
+        })
+    }
+
+    /// Removes those of each version that will start no more workers. Returns whether the pool is at rest here.
+    async fn forget_pool_secrets(
+        &self,
+        round: &mut Tending<'_>,
+        workers: &[RunRecord],
+    ) -> Result<bool> {
+        let (store, pool) = (&self.services.store, &round.pool);
+        let is_quiet = |id: u32| workers.iter().all(|run| run.launch != id || run.state.is_final());
+        let has_members = |among| pool.busy_launches(store, among).map(|all| !all.is_empty());
+        // Another site's members may yet come here.
+        let may_be_needed = pool.is_open() || has_members(RunFilter::default())?;
+        for version in
+            pool.versions.iter().filter(|own| !own.secrets.is_empty() && is_quiet(own.id))
+        {
+            if (version.id != pool.newest().id || !may_be_needed)
+                && !round.cache.forgotten.contains(&version.id)
+            {
+                let dir = version.dir(version.target(&round.key.name));
+                round
+                    .site
+                    .run(round.caller, &format!("(cd {} && {FORGET_SECRETS})", quote(&dir)))
+                    .await?;
+                round.cache.forgotten.insert(version.id);
+            }
+        }
+        let awaits_others = may_be_needed && !pool.is_open() && !pool.newest().secrets.is_empty();
+        let is_quiet = pool.versions.iter().all(|version| is_quiet(version.id));
+        Ok(is_quiet && !awaits_others && !has_members(RunFilter::default().on(round.key))?)
+    }
+}
