@@ -79,6 +79,86 @@ fn setup_goes_head_first_and_the_first_failure_is_the_jobs() {
     assert_eq!(head(script), expected);
 }
 
+/// The first rank's worker ends the phase, and the second's is lost before it does.
+#[test]
+fn a_rank_that_was_killed_just_before_its_worker_has_not_failed_by_itself() {
+    for (exit, expected) in [
+        ("137", "job 1 FAILED_DRIVER 137 1 - 137"),
+        ("143", "job 1 FAILED_DRIVER 143 1 - 143"),
+        ("137 out_of_memory", "job 1 FAILED 137 1 - 137"),
+        ("7", "job 1 FAILED 7 1 - 7"),
+    ] {
+        let script = format!(
+            "job 1 2 0 - run 0; generation=1
+             hear 'started 1 0 9' 'started 1 1 9' 'exited 1 1 {exit}' 'exited 1 0 143' 'finished 1 0' 'lost 1'"
+        );
+        assert_eq!(head(&script).last().unwrap(), expected);
+    }
+}
+
+/// `waits` shows whether the worker would still have had something to say, had it been killed then.
+#[test]
+fn a_worker_shows_that_it_outlives_a_signal_that_it_did_not_send() {
+    for (before, code, waits) in
+        [(":", 137, true), (":", 143, true), (":", 1, false), ("kill_at[1]=9", 137, false)]
+    {
+        let script = format!(
+            "{}outlast_signals() {{ :; }}; lacked_memory() {{ false; }}; kill_marked() {{ :; }}
+             exec 3<> <(:); node=0 first_pid[1]=9 open_logs[1]=0; {before}
+             rank_exited 1 0 {code}; finish_ranks 1 end
+             [[ -z ${{first_pid[1]}} ]] || {{ read -r -u 3 line && echo $line && log_closed 1; }}",
+            part!("ranks")
+        );
+        let closed = if waits { "closed 1 9\n" } else { "" };
+        assert_eq!(run(&["bash"], &script), format!("exited 1 0 {code} \n{closed}finished 1 0\n"));
+    }
+}
+
+/// The steward is stopped in the middle of its `read`, and wakes with both a request and its timeout due.
+#[test]
+fn a_request_that_comes_as_a_read_times_out_is_heard() {
+    let script = r#"exec 8<> <(:)
+        { : >began; await_sweep; echo "swept $up"; } <&8 &
+        until [[ -e began && $(</proc/$!/stat) == *') S '* ]]; do sleep 0.01; done
+        tell_stewards up; sleep 0.1
+        kill -STOP $!; tell_stewards sweep; sleep 1.1; kill -CONT $!
+        wait $!"#;
+    let parts = concat!(part!("signals"), part!("container"));
+    assert_eq!(run(&["bash"], &format!("{parts}{script}")), "swept 1\n");
+}
+
+/// A minute is made no time, and `sleep` stands in for an srun whose slurmstepd has died.
+#[test]
+fn a_step_that_never_ends_does_not_keep_the_batch_script() {
+    let script = "exec 2>&1 3<> <(:) 8>/dev/null; drop_claim() { :; }
+        sleep 600 &>/dev/null & TOW_RUNNER_MINUTE=0 hold=. steward=$! mounters=$! to_mounters=8
+        wind_down; leave_buckets; kill $!";
+    let parts = concat!(part!("container"), part!("buckets"));
+    assert_eq!(
+        run(&["bash"], &format!("{parts}{script}")),
+        "tow: the step that removes the containers has not ended, and is left to Slurm\n\
+         tow: the step that mounts the buckets has not ended, and is left to Slurm\n"
+    );
+}
+
+/// Ten minutes are 120 ticks.
+#[test]
+fn a_job_waits_for_its_uploads_only_while_a_mounter_tells_of_them() {
+    let script = "mounters_run=1 mounter_nodes=(a) to_mounters=1 on_warning=:
+        ping_workers() { :; }; wait_ten() { for _ in {1..120}; do hear tick; done; }
+        wait_ten; job 1 1 0 - run 0; hear 'started 1 0 9' 'exited 1 0 0' 'finished 1 0'
+        wait_ten; hear uploading; wait_ten; echo waits; hear tick; cat jobs/1/run-0.log";
+    assert_eq!(
+        head(&format!("{}{script}", part!("buckets")))[2..],
+        [
+            " flush 1",
+            "waits",
+            "job 1 FAILED 1 - 0",
+            "tow: the step that mounts the buckets does not answer"
+        ]
+    );
+}
+
 /// The clock is set by hand.
 #[test]
 fn a_worker_that_stops_answering_ends_only_its_own_jobs() {

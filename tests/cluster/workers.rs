@@ -200,6 +200,14 @@ fn a_lost_worker_ends_its_jobs_and_is_replaced() {
     assert_eq!(w.json("queue")["dev"][0]["end_reason"], "no_workers");
     assert_eq!(w.ok("exec dev --gpus H100:1 --num-nodes 2 echo next").lines(), ["next"; 2]);
     eventually(|| !pids().lines().any(runs));
+
+    // Slurm kills a step's processes one by one, and a rank may be the first.
+    w.run("exec dev -d", "echo $$ $(ps -o ppid= -p $PPID) >next; mv next pids; exec sleep 600");
+    eventually(|| pids().lines().count() == 1);
+    let (rank, worker) =
+        pids().trim().split_once(' ').map(|(a, b)| (a.to_owned(), b.to_owned())).unwrap();
+    w.ssh(&format!("kill -9 {rank}; sleep 0.2; kill -9 {worker}")).exits(0);
+    w.tow("logs dev 3", &[]).exits(100).says("FAILED_DRIVER (a node's worker was lost)");
     w.ok("down -y dev");
 
     let kill_own = "[ ! -e killed ] || exit 0; : >killed; scancel --signal=KILL $(squeue -hs -o '%i %j' | awk '/tow-tasks/ {print $1}'); sleep 600";

@@ -3,7 +3,7 @@
 # long as the job. The rendered `each_bucket FUNCTION` calls that with each bucket's KEY URL OPTION...
 #
 # Mounters get:  seal, once all have mounted | flush ID | quit
-# They answer:   mounted | flushed ID [FAILURE...] | bucket_lost FAILURE...
+# They answer:   mounted | uploading, every second of a flush | flushed ID [FAILURE...] | bucket_lost FAILURE...
 # and when their step has ended, `mounters_gone` follows. Hook: `on_no_buckets`.
 
 on_buckets=start_mounters on_mounters=hear_mounters on_job_start=fail_without_bucket on_ranks_done=flush_buckets on_cancel=stop_flushing
@@ -27,7 +27,7 @@ start_mounters() {
     # Not as a child: without cgroups, Slurm's last TERM would make srun kill them before they unmount.
     mounters=$(set -m; run_mounters >&2 & echo $!)
     while ((unmounted)) && [[ -n $mounters_run && -z $bucket_failure ]]; do next_event; done
-    ((unmounted)) || { echo seal >&"$to_mounters" && return; }
+    ((unmounted)) || { tell_mounters seal && return; }
     { [[ -z $bucket_failure ]] && await_controller; } || break
   done
   echo "tow: ${bucket_failure:-the step that mounts the buckets did not start}" >&2
@@ -52,12 +52,15 @@ run_mounters() {
   eval "$(tow_link() { :; }; TOW_JOB=$hold/jobs/0 && . "$TOW_JOB/env.sh" &&
     for name in ${!AWS_@} ${!AZURE_@} ${!RCLONE_@} ${!GOOGLE_@} ${!CLOUDSDK_@}; do [[ -z ${!name} ]] || printf 'export %s=%q\n' "$name" "${!name}"; done)"
   # shellcheck disable=SC2016
-  TOW_MOUNTER=$(declare -f each_bucket is_ending share_scratch refuse_scratch; declare -p self patience dir copies_buckets) \
+  TOW_MOUNTER=$(declare -f each_bucket read_request is_ending share_scratch refuse_scratch; declare -p self patience dir copies_buckets) \
     srun "${step_options[@]}" --overlap --job-name=tow-buckets --nodelist="$(IFS=, && echo "${mounter_nodes[*]}")" \
     --nodes="${#mounter_nodes[@]}" --ntasks="${#mounter_nodes[@]}" --cpus-per-task="$cpus" --kill-on-bad-exit=1 --wait=0 \
     bash -c 'eval "$TOW_MOUNTER"; . "$TOW_HOLD/mounter.sh"' <&"$to_mounters" >&3
   echo mounters_gone >&3
 }
+
+# The space is for `read_request`.
+tell_mounters() { echo " $*" >&"$to_mounters"; }
 
 hear_mounters() {
   local id
@@ -67,6 +70,12 @@ hear_mounters() {
     flushed)
       (($# == 2)) || fail_job "$2" "${*:3}"
       [[ -z ${flushing[$2]} ]] || ((--flushing[$2])) || end_flush "$2"
+      ;;
+    uploading) silent_ticks=0 ;;
+    # An srun whose slurmstepd has died waits for ever, so a flush may be silent for only ten minutes.
+    tick)
+      silent_ticks=$((${#flushing[@]} ? ${silent_ticks:-0} + 1 : 0))
+      ((silent_ticks * 5 <= 10 * ${TOW_RUNNER_MINUTE:-60})) || { lose_buckets "the step that mounts the buckets does not answer" && hear_mounters mounters_gone; }
       ;;
     mounters_gone)
       mounters_run=
@@ -101,7 +110,7 @@ fail_job() {
 # Ends a job once what it wrote is uploaded. A cancelled one's uploads go on without it.
 flush_buckets() {
   flushing[$1]=${#mounter_nodes[@]}
-  if [[ -n $mounters_run && -z ${jobs[$1.cancelled]} ]]; then echo "flush $1" >&"$to_mounters"; else end_flush "$1"; fi
+  if [[ -n $mounters_run && -z ${jobs[$1.cancelled]} ]]; then tell_mounters flush "$1"; else end_flush "$1"; fi
 }
 
 stop_flushing() { [[ -z ${flushing[$1]} ]] || end_flush "$1"; }
@@ -122,8 +131,13 @@ finish_uploads() {
 }
 
 leave_buckets() {
+  local line silence=0
   [[ -n ${mounters:-} ]] || return 0
-  echo quit >&"$to_mounters"
+  tell_mounters quit
   # Not by `mounters_gone`, which a runner may have read. Its descriptors go at once, however late it is reaped.
-  while [[ -e /proc/$mounters/fd/3 ]]; do sleep 0.05; done
+  while [[ -e /proc/$mounters/fd/3 ]]; do
+    ((silence++ < 10 * ${TOW_RUNNER_MINUTE:-60} * 20)) || { echo 'tow: the step that mounts the buckets has not ended, and is left to Slurm' >&2 && return; }
+    # A line that the timeout tears is no loss, since another follows.
+    if read -r -t 0.05 -u 3 line && [[ $line == uploading ]]; then silence=0; fi
+  done
 }

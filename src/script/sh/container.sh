@@ -30,7 +30,7 @@ start_stewards() {
     trap '' TERM
     srun "${step_options[@]}" --overlap --nodes="${#nodes[@]}" --ntasks="${#nodes[@]}" --cpus-per-task="$cpus" \
       --job-name=tow-steward --kill-on-bad-exit=0 --wait=0 \
-      bash -c "$(declare -f steward share_scratch refuse_scratch lend_tools copy_session_tools unpack add_driver_files remove_container await_sweep is_ending list_node_mounts
+      bash -c "$(declare -f steward share_scratch refuse_scratch lend_tools copy_session_tools unpack add_driver_files remove_container await_sweep read_request is_ending list_node_mounts
         declare -p nodes run hold noexec image container mounts session_tools gpus_per_node self patience); steward" <&8 >&7
     echo 'tow gone' >&7
   } &
@@ -38,6 +38,9 @@ start_stewards() {
   # Unpacking takes as long as the image is large, and the job's time limit ends the wait.
   await_stewards 86400
 }
+
+# The space is for `read_request`.
+tell_stewards() { echo " $1" >&8; }
 
 # await_stewards SECONDS: fails unless each has prepared its node.
 await_stewards() {
@@ -50,7 +53,7 @@ await_stewards() {
 
 start_nodes() {
   start_workers || give_up
-  echo up >&8
+  tell_stewards up
   after_start
   rm -rf --one-file-system "$hold/registry"
 }
@@ -166,7 +169,8 @@ steward() {
 await_sweep() {
   local line
   while :; do
-    read -r -t 1 line || (($? > 128)) || return 0
+    line=
+    read_request line || return 0
     [[ $line != sweep ]] || return 0
     [[ $line != up ]] || up=1
     [[ $line != renew ]] || { { remove_container; unpack; } </dev/null >&2 && echo tow unpacked; }
@@ -176,10 +180,15 @@ await_sweep() {
   done
 }
 
+# An srun whose slurmstepd has died waits for ever, so the stewards get ten minutes. Slurm then ends their step with the job.
 wind_down() {
+  local tries=$((10 * ${TOW_RUNNER_MINUTE:-60} * 20))
   drop_claim
   rm -rf --one-file-system "$hold/registry"
   [[ -n ${steward:-} ]] || return 0
-  echo sweep >&8
-  wait "$steward"
+  tell_stewards sweep
+  while kill -0 "$steward" 2>/dev/null; do
+    ((tries--)) || { echo 'tow: the step that removes the containers has not ended, and is left to Slurm' >&2 && return; }
+    sleep 0.05
+  done
 }

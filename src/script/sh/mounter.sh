@@ -39,7 +39,7 @@ in_own_group() {
 }
 
 hold_buckets() {
-  local failure='' kind id term_at='' last_flush='' flushes scratch
+  local failure='' kind id term_at='' last_flush='' told_at=0 flushes scratch
   # shellcheck disable=SC2086
   trap '' $TOW_SIGNALS
   trap 'term_at=${term_at:-$SECONDS}' TERM
@@ -52,7 +52,8 @@ hold_buckets() {
   if [[ -z $failure ]]; then echo mounted; else echo "bucket_lost $failure"; fi
   while [[ -z $last_flush ]] || kill -0 "$last_flush" 2>/dev/null; do
     kind=
-    if [[ -n $last_flush ]]; then sleep 0.1; else read -r -t 1 kind id || (($? > 128)) || kind=quit; fi
+    if [[ -n $last_flush ]]; then sleep 0.1; else read_request kind id || kind=quit; fi
+    ((SECONDS == told_at)) || { told_at=$SECONDS && [[ -z $(jobs -pr) ]]; } || echo uploading
     tell_of_loss
     case $kind in
       seal) each_bucket seal_bucket ;;

@@ -38,7 +38,9 @@ run_plain() {
   read -r -u "$news" child
   flush_output >/dev/null &
   while woken=; wait "$keeper"; [[ -n $woken ]]; do :; done
-  until woken=; read -r -t 1 -u "$news" status; do [[ -n $woken ]] || { status=137 && break; }; done
+  # This line comes first only if the keeper was killed before it could write the status.
+  echo 137 >&"$news"
+  until read -r -u "$news" status; do :; done
   kill $!
   # One that Slurm is ending or requeueing has no end of its own, however it exits.
   if [[ -n $is_told ]] || find_cause; then

@@ -89,7 +89,7 @@ worker_command() {
 
 # Pyxis looks for a container from outside a job's private /tmp. So it may neither find one again, nor be able to make it.
 renew_containers() {
-  echo renew >&8
+  tell_stewards renew
   await_stewards 600
 }
 

@@ -108,6 +108,14 @@ rank_exited() {
   parents[$1]=${parents[$1]/ $2:+([0-9])/}
   (($3 == 0)) || ! lacked_memory "${began_at[$1]}" "$3" || cause=out_of_memory
   echo "exited $1 $2 $3 $cause"
+  [[ ($3 != 137 && $3 != 143) || -n $cause${kill_at[$1]}${got_term[$1]} ]] || delay_finish "$1"
+}
+
+# Slurm signals a step's processes one by one, so what has ended a rank may be about to end this worker. The
+# phase stays open for a second, as it would for a log. The exit itself is told at once, since the first to fail is blamed.
+delay_finish() {
+  open_logs[$1]=$((open_logs[$1] + 1))
+  { outlast_signals; read -r -t 1 _ <> <(:); echo "closed $1 ${first_pid[$1]}" >&3; } &>/dev/null &
 }
 
 # A rank whose parent was killed has nobody to tell of its end. One that has told is ahead in the inbox.

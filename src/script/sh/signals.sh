@@ -51,6 +51,13 @@ is_ending() {
   [[ $(timeout 2 squeue --noheader --states=all --jobs="$self" --format=%T 2>/dev/null) != RUNNING ]]
 }
 
+# read_request NAME...: for a step that must look up every second. Sets nothing if no line has come, and fails at the end of stdin.
+# A timeout can strike in the middle of a line and tear it. So each request begins with a space, and only that is read with one.
+read_request() {
+  read -r -t 1 -N 1 _ || read -r -t 0 _ || return 0
+  read -r "$@"
+}
+
 # With cgroups, Slurm signals only a step's own tasks, and with proctrack/pgid only their process groups.
 # The workers then pass signals on.
 choose_who_signals() {

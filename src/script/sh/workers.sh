@@ -133,13 +133,13 @@ next_event() {
     gone) [[ $2 != "$generation" ]] || steps_run= ;;
     overdue) stop_job "$2" ;;
     hooked) hooks_ended "$2" ;;
-    mounted | flushed | bucket_lost | mounters_gone) "${on_mounters:-:}" "$@" ;;
+    mounted | uploading | flushed | bucket_lost | mounters_gone) "${on_mounters:-:}" "$@" ;;
     signalled)
       note_signal "$2"
       [[ $2 != TERM ]] || fire_hooks_if_ending
       "$on_request" "$@"
       ;;
-    tick) ping_workers && "$on_request" "$@" ;;
+    tick) "${on_mounters:-:}" tick; ping_workers && "$on_request" "$@" ;;
     *) "$on_request" "$@" ;;
   esac
 }
