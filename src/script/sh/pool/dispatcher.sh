@@ -5,15 +5,16 @@
 # GPUs, CPUs and memory, and runs one member after another until the entry has none left.
 #
 # Arguments: the worker's job directory, and the members' shell. stdin has the members' variables. Descriptor 3 is
-# the inbox, with `tick` and `ended LANE STATUS`. Lanes get WINCH every second, and CONT when they are to make way.
+# the inbox, with `tick`, `runs LANE PID INDEX JOB` and `ended LANE STATUS`. Lanes get CONT when they are to make way.
 # It exits with 0 when it has nothing more to do, and otherwise with one of the codes in the file `worker`.
 
-# By lane: its entry, and its `CPUS MEMORY THOUSANDTHS POSITION...`. By card: the thousandths that are free.
-lane_entries=() lane_shares=() free_gpus=()
+# By lane: its entry, its `CPUS MEMORY THOUSANDTHS POSITION...`, its member's `PID INDEX JOB`, that as it was a
+# second ago, and the pid that was last told to end. By card: the thousandths that are free.
+lane_entries=() lane_shares=() lane_members=() seen_members=() cancelled_members=() free_gpus=()
 declare -A lanes_on=() exhausted=()
 
 dispatch() {
-  local kind lane status ticks=0 idle_since=$SECONDS verdict=0 stopping='' index
+  local ticks=0 idle_since=$SECONDS verdict=0 stopping='' index
   job=$1 member_shell=$2 is_allowed=1 is_kept='' idle_seconds=0 siblings=0
   # shellcheck source=/dev/null
   . "$job/worker" || exit
@@ -24,12 +25,10 @@ dispatch() {
   marker=$(($(ulimit -S -x) / 10 ** 10))
   ((marker)) || marker=$$
   find_memory_events </proc/self/cgroup
-  note_memory_kills
-  memory_kill_at=-1
   survey_code
-  trap 'stopping=1' TERM HUP INT QUIT ABRT
+  trap 'stopping=1' TERM HUP QUIT ABRT
   # shellcheck disable=SC2086
-  trap : $warnings
+  trap : INT $warnings
   tick &
   ticker=$!
   trap 'kill -KILL "$ticker" && wait "$ticker" 2>/dev/null' EXIT
@@ -43,17 +42,60 @@ dispatch() {
     elif [[ $verdict != 0 || -z $is_allowed ]] || { [[ -z $is_kept ]] && ((SECONDS - idle_since >= idle_seconds)); }; then
       exit "$verdict"
     fi
-    # A busy worker looks at the queue once a second.
-    while read -r -u 3 kind lane status; [[ $kind == tick ]] && ((++ticks % 4 && ${#lane_entries[@]})); do :; done
-    if [[ $kind == ended ]]; then
-      release_lane "$lane" "$status"
-    elif ((ticks % 4 == 0)); then
-      read_size
-      kill -WINCH 0
-      [[ -n $is_allowed && $verdict == 0 ]] || kill -CONT 0
-    fi
+    await_change
   done
 }
+
+# Returns when it is time to look at the queue, which a busy worker does once a second.
+await_change() {
+  local kind lane rest
+  while read -r -u 3 kind lane rest; do
+    case $kind in
+      runs)
+        lane_members[lane]=$rest
+        # It was not there to be told.
+        [[ -z $stopping ]] || kill -TERM "${rest%% *}" 2>/dev/null
+        ;;
+      ended) release_lane "$lane" "$rest" && return ;;
+      tick)
+        ((++ticks % 4 == 0)) && break
+        ((${#lane_entries[@]})) || return
+        ;;
+    esac
+  done
+  read_size
+  [[ -n $is_allowed && $verdict$stopping == 0 ]] || kill -CONT 0
+  for lane in "${!lane_members[@]}"; do
+    [[ ${lane_members[lane]} != "${seen_members[lane]}" ]] || tend_member
+    seen_members[lane]=${lane_members[lane]}
+  done
+}
+
+# For the lane's member, once it has run for a second.
+tend_member() {
+  local pid index id skipped
+  # shellcheck disable=SC2086
+  set -- ${lane_members[lane]}
+  pid=$1 index=$2 id=$3
+  read_entry "${lane_entries[lane]}"
+  # NFS keeps what was written on this host for half a minute, unless someone here asks for the file's time.
+  [[ -s $launch/$id/run-0.log ]]
+  [[ ${cancelled_members[lane]} != "$pid" ]] && read_cancelled 2>/dev/null && [[ $skipped == *" k$index "* ]] || return 0
+  cancelled_members[lane]=$pid
+  end_member &
+  disown
+}
+
+# While the member's first process lives, its lane starts no other, so all that has the lane's mark is its own.
+end_member() {
+  local marked left=40
+  printf -v part %03d "$lane"
+  groups[1]=" $pid"
+  find_marked 1
+  kill -0 "$pid" && kill -TERM "${marked[@]}"
+  while ((left--)); do sleep 0.25 && kill -0 "$pid" || return; done
+  kill -KILL "$pid"
+} 2>/dev/null
 
 tick() {
   # shellcheck disable=SC2086
@@ -118,15 +160,18 @@ release_lane() {
     0) exhausted[$entry]=1 ;;
     "$MADE_WAY") ;;
     "$NO_FILES" | "$BAD_NODE") verdict=$2 ;;
+    # The signal may be on its way here.
+    "$STOPPED") [[ -n $stopping ]] || { sleep 1 && [[ -n $stopping ]]; } || exit "$LANE_LOST" ;;
     # Only the end of all that runs here makes its member safe to run again.
     *) [[ -n $stopping ]] || exit "$LANE_LOST" ;;
   esac
-  unset "lane_entries[$1]" "lane_shares[$1]"
+  unset "lane_entries[$1]" "lane_shares[$1]" "lane_members[$1]"
   lanes_on[$entry]=$((${lanes_on[$entry]} - 1))
   # shellcheck disable=SC2086
   set -- $held
   ((free_cpus += $1, free_memory += $2))
   for card in "${@:4}"; do ((free_gpus[card] += $3)); done
+  return 0
 }
 
 dispatch "$@"

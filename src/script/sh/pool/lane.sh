@@ -4,22 +4,24 @@
 # A claim is a file that only one can create, and has its worker's name. The order of claim, journal, list of cancelled
 # members and start is what lets the daemon cancel safely: it writes that list first, and reads the journals then.
 
-MADE_WAY=3
+MADE_WAY=3 STOPPED=4
 
 # run_lane CPUS MEMORY THOUSANDTHS POSITION...: exits with 0 if the entry has no member left.
 run_lane() {
-  local index=$first_index end=$((first_index + count)) woken='' makes_way='' streak=0 excused='' swept_at=$SECONDS claimed_at
-  trap 'stopping=1 woken=1' TERM HUP INT QUIT ABRT
+  local index=$first_index end=$((first_index + count)) makes_way='' streak=0 excused='' swept_at=$SECONDS noted_at=-1 claimed_at
+  trap 'stopping=1' TERM HUP QUIT ABRT
+  # bash takes a member that died of INT for an INT of its own.
   # shellcheck disable=SC2086
-  trap 'woken=1' WINCH $warnings
-  trap 'makes_way=1 woken=1' CONT
+  trap : INT $warnings
+  trap 'makes_way=1' CONT
+  exec 4<> <(:)
   printf -v part %03d "$lane"
   [[ -d $batch ]] || ! true <"$all_launches/" || [[ -e $batch ]] || drop_entry
   persist load_batch
   describe_share "$@"
   persist note_lane
   while ((index < end)); do
-    [[ -z $stopping$makes_way ]] || exit "$MADE_WAY"
+    [[ -z $makes_way ]] || exit "$MADE_WAY"
     if [[ $skipped != *" $index "* ]]; then
       claimed_at=$SECONDS
       persist claim
@@ -27,6 +29,7 @@ run_lane() {
       # The last one's claim takes the entry away, so that no worker waits for room for it.
       ((index + 1 < end)) || rm -f "$pool/queue/$entry"
       take_turn
+      [[ -z $stopping ]] || exit "$STOPPED"
     fi
     index=$((index + 1))
   done
@@ -48,15 +51,9 @@ persist() {
 }
 
 nap() {
-  sleep "$1" &
-  await $!
+  local left=$1
+  while ((left--)) && [[ -z $stopping ]]; do sleep 1; done
 }
-
-# await PID [COMMAND]: sets `code`. The command runs whenever a signal comes in between.
-await() {
-  while woken=; wait "$1"; code=$?; [[ -n $woken && $code -gt 128 ]] && kill -0 "$1"; do "${2:-:}"; done
-  [[ -z $woken || $code -le 128 ]] || { wait "$1"; code=$?; }
-} 2>/dev/null
 
 # shellcheck source=/dev/null
 load_batch() {
@@ -101,7 +98,7 @@ pass_claimed() {
 
 # Runs the claimed member until it has ended, unless this worker is stopped first. Then its claim is handed back later.
 take_turn() {
-  local member attempt dir step=0 again=$again errors=$errors started=$started code began reason cancelled_at=''
+  local member attempt dir step=0 again=$again errors=$errors started=$started code began reason
   choose_member
   dir=$launch/$((first + member))
   # By now, another worker may have taken the claim for abandoned.
@@ -116,7 +113,9 @@ take_turn() {
     [[ -z $stopping ]] || return
     began=$SECONDS
     run_member
-    [[ -z $cancelled_at ]] || { persist write_line $((++step)) CANCELLED - cancelled && return; }
+    # Only one that has run for a second can have been told to end.
+    ((SECONDS == began)) || read_cancelled
+    [[ $skipped != *" k$index "* ]] || { persist write_line $((++step)) CANCELLED - cancelled && return; }
     # A member that saves its state and exits with 0 has not succeeded.
     [[ -z $stopping ]] || return
     ((code)) || { streak=0 && persist write_line $((++step)) SUCCEEDED 0 exit && return; }

@@ -27,9 +27,11 @@ survey_code() {
 # describe_share CPUS MEMORY THOUSANDTHS POSITION...: sets `share_variables` to shell text for the lane's members.
 describe_share() {
   local IFS=, own_cpus=$1
+  has_gpus=$(($# > 3))
   ((own_cpus)) || own_cpus=$(($# > 3 ? cpus * ($# - 3) * $3 / gpus / 1000 : 1))
   share_variables=$(
     set -- "${*:4}" $(($# - 3)) $((own_cpus ? own_cpus : 1)) $((port + lane)) "$gpus"
+    export -n LC_ALL
     eval "$inherited" 2>/dev/null
     if (($2 < $5)); then
       tow_take_gpus "$SLURMD_NODENAME:$1"
@@ -37,7 +39,7 @@ describe_share() {
       [[ -z $TOW_TOOLS ]] || export SLURM_TASK_PROLOG=$TOW_TOOLS/own-gpus
     fi
     export SKYPILOT_NUM_GPUS_PER_NODE=$2 SLURM_CPUS_PER_TASK=$3 MASTER_PORT=$4
-    export -n PWD OLDPWD SLURM_STEP_GPUS
+    export -n PWD OLDPWD SLURM_STEP_GPUS "${!SLURM_ARRAY_@}"
     export -p
   )
 }
@@ -54,23 +56,24 @@ make_directory() {
   true >>"$dir/run-0.log"
 }
 
-# Sets `code`, and `cancelled_at` if it was cancelled.
+# Sets `code`. The member runs in the foreground, since bash may lose the status of a child that ends as a signal
+# interrupts `wait`.
 run_member() {
-  local pid
+  local pid=''
   ((turn == 0 || step > 1)) || echo "tow: recovery $((turn + again)), on ${me#*.*.*.*.}" >>"$dir/run-0.log"
   persist link_code
+  ((SECONDS == noted_at)) || { note_memory_kills; noted_at=$SECONDS memory_kill_at=-1; }
   # In a process group of its own, for a script that ends with `kill 0`.
   set -m
-  become_member >>"$dir/run-0.log" 2>&1 3>&- &
+  { (become_member >>"$dir/run-0.log" 2>&1); } 2>/dev/null
+  code=$?
   set +m
-  pid=$! groups[1]=" $!"
-  [[ -z $stopping ]] || kill -TERM "$pid"
-  await "$pid" tend_member
   # Slurm's TERM may have reached it just before this lane.
-  [[ -n $stopping$cancelled_at || ($code != 143 && $code != 137) ]] || sleep 0.5
-  kill -KILL -- "-$pid" 2>/dev/null
-  # What has left that group takes a search, which a stream of very short members shares.
-  if ((SECONDS != swept_at || index + 1 == end)); then
+  [[ -n $stopping || ($code != 143 && $code != 137) ]] || sleep 0.5
+  ! read -r -t 0 -u 4 || { read -r -u 4 pid && kill -KILL -- "-$pid" 2>/dev/null; }
+  groups[1]=" $pid"
+  # What has left that group takes a search, which a stream of very short members with no GPU shares.
+  if ((SECONDS != swept_at || index + 1 == end || has_gpus)); then
     if ((SECONDS - swept_at < 3)); then kill_marked 1 "${swept_pid:-$pid}"; else kill_marked 1; fi
     swept_at=$SECONDS swept_pid=$pid
   fi
@@ -79,6 +82,9 @@ run_member() {
 
 # The task's variables come last, since they may have the name of any of the lane's.
 become_member() {
+  echo "$BASHPID" >&4
+  echo "runs $lane $BASHPID $index $((first + member))" >&3
+  exec 3>&- 4>&-
   set_mark $((lane * 10 ** 7 + 1))
   cd "$dir/work" || exit
   # shellcheck disable=SC2016
@@ -89,20 +95,6 @@ become_member() {
   export TOW_LAUNCH=$2 TOW_MEMBER=$3 TOW_MANAGED=$4 SLURM_SUBMIT_DIR=$PWD
   eval "$5"
   exec "${@:6}"
-}
-
-tend_member() {
-  local marked
-  # NFS keeps what was written on this host for half a minute, unless someone here asks for the file's time.
-  [[ -s $dir/run-0.log ]]
-  note_memory_kills
-  if [[ -n $cancelled_at ]]; then
-    ((SECONDS - cancelled_at < 10)) || kill_marked 1
-  elif read_cancelled && [[ $skipped == *" k$index "* ]]; then
-    cancelled_at=$SECONDS
-    find_marked 1
-    kill -TERM "${marked[@]}"
-  fi
 }
 
 # What the member has made in an earlier start stands.

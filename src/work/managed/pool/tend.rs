@@ -174,7 +174,9 @@ impl Managed {
             }
             round.cache.leaving.extend(store.job_ids(&RunFilter { is_leaving: true, ..members })?);
         }
-        round.launches.keys().for_each(|id| drop(round.cache.offsets.entry(*id).or_default()));
+        for id in round.launches.keys() {
+            round.cache.offsets.entry(*id).or_default();
+        }
         Ok(())
     }
 
