@@ -117,6 +117,15 @@ requests! {
         pub local: String,
     }
 
+    /// Reads one JSON or CSV file of each job, and gives a row for each job.
+    pub struct JobsResults {
+        pub jobs: Vec<Which>,
+        /// Below each job's workdir. `$NAME` stands for the job's parameter of that name.
+        pub file: String,
+        /// A column of `tow jobs results`. With `-` before it, the highest comes first.
+        pub sort: Option<String>,
+    }
+
     /// An id, a pair of first and last id, or a name or glob.
     #[derive(Clone)]
     #[serde(untagged, expecting = "an id, a pair of first and last id, or a name")]

@@ -153,6 +153,7 @@ routes! {
     "/v1/jobs/cancel": JobsCancel => (),
     "/v1/jobs/retry": JobsRetry => (),
     "/v1/jobs/gather": JobsGather => PathBuf,
+    "/v1/jobs/results": JobsResults => Vec<crate::model::results::Row>,
     "/v1/jobs/status": JobsStatus => JobsOutcome,
     "/v1/jobs/forward": JobsForward => Vec<JobForwardView>,
     "/v1/slurm/queue": SlurmQueue => SlurmListing,

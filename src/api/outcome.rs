@@ -93,13 +93,21 @@ pub fn of_states(states: impl IntoIterator<Item = ManagedState>) -> u8 {
 
 /// Which task speaks for a job: one that is still going, a primary one if any is, or else the first that went wrong.
 fn deciding(tasks: &[ManagedView]) -> Option<usize> {
-    let counts =
-        |task: &ManagedView| task.is_primary || tasks.iter().all(|other| !other.is_primary);
-    let first = |is: &dyn Fn(&ManagedView) -> bool| tasks.iter().position(is);
-    first(&|task| counts(task) && !task.status.is_final())
-        .or(first(&|task| !task.status.is_final()))
-        .or(first(&|task| counts(task) && task.status.is_failed()))
-        .or(first(&|task| counts(task) && task.status == ManagedState::Cancelled))
+    deciding_by(tasks, |task| task.is_primary, |task| task.status)
+}
+
+/// The same for tasks in any form.
+pub fn deciding_by<T>(
+    tasks: &[T],
+    is_primary: impl Fn(&T) -> bool,
+    status: impl Fn(&T) -> ManagedState,
+) -> Option<usize> {
+    let counts = |task: &T| is_primary(task) || tasks.iter().all(|other| !is_primary(other));
+    let first = |is: &dyn Fn(&T) -> bool| tasks.iter().position(is);
+    first(&|task| counts(task) && !status(task).is_final())
+        .or(first(&|task| !status(task).is_final()))
+        .or(first(&|task| counts(task) && status(task).is_failed()))
+        .or(first(&|task| counts(task) && status(task) == ManagedState::Cancelled))
         .or(tasks.iter().rposition(counts))
 }
 

@@ -82,6 +82,7 @@ pub fn router(daemon: Shared) -> Router {
         JobsWait: |d, r, c| d.jobs_wait(r, &c).await,
         JobsRetry: |d, r, c| d.managed.retry(r, &c).await,
         JobsGather: |d, r, c| d.managed.gather(r, &c).await,
+        JobsResults: |d, r, c| d.managed.results(r, &c).await,
         JobsStatus: |d, r, c| d.conclude(&d.managed.status(&r, &c).await?, r.task.as_deref()),
         JobsForward: |d, r, c| d.inside.forward(r, &c).await,
         JobsAttach: |d, r, c| d.inside.attach(r, &c).await,

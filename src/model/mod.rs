@@ -7,6 +7,7 @@ pub mod git;
 pub mod gpu;
 pub mod name;
 pub mod plan;
+pub mod results;
 pub mod sbatch;
 pub mod settings;
 pub mod slurm;

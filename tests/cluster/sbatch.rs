@@ -70,6 +70,11 @@ fn a_script_runs_as_under_sbatch_and_is_a_managed_job() {
     let parts = [2, 4, 6]
         .map(|index| fs::read_to_string(w.project(&format!("parts/part-{index}"))).unwrap());
     assert_eq!(parts, ["x", "xx", "x"]);
+    assert!(!w.project("parts/tow-job.json").exists());
+    let workdir = column(&w, "2", "workdir").remove(0);
+    w.ssh(&format!("cd {workdir} && for n in 2 4 6; do echo 0.$n >loss-$n; done")).exits(0);
+    w.ok("jobs results 2-4 loss-$SLURM_ARRAY_TASK_ID -o csv").says("3,4,1,\"SUCCEEDED\",0.4\n");
+    w.ok("jobs results 2-4 loss-2").says("share one workdir");
     let other = w.second_computer();
     other.ok("status -r");
     other.ok("jobs wait array.py");

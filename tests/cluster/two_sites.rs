@@ -181,8 +181,14 @@ fn each_of_200_jobs_runs_once_in_arrays_of_51() {
         values(20),
         values(10)
     );
-    w.run(&line, &format!("echo $A $B $SKYPILOT_MANAGED_JOB_ID >>{}", out.display()))
-        .says("100 jobs of grid on two");
+    w.run(
+        &line,
+        &format!(
+            "echo $((A * 10 + B)) >n; echo $A $B $SKYPILOT_MANAGED_JOB_ID >>{}",
+            out.display()
+        ),
+    )
+    .says("100 jobs of grid on two");
     w.kill_daemon();
     for site in [&one, &two] {
         for ran in [50, 100, 150] {
@@ -202,6 +208,15 @@ fn each_of_200_jobs_runs_once_in_arrays_of_51() {
         .map(|id| id.split('_').next().unwrap().to_string())
         .collect();
     assert_eq!(arrays.len(), 2);
+
+    let results = || {
+        let rows = w.json("jobs results grid n");
+        Vec::from_iter(rows.as_array().unwrap().iter().map(|row| row["values"]["value"].as_u64()))
+    };
+    assert_eq!(results(), Vec::from_iter((0..200).map(Some)));
+    two.ok("local down");
+    let read = results();
+    assert_eq!((read.len(), read.iter().flatten().count()), (200, 100));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod inside;
 pub mod launch;
 mod queue;
+mod results;
 mod retry;
 mod slurm;
 mod sweep;
@@ -32,6 +33,8 @@ pub enum Command {
     Retry(retry::Args),
     /// Fetch outputs; several jobs get a folder each
     Gather(GatherArgs),
+    /// Compare jobs in one table: their parameters, and the values in a file of each
+    Results(results::Args),
     /// Open a shell in a running job, with its container, GPUs, variables and workdir
     Shell(inside::ShellArgs),
     /// Run a command in a running job, and pass on its input, output and status
@@ -137,6 +140,7 @@ pub fn run(command: Command, context: &mut Context) -> Result<u8> {
         Command::Exec(args) => inside::exec(args, context),
         Command::Forward(args) => inside::forward(args, context),
         Command::Retry(args) => retry::run(args, context),
+        Command::Results(args) => results::run(args, context),
         Command::Gather(GatherArgs { mut words }) => {
             let local = words.pop().unwrap_or_default();
             let remote = Some(words.split_off(1).pop().unwrap_or(".".into()));

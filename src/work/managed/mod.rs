@@ -24,6 +24,7 @@ mod poll;
 mod prepare;
 mod racing;
 mod relocate;
+mod results;
 mod retry;
 mod revision;
 mod sbatch;
