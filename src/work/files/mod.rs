@@ -1,6 +1,7 @@
 //! Brings a task's files to the cluster: once, through the login node, and only what changed.
 
 mod archive;
+mod beside;
 mod download;
 mod fetch;
 mod git_refs;
@@ -20,6 +21,7 @@ mod upload;
 
 use std::path::Path;
 
+pub use beside::write_beside;
 pub use download::{Fetched, download};
 pub use fetch::bucket_tools;
 pub use scan::Sources;

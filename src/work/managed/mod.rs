@@ -20,6 +20,7 @@ mod hopeless;
 mod launch;
 mod new_values;
 mod outputs;
+mod parameters;
 mod poll;
 mod prepare;
 mod racing;

@@ -270,6 +270,9 @@ impl Managed {
         let Some(fetched) = all.into_iter().flatten().reduce(Fetched::and) else {
             return Err(Error::new(format!("none of these jobs has `{what}` yet")).hint("a path starts in the job's workdir; `tow jobs queue` shows which jobs have started"));
         };
+        if request.remote.is_some() && (several || jobs.len() == 1) {
+            self.write_parameters(filter.narrowed_to(&jobs), &local, several).await?;
+        }
         fetched.tell(&request.local, caller);
         if found < asked {
             caller.warn(format!("{} of {asked} jobs have no {what}", asked - found));
