@@ -212,6 +212,18 @@ impl Sources {
         blake3::hash(about.as_bytes()).to_hex()[..20].into()
     }
 
+    /// How many local files and directories go below a job's home, of which each job gets a copy.
+    pub fn files_in_home(&self, in_container: bool) -> u64 {
+        let count = |tree: &Tree| match &tree.destination {
+            // A job has the workdir itself anyway.
+            Destination::Workdir(path) if path.is_empty() => tree.items.len().saturating_sub(1),
+            Destination::Workdir(_) => tree.items.len(),
+            Destination::Home(_) if !in_container => tree.items.len(),
+            Destination::Home(_) | Destination::Root(_) => 0,
+        };
+        self.trees.iter().map(count).sum::<usize>() as u64
+    }
+
     pub fn is_empty(&self) -> bool {
         self.git.is_none() && self.destinations().next().is_none()
     }

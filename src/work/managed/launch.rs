@@ -97,6 +97,7 @@ impl Managed {
                 }));
             }
         }
+        caller.warn_all(super::inodes::warning(&plan));
         if dry_run {
             return Ok(JobsLaunched { job_ids: Vec::new() });
         }

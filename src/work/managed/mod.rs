@@ -17,6 +17,7 @@ mod ends;
 mod feed;
 mod files;
 mod hopeless;
+mod inodes;
 mod launch;
 mod new_values;
 mod outputs;
