@@ -40,6 +40,7 @@ mod ranks;
 mod registry;
 mod released_json;
 mod released_work;
+mod results;
 mod retries;
 mod routes;
 mod s3;
