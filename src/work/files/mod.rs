@@ -1,6 +1,7 @@
 //! Brings a task's files to the cluster: once, through the login node, and only what changed.
 
 mod archive;
+mod beside;
 mod download;
 mod fetch;
 mod git_refs;
@@ -11,6 +12,7 @@ mod prune;
 mod remarks;
 mod resume;
 mod scan;
+mod small;
 mod staging;
 mod stores;
 mod survey;
@@ -19,9 +21,11 @@ mod upload;
 
 use std::path::Path;
 
+pub use beside::write_beside;
 pub use download::{Fetched, download};
 pub use fetch::bucket_tools;
 pub use scan::Sources;
+pub use small::{SmallFile, Unread, read_small};
 pub use stores::store_id;
 pub use survey::path_list;
 pub use upload::MAX_NEW_PATHS;
