@@ -47,6 +47,7 @@ impl Stage {
             format!("pool=${{launch%/*}}/{}/pool\n", quote(home)),
             assign("sweep", sweep.unwrap_or_default()),
             heredoc("\"$hold/dispatcher.sh\"", DISPATCHER),
+            heredoc("\"$hold/starter.sh\"", part!("pool/starter")),
         ]
         .concat()
     }
@@ -62,10 +63,30 @@ impl Stage {
             ),
             assign("free_codes", &codes.join(" ")),
             assign("has_secrets", if self.has_secrets { "1" } else { "" }),
+            assign(
+                "needs_own_shell",
+                if self.job.run.as_deref().is_some_and(needs_own_shell) { "1" } else { "" },
+            ),
             assign("task_variables", &self.job.variables_text()),
         ]
         .concat()
     }
+}
+
+/// A member is usually a fork of a shell that is ready. Only `$$` and `$PPID` would tell, which are then the
+/// same for many members. So a script that has those, or may read more shell text, gets a new shell.
+fn needs_own_shell(script: &str) -> bool {
+    let starts_command = |c: char| "\n;&|(){}!`".contains(c);
+    let is_dot = |command: &str| {
+        let mut words = command.split_whitespace().skip_while(|word| {
+            ["if", "then", "elif", "else", "while", "until", "do", "time", "builtin", "command"]
+                .contains(word)
+                || word.contains('=')
+        });
+        words.next() == Some(".")
+    };
+    ["$$", "${$", "PPID", "source", "eval"].iter().any(|text| script.contains(text))
+        || script.split(starts_command).any(is_dot)
 }
 
 impl Stored<Stage> {
@@ -86,4 +107,25 @@ pub fn batch_variables<'a>(
         (!text.is_empty()).then(|| format!("[{index}]={}\n", quote(&text)))
     });
     format!("tow_variables=(\n{})\n", each.collect::<String>())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_script_that_may_ask_for_its_pid_gets_a_shell_of_its_own() {
+        for script in [
+            "sort >tmp.$$",
+            "kill ${$}",
+            ". ./lib.sh",
+            "cd a && . b",
+            "if A=1 . b; then :; fi",
+            "source env",
+            "eval \"$X\"",
+        ] {
+            assert!(super::needs_own_shell(script), "{script}");
+        }
+        for script in ["python train.py --data . --lr $LR", "pip install .\n./run"] {
+            assert!(!super::needs_own_shell(script), "{script}");
+        }
+    }
 }

@@ -15,14 +15,16 @@ set_mark() { ulimit -S -x $((marker * 10 ** 10 + $1)) 2>/dev/null; }
 
 # find_marked ID [FIRST_PID]: sets `marked` to the processes of that job, or with no ID of any job.
 find_marked() {
-  local id=$1 any="Max file locks            $marker?????????? " own own_groups=${groups[*]} last='' path text paths others=()
+  local id=$1 any="Max file locks            $marker?????????? " own own_groups=${groups[*]} last='' since path text paths others=()
   own=$any
   [[ -z $1 ]] || { printf -v own 'Max file locks            %s%s%07d ' "$marker" "$part" "$1" && own_groups=${groups[$1]}; }
   [[ -z ${2:-} ]] || read -r _ _ _ _ last </proc/loadavg
-  if ((last >= ${2:-1} && last - ${2:-0} < 500)); then eval "paths=(/proc/{$2..$last})"; else paths=(/proc/[0-9]*); fi
+  since=$((last >= ${2:-1} ? ${2:-0} : 0))
+  if ((since && last - since < 50)); then eval "paths=(/proc/{$2..$last})"; else paths=(/proc/[0-9]*); fi
   marked=()
   # shellcheck disable=SC2053,SC2086
   for path in "${paths[@]}"; do
+    ((${path#/proc/} >= since)) || continue
     text=
     read -r -d '' text <"$path/limits"
     if [[ $text != *$own* ]]; then

@@ -11,6 +11,9 @@ const OWN_FILES: u64 = 21;
 /// The same for a member of a plain script's array.
 const SCRIPT_FILES: u64 = 10;
 
+/// The same for a pool's member: its directory, its workdir, its log and its claim.
+const MEMBER_FILES: u64 = 4;
+
 /// What is known before a launch. A repository or bucket that the login node copies adds to it.
 struct Footprint {
     jobs: u64,
@@ -32,6 +35,26 @@ pub(super) fn warning(plan: &Plan) -> Option<String> {
     // Each further node has a log of `run`. `setup` adds its script, and a log for each further node.
     let own = OWN_FILES + nodes.saturating_sub(1) + if task.setup.is_some() { nodes } else { 0 };
     Footprint { jobs, copied, own, is_script: false }.warning()
+}
+
+/// The same for a pool's members. `workers` is the plan of a sweep's own, with their number.
+pub(super) fn pool_warning(jobs: u32, workers: Option<(&Plan, u32)>) -> Option<String> {
+    let of_workers = workers.map_or(0, |(plan, count)| {
+        let in_container = plan.sites[0][0].candidate.placement.image.is_some();
+        u64::from(count) * (plan.sources[0].files_in_home(in_container) + OWN_FILES)
+    });
+    let total = u64::from(jobs) * MEMBER_FILES + of_workers;
+    let copies = if workers.is_some() {
+        ", and a copy of the workdir for each of the --workers"
+    } else {
+        ""
+    };
+    (total > MANY_FILES).then(|| {
+        format!(
+            "this sweep makes about {} files on shared storage, which may pass your quota: {MEMBER_FILES} for each job{copies}",
+            HumanCount(total)
+        )
+    })
 }
 
 impl Footprint {

@@ -4,7 +4,7 @@
 # It takes the queue's entries in order, and starts *lanes* for each while there is room. A lane has its share of the
 # GPUs, CPUs and memory, and runs one member after another until the entry has none left.
 #
-# Arguments: the worker's job directory, and the members' shell. stdin has the members' variables. Descriptor 3 is
+# Arguments: the worker's job directory, the members' shell, and this one's program. stdin has the members' variables. Descriptor 3 is
 # the inbox, with `tick`, `runs LANE PID INDEX JOB` and `ended LANE STATUS`. Lanes get CONT when they are to make way.
 # It exits with 0 when it has nothing more to do, and otherwise with one of the codes in the file `worker`.
 
@@ -15,9 +15,10 @@ declare -A lanes_on=() exhausted=()
 
 dispatch() {
   local ticks=0 idle_since=$SECONDS verdict=0 stopping='' index
-  job=$1 member_shell=$2 is_allowed=1 is_kept='' idle_seconds=0 siblings=0
+  job=$1 member_shell=$2 own_bash=$3 is_allowed=1 is_kept='' idle_seconds=0 siblings=0
   # shellcheck source=/dev/null
   . "$job/worker" || exit
+  IFS= read -rd '' starter <"${0%/*}/starter.sh"
   IFS= read -rd '' inherited
   exec </dev/null 3<> <(:)
   free_cpus=$cpus free_memory=$memory writer=$me

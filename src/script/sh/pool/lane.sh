@@ -3,28 +3,29 @@
 #
 # A claim is a file that only one can create, and has its worker's name. The order of claim, journal, list of cancelled
 # members and start is what lets the daemon cancel safely: it writes that list first, and reads the journals then.
+# The functions that run for every member are short, since bash copies one at each call.
 
 MADE_WAY=3 STOPPED=4
 
 # run_lane CPUS MEMORY THOUSANDTHS POSITION...: exits with 0 if the entry has no member left.
 run_lane() {
   local index=$first_index end=$((first_index + count)) makes_way='' streak=0 excused='' swept_at=$SECONDS noted_at=-1 claimed_at
+  local is_claimed owner member attempt dir began code pid
   trap 'stopping=1' TERM HUP QUIT ABRT
-  # bash takes a member that died of INT for an INT of its own.
   # shellcheck disable=SC2086
   trap : INT $warnings
   trap 'makes_way=1' CONT
-  exec 4<> <(:)
+  trap '[[ -z $unswept ]] || sweep' EXIT
   printf -v part %03d "$lane"
   [[ -d $batch ]] || ! true <"$all_launches/" || [[ -e $batch ]] || drop_entry
   persist load_batch
-  describe_share "$@"
+  open_starter "$@"
   persist note_lane
   while ((index < end)); do
     [[ -z $makes_way ]] || exit "$MADE_WAY"
     if [[ $skipped != *" $index "* ]]; then
       claimed_at=$SECONDS
-      persist claim
+      claim || persist claim
       [[ -n $is_claimed ]] || { pass_claimed && continue; }
       # The last one's claim takes the entry away, so that no worker waits for room for it.
       ((index + 1 < end)) || rm -f "$pool/queue/$entry"
@@ -59,7 +60,7 @@ nap() {
 load_batch() {
   local files=("$launch"/jobs/0/secrets-*)
   secrets=
-  . "$launch/batch-0.sh" && . "$batch/variables" && read_members && read_cancelled || return
+  . "$launch/batch-0.sh" && read_members && read_cancelled || return
   [[ ${files[0]} == *'*' ]] || IFS= read -rd '' secrets <"${files[-1]}" || [[ -n $secrets ]]
 }
 
@@ -68,24 +69,28 @@ note_lane() { echo "$lane $entry" >>"$pool/lanes/$me"; }
 
 # `skipped` has the index of each member that must not start, and also `kINDEX` if it must end.
 read_cancelled() {
-  local text
-  IFS= read -rd '' text <"$batch/cancelled"
-  [[ -n $text ]] && skipped=" $text "
+  REPLY=
+  read -r <"$batch/cancelled"
+  [[ -n $REPLY ]] && skipped=" $REPLY "
 }
 
 # Sets `is_claimed`. Fails if it is not known whether anybody has the claim.
 claim() {
-  local file=$batch/$index.$turn owner=''
-  is_claimed=
+  is_claimed='' owner=''
   set -C
-  { is_claimed=1 && echo "$me"; } 2>/dev/null >"$file"
+  { is_claimed=1 && echo "$me"; } 2>/dev/null >"$batch/$index.$turn"
   set +C
-  [[ -n $is_claimed ]] || { [[ -e $file ]] || { true <"$batch/" && [[ -e $file ]]; }; return; }
+  [[ -n $is_claimed ]] || { [[ -e $batch/$index.$turn ]] || { true <"$batch/" && [[ -e $batch/$index.$turn ]]; }; return; }
   # NFS tells of a full disk only when the file is closed, and an empty claim counts as abandoned.
-  until read -r owner <"$file" && [[ $owner == "$me" ]]; do
+  read -r owner <"$batch/$index.$turn"
+  [[ $owner == "$me" ]] || fill_claim "$batch/$index.$turn"
+}
+
+fill_claim() {
+  until read -r owner <"$1" && [[ $owner == "$me" ]]; do
     ((SECONDS - claimed_at < minute / 3)) || exit "$NO_FILES"
     sleep 1
-    echo "$me" >"$file"
+    echo "$me" >"$1"
   done
 }
 
@@ -98,36 +103,50 @@ pass_claimed() {
 
 # Runs the claimed member until it has ended, unless this worker is stopped first. Then its claim is handed back later.
 take_turn() {
-  local member attempt dir step=0 again=$again errors=$errors started=$started code began reason
+  local step=0 again=$again errors=$errors started=$started
   choose_member
   dir=$launch/$((first + member))
   # By now, another worker may have taken the claim for abandoned.
   ((SECONDS - claimed_at < minute / 2)) || { persist post_again && return; }
-  while :; do
-    ((started)) || printf -v started '%(%s)T' -1
-    persist make_directory
-    persist write_line $((++step)) RUNNING - -
-    persist read_cancelled
-    [[ $skipped != *" $index "* ]] || { persist write_line $((++step)) INTERRUPTED - not_started && return; }
-    [[ -n $secrets || -z $has_secrets ]] || { persist write_line $((++step)) FAILED_PRECHECKS - no_files && return; }
-    [[ -z $stopping ]] || return
-    began=$SECONDS
-    run_member
-    # Only one that has run for a second can have been told to end.
-    ((SECONDS == began)) || read_cancelled
-    [[ $skipped != *" k$index "* ]] || { persist write_line $((++step)) CANCELLED - cancelled && return; }
-    # A member that saves its state and exits with 0 has not succeeded.
-    [[ -z $stopping ]] || return
-    ((code)) || { streak=0 && persist write_line $((++step)) SUCCEEDED 0 exit && return; }
-    reason='exit'
-    ! lacked_memory "$began" "$code" || reason=out_of_memory
-    [[ " $free_codes " == *" $code "* ]] || ((errors++ < max_errors)) || break
-    again=$((again + 1)) step=$((step < 99000 ? step : 99000))
-    echo "tow: it failed with exit code $code; recovery $((turn + again))" >>"$dir/run-0.log"
-    ((SECONDS - began >= 10)) || nap $((again < 30 ? again : 30))
-  done
-  persist write_line $((++step)) FAILED "$code" "$reason"
-  judge_node
+  ((started)) || printf -v started '%(%s)T' -1
+  [[ -d $dir/work ]] || persist make_directories "$index"
+  ((index % 64 != 32)) || make_directories $((index + 32))
+  while start_member && judge_end; do :; done
+}
+
+# record STATE CODE REASON
+record() { write_line $((++step)) "$@" || persist write_line "$step" "$@"; }
+
+# Fails if the member was not started.
+start_member() {
+  record RUNNING - -
+  read_cancelled || persist read_cancelled
+  [[ $skipped != *" $index "* ]] || { record INTERRUPTED - not_started; return 1; }
+  [[ -n $secrets || -z $has_secrets ]] || { record FAILED_PRECHECKS - no_files; return 1; }
+  [[ -z $stopping ]] || return
+  began=$SECONDS
+  run_member
+}
+
+# Succeeds if the member is to start again.
+judge_end() {
+  # Only one that has run for a second can have been told to end.
+  ((SECONDS == began)) || read_cancelled
+  [[ $skipped != *" k$index "* ]] || { record CANCELLED - cancelled; return 1; }
+  # A member that saves its state and exits with 0 has not succeeded.
+  [[ -z $stopping ]] || return
+  ((code)) || { streak=0 && record SUCCEEDED 0 exit; return 1; }
+  judge_failure
+}
+
+judge_failure() {
+  local reason=exit
+  ! lacked_memory "$began" "$code" || reason=out_of_memory
+  [[ " $free_codes " == *" $code "* ]] || ((errors++ < max_errors)) || { record FAILED "$code" "$reason" && judge_node; return 1; }
+  again=$((again + 1)) step=$((step < 99000 ? step : 99000))
+  echo "tow: it failed with exit code $code; recovery $((turn + again))" >>"$dir/run-0.log"
+  ((SECONDS - began >= 10)) || nap $((again < 30 ? again : 30))
+  return 0
 }
 
 # After several failures in a row, the worker stops, unless the task fails on other nodes too or there is none to try.

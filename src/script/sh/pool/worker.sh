@@ -125,8 +125,8 @@ leave_pool() {
 # Tells of a file that was written below a directory that the members share, where they would overwrite each other's.
 note_shared_writes() {
   local path
-  [[ -e $job/prelude.sh && $job/prelude.sh -nt $job/worker && ! -e $pool/wrote ]] || return 0
+  [[ -e $job/options.sh && $job/options.sh -nt $job/worker && ! -e $pool/wrote ]] || return 0
   path=$(find "$TOW_WORKDIR" -mindepth 1 \( -name '.*' -o -name __pycache__ -o -name '*.log' -o -name '*.out' \) -prune -o \
-    -type f -newer "$job/prelude.sh" -printf %P -quit 2>/dev/null)
+    -type f -newer "$job/options.sh" -printf %P -quit 2>/dev/null)
   [[ -z $path ]] || echo "$path" >"$pool/wrote"
 }

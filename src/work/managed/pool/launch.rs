@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::super::launch::{Plan, Request};
 use super::super::prepare::{self, Prepared};
-use super::super::spread;
+use super::super::{inodes, spread};
 use super::{Managed, Pool};
 use crate::api::JobsLaunched;
 use crate::base::caller::Caller;
@@ -149,7 +149,7 @@ impl Managed {
         };
         warn_of_shared_card(share(&of_workers.sites[0][0].candidate.wanted), caller);
         describe_workers(&of_workers, &format!("{} of {name}", text::count(jobs, "job")), caller);
-        //INODES1
+        caller.warn_all(inodes::pool_warning(jobs, Some((&of_workers, size.most))));
         if !options.will_submit {
             return Ok(JobsLaunched { job_ids: Vec::new() });
         }
@@ -253,7 +253,7 @@ impl Managed {
             }
             sites.push((target.site.clone(), count, wanted.clone(), share));
         }
-        //INODES2
+        caller.warn_all(inodes::pool_warning(jobs, None));
         if size.most == 0 {
             caller.warn(format!("the pool has no workers, so its jobs wait; `tow jobs pool apply -p {name} --workers 1` adds one"));
         }
