@@ -33,6 +33,8 @@ mod mishap;
 mod moving;
 mod node_workdirs;
 mod oracle;
+mod pool_faults;
+mod pools;
 mod production;
 mod proxy;
 mod race;

@@ -23,7 +23,7 @@ pub fn column(w: &World, which: &str, key: &str) -> Vec<String> {
         .collect()
 }
 
-fn secrets_left(w: &World) -> String {
+pub fn secrets_left(w: &World) -> String {
     finish(w.command("grep").args(["-rlsa", "hunte[r]2"]).arg(w.home.join(".towline")), "").stdout
 }
 

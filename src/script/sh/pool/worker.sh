@@ -8,7 +8,7 @@ LANE_LOST=70 NO_FILES=74 BAD_NODE=75
 
 join_pool() {
   me=$TOW_MANAGED.$attempt.$restarts.$self.$SLURMD_NODENAME all_launches=${launch%/*} size_file=$launch/size
-  minute=${TOW_RUNNER_MINUTE:-60} is_allowed=1 is_kept='' fenced='' lookouts=()
+  minute=$((${TOW_RUNNER_MINUTE:-60} < 6 ? 6 : ${TOW_RUNNER_MINUTE:-60})) is_allowed=1 is_kept='' fenced='' lookouts=()
   mkdir -p "$pool"/{queue,workers,lanes,failing} || fail_without_files
   is_wanted || retire
   echo 0 >"$pool/workers/$me" || fail_without_files
