@@ -68,6 +68,13 @@ fn a_job_has_its_own_copy_of_a_snapshot_and_ends_with_its_task() {
     w.ok("jobs cancel -y 3");
     assert_eq!(w.squeue("%i"), "");
     w.tow("jobs wait 3", &[]).exits(103);
+
+    // It has until Slurm's KILL to save its state, also where no cgroup tracks it.
+    let save = "trap 'sleep 1; echo saved; exit' TERM; echo began; sleep 600 & wait";
+    let id = w.run("jobs launch -y -d", save).stdout;
+    eventually(|| w.tow(&format!("jobs logs --no-follow {id}"), &[]).stdout.contains("began"));
+    w.ok(&format!("jobs cancel -y {id}"));
+    assert!(w.tow(&format!("jobs logs {id}"), &[]).exits(103).lines().contains(&"saved"));
 }
 
 #[test]

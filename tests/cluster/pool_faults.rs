@@ -20,6 +20,12 @@ case $n in 1000 | 1001)
 esac
 echo $n >>ended"#;
 
+/// This sandbox's processes on the node vanish with no word.
+const LOSE_NODE2: &str = r#"files=$(grep -lsxzF SLURMD_NODENAME=node2 $(grep -lsxzF "HOME=$HOME" /proc/[0-9]*/environ))
+next=$(echo "$files" | cut -d/ -f3)
+while [ -n "$next" ]; do kill -STOP $next; all="$all $next"; next=$(pgrep -P $(echo $next | tr ' ' ,)); done
+scontrol update node=node2 state=down reason=lost && { kill -KILL $all; true; }"#;
+
 fn lines(w: &World, name: &str) -> Vec<String> {
     let text = fs::read_to_string(w.local("home").join(name)).unwrap_or_default();
     text.lines().map(String::from).collect()
@@ -54,14 +60,8 @@ fn each_of_5000_members_runs_once_through_a_preemption_and_a_lost_node() {
     });
     assert_eq!(lines(&w, "saved").len(), 1);
 
-    // The node's processes vanish with no word, and Slurm finds out afterwards.
-    let id = lines(&w, "held")
-        .iter()
-        .find_map(|line| line.strip_prefix("node2 ").map(String::from))
-        .unwrap();
-    let processes = format!("$(grep -lsxzF SLURM_JOB_ID={id} /proc/[0-9]*/environ | cut -d/ -f3)");
-    w.ssh(&format!("kill -STOP {processes}; kill -KILL {processes}; scontrol update node=node2 state=down reason=lost"));
-    w.ssh("touch go");
+    w.ssh(LOSE_NODE2).exits(0);
+    w.ssh("touch ~/go");
     eventually(|| lines(&w, "ended").len() >= 5000);
     w.ssh("scontrol update node=node2 state=resume");
     eventually(|| {
@@ -109,10 +109,10 @@ fn a_worker_goes_on_in_a_new_slot_and_ends_what_no_slot_is_enough_for() {
         "cd $TOW_REAL_HOME; [ -e pid ] || { echo $BASHPID >pid; sleep 600; }",
     );
     eventually(|| lines(&w, "pid").len() == 1);
-    w.ssh("touch cut; for file in .towline/jobs/*/pool/workers/*; do ln -sf /dev/full $file; done")
+    w.ssh("touch ~/cut; for file in ~/.towline/jobs/*/pool/workers/*; do ln -sf /dev/full $file; done")
         .exits(0);
     eventually(|| !fs::exists(format!("/proc/{}", lines(&w, "pid")[0])).unwrap());
-    w.ssh("rm cut");
+    w.ssh("rm ~/cut");
     w.ok(&format!("jobs wait {ids}"));
 
     // Whoever cancels the workers in Slurm wants the nodes back.

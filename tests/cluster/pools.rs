@@ -70,10 +70,10 @@ fn a_sweep_runs_on_a_few_workers() {
     assert_eq!(w.ok("jobs logs 5").stdout, "rank 4 of 12, job 5\n");
     assert_eq!(column(&w, "5", "pool"), ["jobs-1"]);
     eventually(|| w.squeue("%i").is_empty() && secrets_left(&w).is_empty());
-    assert!((1..=2).contains(&w.ssh("cat setups").lines().len()));
+    assert!((1..=2).contains(&w.ssh("cat ~/setups").lines().len()));
 
     // A member leaves what it wrote, and no more than five files and directories beside that.
-    let left = w.ssh("cd .towline/jobs/*/5 && find . | sort; find .. -name 4.0 | wc -l").stdout;
+    let left = w.ssh("cd ~/.towline/jobs/*/5 && find . | sort; find .. -name 4.0 | wc -l").stdout;
     assert_eq!(
         left,
         ".\n./run-0.log\n./work\n./work/empty\n./work/empty/own\n./work/result.json\n1\n"
@@ -81,13 +81,14 @@ fn a_sweep_runs_on_a_few_workers() {
     w.ok("jobs gather 1-12 got");
     assert_eq!(read(&w, "got/4/result.json"), r#"{"x": "$(no)", "sum": "built sent 7 7 none"}"#);
     assert!(read(&w, "got/10/tow-job.json").contains(r#""X": "'""#));
-    w.ok("jobs results 1-12 result.json -o csv").says("1,a b,SUCCEEDED,a b,built sent 7 7 none");
+    w.ok("jobs results 1-12 result.json -o csv")
+        .says(r#"1,"a b","SUCCEEDED","a b","built sent 7 7 none""#);
 
     w.write("code/lib/check", "true\n");
     w.tow("jobs retry -y 1-12", &[]).exits(1).says("TOKEN");
     w.ok("jobs retry -y 1-12 --workdir code --secret TOKEN=hunter22 --env count=8");
     w.ok("jobs wait 1-12");
-    w.ok("jobs results 7 result.json -o csv").says("bad,built sent 8 8 none");
+    w.ok("jobs results 7 result.json -o csv").says(r#""bad","built sent 8 8 none""#);
 
     members_are_kept_apart(&w);
     members_can_be_cancelled_and_awaited(&w);
@@ -109,7 +110,7 @@ fn a_sweep_runs_on_a_few_workers() {
     eventually(|| w.squeue("%i").is_empty() && w.json("jobs pool status") == json!([]));
     w.ok("clean -y 1").says("pool");
     w.ok("clean -y");
-    assert_eq!(w.ssh("ls .towline/jobs .towline/snapshots | grep -c '[0-9]'").stdout, "0\n");
+    assert_eq!(w.ssh("find ~/.towline/{jobs,snapshots} -mindepth 1").stdout, "");
 }
 
 fn members_are_kept_apart(w: &World) {
@@ -120,14 +121,14 @@ fn members_are_kept_apart(w: &World) {
     let ids = launch(w, flags, &format!("echo $CUDA_VISIBLE_DEVICES $$ $MASTER_PORT; {GATE}"));
     eventually(|| count(w, &ids, "RUNNING") == 4);
     assert_eq!((count(w, &ids, "PENDING"), w.squeue("%b").trim()), (1, "gres:gpu:h100:1"));
-    w.ssh("touch go");
+    w.ssh("touch ~/go");
     let mut lines =
         Vec::from_iter(w.ok(&format!("jobs logs {ids}")).stdout.lines().map(String::from));
     assert!(lines.iter().all(|line| line.starts_with("0 ")), "{lines:?}");
     lines.sort_by_key(|line| line.split(' ').nth(1).map(String::from));
     lines.dedup_by_key(|line| line.split(' ').nth(1).map(String::from));
     assert_eq!(lines.len(), 5);
-    w.ssh("rm go");
+    w.ssh("rm ~/go");
 
     // What one does to its processes, or leaves behind, is no other's concern.
     let script = "case $SKYPILOT_JOB_RANK in
@@ -164,11 +165,11 @@ fn members_can_be_cancelled_and_awaited(w: &World) {
         column(w, &ids, "status") == ["CANCELLED", "RUNNING", "CANCELLED", "RUNNING", "PENDING"]
     });
     assert_eq!(column(w, &after, "status"), ["PENDING"]);
-    w.ssh("touch go");
+    w.ssh("touch ~/go");
     w.ok(&format!("jobs wait {after}"));
     w.ok(&format!("jobs retry -y --cancelled {ids}"));
     w.ok(&format!("jobs wait {ids}"));
-    w.ssh("rm go");
+    w.ssh("rm ~/go");
 
     let ids = launch(w, "--workers 3 --gpus H100:8 --num-jobs 2500", GATE);
     eventually(|| w.squeue("%T").matches("RUNNING").count() == 2);
@@ -201,9 +202,9 @@ fn workers_that_cannot_work_are_stopped(w: &World) {
         &format!("[ $SLURMD_NODENAME = node1 ] || exit 1; {GATE}"),
     );
     eventually(|| w.squeue("%T %x").contains("PENDING node2"));
-    w.ssh("touch go");
+    w.ssh("touch ~/go");
     w.tow(&format!("jobs wait {ids}"), &[]).exits(100).says("95 succeeded, 5 failed");
-    w.ssh("rm go");
+    w.ssh("rm ~/go");
     w.tow("jobs launch -y --workers 2 --gpus H100:8 --num-jobs 40 false", &[])
         .exits(100)
         .says("40 jobs: 40 failed");
@@ -249,12 +250,12 @@ fn a_pool_is_made_shared_changed_and_taken_down() {
     let all = format!("{}-{}", ids[0], ids[5]);
     eventually(|| count(&w, &all, "RUNNING") == 5);
     assert_eq!(pool(&w, "p")["pending_jobs"], 2);
-    w.ssh("touch go");
+    w.ssh("touch ~/go");
     let seen = w.ok(&format!("jobs logs {all}")).stdout;
     let seen = Vec::from_iter(seen.lines());
     assert_eq!(seen[..5], ["gpus 0,1", "gpus 2", "gpus 2", "gpus ", "gpus 3"]);
     assert_eq!(seen[6], "gpus 0,1,2,3");
-    w.ssh("rm go");
+    w.ssh("rm ~/go");
 
     // A change of size keeps the workers, and any other replaces them once their jobs have ended.
     let slurm_id = pool(&w, "p")["workers"][0]["slurm_job_id"].clone();
@@ -271,9 +272,9 @@ fn a_pool_is_made_shared_changed_and_taken_down() {
     w.ok("jobs pool apply -y -p p pool.yaml --env MODEL=large").says("version 2");
     assert_eq!(w.ok("jobs launch -y -p p job.yaml").stdout, "large\n");
     assert_eq!(workers(&w, "p")[0], "1 1 SHUTTING_DOWN");
-    w.ssh("touch go");
+    w.ssh("touch ~/go");
     w.ok(&format!("jobs wait {held}"));
-    w.ssh("rm go");
+    w.ssh("rm ~/go");
 
     // Idle workers leave with no daemon, and a backlog brings new ones.
     w.ok("api stop");

@@ -71,8 +71,8 @@ run_managed() {
   "${on_begun:-:}"
   { for_each_home copy_files && for_each_home "${on_copied:-:}"; } || fail_without_files
   prepare_nodes
-  # With cgroups, the ranks would be killed with this script before they have saved their state.
-  [[ -z $TOW_CGROUP ]] || trap 'interrupted=1; record_interruption' TERM
+  # The ranks would be killed with this script before they have saved their state.
+  trap 'interrupted=1; record_interruption' TERM
   trap 'echo "pause $((grace > 20 ? grace - 10 : grace)) ${timeout_signal:-TERM}" >&3' USR2
   while "${on_attempt:-attempt_task}"; do :; done
 }

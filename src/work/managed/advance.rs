@@ -148,7 +148,7 @@ impl RunRecord {
             (Some(Reason::NoWorkers), _) => "a node's worker did not start, or was lost",
             (Some(Reason::Bucket), _) => "a bucket's mount or upload failed",
             (Some(Reason::NotStarted), _) => "it did not start within wait_for_scheduling_timeout",
-            (Some(Reason::NoPool), _) => "its pool had no worker for it",
+            (Some(Reason::NoPool), _) => "its pool was taken down, or had no worker for it",
             (Some(Reason::BadNode), _) => "one job after another failed on its node",
             (Some(Reason::NoRequeue), _) => "Slurm would not requeue it",
             (Some(Reason::Unknown), _) if self.is_script && self.started_at.is_none() => {

@@ -143,7 +143,7 @@ take_share() {
   while ((${#positions[@]} < cards)); do
     best=
     for card in "${!free_gpus[@]}"; do
-      [[ -z ${positions[card]} ]] && ((free_gpus[card] >= each)) || continue
+      [[ -z ${positions[card]} && ${free_gpus[card]} -ge $each ]] || continue
       [[ -n $best ]] && ((free_gpus[best] <= free_gpus[card])) || best=$card
     done
     [[ -n $best ]] || return

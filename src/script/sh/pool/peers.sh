@@ -24,7 +24,7 @@ keep_lease() {
   exec 6< <(beat)
   while kill -0 "$driver"; do
     read -r -u 6 -n 1 -t $((minute / 3)) news && [[ $news == + ]] && continue
-    [[ $news != - ]] && is_current || break
+    if [[ $news == - ]] || ! is_current; then break; fi
   done
   echo fence >&3
 } 2>/dev/null
@@ -46,7 +46,7 @@ watch_peers() {
   local round=0 roster
   trap '' TERM
   while kill -0 "$driver" 2>/dev/null; do
-    look_at_peers
+    look_at_peers silent
     ((round++ % 6 != 1)) || note_shared_writes
     # Every worker reads every other's file, so a large pool looks less often.
     roster=("$pool"/workers/*)
@@ -54,7 +54,7 @@ watch_peers() {
   done
 }
 
-# look_at_peers [ask]: takes over from those that are dead. Slurm is asked about the silent ones, or with `ask` about all.
+# look_at_peers silent|all: takes over from those that are dead. The word says which ones Slurm is asked about.
 look_at_peers() {
   local peer beat suspects=() running id count
   local -A present=()
@@ -69,7 +69,7 @@ look_at_peers() {
       unset "dead_since[$peer]"
     fi
     if [[ -z ${dead_since[$peer]:-} ]]; then
-      [[ -z ${1:-} ]] && ((SECONDS - ${beat_since[$peer]} < minute / 3)) || suspects+=("$peer")
+      [[ $1 == silent ]] && ((SECONDS - ${beat_since[$peer]} < minute / 3)) || suspects+=("$peer")
     elif ((SECONDS - ${dead_since[$peer]} >= minute * 3 / 4)); then
       # A claim that is still empty after that long is no living worker's.
       if abandoned=${empty_claims[$peer]:-} hand_back "$peer" node_failure; then

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # A pool's worker: a managed job whose `run` is the dispatcher. It ends when it has no more work, and has Slurm
 # requeue it when it loses its nodes early. Its name, $me, is WORKER.ATTEMPT.REQUEUES.SLURM_ID.NODE.
-on_begun=join_pool on_request=take_pool_request on_attempt=serve_pool on_workers_gone=leave_pool
+on_begun=join_pool on_phase=note_ready on_request=take_pool_request on_attempt=serve_pool on_workers_gone=leave_pool
 
 # How the dispatcher may fail.
 LANE_LOST=70 NO_FILES=74 BAD_NODE=75
@@ -31,7 +31,7 @@ await_work() {
   while ((SECONDS - since < minute * 5)); do
     if list_queue; then
       ((${#queued[@]} == 0)) || return 0
-      look_at_peers ask
+      look_at_peers all
       list_queue && ((${#queued[@]})) && return
       ((${#dead_since[@]})) || return
     fi
@@ -51,13 +51,18 @@ retire() {
   finish SUCCEEDED 0 exit
 }
 
+note_ready() {
+  [[ $2 != run || -n ${ready_at:-} ]] || printf -v ready_at '%(%s)T' -1
+  record_phase "$@"
+}
+
 take_pool_request() {
   if [[ $1 == fence ]]; then fenced=1 && tell_workers kill 1; else take_request "$@"; fi
 }
 
 # Runs `setup`, unless it has passed, and then the dispatcher. Returns success if more work came just as that ended.
 serve_pool() {
-  load_job 1 && describe_worker >"$job/worker" || fail_without_files
+  { load_job 1 && describe_worker >"$job/worker"; } || fail_without_files
   [[ -z $set_up ]] || job_setup=-
   [[ -n $paused$fenced ]] || run_alone 1
   outcome=${outcome%% *} ended_by='' workers_were=$workers_are
@@ -108,14 +113,14 @@ leave_pool() {
   local cause=${ended_by:-}
   [[ -n ${joined:-} ]] || return 0
   joined=
-  [[ -n $cause || -n ${outcome:-} && -z ${interrupted:-} ]] || logged_cause
+  [[ -n $cause ]] || logged_cause
   # Where Slurm cancels what it preempts, nothing else would bring a new worker while the laptop is away.
   [[ $cause != preempted || -n ${ended_by:-} ]] || timeout 2 scontrol requeue "$self" 2>/dev/null
   # A hook still needs the worker.
   if may_fire_hooks; then tell_workers kill 1 && sleep 1; else stop_workers; fi
   # A worker that was killed has left the end of its jobs to a process that looks once a second.
   [[ ${workers_were:-} != lost ]] || sleep 2
-  ready_at=$started hand_back "$me" "${cause:-no_workers}"
+  hand_back "$me" "${cause/unknown/no_workers}"
   kill -KILL "${lookouts[@]}" 2>/dev/null
   note_shared_writes
   # What is still as it was copied is in the snapshot too, and a pool may start many workers in its life.
