@@ -90,6 +90,24 @@ fn needs_own_shell(script: &str) -> bool {
 }
 
 impl Stored<Stage> {
+    /// Shell text that gives a session on a worker the variables of one member, which has these parameters.
+    pub fn join_member<'a>(
+        &self,
+        launch: &str,
+        (first, member): (u32, u32),
+        parameters: impl Iterator<Item = &'a (String, String)>,
+    ) -> String {
+        let Self::Values(stage) = self else { return String::new() };
+        let own: String = parameters.map(|(name, value)| export(name, value)).collect();
+        let secrets = if stage.has_secrets { super::read_secrets(0) } else { String::new() };
+        let place = export("TOW_LAUNCH", launch);
+        format!(
+            "{place}export TOW_MEMBER={member} TOW_MANAGED={}\n{}{own}{secrets}",
+            first + member,
+            stage.job.variables_text()
+        )
+    }
+
     /// For members: what each takes of a worker, and their `run`.
     pub fn as_member(&self) -> Option<(Share, &str)> {
         let Self::Values(stage) = self else { return None };

@@ -158,7 +158,8 @@ fn members_can_be_cancelled_and_awaited(w: &World) {
     let first: u32 = ids.split('-').next().unwrap().parse().unwrap();
     let after = launch(w, &format!("--workers 1 --depends-on {}", first + 1), "true");
     eventually(|| count(w, &ids, "RUNNING") == 2);
-    w.ok(&format!("jobs exec {first} true"));
+    let inside = || w.run(&format!("jobs exec {}", first + 1), "echo $SKYPILOT_JOB_RANK $(ls)");
+    eventually(|| inside().stdout == "1 began\n");
     w.ok(&format!("jobs cancel -y {first} {}", first + 2));
     assert!(w.tow(&format!("jobs logs {first}"), &[]).exits(103).stdout.contains("saved"));
     eventually(|| {

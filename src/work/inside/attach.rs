@@ -58,7 +58,9 @@ impl Inside {
         };
         caller.waiting("");
         let (environment, worker) = match entrance {
-            Entrance::Worker { rank, pid } => (script::as_managed_task(rank), Some((node, pid))),
+            Entrance::Worker { rank, pid, closing } => {
+                (script::as_managed_task(rank) + &closing, Some((node, pid)))
+            }
             Entrance::Host { dir, variables } => {
                 (script::beside_job(&job, node, &dir) + &variables, None)
             }

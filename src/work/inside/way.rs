@@ -9,6 +9,7 @@ use crate::base::error::{Error, Kind, Result};
 use crate::base::shell::{assign, quote};
 use crate::model::slurm::details::JobDetails;
 use crate::model::state::ManagedState;
+use crate::script::change_directory;
 use crate::script::protocol::ranks::{self, Workers};
 use crate::site::Site;
 use crate::site::relay::Place;
@@ -46,7 +47,8 @@ pub struct Way {
 #[derive(Clone)]
 pub enum Entrance {
     /// Through the node's worker, with the variables of that rank. `pid` is the node's first rank's.
-    Worker { rank: u32, pid: Option<u32> },
+    /// The shell text `closing` comes after those variables.
+    Worker { rank: u32, pid: Option<u32>, closing: String },
     /// A relay starts it beside the job, in this directory, and after the shell text `variables`.
     Host { dir: String, variables: String },
 }
@@ -83,11 +85,10 @@ impl Inside {
         match &to.job {
             JobKey::Managed { id, .. } => {
                 let run = self.managed.current_run(*id, to.task, caller).await?;
-                let Some(worker) = self.managed.worker_of(&run)? else {
-                    return self.way_into_run(&run, to, caller).await;
-                };
-                caller.warn(format!("job {id} is in a pool, so this is its worker, with all that one's GPUs; the job's own files are in {}", run.workdir));
-                self.way_into_run(&worker, to, caller).await
+                match self.managed.worker_of(&run)? {
+                    Some(worker) => self.way_into_member(&run, &worker, to, caller).await,
+                    None => self.way_into_run(&run, to, caller).await,
+                }
             }
             JobKey::Slurm { site, sites_file, id } => {
                 let key = SiteKey { name: site.clone(), file: sites_file.clone() };
@@ -108,6 +109,35 @@ impl Inside {
                 })
             }
         }
+    }
+
+    /// Through its worker, with its own variables and directory.
+    async fn way_into_member(
+        &self,
+        member: &RunRecord,
+        worker: &RunRecord,
+        to: &Destination,
+        caller: &Caller,
+    ) -> Result<Standing> {
+        let mut standing = self.way_into_run(worker, to, caller).await?;
+        let launch = self.services.store.launch(member.launch)?;
+        match &mut standing {
+            Standing::Running(way) => match &mut way.entrance {
+                Entrance::Host { dir, .. } => dir.clone_from(&member.workdir),
+                Entrance::Worker { closing, .. } => {
+                    let own =
+                        member.parameters.iter().filter(|(name, _)| !launch.secrets.contains(name));
+                    let stage = &launch.target(&member.site).stages[0].task;
+                    *closing =
+                        stage.join_member(&member.launch_dir, (launch.first, member.member()), own)
+                            + &change_directory(&member.workdir);
+                }
+            },
+            // The member will run again.
+            Standing::Ended(_) => standing = Standing::Waiting("its worker has ended".into()),
+            Standing::Waiting(_) => {}
+        }
+        Ok(standing)
     }
 
     async fn way_into_run(
@@ -181,7 +211,7 @@ impl Inside {
                 // Only with `per_host` do a job's ranks have variables of their own.
                 let rank = to.node.saturating_mul(ranks / job.node_count.max(1));
                 let pid = ranks::pid(&lines, rank.max(to.node));
-                Some((Entrance::Worker { rank, pid }, Some(scratch.into())))
+                Some((Entrance::Worker { rank, pid, closing: String::new() }, Some(scratch.into())))
             }
             Workers::Unannounced if run.state == ManagedState::Running => {
                 caller.warn(format!(
