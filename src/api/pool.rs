@@ -29,6 +29,8 @@ requests! {
     /// Lists pools by names or globs, or with none, all that have not ended.
     pub struct PoolStatus {
         #[serde(default)] pub names: Vec<String>,
+        /// Ask their sites first.
+        #[serde(default)] pub refresh: bool,
     }
 
     /// Sends a worker's output. With `local`, it fetches the logs instead, and gives their path.

@@ -76,6 +76,9 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
             "There are no allocations. `tow launch -c NAME` makes one, and `tow status -r` looks on the sites for any.",
         );
     }
+    if all && !args.output.is_json() {
+        mention_pools(context)?;
+    }
     if let Some(others) = others.filter(|_| !args.output.is_json()) {
         show_slurm_jobs(&others, !views.is_empty(), args.verbose);
     }
@@ -85,6 +88,19 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         });
     }
     Ok(0)
+}
+
+/// Like an allocation, such a pool holds nodes until it is taken down.
+fn mention_pools(context: &mut Context) -> Result<()> {
+    let pools = context.call(api::PoolStatus { names: Vec::new(), refresh: false })?;
+    for pool in pools.iter().filter(|pool| pool.min_workers > 0) {
+        let workers = text::count(pool.min_workers, "worker");
+        say(format_args!(
+            "The pool {0} keeps {workers}, until `tow jobs pool down {0}`.",
+            pool.name
+        ));
+    }
+    Ok(())
 }
 
 fn row(view: &AllocationView) -> Vec<String> {

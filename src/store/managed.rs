@@ -67,12 +67,13 @@ impl Store {
     }
 
     /// The tokens of the launches that have all their runs, none of them `found_unsubmitted`, nor one that
-    /// another computer may yet have moved.
+    /// another computer may yet have moved. A sweep's workers on one site are never added to.
     pub fn whole_launches(&self) -> Result<Vec<String>> {
         let query = "SELECT token FROM launches JOIN runs ON launch = id GROUP BY id \
             HAVING count(DISTINCT job) = launches.record ->> 'jobs' AND NOT max(runs.record ->> 'found_unsubmitted' IS 1) \
             AND NOT max(runs.record ->> 'is_foreign' IS 1 AND runs.record ->> 'started_at' IS NULL) \
-            UNION SELECT token FROM launches WHERE record -> 'cleaned' IS NOT NULL";
+            UNION SELECT token FROM launches WHERE record -> 'cleaned' IS NOT NULL \
+            OR (record ->> '$.pool.version' IS NOT NULL AND record ->> '$.pool.name' IS NULL AND json_array_length(record, '$.targets') = 1)";
         self.with(|db| db.prepare(query)?.query_map([], |row| row.get(0))?.collect())
     }
 

@@ -195,6 +195,7 @@ fn workers_that_cannot_work_are_stopped(w: &World) {
         .to_string();
     ran.says("FAILED_SETUP (its workers' setup failed: exit code 4");
     w.ok(&format!("jobs pool logs {name}")).says("no such package");
+    w.tow("jobs logs", &[]).exits(100).says("no such package");
 
     // Each worker has a node to itself, and every job fails at once on one of them.
     let ids = launch(
@@ -235,6 +236,9 @@ fn a_pool_is_made_shared_changed_and_taken_down() {
     w.ok("jobs pool status").says("READY").says("1/1");
     w.ok("jobs pool logs p --no-follow").says("ready with small");
     w.ok("jobs queue").says("p (worker=1)");
+    w.ok("status --all")
+        .says("The pool p keeps 1 worker")
+        .says("no Slurm jobs that Towline did not");
     w.ok("clean -y");
     assert_eq!(workers(&w, "p"), ["1 1 READY"]);
 

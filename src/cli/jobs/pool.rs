@@ -111,11 +111,8 @@ fn apply(args: ApplyArgs, context: &mut Context) -> Result<()> {
             .hint("give a file with `pool:`; the pool's name goes after -p"));
     }
     let (has_file, task) = (task.names_file(), task.request()?);
-    if !has_file
-        && !(task.overrides.fields.is_empty()
-            && task.overrides.variables.is_empty()
-            && task.config.is_empty())
-    {
+    let flags = task.overrides.fields.len() + task.overrides.variables.len() + task.config.len();
+    if !has_file && flags > 0 {
         return Err(Error::usage("the workers can be changed only with a pool file")
             .hint("give the file again, with these flags"));
     }
@@ -155,7 +152,7 @@ fn logs(args: LogsArgs, context: &mut Context) -> Result<()> {
 }
 
 fn status(args: StatusArgs, context: &mut Context) -> Result<()> {
-    let pools = context.call(api::PoolStatus { names: args.names })?;
+    let pools = context.call(api::PoolStatus { names: args.names, refresh: true })?;
     if args.output.is_json() {
         output::json(&pools);
         return Ok(());

@@ -44,7 +44,7 @@ list_launches() {
   for name in [0-9]*-????????; do
     members=("$name"/slurm/*.members "$name"/[0-9]*)
     if ((${#members[@]})) || ! { is_absent "$name/slurm" || can_list "$name/slurm" 2>/dev/null; }; then
-      candidate "$name" submitted "$name/states"
+      candidate "$name" submitted "$name/states" "$name"/journals/*
     else
       candidate "$name" unsubmitted "$name"
     fi

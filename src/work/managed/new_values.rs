@@ -23,7 +23,7 @@ pub struct NewValues {
     secret_names: Vec<String>,
     /// The launch's file of secrets.
     pub secrets: String,
-    /// Its part that is for all the jobs.
+    /// Those that are the same for all the jobs.
     pub common_secrets: String,
 }
 
@@ -111,11 +111,20 @@ impl NewValues {
         }
         let shared: String =
             common_secrets.iter().map(|own| export(&own.name, &own.value)).collect();
+        let is_in_all =
+            |own: &&Assignment| members.iter().all(|(_, secrets)| secrets.contains(own));
+        let in_all_files: String = members
+            .iter()
+            .take(1)
+            .flat_map(|(_, secrets)| secrets)
+            .filter(is_in_all)
+            .map(|own| export(&own.name, &own.value))
+            .collect();
         Ok(Self {
             common,
             files: files.into_iter().map(|(path, (_, plain))| (path, plain)).collect(),
             secret_names: launch.secrets.clone(),
-            common_secrets: shared.clone(),
+            common_secrets: shared.clone() + &in_all_files,
             secrets: shared + &script::member_variables(members.into_iter(), true),
         })
     }

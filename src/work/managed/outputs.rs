@@ -51,6 +51,9 @@ impl Managed {
             for run in &runs {
                 self.show((*job, run.task as usize), jobs.len() > 1, request, caller).await?;
                 shown = true;
+                if jobs.len() == 1 {
+                    self.show_broken_worker(*job, request, caller).await?;
+                }
             }
         }
         if !shown {

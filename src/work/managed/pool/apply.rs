@@ -48,7 +48,6 @@ impl Managed {
         let task = match (task, workers, &name) {
             (Some(task), None, _) => task,
             (None, Some(workers @ 0..=MOST_WORKERS), Some(name)) => {
-                let _turn = self.applying.lock().await;
                 self.resize_pool(
                     self.pool_named(name, true)?,
                     PoolSize::fixed(workers),
@@ -105,7 +104,6 @@ impl Managed {
         let fingerprint = fingerprint(&task, first)?;
         fit_to_pool(&mut request, caller)?;
 
-        let _turn = self.applying.lock().await;
         let old = self.find_pool(&name)?.filter(Pool::is_open);
         let mut workers = WorkersPlan::new(Some(name.clone()), size);
         if let Some(old) = &old {
@@ -143,6 +141,7 @@ impl Managed {
         }
         let verb = if old.is_some() { "Update" } else { "Make" };
         caller.confirm(format!("{verb} the pool {name}, with {}?", describe(size))).await?;
+        let _turn = self.turn_to_change(&name, old.as_ref()).await?;
         let prepared = self.prepare_workers(&mut plan, &name, caller).await?;
         self.store_prepared(&prepared, &plan)?;
         self.tend_now(&self.pool_named(&name, true)?, caller).await?;
@@ -152,6 +151,23 @@ impl Managed {
             old.map_or(1, |old| old.version().number + 1)
         ));
         Ok(name)
+    }
+
+    /// Fails unless the pool of that name is still `known`, since a question may have been open for long.
+    async fn turn_to_change(
+        &self,
+        name: &str,
+        known: Option<&Pool>,
+    ) -> Result<tokio::sync::MutexGuard<'_, ()>> {
+        let turn = self.applying.lock().await;
+        let now = self.find_pool(name)?.filter(Pool::is_open);
+        if now.as_ref().map(Pool::version) != known.map(Pool::version) {
+            return Err(Error::new(format!(
+                "another command has changed the pool {name} meanwhile"
+            ))
+            .hint("look at `tow jobs pool status`, and run this again"));
+        }
+        Ok(turn)
     }
 
     /// The workers that it has stay, as far as the new size allows.
@@ -169,6 +185,7 @@ impl Managed {
             return Ok(());
         }
         caller.confirm(format!("Resize the pool {change}?")).await?;
+        let _turn = self.turn_to_change(&name, Some(&pool)).await?;
         pool.change_version(|version| version.size = size);
         let newest = pool.newest();
         let mut workers = store.runs(&RunFilter::launch(newest))?;

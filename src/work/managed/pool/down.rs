@@ -56,12 +56,10 @@ impl Managed {
             String::new()
         };
         caller.confirm(format!("Take down {names}{failing}?")).await?;
-        let turn = self.applying.lock().await;
         for pool in &mut pools {
             *pool = Pool::load(store, &pool.home)?.ok_or_else(Error::bug)?;
             self.mark_down(pool)?;
         }
-        drop(turn);
         for pool in &pools {
             match self.await_rest(pool, caller).await {
                 Err(error) if request.purge => {

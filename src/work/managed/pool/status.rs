@@ -12,7 +12,7 @@ use crate::base::error::{Error, Kind, Result};
 use crate::base::shell::assign;
 use crate::base::text;
 use crate::model::filter::RunFilter;
-use crate::model::state::ManagedState;
+use crate::model::state::{ManagedState, Reason};
 use crate::site::relay::Relays;
 use crate::store::RunRecord;
 use crate::work::files;
@@ -49,7 +49,7 @@ impl Managed {
         caller: &Caller,
     ) -> Result<Vec<PoolView>> {
         let store = &self.services.store;
-        for pool in self.pools_named(&request.names)? {
+        for pool in self.pools_named(&request.names)?.iter().filter(|_| request.refresh) {
             for key in store.busy_sites(&pool.workers())? {
                 self.watcher(&key).expect_change();
             }
@@ -135,7 +135,9 @@ impl Managed {
             });
         Ok(Some(match best {
             None => format!("{} has no worker yet", pool.name),
-            Some(worker) if worker.state == ManagedState::Running => "its workers are busy".into(),
+            Some(worker) if worker.state == ManagedState::Running => {
+                "it waits for a free worker".into()
+            }
             Some(worker) => match worker.explanation() {
                 Some(why) => format!("its workers are queued: {why}"),
                 None => format!(
@@ -157,6 +159,25 @@ impl Managed {
             .runs(&pool.workers())?
             .into_iter()
             .find(|run| pool.number_of(run) == seat.worker && !run.has_left(seat)))
+    }
+
+    /// A member that has failed for its workers' `setup` or container has no log, so one of theirs is shown.
+    pub(in super::super) async fn show_broken_worker(
+        self: &Arc<Self>,
+        job: u32,
+        request: &JobsLogs,
+        caller: &Caller,
+    ) -> Result<()> {
+        let store = &self.services.store;
+        let run = store.runs(&RunFilter::job(job))?.pop();
+        let Some(run) = run.filter(|run| run.reason == Some(Reason::NoPool)) else { return Ok(()) };
+        let Some(pool) = Pool::of(store, &store.launch(run.launch)?)? else { return Ok(()) };
+        let alike = RunFilter { states: vec![run.state], ..pool.workers().on(&run.site_key()) };
+        let Some(worker) = store.runs(&alike)?.into_iter().rfind(|own| own.has_begun) else {
+            return Ok(());
+        };
+        caller.note(format!("The log of worker {}:", pool.number_of(&worker)));
+        self.show((worker.job, 0), false, request, caller).await
     }
 
     /// Returns the local directory, if it has one.
