@@ -1,14 +1,18 @@
 //! A seeded run of commands on real Slurm, each struck by a fault at a random step.
 //!
-//! TOW_TEST_FAULTS sets how many must strike, TOW_TEST_SEED the seed, and TOW_TEST_FAULT one kind.
+//! TOW_TEST_FAULTS sets how many must strike, TOW_TEST_SEED the seed, TOW_TEST_FAULT the kinds of fault whose
+//! names have that word, and TOW_TEST_WORK likewise the kinds of work. Without it, the pools' slower
+//! rounds are left out.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Instant;
 
 use crate::managed::jobs;
 use crate::mishap::{Bench, FAULTS, Fault};
+use crate::pool_faults::with_short_minute;
 use crate::world::{Ran, eventually, put};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,10 +23,18 @@ enum Work {
     Sweep,
     Cancel,
     Down,
+    /// A sweep on workers of its own, until it has ended.
+    SweepPool,
+    /// A pool's life: apply, launch, cancel and down.
+    NamedPool,
 }
 
-const WORK: [Work; 6] =
-    [Work::Launch, Work::Exec, Work::Sync, Work::Sweep, Work::Cancel, Work::Down];
+const WORK: [Work; 8] = {
+    use Work::*;
+    [Launch, Exec, Sync, Sweep, Cancel, Down, SweepPool, NamedPool]
+};
+/// More than a pool's two workers run at once.
+const MEMBERS: usize = 4;
 const LINES: usize = 3000;
 /// These may keep a job from starting, but change nothing for one that runs to its end.
 const STORAGE_FAULTS: [Fault; 3] = [Fault::Unreadable, Fault::NoInodes, Fault::Purge];
@@ -32,17 +44,22 @@ struct Round<'a> {
     name: String,
     fault: Option<(Fault, usize)>,
     struck: bool,
+    /// Those that its commands have taken so far.
     steps: usize,
+    /// Chooses between the two forms that some kinds of work have.
+    is_even: bool,
 }
 
 impl Round<'_> {
-    /// Runs the command under the fault.
+    /// Runs the command under the fault, unless that has struck an earlier one of the round.
     fn suffer(&mut self, line: &str, more: &[&str]) -> Ran {
         let before = self.bench.proxy.passed.load(SeqCst);
-        self.fault.iter().for_each(|(fault, steps)| self.bench.arm(*fault, *steps));
+        let due = self.fault.filter(|_| !self.struck);
+        due.iter()
+            .for_each(|(fault, steps)| self.bench.arm(*fault, steps.saturating_sub(self.steps)));
         let ran = self.bench.w.tow(line, more);
-        self.steps = self.bench.proxy.passed.load(SeqCst) - before;
-        self.struck = self.fault.is_some_and(|(fault, _)| self.bench.mend(fault));
+        self.steps += self.bench.proxy.passed.load(SeqCst) - before;
+        self.struck |= due.is_some_and(|(fault, _)| self.bench.mend(fault));
         println!(
             "  exit {}: {}",
             ran.code,
@@ -128,6 +145,110 @@ impl Round<'_> {
         }
     }
 
+    /// With a lock that shows a second start, and slow enough for faults to meet it. Its files are links, which
+    /// lead nowhere while storage cannot be read; so only the word that one is absent counts.
+    fn member_script(&self) -> String {
+        let ledger = self.bench.site.home.join(&self.name).display().to_string();
+        format!(
+            "exec 9>{ledger}-$SKYPILOT_JOB_RANK; flock -n 9 || echo overlap >>{ledger}
+            ! LC_ALL=C cat data 2>&1 | grep -q 'No such file' || echo no code >>{ledger}; sleep 0.3; {}",
+            self.script()
+        )
+    }
+
+    /// Each job of the round's sweep ran once but for its counted recoveries, and is recorded as it went.
+    fn check_sweep(&self, size: usize, ran: &Ran) {
+        let (w, name) = (&self.bench.w, &self.name);
+        eventually(|| jobs(w, name).iter().all(|job| job["end_at"].is_i64()));
+        let all = jobs(w, name);
+        assert!(all.len() == size || (all.is_empty() && ran.code != 0));
+        assert_eq!(self.count("no data"), 0, "it ran on the wrong files");
+        for rank in 0..size {
+            let (began, job) = (self.count(&format!("began{rank}")), all.get(rank));
+            let recoveries =
+                job.and_then(|job| job["recovery_count"].as_u64()).unwrap_or(0) as usize;
+            assert!(
+                began <= 1 + recoveries && (recoveries == 0 || self.is_deadly()),
+                "it ran twice"
+            );
+            match job.filter(|job| job["status"] == "SUCCEEDED") {
+                Some(job) if began == 1 => {
+                    self.is_whole(&w.ok(&format!("jobs logs {} --tail 0", job["job_id"])), true)
+                }
+                Some(_) => assert!(self.count(&format!("ended{rank}")) > 0),
+                None if self.is(&STORAGE_FAULTS) => assert_eq!(
+                    self.count(&format!("ended{rank}")),
+                    0,
+                    "it was misreported: {job:?}"
+                ),
+                None => assert!(
+                    self.is_deadly() || (ran.code != 0 && began == 0),
+                    "a job was lost: {job:?}"
+                ),
+            }
+        }
+    }
+
+    /// Launches the round's members, and follows them to their end.
+    fn run_members(&mut self, flags: &str) {
+        let line = format!("jobs launch -y -d -n {} --num-jobs {MEMBERS} {flags}", self.name);
+        let ran = self.suffer(&line, &[&self.member_script()]);
+        if ran.code == 0 {
+            self.suffer(&format!("jobs wait {}", ran.stdout.trim()), &[]);
+        }
+        self.check_sweep(MEMBERS, &ran);
+        assert_eq!(self.count("overlap"), 0, "it ran in two places at once");
+        // A worker checks its copy of the files only as it starts.
+        assert!(
+            self.count("no code") == 0 || self.is(&[Fault::Purge]),
+            "it ran on the wrong files"
+        );
+    }
+
+    /// Gives a pool members that wait for the test, and cancels them while one runs and one is queued.
+    fn cancel_members(&mut self, flags: &str) {
+        let (w, name) = (&self.bench.w, format!("held{}", self.name));
+        let lock = self.bench.site.home.join(&name).display().to_string();
+        let script = format!("exec flock -s {lock} sleep 600");
+        if self
+            .suffer(&format!("jobs launch -y -d -n {name} --num-jobs 3 {flags}"), &[&script])
+            .code
+            != 0
+            && jobs(w, &name).is_empty()
+        {
+            return;
+        }
+        let is_free = || {
+            fs::File::open(&lock).is_ok_and(|file| file.try_lock().is_ok())
+                || !fs::exists(&lock).unwrap()
+        };
+        let have_ended = || jobs(w, &name).iter().all(|job| job["end_at"].is_i64());
+        eventually(|| !is_free() || have_ended());
+        let line = format!("jobs cancel -y {name}");
+        if self.suffer(&line, &[]).code == 0 {
+            assert!(have_ended() && is_free(), "it was said to be cancelled");
+        }
+        eventually(|| w.tow(&line, &[]).code == 0 && have_ended() && is_free());
+    }
+
+    fn run_named_pool(&mut self) {
+        let (w, site, name) = (&self.bench.w, &self.bench.site, self.name.clone());
+        let is_listed = || w.json("jobs pool status").to_string().contains(&format!("\"{name}\""));
+        w.write("pool.yaml", "pool: {workers: 2}\nworkdir: .");
+        let apply = format!("jobs pool apply -y -p {name} pool.yaml");
+        if self.suffer(&apply, &[]).code != 0 {
+            assert!(!site.squeue("%j").contains(&name) || is_listed(), "it was forgotten");
+            eventually(|| w.tow(&apply, &[]).code == 0);
+        }
+        self.run_members(&format!("-p {name}"));
+        self.cancel_members(&format!("-p {name}"));
+        let down = format!("jobs pool down -y {name}");
+        if self.suffer(&down, &[]).code == 0 {
+            assert!(!site.squeue("%j").contains(&name), "it was said to be taken down");
+        }
+        eventually(|| !is_listed() || w.tow(&down, &[]).code == 0);
+    }
+
     fn run(&mut self, work: Work) {
         let (w, site, name) = (&self.bench.w, &self.bench.site, self.name.clone());
         if matches!(work, Work::Exec | Work::Sync | Work::Cancel) {
@@ -174,40 +295,12 @@ impl Round<'_> {
                         self.script()
                     )],
                 );
-                eventually(|| jobs(w, &name).iter().all(|job| job["end_at"].is_i64()));
-                let all = jobs(w, &name);
-                assert!(all.len() == 3 || (all.is_empty() && ran.code != 0));
-                assert_eq!(self.count("no data"), 0, "it ran on the wrong files");
-                for rank in 0..3 {
-                    let (began, job) = (self.count(&format!("began{rank}")), all.get(rank));
-                    let recoveries =
-                        job.and_then(|job| job["recovery_count"].as_u64()).unwrap_or(0) as usize;
-                    assert!(
-                        began <= 1 + recoveries && (recoveries == 0 || self.is_deadly()),
-                        "it ran twice"
-                    );
-                    match job.filter(|job| job["status"] == "SUCCEEDED") {
-                        Some(job) if began == 1 => self.is_whole(
-                            &w.ok(&format!("jobs logs {} --tail 0", job["job_id"])),
-                            true,
-                        ),
-                        Some(_) => assert!(self.count(&format!("ended{rank}")) > 0),
-                        None if self.is(&STORAGE_FAULTS) => assert_eq!(
-                            self.count(&format!("ended{rank}")),
-                            0,
-                            "it was misreported: {job:?}"
-                        ),
-                        None => assert!(
-                            self.is_deadly() || (ran.code != 0 && began == 0),
-                            "a job was lost: {job:?}"
-                        ),
-                    }
-                }
+                self.check_sweep(3, &ran);
             }
             Work::Cancel => {
                 w.ok("exec dev -d sleep 600");
                 w.ok(&format!("jobs launch -y -d -n {name} sleep 600"));
-                let managed = self.steps.is_multiple_of(2);
+                let managed = self.is_even;
                 let lines = ["cancel -ay dev".to_string(), format!("jobs cancel -y {name}")];
                 let has_ended = [
                     &(|| !["PENDING", "RUNNING"].contains(&w.states("dev").pop().unwrap().as_str()))
@@ -228,6 +321,15 @@ impl Round<'_> {
                     assert!(!site.squeue("%j").contains(&name), "it was said to be released");
                 }
             }
+            Work::SweepPool => with_short_minute(site, || {
+                match self.is_even {
+                    true => self.run_members("--workers 2 --workdir ."),
+                    false => self.cancel_members("--workers 2"),
+                }
+                // Nobody has to take these workers down.
+                eventually(|| !site.squeue("%j").contains(&name));
+            }),
+            Work::NamedPool => with_short_minute(site, || self.run_named_pool()),
         }
         // Whatever Slurm holds for us is known, and can be given back.
         eventually(|| {
@@ -256,6 +358,14 @@ fn nothing_is_lost_leaked_or_run_twice() {
         (seed >> 33) as usize % below
     };
     let only = std::env::var("TOW_TEST_FAULT").unwrap_or_default();
+    let only_work = std::env::var("TOW_TEST_WORK").ok();
+    let is_chosen = |work: &Work| match &only_work {
+        Some(word) => format!("{work:?}").contains(word),
+        None => !matches!(work, Work::SweepPool | Work::NamedPool),
+    };
+    let kinds = Vec::from_iter(WORK.into_iter().filter(is_chosen));
+    let submitting = [Work::Launch, Work::Sweep, Work::SweepPool, Work::NamedPool];
+    let submitting = Vec::from_iter(submitting.into_iter().filter(|work| kinds.contains(work)));
     let bench = Arc::new(Bench::new());
     bench.w.write("data", "sent");
     let mut number = 0;
@@ -268,14 +378,17 @@ fn nothing_is_lost_leaked_or_run_twice() {
             name: format!("r{number}x"),
             fault,
             struck: false,
-            steps: parity,
+            steps: 0,
+            is_even: parity == 0,
         };
+        let began = Instant::now();
         round.run(work);
+        println!("  {} steps in {:.1?}", round.steps, began.elapsed());
         (round.steps, round.struck)
     };
+    // The first round also connects, which takes steps that the others do not.
     play(Work::Exec, None, 0);
-    let steps: BTreeMap<_, _> =
-        WORK.into_iter().map(|work| (work, play(work, None, 0).0)).collect();
+    let steps: BTreeMap<_, _> = kinds.iter().map(|work| (*work, play(*work, None, 0).0)).collect();
     let (mut struck, offset) = (BTreeMap::<String, u64>::new(), random(FAULTS.len()));
     for fault in FAULTS
         .into_iter()
@@ -284,8 +397,9 @@ fn nothing_is_lost_leaked_or_run_twice() {
         .filter(|fault| bench.can_inflict(*fault) && format!("{fault:?}").contains(&only))
     {
         let work = match fault {
-            Fault::CutAfterSbatch => [Work::Launch, Work::Sweep][random(2)],
-            _ => WORK[random(WORK.len())],
+            Fault::CutAfterSbatch if submitting.is_empty() => continue,
+            Fault::CutAfterSbatch => submitting[random(submitting.len())],
+            _ => kinds[random(kinds.len())],
         };
         let step = if fault == Fault::CutAfterSbatch { 0 } else { random(steps[&work]) };
         *struck.entry(format!("{fault:?}")).or_default() +=

@@ -31,8 +31,9 @@ pub fn entries_of(launch: &str, tag: &str) -> String {
 }
 
 /// Words for the end of a batch's file `cancelled`. The member does not start, and with `end` it is stopped if it has.
+/// A word counts only between two spaces, so that one which a full disk has cut short is never another member's.
 pub fn cancellation(index: u32, end: bool) -> String {
-    if end { format!(" {index} k{index}") } else { format!(" {index}") }
+    if end { format!("- {index} k{index} ") } else { format!("- {index} ") }
 }
 
 pub fn journal(text: &str) -> impl Iterator<Item = (RunKey, StateFile)> {

@@ -272,6 +272,7 @@ impl Managed {
         cache.findings.retain(|tag, _| look.listing.reasons(tag).next().is_some());
         drop(look);
         cache.polled = Some((began, doubts));
+        cache.pools.values_mut().for_each(|pool| pool.departures.note_poll());
         report.send_modify(|own| own.is_starting = is_starting);
         cache.throttles.values_mut().for_each(|throttle| throttle.note_ends(ended));
         Ok(changed)

@@ -17,7 +17,8 @@ run_lane() {
   trap 'makes_way=1' CONT
   trap '[[ -z $unswept ]] || sweep' EXIT
   printf -v part %03d "$lane"
-  [[ -d $batch ]] || ! true <"$all_launches/" || [[ -e $batch ]] || drop_entry
+  # Its launch was cleaned, if the file system itself says so.
+  [[ -d $batch || $(stat -- "$batch" 2>&1) != *'No such file or directory' ]] || drop_entry
   persist load_batch
   open_starter "$@"
   persist note_lane
@@ -64,14 +65,14 @@ load_batch() {
   [[ ${files[0]} == *'*' ]] || IFS= read -rd '' secrets <"${files[-1]}" || [[ -n $secrets ]]
 }
 
-# By these lines, whoever outlives this worker knows where to look for its claims.
-note_lane() { echo "$lane $entry" >>"$pool/lanes/$me"; }
+# By these lines, whoever outlives this worker knows where to look for its claims. The dot shows that one is whole.
+note_lane() { echo "lane $lane $entry ." >>"$pool/lanes/$me"; }
 
-# `skipped` has the index of each member that must not start, and also `kINDEX` if it must end.
+# `skipped` has the index of each member that must not start, and also `kINDEX` if it must end, each between spaces.
 read_cancelled() {
   REPLY=
   read -r <"$batch/cancelled"
-  [[ -n $REPLY ]] && skipped=" $REPLY "
+  [[ -n $REPLY ]] && skipped=$REPLY
 }
 
 # Sets `is_claimed`. Fails if it is not known whether anybody has the claim.

@@ -55,13 +55,14 @@ watch_peers() {
 }
 
 # look_at_peers silent|all: takes over from those that are dead. The word says which ones Slurm is asked about.
+# Fails if it could not tell of some.
 look_at_peers() {
-  local peer beat suspects=() running id count
+  local peer beat suspects=() running id count status=0
   local -A present=()
   true <"$pool/workers/" || return
   for peer in "$pool"/workers/[0-9]*; do
     [[ $peer != *'*' && ${peer##*/} != "$me" ]] || continue
-    beat=$(<"$peer") 2>/dev/null || continue
+    beat=$(<"$peer") 2>/dev/null || { is_absent "$peer" || status=1; continue; }
     peer=${peer##*/}
     present[$peer]=1
     if [[ ${last_beat[$peer]-none} != "$beat" ]]; then
@@ -80,21 +81,22 @@ look_at_peers() {
     fi
   done
   for peer in "${!dead_since[@]}"; do [[ -n ${present[$peer]:-} ]] || unset "dead_since[$peer]"; done
-  ((${#suspects[@]})) || return 0
+  ((${#suspects[@]})) || return $status
   running=$'\n'$(timeout 20 squeue --noheader --all --array --user="$UID" --states=RUNNING,SUSPENDED,STOPPED,CONFIGURING \
-    --Format='JobArrayID:0 ,RestartCnt:0')$'\n' || return 0
+    --Format='JobArrayID:0 ,RestartCnt:0')$'\n' || return
   # An answer that lacks this worker itself proves nothing.
-  [[ $running == *$'\n'"$self $restarts"$'\n'* ]] || return 0
+  [[ $running == *$'\n'"$self $restarts"$'\n'* ]] || return
   for peer in "${suspects[@]}"; do
     IFS=. read -r _ _ count id _ <<<"$peer"
     beat_since[$peer]=$SECONDS
     [[ $running == *$'\n'"$id $count"$'\n'* ]] || dead_since[$peer]=$SECONDS empty_claims[$peer]=$(list_empty_claims "$peer")
   done
+  return $status
 }
 
 # last_entries WORKER: the entry that each of its lanes had last. Only there can it have a member that has not ended.
 last_entries() {
-  (set -o pipefail && read_optional "$pool/lanes/$1" | tac | sort -snu -k 1,1 | cut -d ' ' -f 2 | sort -u)
+  (set -o pipefail && read_optional "$pool/lanes/$1" | sed -n 's/.*lane \(.*\) \.$/\1/p' | tac | sort -snu -k 1,1 | cut -d ' ' -f 2 | sort -u)
 }
 
 list_empty_claims() (
@@ -110,13 +112,16 @@ hand_back() (
   status=0 writer=for-$me
   entries=$(last_entries "$1") || exit
   for entry in $entries; do
-    (read_entry "$entry" && { is_absent "$batch" || hand_back_entry "$@"; }) || status=1
+    (read_entry "$entry" && { is_batch_gone || hand_back_entry "$@"; }) || status=1
   done
   ((status == 0)) && rm -f "$pool/workers/$1" "$pool/lanes/$1"
 )
 
+# After `clean` or a purge, none of its members can run again.
+is_batch_gone() { is_absent "$batch" || is_absent "$launch/slurm/$tag.members" || is_absent "$launch/batch-0.sh"; }
+
 hand_back_entry() {
-  local claims empty file line status=0 indexes=()
+  local claims empty file line serial status=0 indexes=()
   local -A last_lines=()
   cd "$batch" && read_members || return
   can_list . || return
@@ -132,10 +137,13 @@ hand_back_entry() {
     ((index < first_index || index >= first_index + count)) || indexes+=("$index")
   done
   ((${#indexes[@]})) || return $status
-  line=$(read_optional "$launch/journals/$1") || return
-  while read -r _ line; do
-    last_lines[${line%.*.*.*.*.*.*.*.*.*.*}]=$line
-  done < <(grep -F -f <(for index in "${indexes[@]}"; do choose_member && echo "job $member.0.$attempt."; done) <<<"$line")
+  # It may have handed some back itself. A line counts as the daemon reads it: if it has its end, and from its last `job`.
+  line=$(for file in "$1" "for-$1"; do read_optional "$launch/journals/$file" && echo ' cut' || exit; done) || return
+  while read -r line; do
+    line=${line##*job }
+    serial=${line#*.*.*.} serial=${serial%%.*}
+    [[ $line == *' cut' ]] || ((serial / 100000 != turn)) || last_lines[${line%.*.*.*.*.*.*.*.*.*.*}]=$line
+  done < <(grep -aF -f <(for index in "${indexes[@]}"; do choose_member && echo "job $member.0.$attempt."; done) <<<"$line")
   for index in "${indexes[@]}"; do
     choose_member
     line=${last_lines[$member.0.$attempt]:-}
@@ -145,17 +153,20 @@ hand_back_entry() {
 }
 
 # hand_back_member LAST_LINE REASON: one that no time limit is enough for, or that takes its workers along, ends here.
+# The units of `losses` count its lost workers, and the tens the times that it got only the rest of a slot.
 hand_back_member() {
-  local since=0 now
+  local since=0 now is_late
   [[ -z $1 ]] || IFS=. read -r _ _ _ _ _ _ again errors slots started since _ <<<"$1"
   printf -v now '%(%s)T' -1
   # shellcheck source=/dev/null
   . "$launch/batch-0.sh" || return
   case $2 in
     timeout)
-      ((since == 0 || since - ready_at > (now - ready_at) / 10 + 2 || slots++ < max_slots)) || { write_line 99999 FAILED - timeout; return; }
+      # Workers that are kept could pass it back and forth for ever, each in the middle of its slot.
+      is_late=$((since - ready_at > (now - ready_at) / 10 + 2 && losses < 200))
+      ((since == 0 || (is_late && (losses += 10)) || slots++ < max_slots)) || { write_line 99999 FAILED - timeout; return; }
       ;;
-    node_failure | no_workers) ((++losses < 5)) || { write_line 99999 FAILED - "$2"; return; } ;;
+    node_failure | no_workers) ((++losses % 10 < 5)) || { write_line 99999 FAILED - "$2"; return; } ;;
   esac
   post_again && write_line 99999 INTERRUPTED - "$2"
 }

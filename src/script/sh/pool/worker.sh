@@ -27,15 +27,21 @@ is_wanted() {
 
 # Fails if the queue is empty, and no worker has died with claims.
 await_work() {
-  local queued since=$SECONDS
+  local queued since=$SECONDS whom=all
   while ((SECONDS - since < minute * 5)); do
     if list_queue; then
       ((${#queued[@]} == 0)) || return 0
-      look_at_peers all
-      list_queue && ((${#queued[@]})) && return
-      ((${#dead_since[@]})) || return
+      # By then the living have shown it, so a Slurm that does not answer keeps no idle worker.
+      ((SECONDS - since <= minute / 2)) || whom=silent
+      if look_at_peers $whom && list_queue; then
+        ((${#queued[@]} == 0)) || return 0
+        ((${#dead_since[@]})) || return
+      fi
     fi
+    # This slot is too short to find out, so the next one does.
+    [[ -z $paused ]] || return 0
     pause $((minute / 12 + 1))
+    [[ -z ${interrupted:-} ]] || exit 143
   done
   false
 }

@@ -28,6 +28,8 @@ pub struct Look {
     /// The workers that have joined and have not been struck off.
     pub roster: Vec<Seat>,
     pub has_queue: bool,
+    /// The queue is empty, and one of those workers has not reached shared storage for a minute.
+    pub has_silent: bool,
     /// Some computer has taken the pool down.
     pub is_down: bool,
     pub shared_write: Option<String>,
@@ -37,6 +39,14 @@ pub struct Look {
     pub news: Vec<(u32, Vec<Line>, Offsets)>,
     /// Whether every journal was read to its end.
     pub is_complete: bool,
+}
+
+/// The whole lines among `bytes`, which follow the journal's offset. That is moved past them.
+pub fn take_journal(name: &str, bytes: &[u8], offsets: &mut Offsets) -> Vec<Line> {
+    let whole = bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);
+    *offsets.entry(name.into()).or_default() += whole;
+    let (text, seat) = (String::from_utf8_lossy(&bytes[..whole]), Seat::parse(name));
+    journal(&text).map(|(key, state)| Line { key, state, seat: seat.clone() }).collect()
 }
 
 /// Runs the shell text `first`, and then looks.
@@ -74,14 +84,7 @@ pub async fn look(
         let (prefix, mut lines) = (format!("journal-{}-", launch.id), Vec::new());
         for (name, bytes) in output.sections() {
             let Some(name) = name.strip_prefix(&prefix) else { continue };
-            let whole = bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);
-            *offsets.entry(name.into()).or_default() += whole;
-            let (text, seat) = (String::from_utf8_lossy(&bytes[..whole]), Seat::parse(name));
-            lines.extend(journal(&text).map(|(key, state)| Line {
-                key,
-                state,
-                seat: seat.clone(),
-            }));
+            lines.extend(take_journal(name, bytes, &mut offsets));
         }
         (launch.id, lines, offsets)
     });
@@ -91,6 +94,7 @@ pub async fn look(
     Ok(Look {
         roster: output.text("workers").lines().filter_map(Seat::parse).collect(),
         has_queue: output.has("queued"),
+        has_silent: output.has("silent"),
         is_down: output.has("down"),
         shared_write: output.text("wrote").lines().next().map(String::from),
         sizes: versions.iter().map(size).collect(),

@@ -4,7 +4,8 @@ shopt -s nullglob
 fresh=--cached=never
 stat $fresh / &>/dev/null || fresh=
 
-# show_pool DIRECTORY: the sections `workers`, `queued` if any entry is, `wrote`, and `down` if it was taken down.
+# show_pool DIRECTORY: the sections `workers`, `queued` if any entry is, or else `silent` if a worker has not beaten
+# for a minute, `wrote`, and `down` if it was taken down.
 show_pool() {
   local names
   [[ -d $1/workers && -d $1/queue ]] || (umask 077 && mkdir -p "$1"/{workers,queue}) || return
@@ -13,7 +14,11 @@ show_pool() {
   section workers
   printf '%s\n' "${names[@]##*/}"
   names=("$1"/queue/[0-9]*)
-  ((${#names[@]} == 0)) || section queued
+  if ((${#names[@]})); then
+    section queued
+  elif [[ -n $(find "$1/workers" -type f -mmin +1 -print -quit 2>/dev/null) ]]; then
+    section silent
+  fi
   # By a listing, since a name that is looked up before another host has made it stays missing.
   for names in "$1"/{wrot[e],dow[n]}; do section "${names##*/}" && head -c 1000 "$names" || return; done
 }

@@ -55,6 +55,11 @@ impl RunRecord {
         self.recoveries += 1;
     }
 
+    /// Of a worker: whether that start of it is the present one.
+    pub(super) fn holds(&self, seat: &Seat) -> bool {
+        self.attempt == seat.attempt && !self.has_left(seat)
+    }
+
     /// Of a worker: whether that start of it is over, by Slurm's word.
     pub(super) fn has_left(&self, seat: &Seat) -> bool {
         let is_later = self.state.is_final() || self.recoveries > seat.requeues;

@@ -11,9 +11,12 @@ mod down;
 mod launch;
 mod look;
 mod members;
+mod outlook;
 mod post;
 mod retry;
 mod scale;
+#[cfg(test)]
+mod simulation;
 mod status;
 mod stop;
 mod tend;

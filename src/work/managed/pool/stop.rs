@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::Managed;
+use super::outlook::Outlook;
 use super::tend::Tending;
 use crate::base::error::Result;
 use crate::base::shell::quote;
@@ -12,52 +13,6 @@ use crate::model::filter::RunFilter;
 use crate::model::state::{ManagedState, Reason};
 use crate::script::protocol::pool::{cancellation, closing_line, entries_of};
 use crate::store::{LaunchRecord, RunRecord, TargetRecord};
-
-/// What a pool's members can expect on a site.
-pub(super) enum Outlook {
-    Fine,
-    /// No worker has been ready for a while.
-    Unserved,
-    /// None will come. This one's end says why, unless the site has no workers at all.
-    Halted(Option<Box<RunRecord>>),
-    /// The queue has vanished.
-    Lost,
-    Down,
-}
-
-impl Outlook {
-    /// How a member ends that can go nowhere else.
-    fn end(&self, pool: &str) -> Option<(ManagedState, String)> {
-        use ManagedState::*;
-        let worker = match self {
-            Self::Fine | Self::Unserved => return None,
-            Self::Down => return Some((FailedNoResource, "its pool was taken down".into())),
-            Self::Lost => {
-                return Some((
-                    FailedController,
-                    "its pool's queue has vanished from the cluster".into(),
-                ));
-            }
-            Self::Halted(None) => {
-                return Some((FailedNoResource, "its pool has no worker on its site".into()));
-            }
-            Self::Halted(Some(worker)) => worker,
-        };
-        let (why, logs) = (
-            worker.explanation().unwrap_or("it left at once".into()),
-            format!("see `tow jobs pool logs {pool}`"),
-        );
-        Some(match worker.state {
-            Cancelled => (Cancelled, "its workers were cancelled in Slurm".into()),
-            FailedSetup => (FailedSetup, format!("its workers' setup failed: {why}; {logs}")),
-            FailedNoResource => (FailedNoResource, why),
-            FailedPrechecks => {
-                (FailedPrechecks, format!("its workers could not start: {why}; {logs}"))
-            }
-            _ => (FailedController, format!("its workers kept failing: {why}; {logs}")),
-        })
-    }
-}
 
 impl Managed {
     /// By job and attempt, the members that are to stop, and whether they are to end if they run. Then the commands
@@ -104,7 +59,7 @@ impl Managed {
         let (end, mut has_stopped) = (outlook.end(&round.pool.name), false);
         for page in store.runs_with_ids(listed.into_iter()) {
             let mut runs = page?;
-            runs.retain(|run| !run.state.is_final() && run.state != ManagedState::Running);
+            runs.retain(RunRecord::is_waiting);
             for own in runs.chunk_by_mut(|one, next| one.launch == next.launch) {
                 let (launch, before) = (&round.launches[&own[0].launch], own.to_vec());
                 let (mut lines, mut moved) = (String::new(), BTreeMap::<_, Vec<RunRecord>>::new());
@@ -113,35 +68,14 @@ impl Managed {
                     let is_cancelled =
                         round.cache.listed.get(&(run.job, run.attempt)) == Some(&true);
                     let place = places.iter().find(|target| run.may_go_to(target));
-                    if is_cancelled {
-                        run.close(ManagedState::Cancelled, Reason::Cancelled, now);
-                    } else if let Some(target) = place {
+                    if let Some(target) = place.filter(|_| !is_cancelled) {
                         let mut gone = run.clone();
                         gone.renew();
                         gone.tried.push(round.key.name.clone());
                         gone.assign(launch, target);
                         moved.entry(target.key()).or_default().push(gone);
-                    } else if let Some((state, words)) = &end {
-                        let reason = if *state == ManagedState::Cancelled {
-                            Reason::Cancelled
-                        } else {
-                            Reason::NoPool
-                        };
-                        run.close(*state, reason, now);
-                        run.details = Some(words.clone());
-                    } else if run.seat().is_none() {
-                        // It stays after all. Its old place is on the list for good, so it gets a new one.
-                        let attempt = run.attempt + 1;
-                        run.renew();
-                        run.attempt = attempt;
-                    }
-                    if let Some(reason) = run.reason.filter(|_| run.slot.is_some()) {
-                        lines += &closing_line(
-                            run.key(),
-                            (run.state, reason),
-                            run.recoveries,
-                            (run.started_at.unwrap_or(0), now),
-                        );
+                    } else {
+                        lines.extend(run.stop(is_cancelled, end.as_ref(), now));
                     }
                 }
                 for (key, gone) in moved {
@@ -177,15 +111,21 @@ impl Managed {
             return Ok(());
         }
         let left = self.services.store.tags(&round.members_of(launch.id))?;
-        let queue = round.pool.dir(&round.key.name) + "/queue/";
         let journal = format!("{}/journals/daemon-{}", stopped[0].launch_dir, self.token);
-        let mut script = format!("printf %s {} >>{}\n", quote(lines), quote(&journal));
-        for tag in tags.difference(&left) {
-            script += &format!(
-                "rm -f {}{}\n",
-                quote(&queue),
-                entries_of(&launch.dir_name(), &quote(tag))
-            );
+        let script = format!("printf %s {} >>{}\n", quote(lines), quote(&journal))
+            + &remove_entries(round, launch, tags.difference(&left));
+        round.site.run(round.caller, &script).await.map(drop)
+    }
+
+    /// For a sweep that has ended here: removes the entries that an interrupted `tidy_queue` or a late hand-back has
+    /// left, for which a worker would go on waiting in Slurm's queue.
+    pub(super) async fn clear_queue(&self, round: &Tending<'_>) -> Result<()> {
+        let (store, mut script) = (&self.services.store, String::new());
+        for (id, _) in store.pool_launches(&round.pool.home)? {
+            let launch = store.launch(id)?;
+            let tags = store.tags(&RunFilter::launch(&launch).on(round.key))?;
+            let left = store.tags(&round.members_of(id))?;
+            script += &remove_entries(round, &launch, tags.difference(&left));
         }
         round.site.run(round.caller, &script).await.map(drop)
     }
@@ -242,7 +182,46 @@ impl Managed {
     }
 }
 
+/// The commands that remove every entry of these batches.
+fn remove_entries<'a>(
+    round: &Tending<'_>,
+    launch: &LaunchRecord,
+    tags: impl Iterator<Item = &'a String>,
+) -> String {
+    let queue = round.pool.dir(&round.key.name) + "/queue/";
+    tags.map(|tag| {
+        format!("rm -f {}{}\n", quote(&queue), entries_of(&launch.dir_name(), &quote(tag)))
+    })
+    .collect()
+}
+
 impl RunRecord {
+    pub(super) fn is_waiting(&self) -> bool {
+        !self.state.is_final() && self.state != ManagedState::Running
+    }
+
+    /// For a listed member that waits, and goes to no other site. `end` is its outlook's. Returns the line for a journal, if it is closed.
+    pub(super) fn stop(
+        &mut self,
+        is_cancelled: bool,
+        end: Option<&(ManagedState, String)>,
+        now: i64,
+    ) -> Option<String> {
+        if is_cancelled {
+            self.close(ManagedState::Cancelled, Reason::Cancelled, now);
+        } else if let Some((state, words)) = end {
+            let is_cancelled = *state == ManagedState::Cancelled;
+            self.close(*state, if is_cancelled { Reason::Cancelled } else { Reason::NoPool }, now);
+            self.details = Some(words.clone());
+        } else if self.seat().is_none() {
+            // It stays after all. Its old place is on the list for good, so it gets a new one.
+            self.renew();
+            self.attempt += 1;
+        }
+        let end = (self.state, self.reason.filter(|_| self.slot.is_some())?);
+        Some(closing_line(self.key(), end, self.recoveries, (self.started_at.unwrap_or(0), now)))
+    }
+
     /// One that has begun stays with its workdir, and none goes back to where it has been.
     fn may_go_to(&self, target: &TargetRecord) -> bool {
         !self.has_begun

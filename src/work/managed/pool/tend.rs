@@ -5,18 +5,17 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::super::watch::WatcherCache;
 use super::look::{Line, Look, Offsets, look};
+use super::outlook::{Departures, Outlook, Survey, Waits};
 use super::scale::{Demand, scale};
-use super::stop::Outlook;
 use super::workers::put_size;
 use super::{Managed, Pool};
 use crate::base::caller::Caller;
 use crate::base::error::Result;
 use crate::base::shell::quote;
-use crate::base::timing;
 use crate::model::filter::{RunFilter, RunKind};
 use crate::model::state::ManagedState;
 use crate::script::FORGET_SECRETS;
@@ -34,9 +33,8 @@ pub struct PoolCache {
     /// By job and attempt, those that are on their lists, and whether they are to end too.
     pub(super) listed: HashMap<(u32, u32), bool>,
     roster: Vec<Seat>,
-    /// Since when the backlog has been above the threshold, and since when it has had no ready worker.
-    crowded_since: Option<Instant>,
-    unserved_since: Option<Instant>,
+    waits: Waits,
+    pub departures: Departures,
     /// The versions whose secrets are gone.
     forgotten: BTreeSet<u32>,
     /// Every worker is ready and shows it, so Slurm has no news.
@@ -69,6 +67,11 @@ pub struct Tended {
     pub is_stirred: bool,
     /// It needs no more rounds.
     pub is_at_rest: bool,
+}
+
+/// Of the members that are to stop.
+fn count_cancelled(stopping: &HashMap<(u32, u32), bool>) -> u32 {
+    stopping.values().filter(|is_to_end| **is_to_end).count() as u32
 }
 
 impl Managed {
@@ -115,9 +118,13 @@ impl Managed {
         cache.offsets.retain(|id, _| launches.contains_key(id));
         cache.is_steady = false;
         let mut round = Tending { site, key, pool, launches, cache, caller };
+        let mut workers = store.runs(&round.pool.workers().on(key))?;
+        // Before anything that needs shared storage, so that the nodes go back even if that has failed.
+        if round.pool.version().is_down {
+            self.dismiss_workers(workers.iter_mut().filter(|run| !run.state.is_final()))?;
+        }
         self.take_up_launches(&mut round).await?;
 
-        let mut workers = store.runs(&round.pool.workers().on(key))?;
         let (stopping, lists) = self.list_stopping(&round)?;
         let Tending { pool, launches, cache, .. } = &round;
         let is_current = |version: &&LaunchRecord| {
@@ -126,7 +133,12 @@ impl Managed {
         };
         let versions = Vec::from_iter(pool.versions.iter().filter(is_current));
         let offsets = launches.values().map(|launch| (launch, cache.offsets[&launch.id].clone()));
-        let mut look = look(site, pool, &versions, offsets.collect(), &lists, caller).await?;
+        let look = look(site, pool, &versions, offsets.collect(), &lists, caller).await;
+        // Members that cannot be told to end do so with their workers.
+        if look.is_err() && self.is_cancelled_sweep(&round, &stopping)? {
+            self.dismiss_workers(workers.iter_mut().filter(|run| !run.state.is_final()))?;
+        }
+        let mut look = look?;
         round.cache.listed = stopping;
         for (launch, lines, offsets) in std::mem::take(&mut look.news) {
             self.take_lines(key, launch, lines)?;
@@ -136,11 +148,15 @@ impl Managed {
             return Ok(Tended { is_stirred: true, is_at_rest: false });
         }
 
-        self.note_lost_members(&round, &workers)?;
+        self.note_lost_members(&mut round, &workers)?;
         let was = (workers.clone(), round.cache.leaving.len());
         let outlook = self.size_workers(&mut round, &mut workers, &look).await?;
         let has_stopped = self.stop_members(&mut round, &outlook).await?;
         self.choose_leaving(&mut round, &outlook)?;
+        let is_over = !round.pool.is_named() && round.launches.is_empty();
+        if is_over && look.has_queue && workers.iter().any(RunRecord::is_coming) {
+            self.clear_queue(&round).await?;
+        }
         let is_at_rest = self.forget_pool_secrets(&mut round, &workers).await?;
 
         let cache = round.cache;
@@ -156,7 +172,21 @@ impl Managed {
         let has_changed =
             was.0 != workers || cache.leaving.len() > was.1 || cache.roster != look.roster;
         cache.roster = look.roster;
-        Ok(Tended { is_stirred: has_stopped || has_changed, is_at_rest })
+        let is_stirred = has_stopped || has_changed || cache.departures.needs_poll();
+        Ok(Tended { is_stirred, is_at_rest })
+    }
+
+    /// Whether the pool is a sweep's own, and all that is left of that here is to be cancelled.
+    fn is_cancelled_sweep(
+        &self,
+        round: &Tending<'_>,
+        stopping: &HashMap<(u32, u32), bool>,
+    ) -> Result<bool> {
+        let mut left = 0;
+        for id in round.launches.keys() {
+            left += self.services.store.count(&round.members_of(*id))?;
+        }
+        Ok(!round.pool.is_named() && left > 0 && left == count_cancelled(stopping))
     }
 
     /// For a launch that is new to this watcher: posts any batch that is in doubt, and notes who was leaving.
@@ -200,7 +230,7 @@ impl Managed {
     }
 
     /// A worker that died has not said so, and another takes its members over only after a while.
-    fn note_lost_members(&self, round: &Tending<'_>, workers: &[RunRecord]) -> Result<()> {
+    fn note_lost_members(&self, round: &mut Tending<'_>, workers: &[RunRecord]) -> Result<()> {
         let by_number: HashMap<_, _> =
             workers.iter().map(|run| (round.pool.number_of(run), run)).collect();
         for id in round.launches.keys() {
@@ -209,7 +239,9 @@ impl Managed {
             let mut runs = self.services.store.runs(&running)?;
             runs.retain(|run| {
                 run.seat().is_some_and(|seat| {
-                    by_number.get(&seat.worker).is_some_and(|own| own.has_left(seat))
+                    by_number
+                        .get(&seat.worker)
+                        .is_some_and(|own| round.cache.departures.is_over(seat, own))
                 })
             });
             runs.iter_mut().for_each(|run| run.interrupt(None));
@@ -232,11 +264,11 @@ impl Managed {
                 .count(&all)?
                 .saturating_sub(running + store.count(&RunFilter { due: true, ..all })?);
         }
-        demand.backlog = demand.backlog.saturating_sub(round.cache.listed.len() as u32);
+        // Those that are leaving still count, or their reason to leave would go as soon as they are listed.
+        demand.backlog = demand.backlog.saturating_sub(count_cancelled(&round.cache.listed));
         let size = round.pool.version().size;
-        let since = &mut round.cache.crowded_since;
-        *since = (demand.backlog > size.threshold).then(|| since.unwrap_or_else(Instant::now));
-        if since.take_if(|at| at.elapsed().as_secs() >= size.up_delay.into()).is_some() {
+        let delay = Duration::from_secs(size.up_delay.into());
+        if round.cache.waits.may_grow(demand.backlog > size.threshold, delay, Instant::now()) {
             demand.may_add = if round.pool.is_named() { 1 } else { size.most };
         }
         Ok(demand)
@@ -303,32 +335,21 @@ impl Managed {
         if would_act && self.follow_workers(site, newest, own, caller).await? {
             verdict = scale(own, newest.first, &size, demand);
         }
-        let is_deserted = own.iter().chain(&*earlier).all(|run| run.state.is_final());
-        // Its members are in no queue and with no worker, so a purge has taken the pool's files.
-        let is_lost =
-            is_deserted && demand.backlog > 0 && !look.has_queue && look.roster.is_empty();
-        if is_lost && !size.allowed.is_empty() && verdict.halted_by.is_none() {
-            return Ok(Outlook::Lost);
+        let by_number: HashMap<_, _> =
+            own.iter().chain(&*earlier).map(|run| (pool.number_of(run), run)).collect();
+        let is_held = |seat: &Seat| by_number.get(&seat.worker).is_some_and(|run| run.holds(seat));
+        let has_orphans = look.has_silent || !look.roster.iter().all(is_held);
+        let survey = Survey { own, first: newest.first, size: &size, earlier, demand, has_orphans };
+        let outlook = cache.waits.outlook(&survey, &verdict, Instant::now());
+        if matches!(outlook, Outlook::Lost) {
+            return Ok(outlook);
         } else if !verdict.start.is_empty() {
             self.start_workers(site, newest, own, &verdict.start).await?;
         }
         self.dismiss_workers(
             (0..).zip(&mut *own).filter(|(at, _)| verdict.cancel.contains(at)).map(|(_, run)| run),
         )?;
-
-        let is_served = own.iter().chain(&*earlier).any(is_ready) || demand.backlog == 0;
-        cache.unserved_since =
-            (!is_served).then(|| cache.unserved_since.unwrap_or_else(Instant::now));
-        let has_place = size.allowed.is_empty()
-            || own.iter().any(|run| size.allowed.contains(&pool.number_of(run)));
-        Ok(match verdict.halted_by {
-            Some(at) if is_deserted => Outlook::Halted(Some(own[at].clone().into())),
-            _ if is_deserted && !has_place => Outlook::Halted(None),
-            _ if cache.unserved_since.is_some_and(|at| at.elapsed() > timing::UNSERVED) => {
-                Outlook::Unserved
-            }
-            _ => Outlook::Fine,
-        })
+        Ok(outlook)
     }
 
     /// Removes those of each version that will start no more workers. Returns whether the pool is at rest here.

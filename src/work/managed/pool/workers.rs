@@ -70,9 +70,7 @@ impl Managed {
         for at in chosen {
             let run = &mut workers[*at];
             let Some(attempt) = claimed.get(&(run.member(), 0)) else { continue };
-            run.in_pool = Some(InPool::Worker(run.next_worker()));
-            run.renew();
-            (run.attempt, run.has_begun, run.releases) = (*attempt, false, 0);
+            replace(run, *attempt);
             started.push(run.clone());
         }
         self.save(started, true)
@@ -106,6 +104,13 @@ impl Managed {
         }
         Ok(())
     }
+}
+
+/// Makes a worker that has ended into that attempt, which is yet to be submitted.
+pub(super) fn replace(run: &mut RunRecord, attempt: u32) {
+    run.in_pool = Some(InPool::Worker(run.next_worker()));
+    run.renew();
+    (run.attempt, run.has_begun, run.releases) = (attempt, false, 0);
 }
 
 /// Returns whether that changed it.
