@@ -54,6 +54,41 @@ run: |
   echo "$X" >empty/own
 "#;
 
+/// Each job's `out` is a directory, but for three.
+const GATHERED: &str = r#"
+id=$SKYPILOT_MANAGED_JOB_ID
+echo "log $id"
+case $id in
+  2) ;;
+  3) echo plain >out ;;
+  4) echo linked >real; ln -s real out ;;
+  *) mkdir -p 'out/a b'; echo $id >'out/a b/id'; ln -s "$PWD/out/a b/id" out/own; ln -s ../../../1/work/out out/other ;;
+esac
+"#;
+
+#[test]
+fn many_members_are_gathered_as_each_would_be_alone() {
+    let w = World::sandbox();
+    w.run("jobs launch -y --workers 2 --num-jobs 120", GATHERED);
+    w.ok("jobs gather 1-120 out got")
+        .says("Fetched 236 files")
+        .says("1 of 120 jobs have no out")
+        .says("lead out of the directory are not fetched: other and 116 more");
+    assert_eq!([read(&w, "got/3/out"), read(&w, "got/4/out")], ["plain\n", "linked\n"]);
+    assert_eq!([read(&w, "got/1/a b/id"), read(&w, "got/120/own")], ["1\n", "120\n"]);
+    assert_eq!(fs::read_dir(w.project("got/120")).unwrap().count(), 2);
+    assert!(!w.project("got/2").exists());
+
+    w.write("got/5/a b/id", "edited");
+    w.ssh("cd ~/.towline/jobs/*/6/work && echo changed >'out/a b/id'");
+    w.ok("jobs gather 1-120 out got").says("Fetched 1 file ").says("newer here");
+    assert_eq!([read(&w, "got/5/own"), read(&w, "got/6/own")], ["edited", "changed\n"]);
+
+    w.ok("jobs logs --sync-down 1-120").says("Fetched 120 files");
+    let log = fs::read_to_string(w.home.join("sky_logs/managed/101/run-0.log"));
+    assert_eq!(log.unwrap(), "log 101\n");
+}
+
 #[test]
 fn a_sweep_runs_on_a_few_workers() {
     let w = World::sandbox();

@@ -1,12 +1,12 @@
-//! Brings a directory home: one listing, and one tar stream of what differs.
+//! Brings a directory home, or many at once: one listing, and one tar stream of what differs.
 
 use std::collections::HashMap;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::archive::{Reader, unpack};
-use super::listing::{self, FileKind, Listed};
+use super::archive::{Folder, Reader, unpack};
+use super::listing::{self, FileKind, Listed, Listing};
 use super::tree::stamp;
 use crate::base::caller::Caller;
 use crate::base::error::{Context, Error, Result};
@@ -20,6 +20,8 @@ const NO_SUCH_PATH: u8 = 44;
 const NOTICE: &str = r#"at=; IFS=/ read -ra parts <<<"${path#/}"
 [[ -e $path ]] || for part in "${parts[@]}"; do true <"$at/"; at+=/$part; link / "$at"; done 2>/dev/null
 "#;
+/// Archives the names on its stdin.
+const TAR: &str = "tar -c $follow --null --no-recursion --hard-dereference --warning=no-file-changed --warning=no-file-removed -T - || [[ $? == 1 ]]";
 
 #[derive(Default)]
 pub struct Fetched {
@@ -115,15 +117,84 @@ pub async fn download(
     if output.status == NO_SUCH_PATH {
         return Ok(None);
     }
-    let (listing, mut complaints) = (listing::parse(&output.stdout), output.stderr);
-    complaints.extend(
-        listing
-            .refused
-            .iter()
-            .map(|name| format!("{}: not a file's name or kind\n", name.display())),
+    let mut transfer = Transfer::new(local, output.stderr);
+    let fetched = transfer.add(listing::parse(&output.stdout), Path::new(""), local, store)?;
+    transfer.carry_out(run, store, caller).await.map(|()| Some(fetched))
+}
+
+/// A path that `download_many` is to fetch.
+pub struct Source {
+    /// Below the parent on the cluster, and below another child of that than any other source.
+    path: PathBuf,
+    into: PathBuf,
+}
+
+impl Source {
+    /// `None` unless the path is plainly below `parent`.
+    pub fn new(parent: &str, path: &str, into: PathBuf) -> Option<Self> {
+        Some(Self { path: listing::inside(Path::new(path).strip_prefix(parent).ok()?)?, into })
+    }
+}
+
+/// Like `download` for each source, at about the cost of one. All their folders are in `local`. It passes over a
+/// path that is not plainly a directory or a file, and gives `None` for it. `download` then tells what that is.
+pub async fn download_many(
+    open: impl Fn(String) -> Stream,
+    (parent, sources): (&str, &[Source]),
+    pattern: &str,
+    local: &Path,
+    store: &Store,
+    caller: &Caller,
+) -> Result<Vec<Option<Fetched>>> {
+    let enter = format!("follow=; cd {} 2>/dev/null || exit\n", quote(parent));
+    let run = |script: String| open(shell::join(["open_script", &(enter.clone() + &script)]));
+    let paths = Vec::from_iter(sources.iter().map(|source| &*source.path));
+    let list = format!(
+        "{}{} {}",
+        include_str!("list_many.sh"),
+        shell::join(["list_many", pattern, listing::FORMAT]),
+        shell::join(paths.iter().map(|path| path.display().to_string()))
     );
-    let mut fetched = Fetched { outward_links: listing.outward_links, ..Fetched::default() };
-    if !listing.files.is_empty() {
+    let output = run(list).collect().await?;
+    let (mut transfer, mut all) = (Transfer::new(local, output.stderr), Vec::new());
+    for (source, listed) in sources.iter().zip(listing::parse_many(&output.stdout, &paths)) {
+        let add = |(prefix, listing)| transfer.add(listing, prefix, &source.into, store);
+        all.push(listed.map(add).transpose()?);
+    }
+    transfer.carry_out(run, store, caller).await.map(|()| all)
+}
+
+/// What one tar stream is to bring.
+struct Transfer {
+    folders: Vec<Folder>,
+    /// For each folder, those that it had before.
+    receipts: Vec<Manifest>,
+    bytes: u64,
+    complaints: String,
+    /// What an error here starts with.
+    failed: String,
+}
+
+impl Transfer {
+    fn new(local: &Path, complaints: String) -> Self {
+        let failed = format!("cannot fetch into {}", local.display());
+        Self { folders: Vec::new(), receipts: Vec::new(), bytes: 0, complaints, failed }
+    }
+
+    /// Chooses which of the listed files to fetch into `local`. The archive will have them below `prefix`.
+    fn add(
+        &mut self,
+        listing: Listing,
+        prefix: &Path,
+        local: &Path,
+        store: &Store,
+    ) -> Result<Fetched> {
+        let refusal = |name: &PathBuf| format!("{}: not a file's name or kind\n", name.display());
+        self.complaints.extend(listing.refused.iter().map(refusal));
+        let mut fetched = Fetched { outward_links: listing.outward_links, ..Fetched::default() };
+        if listing.files.is_empty() {
+            return Ok(fetched);
+        }
         let failed = format!("cannot fetch into {}", local.display());
         let local =
             fs::create_dir_all(local).and_then(|()| local.canonicalize()).context(&failed)?;
@@ -151,41 +222,64 @@ pub async fn download(
                 }
             }
         }
-        let mut reader = (!wanted.is_empty()).then(|| {
-            let Stream { input, output } = run("tar -c $follow --null --no-recursion --hard-dereference --warning=no-file-changed --warning=no-file-removed -T - || [[ $? == 1 ]]".into());
-            let names = wanted.keys().flat_map(|path| [b"./", path.as_os_str().as_bytes(), b"\0"].concat());
-            let _ = input.send(Input::Data(names.collect()));
-            let _ = input.send(Input::Eof);
-            (Reader::new(output, fetched.bytes, caller), input)
-        });
-        let store = store.clone();
-        let unpacking = tokio::task::spawn_blocking(move || {
-            let unpacked = reader
-                .as_mut()
-                .map_or(Ok(()), |(reader, _)| unpack(reader, &mut wanted, &mut done, &local));
-            keep_receipts(&done, &receipts, &local, &store)?;
-            unpacked.context(failed)?;
-            Ok::<_, Error>((
-                reader.map(|(reader, _)| reader.complaints).unwrap_or_default(),
-                wanted,
-            ))
-        });
-        let (more, missed) = unpacking.await.context("the download failed")??;
-        complaints += &more;
-        if complaints.is_empty() {
-            let missed = missed
-                .keys()
-                .map(|path| format!("{}: it changed while it was fetched\n", path.display()));
-            complaints.extend(missed.take(10));
+        self.bytes = self.bytes.saturating_add(fetched.bytes);
+        self.folders.push(Folder { prefix: prefix.into(), local, wanted, done });
+        self.receipts.push(receipts);
+        Ok(fetched)
+    }
+
+    /// `run` starts a script in the directory that the archive's names start from.
+    async fn carry_out(
+        self,
+        run: impl Fn(String) -> Stream,
+        store: &Store,
+        caller: &Caller,
+    ) -> Result<()> {
+        let Self { mut folders, receipts, bytes, mut complaints, failed } = self;
+        if !folders.is_empty() {
+            let names = wanted_names(&folders);
+            let mut reader = (!names.is_empty()).then(|| {
+                let Stream { input, output } = run(TAR.into());
+                let names = names
+                    .iter()
+                    .flat_map(|path| [b"./", path.as_os_str().as_bytes(), b"\0"].concat());
+                let _ = input.send(Input::Data(names.collect()));
+                let _ = input.send(Input::Eof);
+                (Reader::new(output, bytes, caller), input)
+            });
+            let store = store.clone();
+            let unpacking = tokio::task::spawn_blocking(move || {
+                let unpacked =
+                    reader.as_mut().map_or(Ok(()), |(reader, _)| unpack(reader, &mut folders));
+                for (folder, old) in folders.iter().zip(&receipts) {
+                    keep_receipts(&folder.done, old, &folder.local, &store)?;
+                }
+                unpacked.context(failed)?;
+                let complaints = reader.map(|(reader, _)| reader.complaints).unwrap_or_default();
+                Ok::<_, Error>((complaints, wanted_names(&folders)))
+            });
+            let (more, missed) = unpacking.await.context("the download failed")??;
+            complaints += &more;
+            if complaints.is_empty() {
+                let missed = missed
+                    .iter()
+                    .map(|path| format!("{}: it changed while it was fetched\n", path.display()));
+                complaints.extend(missed.take(10));
+            }
+            caller.waiting("");
         }
-        caller.waiting("");
+        match complaints.is_empty() {
+            true => Ok(()),
+            false => Err(Error::new("not every file could be read on the cluster")
+                .quoting(&complaints)
+                .hint("whatever could be read was fetched")),
+        }
     }
-    match complaints.is_empty() {
-        true => Ok(Some(fetched)),
-        false => Err(Error::new("not every file could be read on the cluster")
-            .quoting(&complaints)
-            .hint("whatever could be read was fetched")),
-    }
+}
+
+/// As the archive has them.
+fn wanted_names(folders: &[Folder]) -> Vec<PathBuf> {
+    folders.iter().flat_map(|own| own.wanted.keys().map(|path| own.prefix.join(path))).collect()
 }
 
 /// Notes the copies that are now as on the cluster, and forgets those that are no longer here.

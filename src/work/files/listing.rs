@@ -1,5 +1,6 @@
 //! A cluster's listing of the files to gather, checked before any name or link in it is used. No I/O.
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
@@ -36,22 +37,54 @@ pub struct Listing {
     pub refused: Vec<PathBuf>,
 }
 
-pub fn parse(bytes: &[u8]) -> Listing {
-    let fields: Vec<_> =
-        bytes.split(|byte| *byte == 0).map(|field| Path::new(OsStr::from_bytes(field))).collect();
-    let (tops, rest) = fields.split_at(fields.len().min(2));
-    let mut listing = Listing::default();
-    for [about, name, target] in rest.as_chunks().0 {
+impl Listing {
+    /// `tops` are the gathered directory's own two paths.
+    fn add(&mut self, [about, name, target]: [&Path; 3], tops: &[&Path]) {
         match file(about, name) {
-            Some(file) if file.kind != FileKind::Link(PathBuf::new()) => listing.files.push(file),
+            Some(file) if file.kind != FileKind::Link(PathBuf::new()) => self.files.push(file),
             Some(link) => match inward(&link.path, target, tops) {
-                Some(to) => listing.files.push(Listed { kind: FileKind::Link(to), ..link }),
-                None => listing.outward_links.push(link.path),
+                Some(to) => self.files.push(Listed { kind: FileKind::Link(to), ..link }),
+                None => self.outward_links.push(link.path),
             },
-            None => listing.refused.push(name.into()),
+            None => self.refused.push(name.into()),
         }
     }
+}
+
+fn fields(bytes: &[u8]) -> Vec<&Path> {
+    bytes.split(|byte| *byte == 0).map(|field| Path::new(OsStr::from_bytes(field))).collect()
+}
+
+pub fn parse(bytes: &[u8]) -> Listing {
+    let fields = fields(bytes);
+    let (tops, rest) = fields.split_at(fields.len().min(2));
+    let mut listing = Listing::default();
+    rest.as_chunks().0.iter().for_each(|row| listing.add(*row, tops));
     listing
+}
+
+/// Reads what `list_many.sh` prints for these paths. Each that it has listed comes with the directory that its
+/// files' names start from: the path itself, or a file's parent. A link must stay inside that one directory.
+pub fn parse_many<'a>(bytes: &[u8], paths: &[&'a Path]) -> Vec<Option<(&'a Path, Listing)>> {
+    let fields = fields(bytes);
+    let (heads, rest) = fields.split_at(fields.len().min(paths.len() * 3));
+    let heads = heads.as_chunks::<3>().0;
+    let start = |(at, path): (usize, &&'a Path)| match heads.get(at)?[0].to_str()? {
+        "d" => Some((*path, Listing::default())),
+        "f" => Some((path.parent()?, Listing::default())),
+        _ => None,
+    };
+    let mut all = Vec::from_iter(paths.iter().enumerate().map(start));
+    let positions: HashMap<_, _> = paths.iter().copied().zip(0_usize..).collect();
+    for [path, about, name, target] in rest.as_chunks().0 {
+        let Some(&at) = inside(path).and_then(|path| positions.get(&*path)) else { continue };
+        let Some((directory, listing)) = &mut all[at] else { continue };
+        match name.strip_prefix(Path::new(".").join(directory)) {
+            Ok(name) => listing.add([about, name, target], &heads[at][1..]),
+            Err(_) => listing.refused.push(name.into()),
+        }
+    }
+    all
 }
 
 fn file(about: &Path, name: &Path) -> Option<Listed> {
@@ -125,6 +158,33 @@ mod tests {
             let found = inward(Path::new(link), Path::new(target), &[Path::new("/w/out")]);
             assert_eq!(found, expected.map(PathBuf::from), "{link} -> {target}");
         }
+    }
+
+    #[test]
+    fn of_many_directories_each_keeps_to_itself() {
+        let row = |top: &str, kind: &str, name: &str, target: &str| {
+            format!("{top}\0{kind} 1 5.0000000000 1.0000000000\0{name}\0{target}\0")
+        };
+        let rows = [
+            "d\0/l/1\0/real/1\0f\0/l/2\0/real/2\0\0\0\0".into(),
+            row("./1/.", "f", "./1/./a", ""),
+            row("./1/.", "l", "./1/./own", "/real/1/a"),
+            row("./1/.", "l", "./1/./up", "../2/a"),
+            row("./1/.", "l", "./1/./other", "/l/2/a"),
+            row("./1/.", "f", "./1/../2/b", ""),
+            row("./1/.", "f", "./2/c", ""),
+            row("./2/a", "f", "./2/a", ""),
+            row("./3/.", "f", "./3/./a", ""),
+        ];
+        let all = parse_many(rows.concat().as_bytes(), &["1", "2/a", "3"].map(Path::new));
+        let describe = |(directory, own): (&Path, Listing)| {
+            let files = Vec::from_iter(own.files.iter().map(|file| &file.path));
+            format!("{directory:?} {files:?} {:?} {:?}", own.outward_links, own.refused)
+        };
+        assert_eq!(
+            Vec::from_iter(all.into_iter().map(|own| own.map(describe).unwrap_or_default())),
+            [r#""1" ["a", "own"] ["up", "other"] ["../2/b", "./2/c"]"#, r#""2" ["a"] [] []"#, ""]
+        );
     }
 
     #[test]

@@ -22,7 +22,7 @@ mod upload;
 use std::path::Path;
 
 pub use beside::write_beside;
-pub use download::{Fetched, download};
+pub use download::{Fetched, Source, download, download_many};
 pub use fetch::bucket_tools;
 pub use scan::Sources;
 pub use small::{SmallFile, Unread, read_small};

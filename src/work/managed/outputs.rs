@@ -1,6 +1,6 @@
 //! `jobs logs` and `jobs gather`, which read shared storage from the login node.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
@@ -13,17 +13,19 @@ use crate::base::caller::Caller;
 use crate::base::error::{Error, Kind, Result};
 use crate::base::shell::{assign, quote};
 use crate::base::{locked, timing};
-use crate::model::filter::RunFilter;
+use crate::model::filter::{RunFilter, RunKind};
 use crate::model::slurm::container;
 use crate::model::state::{ManagedState, Reason};
 use crate::script::layout::{self, WORKDIR};
 use crate::site::relay::Relays;
 use crate::store::RunRecord;
-use crate::work::files::Fetched;
+use crate::work::files::{Fetched, Source};
 use crate::work::logs::{Read, Reader, Style};
 use crate::work::{files, storage};
 
 const DOWNLOADS_AT_ONCE: usize = 3;
+/// How many of a pool's members one download fetches.
+const MEMBERS_IN_DOWNLOAD: usize = 100;
 
 impl Managed {
     /// Shows each job's tasks in turn, and returns which jobs those were.
@@ -210,6 +212,14 @@ impl Managed {
             })
         });
         let (local, relays) = (caller.origin.resolve(&request.local), Arc::new(Relays::default()));
+        let mut of_members = HashMap::new();
+        if several {
+            let remote = request.remote.as_deref();
+            let fetching = self.gather_members(&filter, remote, &local, &relays, caller);
+            of_members = caller.unless_gone(fetching).await?;
+        }
+        let runs =
+            runs.filter(|run| !run.as_ref().is_ok_and(|run| of_members.contains_key(&run.job)));
         let fetch = async |run: Result<RunRecord>| {
             let run = run?;
             let site = self.reach(&run.site_key(), caller).await?;
@@ -255,7 +265,7 @@ impl Managed {
                 } else {
                     layout::workdir(&layout::node_dir(dir, node))
                 };
-                format!("{workdir}/{}", remote.trim_start_matches("~/sky_workdir"))
+                in_workdir(&workdir, remote)
             };
             let apart = stages
                 .iter()
@@ -273,7 +283,8 @@ impl Managed {
             .map(fetch)
             .buffer_unordered(DOWNLOADS_AT_ONCE)
             .try_collect::<Vec<_>>();
-        let all = caller.unless_gone(fetching).await?;
+        let mut all = caller.unless_gone(fetching).await?;
+        all.extend(of_members.into_values().map(Some));
         let (asked, found) = (all.len(), all.iter().flatten().count());
         let what = request.remote.as_deref().unwrap_or("log");
         let Some(fetched) = all.into_iter().flatten().reduce(Fetched::and) else {
@@ -288,4 +299,51 @@ impl Managed {
         }
         Ok(local)
     }
+
+    /// Fetches the logs of pools' members, or a path in their workdirs, many in one download. Returns what has come
+    /// of each job. Any other is still to be fetched by itself.
+    async fn gather_members(
+        &self,
+        jobs: &RunFilter,
+        remote: Option<&str>,
+        local: &Path,
+        relays: &Arc<Relays>,
+        caller: &Caller,
+    ) -> Result<HashMap<u32, Fetched>> {
+        let (store, mut all) = (&self.services.store, HashMap::new());
+        let pattern = if remote.is_some() { "*" } else { "*.log" };
+        for page in store.pages(&jobs.clone().of_kinds(&[RunKind::Member]))? {
+            let mut runs = store.runs(&page)?;
+            runs.retain(|run| run.has_begun);
+            let together = |one: &RunRecord, next: &RunRecord| {
+                (one.launch, &one.site) == (next.launch, &next.site)
+            };
+            for runs in runs.chunk_by(together).flat_map(|own| own.chunks(MEMBERS_IN_DOWNLOAD)) {
+                let (first, launch) = (&runs[0], store.launch(runs[0].launch)?);
+                let blueprint = &launch.target(&first.site).stages[0].blueprint;
+                let is_mounted = |path| blueprint.mounts.find(path, &first.workdir).is_some();
+                if blueprint.node_workdirs || remote.is_some_and(is_mounted) {
+                    continue;
+                }
+                let source = |run: &RunRecord| {
+                    let path = remote.map_or(run.logs(), |path| in_workdir(&run.workdir, path));
+                    Source::new(&run.launch_dir, &path, local.join(run.job.to_string()))
+                };
+                let Some(sources) = runs.iter().map(source).collect::<Option<Vec<_>>>() else {
+                    continue;
+                };
+                let site = self.reach(&first.site_key(), caller).await?;
+                let open = |script| relays.open_on_login_node(&site, caller, script);
+                let from = (&*first.launch_dir, &*sources);
+                let fetched =
+                    files::download_many(open, from, pattern, local, store, caller).await?;
+                all.extend(runs.iter().zip(fetched).filter_map(|(run, own)| Some((run.job, own?))));
+            }
+        }
+        Ok(all)
+    }
+}
+
+fn in_workdir(workdir: &str, remote: &str) -> String {
+    format!("{workdir}/{}", remote.trim_start_matches("~/sky_workdir"))
 }
