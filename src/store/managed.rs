@@ -148,39 +148,33 @@ impl Store {
         pages.into_iter().map(|ids| self.records(query, [ids]))
     }
 
-    pub fn count(&self, filter: &RunFilter) -> Result<u32> {
-        let (condition, values) = filter.sql();
-        let query = format!("SELECT count(*) FROM runs WHERE {condition}");
-        self.with(|db| {
-            db.prepare_cached(&query)?.query_row(params_from_iter(values), |row| row.get(0))
-        })
-    }
-
     /// One column of the chosen runs, each value once.
     fn distinct<T: rusqlite::types::FromSql, C: FromIterator<T>>(
         &self,
-        column: &str,
+        (column, table): (&str, &str),
         filter: &RunFilter,
     ) -> Result<C> {
         let (condition, values) = filter.sql();
-        let query = format!("SELECT DISTINCT {column} FROM runs WHERE {condition} ORDER BY 1");
+        let query = format!("SELECT DISTINCT {column} FROM {table} WHERE {condition} ORDER BY 1");
         self.with(|db| {
             db.prepare(&query)?.query_map(params_from_iter(values), |row| row.get(0))?.collect()
         })
     }
 
     pub fn job_ids(&self, filter: &RunFilter) -> Result<Vec<u32>> {
-        self.distinct("job", filter)
+        // To spare itself a sort, SQLite would pass over every member of a pool in search of its workers.
+        let job = if filter.kinds.is_empty() { "job" } else { "+job" };
+        self.distinct((job, "runs"), filter)
     }
 
     pub fn launch_ids(&self, filter: &RunFilter) -> Result<BTreeSet<u32>> {
-        self.distinct("launch", filter)
+        self.distinct(("launch", self.table_for(filter)?.name), filter)
     }
 
     /// The Slurm job names under which these runs were submitted.
     pub fn tags(&self, filter: &RunFilter) -> Result<BTreeSet<String>> {
         let tags: Vec<Option<String>> =
-            self.distinct("iif(held, NULL, record ->> '$.slot.tag')", filter)?;
+            self.distinct(("iif(held, NULL, record ->> '$.slot.tag')", "runs"), filter)?;
         Ok(tags.into_iter().flatten().collect())
     }
 
@@ -200,8 +194,8 @@ impl Store {
 
     /// Those `pages` in which something can happen: all but the ones of a sweep that is only held back.
     pub fn lively_pages(&self, filter: &RunFilter) -> Result<Vec<RunFilter>> {
-        let lively: BTreeSet<Option<u32>> =
-            self.distinct("iif(held AND NOT cancel AND job > launch, NULL, job)", filter)?;
+        let lively: BTreeSet<Option<u32>> = self
+            .distinct(("iif(held AND NOT cancel AND job > launch, NULL, job)", "runs"), filter)?;
         let mut pages = self.pages(filter)?;
         pages.retain(|page| {
             page.span.is_some_and(|(first, last)| {
@@ -301,9 +295,9 @@ impl Store {
     }
 
     fn sites_where(&self, also: &str, filter: &RunFilter) -> Result<Vec<SiteKey>> {
-        let (condition, values) = filter.sql();
+        let ((condition, values), table) = (filter.sql(), self.table_for(filter)?.name);
         let query = format!(
-            "SELECT DISTINCT site, sites_file FROM runs WHERE {also} AND site != '' AND {condition}"
+            "SELECT DISTINCT site, sites_file FROM {table} WHERE {also} AND site != '' AND {condition}"
         );
         let key = |row: &rusqlite::Row<'_>| {
             Ok(SiteKey { name: row.get(0)?, file: row.get::<_, String>(1)?.into() })

@@ -1,6 +1,7 @@
 //! The daemon's SQLite database: what the user asked for, and the last news from each cluster.
 
 pub mod contexts;
+mod counts;
 mod files;
 mod filter;
 pub mod forwards;
@@ -65,7 +66,7 @@ const MIGRATIONS: &[&str] = &["
     CREATE INDEX unfinished_kinds ON runs (site, sites_file, kind, launch, state, held, cancel) WHERE done = 0;
     CREATE INDEX cancelled_runs ON runs (job) WHERE done = 0 AND cancel;
     CREATE INDEX launches_by_pool ON launches (record ->> '$.pool.home');
-"];
+", include_str!("counts.sql")];
 
 pub const SCHEMA_VERSION: usize = MIGRATIONS.len();
 

@@ -166,9 +166,9 @@ impl Store {
 
     /// The `home` of each pool that has any of these runs, with those runs' launches.
     pub fn pools_of(&self, filter: &RunFilter) -> Result<Vec<(String, u32)>> {
-        let (condition, values) = filter.sql();
+        let ((condition, values), table) = (filter.sql(), self.table_for(filter)?.name);
         let query = format!(
-            "SELECT record ->> '$.pool.home', id FROM launches WHERE id IN (SELECT launch FROM runs WHERE kind > 0 AND {condition})"
+            "SELECT record ->> '$.pool.home', id FROM launches WHERE id IN (SELECT launch FROM {table} WHERE kind > 0 AND {condition})"
         );
         self.with(|db| {
             let mut query = db.prepare_cached(&query)?;

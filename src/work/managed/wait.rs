@@ -1,6 +1,5 @@
 //! `jobs wait`.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Managed;
@@ -37,12 +36,7 @@ impl Managed {
         let mut changes = self.changes.subscribe();
         loop {
             let trouble = self.news(filter, caller).await?;
-            let mut counts = BTreeMap::new();
-            self.services
-                .store
-                .tally(filter)?
-                .iter()
-                .for_each(|tally| *counts.entry(tally.state).or_default() += tally.count);
+            let counts = self.services.store.count_by_state(filter)?;
             if counts.keys().all(|state| state.is_final()) {
                 return Ok(());
             }
