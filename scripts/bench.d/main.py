@@ -14,18 +14,14 @@ from functools import partial
 from itertools import cycle
 from pathlib import Path
 
+import pools
 import scale
-from rig import Rig, median, show
+from rig import Rig, median, show, show_calls
 
 FIRST_OUTPUT = """f=$(mktemp -p ~ .bench.XXXXXX); sbatch -Q --gres=gpu:1 -o $f --wrap='echo hi'
 until [ -s $f ]; do sleep 0.005; done; rm $f"""
 LAUNCH = "launch -y -c bench-fresh --gpus {}:1 'echo hi'"
 HELD = "jobs launch -y -d -n bench-sweep --config slurm.sbatch_options.hold=true --num-jobs"
-
-
-def show_calls(work: str, calls: Counter[str]) -> None:
-    kinds = ", ".join(f"{count} {kind}" for kind, count in calls.most_common())
-    show(work, calls.total(), unit=f"calls {kinds}")
 
 
 def skypilot(site: str, gpu: str) -> dict[str, float]:
@@ -190,6 +186,9 @@ def main() -> None:
             with sandbox(scratch / "site", scale.NODES) as sites:
                 rig = Rig(scratch / "user", sites, "local", 0)
                 scale.measure(rig, scratch / "site/local/home")
+        elif sys.argv[1:] == ["--pools"]:
+            with sandbox(scratch / "site", 2) as sites:
+                pools.measure(Rig(scratch / "user", sites, "local", 0))
         elif len(sys.argv) > 1:
             sites = Path(os.environ.get("TOW_SLURM_CONFIG", Path.home() / ".slurm/config"))
             measure(scratch, sites, sys.argv[1], None)

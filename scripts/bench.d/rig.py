@@ -23,6 +23,11 @@ def show(work: str, own: float, floor: float = 0, sky: float = 0, *, unit: str =
     print(line, flush=True)
 
 
+def show_calls(work: str, calls: Counter[str]) -> None:
+    kinds = ", ".join(f"{count} {kind}" for kind, count in calls.most_common())
+    show(work, calls.total(), unit=f"calls {kinds}")
+
+
 def median(*steps: Step, runs: int, before: Step = lambda: None) -> list[float]:
     """Milliseconds for each step. They take turns, so that all meet the same weather."""
     times: list[list[float]] = [[] for _ in steps]
