@@ -18,7 +18,7 @@ dispatch() {
   job=$1 member_shell=$2 own_bash=$3 is_allowed=1 is_kept='' idle_seconds=0 siblings=0
   # shellcheck source=/dev/null
   . "$job/worker" || exit
-  IFS= read -rd '' starter <"${0%/*}/starter.sh"
+  printf -v starter '. %q' "${0%/*}/starter.sh"
   IFS= read -rd '' inherited
   exec </dev/null 3<> <(:)
   free_cpus=$cpus free_memory=$memory writer=$me

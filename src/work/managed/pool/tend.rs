@@ -298,7 +298,7 @@ impl Managed {
         let mut script = String::new();
         for launch in pool.versions.iter().filter(|launch| look.sizes.contains_key(&launch.id)) {
             let wanted = if launch.id == newest.id {
-                Some(size.clone())
+                (!own.is_empty()).then(|| size.clone())
             } else {
                 may_retire.then(SizeFile::default)
             };
