@@ -22,6 +22,7 @@ pub(super) const DISPATCHER: &str = concat!(
     part!("processes"),
     part!("gpus"),
     part!("pool/entries"),
+    part!("pool/code"),
     part!("pool/member"),
     part!("pool/lane"),
     part!("pool/dispatcher")

@@ -126,6 +126,7 @@ fn a_sweep_runs_on_a_few_workers() {
     w.ok("jobs results 7 result.json -o csv").says(r#""bad","built sent 8 8 none""#);
 
     members_are_kept_apart(&w);
+    members_cannot_change_each_others_small_files(&w);
     members_can_be_cancelled_and_awaited(&w);
     workers_that_cannot_work_are_stopped(&w);
     for (flags, words) in [
@@ -153,6 +154,8 @@ fn members_are_kept_apart(w: &World) {
     let flags = "--workers 1 --gpus H100:0.25 --num-jobs 5";
     w.ok(&format!("jobs launch --dryrun {flags} true"))
         .says("takes 4 jobs at once, and its memory is not fenced");
+    w.ok(&format!("jobs launch --dryrun {flags} --env CUDA_VISIBLE_DEVICES=0 true"))
+        .says("may take each other's GPUs");
     let ids = launch(w, flags, &format!("echo $CUDA_VISIBLE_DEVICES $$ $MASTER_PORT; {GATE}"));
     eventually(|| count(w, &ids, "RUNNING") == 4);
     assert_eq!((count(w, &ids, "PENDING"), w.squeue("%b").trim()), (1, "gres:gpu:h100:1"));
@@ -172,16 +175,52 @@ fn members_are_kept_apart(w: &World) {
         2) setsid sleep 600 & echo $! >$TOW_REAL_HOME/left; sleep 1 ;;
         3) ! grep -qs sleep /proc/$(cat $TOW_REAL_HOME/left)/cmdline ;;
         4) [ -e again ] || { touch again; exit 1; } ;;
-        5) echo x >lib/out ;;
+        5) echo x >large/out ;;
       esac";
-    let ids =
-        launch(w, "--workers 1 --num-jobs 6 --max-restarts-on-errors 1 --workdir code", script);
+    (0..33).for_each(|n| w.write(&format!("code/large/{n}"), ""));
+    let flags = "--workers 1 --num-jobs 6 --max-restarts-on-errors 1 --workdir code";
+    w.ok(&format!("jobs launch --dryrun {flags} true")).says("share the workdir's large files");
+    let ids = launch(w, flags, script);
     w.tow(&format!("jobs wait {ids}"), &[]).exits(100);
     assert_eq!(column(w, &ids, "exit_code"), ["130", "5", "0", "0", "0", "0"]);
     assert_eq!(column(w, &ids, "recovery_count"), ["1", "1", "0", "0", "1", "0"]);
     eventually(|| {
-        w.ok(&format!("jobs gather {ids} odd")).stderr.contains("lib/out was written into the code")
+        w.ok(&format!("jobs gather {ids} odd")).stderr.contains("large/out was written into the code")
     });
+}
+
+/// Each job prints what it finds, changes all of that, and fails once.
+const MEDDLER: &str = r#"
+workdir: small
+setup: (while sleep 0.1; do echo up >>server.log; done) >server.log &
+run: |
+  if [ ! -e again ]; then
+    echo found $(cat config.yaml) $(find . -type f -size +0 | sort)
+    lines=$(wc -l <server.log); until [ $(wc -l <server.log) -gt $lines ]; do sleep 0.1; done
+    echo $SKYPILOT_JOB_RANK | tee config.yaml >'runs/a b/last.pt'
+    rm -r data; ln -s ~/sky_workdir/data data
+    mkdir src/__pycache__; touch src/__pycache__/x.pyc again
+    # As a copy is that was cut short.
+    printf ech >src/main.sh
+    exit 1
+  fi
+  echo then $(cat config.yaml) $(sh src/main.sh)
+"#;
+
+fn members_cannot_change_each_others_small_files(w: &World) {
+    w.write("small/config.yaml", "sent\n");
+    w.write("small/runs/a b/.gitkeep", "");
+    w.write("small/data/rows", "1\n");
+    w.write("small/src/main.sh", "echo whole\n");
+    w.write("meddler.yaml", MEDDLER);
+    let ran = w.ok("jobs launch -y -d meddler.yaml --workers 1 --num-jobs 2 --max-restarts-on-errors 1");
+    let (ids, last) = (ran.stdout.trim(), ran.stdout.trim().split('-').next_back().unwrap());
+    w.ok(&format!("jobs wait {ids}"));
+    w.ok(&format!("jobs logs {last}"))
+        .says("found sent ./config.yaml ./data/rows ./src/main.sh\n")
+        .says("then 1 whole\n");
+    let left = w.ssh(&format!("cd ~/.towline/jobs/*/{last}/work && echo $(find . | sort)")).stdout;
+    assert_eq!(left, ". ./again ./config.yaml ./data ./runs ./runs/a b ./runs/a b/last.pt\n");
 }
 
 fn members_can_be_cancelled_and_awaited(w: &World) {
@@ -240,7 +279,10 @@ fn workers_that_cannot_work_are_stopped(w: &World) {
     );
     eventually(|| w.squeue("%T %x").contains("PENDING node2"));
     w.ssh("touch ~/go");
-    w.tow(&format!("jobs wait {ids}"), &[]).exits(100).says("95 succeeded, 5 failed");
+    w.tow(&format!("jobs wait {ids}"), &[])
+        .exits(100)
+        .says("95 succeeded, 5 failed")
+        .says("5 jobs failed on node2, which the pool has since given up");
     w.ssh("rm ~/go");
     w.tow("jobs launch -y --workers 2 --gpus H100:8 --num-jobs 40 false", &[])
         .exits(100)

@@ -6,6 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
 use super::Values;
+use super::value::Value;
 use crate::base::error::{Context, Error, Result};
 use crate::base::text;
 use crate::model::state::ManagedState;
@@ -46,6 +47,21 @@ impl Column {
             Self::Status => Some(row.status.to_string()),
             Self::Value(key) => row.values.get(key)?.text(),
         }
+    }
+
+    /// Such as the commit 1234e56, or 007. A spreadsheet would read a number, even in quotes, and change it.
+    fn only_looks_like_number(&self, row: &Row, cell: &str) -> bool {
+        let is_text = match self {
+            Self::Value(key) => row.values.get(key).is_some_and(Value::is_string),
+            // It has no type, and is mostly a number.
+            Self::Parameter(_) => {
+                matches!(cell.as_bytes(), [b'0', b'0'..=b'9', ..])
+                    || cell.parse().is_ok_and(f64::is_infinite)
+            }
+            _ => false,
+        };
+        let is_changed = |number: f64| number.to_string() != cell;
+        is_text && cell.contains(|c: char| c.is_ascii_digit()) && cell.parse().is_ok_and(is_changed)
     }
 }
 
@@ -88,7 +104,10 @@ impl Table {
             csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(vec![]);
         writer.write_record(self.titles().map(defuse)).context(failed)?;
         for row in rows {
-            let cells = self.cells(row).map(|cell| defuse(&cell.unwrap_or_default()));
+            let cells = self.0.values().map(|column| match column.cell(row).unwrap_or_default() {
+                cell if column.only_looks_like_number(row, &cell) => format!("'{cell}"),
+                cell => defuse(&cell),
+            });
             writer.write_record(cells).context(failed)?;
         }
         writer.into_inner().context(failed)
@@ -231,6 +250,12 @@ mod tests {
 1,"'=B1","SUCCEEDED",-2,"x"";=1"
 2,"","SUCCEEDED","",""
 "#
+        );
+        let file = r#"{"a": "1234e56", "b": "1.10", "c": 1.10, "d": "12", "e": NaN}"#;
+        let rows = self::rows(&[("A=007 B=1e-3 C=12e345 D=0.10", file)]);
+        assert_eq!(
+            String::from_utf8(Table::of(&rows).csv(&rows).unwrap()).unwrap().lines().nth(1),
+            Some(r#"1,"'007",1e-3,"'12e345",0.10,"SUCCEEDED","'1234e56","'1.10",1.10,12,NaN"#)
         );
     }
 }

@@ -38,6 +38,10 @@ impl Value {
         }
     }
 
+    pub(super) fn is_string(&self) -> bool {
+        self.0.get().starts_with('"')
+    }
+
     /// The length of its JSON.
     pub fn size(&self) -> usize {
         self.0.get().len()

@@ -194,7 +194,7 @@ impl Managed {
         let filter = crate::api::newest(&request.jobs);
         self.freshen(&filter, timing::JOBS_FRESH, caller).await?;
         let jobs = self.chosen(&filter)?;
-        self.warn_of_shared_writes(&filter, caller)?;
+        self.warn_of_pools(&filter, caller)?;
         let first = self.services.store.runs(&RunFilter::job(jobs[0]))?;
         // The members of a script's array share a workdir.
         let is_one_array =

@@ -52,7 +52,7 @@ impl Managed {
         for (site, error) in self.freshen(&filter, timing::JOBS_FRESH, caller).await? {
             caller.warn(format!("{site}: showing what was last known: {}", error.summary()));
         }
-        self.warn_of_shared_writes(&filter, caller)?;
+        self.warn_of_pools(&filter, caller)?;
         let (mut all, sites) = self.empty_rows(&filter, file)?;
         let mut paths = HashSet::new();
         if sites

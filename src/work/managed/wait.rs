@@ -28,7 +28,7 @@ impl Managed {
             deadline.until(self.until_ended(&filter, caller)).await?;
         }
         caller.waiting("");
-        self.warn_of_shared_writes(&filter, caller)?;
+        self.warn_of_pools(&filter, caller)?;
         Ok(filter)
     }
 

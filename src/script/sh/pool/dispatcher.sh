@@ -26,7 +26,9 @@ dispatch() {
   marker=$(($(ulimit -S -x) / 10 ** 10))
   ((marker)) || marker=$$
   find_memory_events </proc/self/cgroup
+  rm -f "$job"/failures-*
   survey_code
+  make_template || exit "$NO_FILES"
   trap 'stopping=1' TERM HUP QUIT ABRT
   # shellcheck disable=SC2086
   trap : INT $warnings

@@ -9,8 +9,8 @@ MADE_WAY=3 STOPPED=4
 
 # run_lane CPUS MEMORY THOUSANDTHS POSITION...: exits with 0 if the entry has no member left.
 run_lane() {
-  local index=$first_index end=$((first_index + count)) makes_way='' streak=0 excused='' swept_at=$SECONDS noted_at=-1 claimed_at
-  local is_claimed owner member attempt dir began code pid
+  local index=$first_index end=$((first_index + count)) makes_way='' streak=0 bad_streak=5 excused='' swept_at=$SECONDS noted_at=-1 claimed_at
+  local is_claimed owner member attempt dir began code pid streak_file=$job/failures-${launch##*/}
   trap 'stopping=1' TERM HUP QUIT ABRT
   # shellcheck disable=SC2086
   trap : INT $warnings
@@ -136,8 +136,15 @@ judge_end() {
   [[ $skipped != *" k$index "* ]] || { record CANCELLED - cancelled; return 1; }
   # A member that saves its state and exits with 0 has not succeeded.
   [[ -z $stopping ]] || return
-  ((code)) || { streak=0 && record SUCCEEDED 0 exit; return 1; }
+  ((code)) || { judge_success; return 1; }
   judge_failure
+}
+
+# Neighbours in a grid fail together, so a node on which the task has worked is given more tries.
+judge_success() {
+  streak=0 bad_streak=20
+  [[ ! -e $streak_file ]] || rm -f "$streak_file"
+  record SUCCEEDED 0 exit
 }
 
 judge_failure() {
@@ -151,18 +158,20 @@ judge_failure() {
 }
 
 # After several failures in a row, the worker stops, unless the task fails on other nodes too or there is none to try.
+# `streak` counts this lane's, and $streak_file has a character for each of all the lanes'.
 judge_node() {
-  local node=${me#*.*.*.*.} stem=$pool/failing/${launch##*/} earlier
-  [[ -z $excused ]] && ((++streak >= 3)) || return 0
-  if ((streak == 3)); then
-    # A replacement that has come to the same node was kept off it in vain.
-    for earlier in "$stem.${me%%.*}".*".$node"; do [[ $earlier == *'*'* || $earlier == "$stem.$me" ]] || excused=1; done
-    true >"$stem.$me"
-  fi
+  local node=${me#*.*.*.*.} stem=$pool/failing/${launch##*/} earlier failures
+  [[ -z $excused ]] || return 0
+  printf x >>"$streak_file"
+  read -r failures <"$streak_file"
+  ((++streak, ${#failures} >= 3)) || return 0
+  # A replacement that has come to the same node was kept off it in vain.
+  for earlier in "$stem.${me%%.*}".*".$node"; do [[ $earlier == *'*'* || $earlier == "$stem.$me" ]] || excused=1; done
+  true >"$stem.$me"
   [[ -n $excused ]] || ! is_task_at_fault || excused=1
   [[ -z $excused ]] || return 0
-  if ((streak >= 5)); then
-    echo "tow: $streak jobs in a row failed on $node, and none are known to fail like that elsewhere, so this worker stops" >&2
+  if ((streak > 1 && ${#failures} >= bad_streak)); then
+    echo "tow: ${#failures} jobs in a row failed on $node, and none are known to fail like that elsewhere, so this worker stops" >&2
     exit "$BAD_NODE"
   fi
   nap 1

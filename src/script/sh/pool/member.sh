@@ -1,29 +1,5 @@
 # shellcheck shell=bash
-# A part of dispatcher.sh: one start of a member, in a directory of its own that links to the worker's copy of the code.
-
-shopt -s extglob
-
-# Sorts the top of that copy. A member is apt to write into an empty directory, or over a small file of results, so it
-# gets its own of those. The rest is linked.
-survey_code() {
-  local name inside
-  code_dir=$PWD linked=() copied=() emptied=()
-  shopt -s dotglob nullglob
-  for name in *; do
-    if [[ -L $name ]]; then
-      linked+=("$name")
-    elif [[ -d $name ]]; then
-      for inside in "$name"/* ''; do [[ $inside == */.@(gitkeep|gitignore|keep) ]] || break; done
-      if [[ -z $inside ]]; then emptied+=("$name"); else linked+=("$name"); fi
-    elif [[ -f $name && $name == *.@(json|jsonl|csv|tsv|txt|log|out) ]] && (($(wc -c <"$name") <= 262144)); then
-      copied+=("$name")
-    else
-      linked+=("$name")
-    fi
-  done
-  shopt -u dotglob nullglob
-  has_code=$((${#linked[@]} + ${#copied[@]} + ${#emptied[@]}))
-}
+# A part of dispatcher.sh: one start of a member, in a directory of its own.
 
 # open_starter CPUS MEMORY THOUSANDTHS POSITION...: with its stdin on descriptor 5, and its stdout on 4.
 open_starter() {
@@ -66,14 +42,14 @@ make_directories() {
 # Sets `code`.
 run_member() {
   ((turn == 0 || step > 1)) || echo "tow: recovery $((turn + again)), on ${me#*.*.*.*.}" >>"$dir/run-0.log"
-  ((has_code == 0)) || persist link_code
+  ((has_code == 0)) || persist lend_code
   ((SECONDS == noted_at)) || { note_memory_kills; noted_at=$SECONDS memory_kill_at=-1; }
   echo "$index $member" >&5 && read -r -u 4 pid code || exit "$LANE_LOST"
   [[ $code == 0 ]] || review_failure
   [[ -z $pid ]] || kill -KILL -- "-$pid" 2>/dev/null
   # What has left that group takes a search, which a stream of very short members with no GPU shares.
   if ((SECONDS != swept_at || index + 1 == end || has_gpus)); then sweep; else unswept=${unswept:-$pid}; fi
-  ((has_code == 0)) || unlink_code
+  ((has_code == 0)) || take_code_back
   return 0
 }
 
@@ -90,31 +66,4 @@ sweep() {
   groups[1]=" ${pid:-}"
   if ((SECONDS - swept_at < 3)); then kill_marked 1 "${unswept:-$pid}"; else kill_marked 1; fi
   swept_at=$SECONDS unswept=
-}
-
-# What the member has made in an earlier start stands.
-link_code() {
-  local name links=("${linked[@]}") copies=("${copied[@]}")
-  if ((turn + attempt + again)) || [[ $linked_in == "$dir" ]]; then
-    unlink_code
-    links=() copies=()
-    for name in "${linked[@]}"; do [[ -e $dir/work/$name || -L $dir/work/$name ]] || links+=("$name"); done
-    for name in "${copied[@]}"; do [[ -e $dir/work/$name || -L $dir/work/$name ]] || copies+=("$name"); done
-  fi
-  linked_in=$dir
-  { ((${#links[@]} == 0)) || ln -s "${links[@]/#/"$code_dir"/}" "$dir/work"; } &&
-    { ((${#copies[@]} == 0)) || cp -p "${copies[@]/#/"$code_dir"/}" "$dir/work"; } &&
-    { ((${#emptied[@]} == 0)) || mkdir -p "${emptied[@]/#/"$dir"/work/}"; }
-}
-
-# Leaves only what the member has written.
-unlink_code() {
-  local name own=$dir/work unwanted=()
-  for name in "${linked[@]}"; do
-    # One from an earlier worker leads into that one's copy.
-    [[ ! -L $own/$name ]] || [[ ! $own/$name -ef $code_dir/$name && $(readlink "$own/$name") != */sky_workdir/"$name" ]] || unwanted+=("$own/$name")
-  done
-  for name in "${copied[@]}"; do [[ ! -f $own/$name || $own/$name -nt $code_dir/$name ]] || unwanted+=("$own/$name"); done
-  ((${#unwanted[@]} == 0)) || rm -f "${unwanted[@]}"
-  ((${#emptied[@]} == 0)) || rmdir "${emptied[@]/#/"$own"/}" 2>/dev/null
 }

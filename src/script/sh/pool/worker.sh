@@ -63,7 +63,20 @@ note_ready() {
 }
 
 take_pool_request() {
-  if [[ $1 == fence ]]; then fenced=1 && tell_workers kill 1; else take_request "$@"; fi
+  case $1 in
+    fence) fenced=1 && tell_workers kill 1 ;;
+    pause) put_off "slot_ends $((grace > 20 ? grace - 10 : grace * 2 / 3)) $3" ;;
+    slot_ends) take_request pause "${@:2}" ;;
+    *) take_request "$@" ;;
+  esac
+}
+
+# put_off REQUEST: until the grace period begins. Slurm warns up to a minute early, which may be most of a short slot.
+put_off() {
+  local ends early=0
+  ends=$(SLURM_TIME_FORMAT=%s timeout 2 squeue --noheader --jobs="$self" --format=%e 2>/dev/null)
+  [[ $ends != [0-9]* ]] || early=$((ends - grace - $(date +%s)))
+  { ((early <= 0 || early > 90)) || sleep "$early"; echo "$1" >&3; } &
 }
 
 # Runs `setup`, unless it has passed, and then the dispatcher. Returns success if more work came just as that ended.
@@ -108,8 +121,8 @@ serve_pool() {
 describe_worker() {
   local gpus=$gpus_per_node names_gpus=$gres memory=${SLURM_MEM_PER_NODE:-0} warnings=$TOW_WARNINGS port=$((20000 + SLURM_JOB_ID * 101 % 11000))
   ((memory)) || memory=$((${SLURM_MEM_PER_CPU:-0} * cpus + ${SLURM_MEM_PER_GPU:-0} * gpus))
-  local name
-  for name in me pool all_launches size_file minute gpus names_gpus cpus memory warnings port TOW_CGROUP LANE_LOST NO_FILES BAD_NODE; do
+  local name sent=$TOW_SNAPSHOT/home/sky_workdir
+  for name in me pool sent all_launches size_file minute gpus names_gpus cpus memory warnings port TOW_CGROUP LANE_LOST NO_FILES BAD_NODE; do
     printf '%s=%q\n' "$name" "${!name}"
   done
 }
@@ -129,6 +142,7 @@ leave_pool() {
   hand_back "$me" "${cause/unknown/no_workers}"
   kill -KILL "${lookouts[@]}" 2>/dev/null
   note_shared_writes
+  rm -rf "$job/template"
   # What is still as it was copied is in the snapshot too, and a pool may start many workers in its life.
   may_fire_hooks || find "$dir/home/sky_workdir" -mindepth 1 \( -type f ! -cnewer "$dir/.copied-${TOW_SNAPSHOT##*/}" -o -type d -empty \) -delete 2>/dev/null
 }

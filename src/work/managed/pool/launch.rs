@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::super::launch::{Plan, Request};
 use super::super::prepare::{self, Prepared};
 use super::super::{inodes, spread};
-use super::{Managed, Pool};
+use super::Managed;
+use super::notices::{warn_of_gpus, warn_of_shared_code};
 use crate::api::JobsLaunched;
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
@@ -21,7 +22,7 @@ use crate::store::{LaunchRecord, PoolLink, PoolVersion, StageRecord};
 use crate::work::placement::PlaceOptions;
 
 /// The seconds before its time limit at which a worker stops its members, unless their task says more.
-const GRACE: u32 = 20;
+const GRACE: u32 = 15;
 
 /// What makes a launch one of workers.
 pub struct WorkersPlan {
@@ -98,15 +99,6 @@ fn require_run(task: &Task) -> Result<()> {
     }
 }
 
-fn warn_of_shared_card(share: Share, caller: &Caller) {
-    if share.is_part_of_card() {
-        let jobs = text::count(1000 / share.gpus, "job");
-        caller.warn(format!(
-            "a card takes {jobs} at once, and its memory is not fenced: each must keep to its part"
-        ));
-    }
-}
-
 /// The members of one launch.
 struct Members {
     plan: Plan,
@@ -147,7 +139,8 @@ impl Managed {
             let part = wanted.gpu.as_ref().and_then(|gpu| gpu.part);
             Share { gpus: part.unwrap_or(0), ..Share::default() }
         };
-        warn_of_shared_card(share(&of_workers.sites[0][0].candidate.wanted), caller);
+        warn_of_gpus(&plan.tasks[0], share(&of_workers.sites[0][0].candidate.wanted), caller);
+        warn_of_shared_code(&of_workers, caller);
         describe_workers(&of_workers, &format!("{} of {name}", text::count(jobs, "job")), caller);
         caller.warn_all(inodes::pool_warning(jobs, Some((&of_workers, size.most))));
         if !options.will_submit {
@@ -244,12 +237,13 @@ impl Managed {
             if count > 0 {
                 let each = share.describe(gpu_name(placement)).unwrap_or("a whole worker".into());
                 caller.note(format!(
-                    "{} on the pool {name} ({}), each with {each}",
+                    "{} on the pool {name} ({}), {}with {each}",
                     text::count(jobs.min(count), "job"),
-                    target.site
+                    target.site,
+                    if jobs.min(count) > 1 { "each " } else { "" }
                 ));
                 caller.warn_all(misfit);
-                warn_of_shared_card(share, caller);
+                warn_of_gpus(&plan.tasks[0], share, caller);
             }
             sites.push((target.site.clone(), count, wanted.clone(), share));
         }
@@ -349,31 +343,6 @@ impl Managed {
         self.tell_outputs(&RunFilter::launch(&prepared.launch), prepared.launch.jobs == 1, caller)?;
         Ok(JobsLaunched { job_ids: (id..id + prepared.launch.jobs).collect() })
     }
-
-    /// Warns if members of these jobs' pools have written into the code that they share.
-    pub(in super::super) fn warn_of_shared_writes(
-        &self,
-        jobs: &RunFilter,
-        caller: &Caller,
-    ) -> Result<()> {
-        let store = &self.services.store;
-        let homes = indexmap::IndexSet::<_>::from_iter(
-            store.pools_of(jobs)?.into_iter().map(|(home, _)| home),
-        );
-        for home in homes {
-            let Some(pool) = Pool::load(store, &home)? else { continue };
-            let workers = store.runs(&RunFilter::launch(pool.newest()))?;
-            if let Some(path) =
-                workers.iter().find_map(|run| run.as_worker()?.shared_write.as_ref())
-            {
-                caller.warn(format!(
-                    "{} was written into the code that a worker's jobs share, so it is no job's output; write below a directory that is new or empty",
-                    text::printable_line(path)
-                ));
-            }
-        }
-        Ok(())
-    }
 }
 
 /// Like `spread::share`, but a site with no place at all gets nothing.
@@ -391,11 +360,14 @@ fn worker_shares(plan: &Plan) -> Vec<(u32, Option<u32>)> {
 }
 
 pub(super) fn describe_workers(plan: &Plan, purpose: &str, caller: &Caller) {
+    let may_grow = (plan.workers.as_ref())
+        .is_some_and(|own| own.name.is_some() && own.version.size.least < own.version.size.most);
     for (choices, (count, _)) in
         plan.sites.iter().zip(worker_shares(plan)).filter(|(_, (count, _))| *count > 0)
     {
-        caller
-            .note(choices[0].describe(&format!("{} for {purpose}", text::count(count, "worker"))));
+        let workers = text::count(count, "worker");
+        let heading = if may_grow { format!("Up to {workers}") } else { workers };
+        caller.note(choices[0].describe(&format!("{heading} for {purpose}")));
     }
 }
 

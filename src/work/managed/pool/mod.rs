@@ -11,6 +11,7 @@ mod down;
 mod launch;
 mod look;
 mod members;
+mod notices;
 mod outlook;
 mod post;
 mod retry;

@@ -78,7 +78,10 @@ impl Managed {
                 worker_id,
                 version: launch.version()?.number,
                 status: pool.state_of(&run)?,
-                details: run.explanation(),
+                details: run.explanation().map(|why| match run.state {
+                    ManagedState::FailedSetup => format!("its setup failed: {why}"),
+                    _ => why,
+                }),
                 job_ids: jobs.remove(&Some(worker_id)).unwrap_or_default(),
                 slurm_job_id: run.slurm_id(),
                 node_name: Some(run.node_list).filter(|name| !name.is_empty()),
