@@ -107,7 +107,8 @@ fn a_worker_goes_on_in_a_new_slot_and_ends_what_no_slot_is_enough_for() {
     assert_eq!(lines(&w, "held"), ["0", "0", "1"]);
 
     // A warning that is early, as Slurm's own often is, leaves a member the rest of the slot.
-    let script = "cd $TOW_REAL_HOME; echo >>early; until [ -e warned ]; do sleep 0.1; done; sleep 2";
+    let script =
+        "cd $TOW_REAL_HOME; echo >>early; until [ -e warned ]; do sleep 0.1; done; sleep 2";
     let ids = launch(&w, "--workers 1 --time 1", script);
     eventually(|| lines(&w, "early").len() == 1);
     w.ssh("scancel --batch --signal=USR2 $(squeue -ht R -o %A); touch ~/warned").exits(0);

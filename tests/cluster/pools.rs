@@ -185,7 +185,9 @@ fn members_are_kept_apart(w: &World) {
     assert_eq!(column(w, &ids, "exit_code"), ["130", "5", "0", "0", "0", "0"]);
     assert_eq!(column(w, &ids, "recovery_count"), ["1", "1", "0", "0", "1", "0"]);
     eventually(|| {
-        w.ok(&format!("jobs gather {ids} odd")).stderr.contains("large/out was written into the code")
+        w.ok(&format!("jobs gather {ids} odd"))
+            .stderr
+            .contains("large/out was written into the code")
     });
 }
 
@@ -213,7 +215,8 @@ fn members_cannot_change_each_others_small_files(w: &World) {
     w.write("small/data/rows", "1\n");
     w.write("small/src/main.sh", "echo whole\n");
     w.write("meddler.yaml", MEDDLER);
-    let ran = w.ok("jobs launch -y -d meddler.yaml --workers 1 --num-jobs 2 --max-restarts-on-errors 1");
+    let ran =
+        w.ok("jobs launch -y -d meddler.yaml --workers 1 --num-jobs 2 --max-restarts-on-errors 1");
     let (ids, last) = (ran.stdout.trim(), ran.stdout.trim().split('-').next_back().unwrap());
     w.ok(&format!("jobs wait {ids}"));
     w.ok(&format!("jobs logs {last}"))
