@@ -67,6 +67,8 @@ requests! {
         /// Only the newest so many launches.
         pub launches: Option<u32>,
         #[serde(default)] pub refresh: bool,
+        /// Reads from the sites what the first 2,000 have used.
+        #[serde(default)] pub used: bool,
     }
 
     /// Sends the output of a job, or of several in turn. With no `job` or `jobs`, it is the newest launch.

@@ -33,6 +33,7 @@ mod pool;
 mod sites;
 mod storage;
 mod task;
+mod usage;
 pub mod views;
 
 use std::collections::HashMap;
@@ -48,6 +49,7 @@ use serde::{Deserialize, Serialize};
 pub use sites::*;
 pub use storage::*;
 pub use task::*;
+pub use usage::*;
 
 use self::views::{AllocationView, DaemonView, JobView};
 use crate::model::state::PortForward;
@@ -162,6 +164,9 @@ routes! {
     "/v1/jobs/pool/status": PoolStatus => Vec<PoolView>,
     "/v1/jobs/pool/logs": PoolLogs => Option<PathBuf>,
     "/v1/jobs/pool/down": PoolDown => (),
+    "/v1/top": Top => Vec<Activity>,
+    "/v1/metrics": Metrics => MetricsView,
+    "/v1/usage": Usage => Vec<UsageRow>,
     "/v1/slurm/queue": SlurmQueue => SlurmListing,
     "/v1/slurm/status": SlurmStatus => Vec<SlurmJobView>,
     "/v1/slurm/logs": SlurmLogs => SlurmJobView,

@@ -99,6 +99,12 @@ replies! {
         pub status: ManagedState,
         pub end_reason: Option<Reason>,
         pub exit_code: Option<i32>,
+        /// The first of several ranks to fail.
+        pub failed_rank: Option<u32>,
+        /// Those that it was requeued away from, after a hang, a GPU's fault or repeated failures.
+        #[serde(default)] pub avoided_nodes: Vec<String>,
+        /// Only in a listing that was asked for it, and once it has been measured.
+        #[serde(skip_serializing_if = "Option::is_none")] pub used: Option<crate::model::usage::Used>,
         /// Why it waits or ended, in words.
         pub details: Option<String>,
         pub recovery_count: u32,
@@ -199,6 +205,7 @@ impl JobView {
     pub fn interruption(&self) -> Option<String> {
         match self.end_reason.filter(|_| self.status != JobState::Cancelled)? {
             Reason::Bucket => Some("a bucket's mount or upload failed".into()),
+            Reason::IdleGpus => Some("a GPU stayed below its utilization_policy".into()),
             Reason::NoWorkers => Some("a node's worker was lost".into()),
             reason => reason.interruption().map(|end| end.to_string()),
         }

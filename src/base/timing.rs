@@ -45,6 +45,10 @@ pub const FALLBACK_SITE_GRACE: Duration = seconds(3);
 pub const JOBS_FRESH: Duration = seconds(4);
 /// How long a listing waits for newer news than that, while jobs are starting.
 pub const STARTING_JOBS: Duration = Duration::from_millis(500);
+/// The pause between two readings of `tow top`.
+pub const TOP: Duration = seconds(5);
+/// The seconds that a job must have run for its end to say what it has used.
+pub const MEASURED_JOB: i64 = 5;
 /// How long a site that takes no more jobs is left alone, unless one of ours ends.
 pub const FULL_SITE: Duration = seconds(60);
 /// How long a directory that has vanished is waited for. A file system that is not mounted looks

@@ -19,7 +19,7 @@ pub struct IdleArgs {
     /// Then also free the name, as `down` does
     #[arg(long)]
     pub down: bool,
-    /// What counts as activity: jobs_and_ssh (the default), jobs or none
+    /// What counts as activity: jobs_and_ssh (the default), gpus (those and any use of a GPU), jobs or none
     #[arg(long, value_name = "WHAT")]
     pub wait_for: Option<WaitFor>,
 }

@@ -34,6 +34,8 @@ mod status;
 mod storage;
 mod task_args;
 mod terminal;
+mod top;
+mod usage;
 mod validate;
 mod wait;
 
@@ -87,6 +89,10 @@ enum Command {
     Status(status::Args),
     /// List the jobs of allocations
     Queue(queue::Args),
+    /// Watch what running work does with its GPUs, CPUs and memory
+    Top(top::Args),
+    /// Sum up GPU-hours by site, model and name, and how many were idle
+    Usage(usage::Args),
     /// Show a job's output
     Logs(logs::Args),
     /// Wait until an allocation's jobs have ended, and exit with how
@@ -204,6 +210,8 @@ fn run() -> Result<u8> {
         Command::Exec(args) => exec::run(args, &mut context()?),
         Command::Status(args) => status::run(args, &mut context()?),
         Command::Queue(args) => queue::run(args, &mut context()?),
+        Command::Top(args) => top::run(args, &mut context()?),
+        Command::Usage(args) => usage::run(args, &mut context()?),
         Command::Logs(args) => logs::run(args, &mut context()?),
         Command::Wait(args) => wait::run(args, &mut context()?),
         Command::Skill => skill::run(),

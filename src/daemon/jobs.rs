@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use super::Daemon;
 use crate::api::outcome::Conclusion;
 use crate::api::views::{ManagedRow, ManagedView, SweepView};
-use crate::api::{JobsListing, JobsOutcome, JobsQueue};
+use crate::api::{JobsListing, JobsLogs, JobsOutcome, JobsQueue};
 use crate::base::caller::Caller;
 use crate::base::error::{Context, Result};
 use crate::base::timing;
@@ -15,6 +15,9 @@ use crate::model::filter::RunFilter;
 use crate::model::slurm::hostlist;
 use crate::model::state::ManagedState;
 use crate::store::RunRecord;
+
+/// How many of a listing's first rows can say what they have used.
+const MOST_MEASURED: usize = 2000;
 
 impl Daemon {
     pub async fn jobs_queue(&self, request: JobsQueue, caller: &Caller) -> Result<JobsListing> {
@@ -50,7 +53,7 @@ impl Daemon {
                 .map(|doubt| format!("showing what was last known: {doubt}")),
         );
         let mut sweeps: BTreeMap<u32, SweepView> = BTreeMap::new();
-        let runs: Box<dyn Iterator<Item = Result<RunRecord>>> = if !request.summarize {
+        let runs: Box<dyn Iterator<Item = Result<RunRecord>> + Send> = if !request.summarize {
             Box::new(store.each_run_by_launch(filter)?)
         } else {
             let mut runs = store.runs_in_brief(filter)?;
@@ -66,6 +69,14 @@ impl Daemon {
             }
             Box::new(runs.into_iter().map(Ok))
         };
+        let mut runs = runs.fuse();
+        let newest: Vec<_> = runs
+            .by_ref()
+            .take(if request.used { MOST_MEASURED } else { 0 })
+            .collect::<Result<_>>()?;
+        let alone = newest.iter().filter(|run| !request.summarize || run.jobs == 1);
+        let mut used = self.used_by(&Vec::from_iter(alone), caller).await?;
+        let runs = newest.into_iter().map(Ok).chain(runs);
         let (cancelling, mut rows) = (store.to_cancel()?, String::from("["));
         let mut waits = BTreeMap::new();
         for run in runs {
@@ -80,7 +91,7 @@ impl Daemon {
                 run.state = ManagedState::Cancelling;
             }
             let row = ManagedRow {
-                job: view(&run),
+                job: ManagedView { used: used.remove(&(run.job, run.task)), ..view(&run) },
                 summary: sweeps.remove(&run.launch).filter(|_| run.jobs > 1),
             };
             rows += if rows.len() > 1 { "," } else { "" };
@@ -88,6 +99,14 @@ impl Daemon {
         }
         let jobs = RawValue::from_string(rows + "]").context("cannot encode the jobs")?;
         Ok(JobsListing { jobs, held_back: store.held_back()? })
+    }
+
+    pub async fn jobs_logs(&self, request: JobsLogs, caller: &Caller) -> Result<JobsOutcome> {
+        let filter = self.managed.logs(&request, caller).await?;
+        if request.follow && request.rank.is_none() {
+            self.tell_used(&filter, caller).await?;
+        }
+        self.conclude(&filter, request.task.as_deref())
     }
 
     /// With `task`, only that one counts for each job.
@@ -114,6 +133,9 @@ fn view(run: &RunRecord) -> ManagedView {
         status: run.state,
         end_reason: run.reason,
         exit_code: run.exit_code,
+        failed_rank: run.failed_rank.filter(|_| run.state.is_failed()),
+        avoided_nodes: run.avoided.clone(),
+        used: None,
         details: run.explanation(),
         recovery_count: run.recoveries,
         resources: run.resources.clone(),

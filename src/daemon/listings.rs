@@ -132,6 +132,9 @@ impl Daemon {
             }
             caller.warn(lines.join("\n  "));
         }
+        if request.follow && request.rank.is_none() {
+            self.tell_job_used(&record, &job, caller).await;
+        }
         let job = job_view(&job, &record);
         Ok(api::Logged {
             status: job.status.to_string(),
@@ -156,7 +159,7 @@ impl Daemon {
 
 /// For each allocation, why its state could not be confirmed. A plain listing asks no questions,
 /// repeats no refused login, and waits only a moment.
-async fn freshen(
+pub(super) async fn freshen(
     allocations: &[Arc<Allocation>],
     ask_slurm: bool,
     caller: &Caller,

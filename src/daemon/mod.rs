@@ -7,6 +7,7 @@ mod jobs;
 mod listings;
 mod routes;
 mod stream;
+mod usage;
 mod waiting;
 
 use std::fs::{self, File};

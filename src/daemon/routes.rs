@@ -48,7 +48,8 @@ fn watching(audience: Audience) -> Router<Shared> {
         Cancel: |d, r, c| d.allocations.cancel(r, &c).await,
         Down: |d, r, c| d.allocations.down(r, &c).await,
         JobsQueue: |d, r, c| d.jobs_queue(r, &c).await,
-        JobsLogs: |d, r, c| d.conclude(&d.managed.logs(&r, &c).await?, r.task.as_deref()),
+        JobsLogs: |d, r, c| d.jobs_logs(r, &c).await,
+        Metrics: |d, r, c| d.metrics(r, &c).await,
         JobsCancel: |d, r, c| d.managed.cancel(r, &c).await,
     }
 }
@@ -89,6 +90,8 @@ pub fn router(daemon: Shared) -> Router {
         PoolStatus: |d, r, c| d.managed.pool_status(r, &c).await,
         PoolLogs: |d, r, c| d.managed.pool_logs(r, &c).await,
         PoolDown: |d, r, c| d.managed.pool_down(r, &c).await,
+        Top: |d, r, c| d.top(r, &c).await,
+        Usage: |d, r, c| d.usage(r, &c).await,
         JobsAttach: |d, r, c| d.inside.attach(r, &c).await,
         SiteAttach: |d, r, c| d.inside.attach_to_site(r, &c).await,
         SlurmQueue: |d, r, c| d.services().slurm_queue(r, &c).await,

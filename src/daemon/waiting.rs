@@ -24,6 +24,8 @@ impl Daemon {
         caller: &Caller,
     ) -> Result<api::JobsOutcome> {
         let (filter, deadline) = (api::named(&request.jobs)?, Deadline::after(request.timeout));
-        self.conclude(&self.managed.wait(filter, deadline, caller).await?, None)
+        let filter = self.managed.wait(filter, deadline, caller).await?;
+        self.tell_used(&filter, caller).await?;
+        self.conclude(&filter, None)
     }
 }

@@ -22,17 +22,23 @@ pub enum WaitFor {
     JobsAndSsh,
     Jobs,
     None,
+    /// Beside jobs and sessions, a GPU that works or cannot be read.
+    Gpus,
 }
 
-const WAIT_FOR: [(&str, WaitFor); 3] =
-    [("jobs_and_ssh", WaitFor::JobsAndSsh), ("jobs", WaitFor::Jobs), ("none", WaitFor::None)];
+const WAIT_FOR: [(&str, WaitFor); 4] = [
+    ("jobs_and_ssh", WaitFor::JobsAndSsh),
+    ("gpus", WaitFor::Gpus),
+    ("jobs", WaitFor::Jobs),
+    ("none", WaitFor::None),
+];
 
 impl std::str::FromStr for WaitFor {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         let found = WAIT_FOR.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
-        found.map(|(_, value)| *value).ok_or("choose jobs_and_ssh, jobs or none".into())
+        found.map(|(_, value)| *value).ok_or("choose jobs_and_ssh, gpus, jobs or none".into())
     }
 }
 

@@ -13,4 +13,5 @@ pub mod settings;
 pub mod slurm;
 pub mod state;
 pub mod task;
+pub mod usage;
 pub mod yaml;

@@ -142,6 +142,9 @@ pub(super) const WORKER: &str = concat!(
     part!("gpus"),
     part!("ranks"),
     part!("node_hooks"),
+    part!("gpu_readings"),
+    part!("sampler"),
+    part!("examine"),
     part!("worker")
 );
 pub(super) const ENTER: &str = concat!(part!("inherit"), part!("enter"));
@@ -258,7 +261,7 @@ impl Blueprint {
             part!("signals"),
             part!("node_dirs"),
         ];
-        let mut jobs = vec![part!("workers"), part!("job"), part!("hooks")];
+        let mut jobs = vec![part!("workers"), part!("job"), part!("idle_gpus"), part!("hooks")];
         jobs.extend((!self.mounts.all.is_empty()).then_some(part!("storage")));
         jobs.extend(self.mounts.has_buckets().then_some(part!("buckets")));
         for part in [&first[..], &runtime, &jobs, driver.0, &[part!("begin")]].concat() {

@@ -6,7 +6,9 @@ use crate::base::shell;
 use crate::base::shell::{export, heredoc, quote};
 use crate::model::plan::Placement;
 use crate::model::settings::Scope;
-use crate::model::task::{Hook, Process, StorageMount, Task, is_bucket_variable};
+use crate::model::task::{
+    Hook, Process, StorageMount, Task, UtilizationPolicy, is_bucket_variable,
+};
 
 /// A managed job's is stored, so it holds no secret.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -39,6 +41,8 @@ pub struct JobSpec {
     pub hooks: Vec<Hook>,
     #[serde(default)]
     pub has_buckets: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    policy: Option<UtilizationPolicy>,
 }
 
 /// What `SKYPILOT_TASK_ID` and its kin are made of.
@@ -96,6 +100,7 @@ impl JobSpec {
             hooks: task.hooks.clone(),
             has_buckets: task.storage().iter().any(|mount| mount.url().is_some()),
             run: task.run.clone(),
+            policy: task.policy,
             run_on_head: task.run_on_head,
             keep_going: task.keep_going,
             cwd: task.cwd.clone(),
@@ -255,6 +260,9 @@ impl JobSpec {
             ("env.sh", self.environment(has_secrets, closing)),
         ];
         files.extend((gpus < self.gpus).then(|| ("whole", "\n".into())));
+        files.extend(
+            self.policy.map(|own| ("policy", format!("{} {}\n", own.least_use, own.window))),
+        );
         files.extend(self.options.keep_daemons.then(|| ("keep-daemons", "\n".into())));
         files
             .extend(self.has_setup().then(|| ("setup.sh", self.setup.clone().unwrap_or_default())));

@@ -14,7 +14,8 @@ const MEMBERS: &str = "members.sh";
 /// user's variables, which may change `PATH`.
 const NOTICE_MEMBERS: &str = "{ command link / \"$TOW_LAUNCH/members.sh\"; command stat --cached=never \"$TOW_LAUNCH/members.sh\"; } >/dev/null 2>&1 || :\n";
 
-const DRIVER: Driver = Driver(&[part!("states"), part!("managed")], "run_managed");
+const DRIVER: Driver =
+    Driver(&[part!("states"), part!("managed"), part!("hangs"), part!("bad_nodes")], "run_managed");
 
 /// One task of a launch.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -200,6 +201,7 @@ impl Stage {
         }
         [
             format!("task={index} max_errors={} max_slots={} grace={} outlast={outlast}\n", recovery.on_errors, recovery.on_timeout, recovery.grace),
+            assign("max_silence", &recovery.max_silence.map(|seconds| seconds.to_string()).unwrap_or_default()),
             assign("free_codes", &numbers(&mut recovery.exit_codes.iter().map(u8::to_string))),
             assign("timeout_signal", recovery.signal.as_deref().unwrap_or("TERM")),
             assign("after", &after.unwrap_or_default()),

@@ -11,6 +11,8 @@ pub(super) const DRIVER: Driver = Driver(
     &[
         part!("states"),
         part!("managed"),
+        part!("hangs"),
+        part!("bad_nodes"),
         part!("pool/entries"),
         part!("pool/peers"),
         part!("pool/worker"),

@@ -23,6 +23,7 @@ fn head(script: &str) -> Vec<String> {
         part!("node_dirs"),
         part!("workers"),
         part!("job"),
+        part!("idle_gpus"),
         part!("hooks"),
         part!("queue")
     );

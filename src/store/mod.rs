@@ -6,6 +6,7 @@ mod files;
 mod filter;
 pub mod forwards;
 pub mod found;
+mod ledger;
 mod managed;
 mod pools;
 mod races;
@@ -17,6 +18,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 pub use files::{Manifest, Receipt};
+pub use ledger::LedgerEntry;
 pub use pools::{InPool, OF_SWEEP, PoolLink, PoolVersion, WorkerRecord};
 pub use races::{Prize, RaceEntry, RaceRecord};
 pub use records::{AllocationRecord, Fallback, JobRecord, Phase};
@@ -66,7 +68,9 @@ const MIGRATIONS: &[&str] = &["
     CREATE INDEX unfinished_kinds ON runs (site, sites_file, kind, launch, state, held, cancel) WHERE done = 0;
     CREATE INDEX cancelled_runs ON runs (job) WHERE done = 0 AND cancel;
     CREATE INDEX launches_by_pool ON launches (record ->> '$.pool.home');
-", include_str!("counts.sql")];
+", include_str!("counts.sql"), "
+    CREATE TABLE ledger (site TEXT, dir TEXT, ended TEXT, until INTEGER NOT NULL, record TEXT NOT NULL, PRIMARY KEY (site, dir));
+"];
 
 pub const SCHEMA_VERSION: usize = MIGRATIONS.len();
 

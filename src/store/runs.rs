@@ -242,6 +242,11 @@ pub struct RunRecord {
     pub recoveries: u32,
     pub exit_code: Option<i32>,
     pub reason: Option<Reason>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_rank: Option<u32>,
+    /// The nodes that this attempt has had itself requeued away from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub avoided: Vec<String>,
     /// Why it waits, or more on why it ended.
     pub details: Option<String>,
 }

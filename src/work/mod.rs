@@ -15,3 +15,4 @@ mod race;
 pub mod services;
 pub mod slurm_jobs;
 pub mod storage;
+pub mod usage;

@@ -40,10 +40,15 @@ fn hurry(w: &World) {
 }
 
 fn shorten_minute(w: &World) {
+    set_minute(w, 8);
+}
+
+pub fn set_minute(w: &World, seconds: u32) {
     let profile = w.local("home/.bash_profile");
     put(
         &profile,
-        fs::read_to_string(&profile).unwrap_or_default() + "\nexport TOW_RUNNER_MINUTE=8\n",
+        fs::read_to_string(&profile).unwrap_or_default()
+            + &format!("\nexport TOW_RUNNER_MINUTE={seconds}\n"),
     );
 }
 

@@ -33,6 +33,9 @@ pub struct Args {
     /// Send TERM before the time limit, and go on in a new slot, so many times
     #[arg(long, value_name = "N")]
     max_restarts_on_timeout: Option<String>,
+    /// Take it as hung, which is a failure, once it has printed nothing for so long, such as 20m
+    #[arg(long, value_name = "TIME")]
+    max_silence: Option<String>,
     #[arg(long, hide = true)]
     job_recovery: Option<String>,
     /// Run it on this pool's workers; see `tow jobs pool`
@@ -66,6 +69,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         ("job_recovery", args.job_recovery),
         ("max_restarts_on_errors", args.max_restarts_on_errors),
         ("max_restarts_on_timeout", args.max_restarts_on_timeout),
+        ("max_silence", args.max_silence),
     ];
     task.overrides
         .fields

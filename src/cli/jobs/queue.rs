@@ -11,7 +11,7 @@ use crate::cli::{Context, output};
 use crate::model::slurm::TimeLimit;
 use crate::model::state::ManagedState;
 
-const COLUMNS: [&str; 16] = [
+const COLUMNS: [&str; 17] = [
     "ID",
     "TASK",
     "NAME",
@@ -28,6 +28,7 @@ const COLUMNS: [&str; 16] = [
     "SLURM_JOB",
     "DETAILS",
     "GIT_COMMIT",
+    "USED",
 ];
 const BRIEF_COLUMNS: usize = 11;
 /// A sweep has the first of these states that any of its jobs has. It is ending only when all are.
@@ -41,7 +42,7 @@ const SPEAKS_FOR_SWEEP: [ManagedState; 6] = {
 pub struct Args {
     #[command(flatten)]
     which: Which,
-    /// Add the site, Slurm's id, and why a job waits
+    /// Add the site, Slurm's id, why a job waits, and what it has used
     #[arg(short, long)]
     verbose: bool,
     /// Only the newest so many launches
@@ -106,6 +107,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         before: args.before,
         launches: (!args.all).then_some(args.limit),
         refresh: args.refresh,
+        used: args.verbose,
         ..Default::default()
     })?;
     let rows: Vec<ManagedRow> =
@@ -168,6 +170,7 @@ fn row(view: &ManagedView) -> Vec<String> {
         or_dash(view.slurm_job_id.as_ref()),
         or_dash(view.details.as_ref()),
         or_dash(crate::model::git::short(view.git_commit.as_deref(), view.git_dirty)),
+        or_dash(view.used.as_ref()),
     ]
 }
 

@@ -97,6 +97,19 @@ impl Task {
         } else {
             tell(self.pool.take().is_some(), "`pool` is for `tow jobs pool apply`, and is ignored");
         }
+        let has_gpus =
+            purpose == Purpose::Exec || self.alternatives.iter().any(|own| own.gpu.is_some());
+        if self.run.is_none() {
+            tell(
+                self.policy.take().is_some(),
+                "utilization_policy watches `run`, and is ignored without one; an allocation has `--wait-for gpus`",
+            );
+        }
+        // A pool's or an allocation's GPUs may be the task's all the same.
+        tell(
+            self.policy.is_some() && !has_gpus,
+            "utilization_policy watches GPUs, and the task names none",
+        );
         let any = |has: fn(&Resources) -> bool| self.alternatives.iter().any(has);
         tell(
             purpose == Purpose::Launch && any(|r| r.recovery.is_some()),

@@ -10,6 +10,7 @@ mod launchable;
 mod launchers;
 mod overrides;
 mod parse;
+mod policy;
 mod pool;
 mod quantity;
 mod ranks;
@@ -29,6 +30,7 @@ pub use image::Image;
 pub use launchable::Purpose;
 pub use overrides::Overrides;
 pub use parse::{MAX_NODES, check_size, documents, from_fields, is_task_file, parse};
+pub use policy::UtilizationPolicy;
 pub use pool::{MOST_WORKERS, PoolSize, Share};
 pub use quantity::{Cpus, MemoryRequest};
 pub use ranks::{Meshes, Process, Selection, dimensions};
@@ -61,6 +63,7 @@ pub struct Task {
     pub callback: Option<String>,
     /// The seconds after which a managed job that has not started is cancelled.
     pub start_within: Option<u32>,
+    pub policy: Option<UtilizationPolicy>,
     pub meshes: Meshes,
     /// It describes the workers of a pool of this size.
     pub pool: Option<PoolSize>,

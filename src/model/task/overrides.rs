@@ -29,7 +29,7 @@ impl Overrides {
                 "git_url" => {
                     task.workdir = Some(Workdir::Git { url: value.clone(), reference: None })
                 }
-                "max_restarts_on_errors" | "max_restarts_on_timeout" => {
+                "max_restarts_on_errors" | "max_restarts_on_timeout" | "max_silence" => {
                     fields.push(Entry::flag("job_recovery", Value::Map(vec![entry])))
                 }
                 "pull" => task.pull = true,

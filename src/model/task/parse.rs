@@ -27,6 +27,7 @@ const FIELDS: &[&str] = &[
     "per_host",
     "config",
     "event_callback",
+    "utilization_policy",
     "job",
     "pool",
     "experimental",
@@ -143,6 +144,7 @@ fn task(document: &Entry, report: &mut Report) -> Task {
             }
             "per_host" => task.per_host = super::ranks::read_per_host(entry, report),
             "event_callback" => task.callback = script(entry, report),
+            "utilization_policy" => task.policy = super::UtilizationPolicy::read(entry, report),
             "pool" if document.node.get("service").is_some() => {
                 report.invalid(entry, "cannot stand beside `service`; keep one of them")
             }

@@ -12,11 +12,14 @@ const FIELDS: &[&str] = &[
     "max_restarts_on_timeout",
     "timeout_grace",
     "timeout_signal",
+    "max_silence",
 ];
 /// The ones that Slurm knows by name and a job's steps pass on. See `signals.sh`.
 pub const SIGNALS: [&str; 8] = ["TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "URG", "XCPU"];
 /// Slurm takes no more for `--signal`.
 const LONGEST_GRACE: u32 = 65_535;
+/// The batch script looks every five seconds.
+const SHORTEST_SILENCE: u32 = 10;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Recovery {
@@ -29,11 +32,21 @@ pub struct Recovery {
     /// The signal that tells it so, without `SIG`; TERM if absent.
     #[serde(default)]
     pub signal: Option<String>,
+    /// The seconds with no output after which it counts as hung.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_silence: Option<u32>,
 }
 
 impl Default for Recovery {
     fn default() -> Self {
-        Self { on_errors: 0, exit_codes: Vec::new(), on_timeout: 0, grace: 120, signal: None }
+        Self {
+            on_errors: 0,
+            exit_codes: Vec::new(),
+            on_timeout: 0,
+            grace: 120,
+            signal: None,
+            max_silence: None,
+        }
     }
 }
 
@@ -83,6 +96,19 @@ impl Recovery {
                         known.then_some(name).ok_or(format!("choose from {}", SIGNALS.join(", ")))
                     };
                     self.signal = report.parsed(field, signal);
+                }
+                "max_silence" => {
+                    // Whoever writes 20 may mean minutes, and would lose a job after 20 seconds.
+                    let silence = |text: &str| match seconds(text)? {
+                        _ if text.parse::<u32>().is_ok() => {
+                            Err(format!("`{text}` needs a unit, as in {text}m"))
+                        }
+                        ..SHORTEST_SILENCE => {
+                            Err(format!("`{text}` is less than 10s, the shortest"))
+                        }
+                        seconds => Ok(seconds),
+                    };
+                    self.max_silence = report.parsed(field, silence);
                 }
                 _ => report.unknown(field, "job_recovery", FIELDS),
             }

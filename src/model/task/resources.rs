@@ -208,7 +208,9 @@ fn unknown(entry: &Entry, report: &mut Report) {
         "time" | "account" | "qos" | "partition" => {
             report.invalid(entry, "is a setting; move it under `config: slurm:`");
         }
-        "num_nodes" => report.invalid(entry, "belongs at the top level, beside `resources`"),
+        "num_nodes" | "utilization_policy" => {
+            report.invalid(entry, "belongs at the top level, beside `resources`")
+        }
         _ => {
             let known: Vec<_> =
                 USED.iter().copied().chain(IGNORED.iter().map(|(n, _)| *n)).collect();

@@ -52,7 +52,7 @@ pub enum Line {
 }
 
 /// Whether a word can be a node's name or address, which other programs are given.
-fn is_host(word: &str) -> bool {
+pub(super) fn is_host(word: &str) -> bool {
     word.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
         && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c))
 }

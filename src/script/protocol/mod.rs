@@ -5,6 +5,7 @@ pub mod journal;
 pub mod pool;
 pub mod ranks;
 pub mod state_file;
+pub mod usage;
 
 use std::fmt;
 

@@ -3,6 +3,10 @@
 //! ```text
 //! workers SLURM_ID RESTARTS SCRATCH_DIRECTORY
 //! ```
+//!
+//! That of a job in an allocation starts with the line `places NODE:GPU_POSITIONS...`.
+
+use std::collections::HashMap;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Workers<'a> {
@@ -29,6 +33,16 @@ pub fn workers<'a>(ranks: &'a str, slurm_id: &str, restarts: u32) -> Workers<'a>
 pub fn pid(ranks: &str, rank: u32) -> Option<u32> {
     let start = format!("run-{rank} ");
     ranks.lines().rev().find_map(|line| line.strip_prefix(&start))?.split(' ').next()?.parse().ok()
+}
+
+/// By the index of each node that the job has: the positions of its GPUs there, or none if it names none.
+pub fn places(ranks: &str) -> HashMap<u32, Vec<usize>> {
+    let line = ranks.lines().find_map(|line| line.strip_prefix("places ")).unwrap_or_default();
+    let place = |word: &str| {
+        let (node, positions) = word.split_once(':')?;
+        Some((node.parse().ok()?, positions.split(',').filter_map(|at| at.parse().ok()).collect()))
+    };
+    line.split(' ').filter_map(place).collect()
 }
 
 #[test]

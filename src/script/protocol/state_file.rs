@@ -1,7 +1,7 @@
 //! A managed job's state, which is the name of an empty file:
 //!
 //! ```text
-//! MEMBER.TASK.ATTEMPT.SERIAL.STATE.RECOVERIES.RESTARTS.ERRORS.SLOTS.STARTED.CHANGED.CODE.REASON
+//! MEMBER.TASK.ATTEMPT.SERIAL.STATE.RECOVERIES.RESTARTS.ERRORS.SLOTS.STARTED.CHANGED.CODE.REASON[.FAILED_RANK.AVOIDED_NODES]
 //! ```
 //!
 //! RESTARTS, ERRORS and SLOTS are counts that the script keeps for itself across a requeue.
@@ -9,11 +9,12 @@
 use std::collections::HashMap;
 
 use super::MAX_COUNT;
+use super::journal::is_host;
 use crate::base::timing::is_time;
 use crate::model::state::{ManagedState, Reason};
 
 /// What the batch script last said of a run, in the name of a file.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct StateFile {
     /// Orders those of one attempt.
     pub serial: u32,
@@ -24,12 +25,29 @@ pub struct StateFile {
     pub at: i64,
     pub code: Option<i32>,
     pub reason: Option<Reason>,
+    pub failed_rank: Option<u32>,
+    /// Those that it has had itself requeued away from, the latest first.
+    pub avoided: Vec<String>,
 }
 
 impl StateFile {
     pub fn parse(name: &str) -> Option<(RunKey, Self)> {
-        let [member, task, attempt, serial, state, recoveries, _, _, _, started, at, code, reason] =
-            name.split('.').collect::<Vec<_>>()[..]
+        let [
+            member,
+            task,
+            attempt,
+            serial,
+            state,
+            recoveries,
+            _,
+            _,
+            _,
+            started,
+            at,
+            code,
+            reason,
+            ref more @ ..,
+        ] = name.splitn(15, '.').collect::<Vec<_>>()[..]
         else {
             return None;
         };
@@ -41,6 +59,10 @@ impl StateFile {
             at: at.parse().ok().filter(|at| is_time(*at))?,
             code: code.parse().ok(),
             reason: Reason::parse(reason),
+            failed_rank: more.first().and_then(|rank| rank.parse().ok()),
+            avoided: more.get(1).map_or(Vec::new(), |names| {
+                names.split(',').filter(|name| is_host(name)).map(String::from).collect()
+            }),
         };
         Some(((member.parse().ok()?, task.parse().ok()?, attempt.parse().ok()?), state_file))
     }

@@ -14,9 +14,10 @@ declare -A jobs=() ranks=() live_jobs=() ending_jobs=()
 load_job() {
   read -r job_nodes job_gpus job_setup job_run job_patience job_hosts <"$hold/jobs/$1/needs" || return 2
   # Ranks that share a node all see its GPUs, so such a job takes its nodes whole.
-  job_whole='' job_daemons=end
+  job_whole='' job_daemons=end job_policy=''
   [[ -z $job_hosts || ! -e $hold/jobs/$1/whole ]] || job_whole=1 job_gpus=$gpus_per_node
   [[ ! -e $hold/jobs/$1/keep-daemons ]] || job_daemons=keep
+  [[ ! -e $hold/jobs/$1/policy ]] || read -r job_policy <"$hold/jobs/$1/policy" || return 2
   ((job_nodes <= ${#nodes[@]} && job_gpus <= gpus_per_node)) || return
   # Where Slurm hands out no devices, a job that names GPUs has them all to itself.
   if ((job_gpus)) && [[ -z $gres ]]; then job_gpus=$gpus_per_node; fi
@@ -46,6 +47,7 @@ begin_job() {
   live_jobs[$id]=1
   jobs+=(["$id.places"]="${places[*]}" ["$id.phases"]=$phases ["$id.size"]=${#places[@]} ["$id.code"]=0
     ["$id.share"]="$job_gpus $((share ? share : cpus_per_core)) ${job_again:--}" ["$id.patience"]=$job_patience ["$id.daemons"]=$job_daemons)
+  [[ -z $job_policy ]] || policies+=(["$id"]=$job_policy)
   "${on_job_start:-:}" "$id"
   next_phase "$id"
 }
@@ -89,13 +91,14 @@ review_setup() {
 
 # job_started ID RANK PID
 job_started() {
-  local places phase=${jobs[$1.phase]}
+  local places phase=${jobs[$1.phase]} whereabouts=''
   # srun holds a worker's next line back for 40 ms, unless the last has had an answer.
   [[ ${jobs[$1.announced]} == "$phase" ]] || tell_workers noted
   # shellcheck disable=SC2206
   places=(${jobs[$1.places]})
   ranks[$1.$2]=running
-  echo "$phase-$2 $3 ${addresses[${places[$2]%:*}]}" >>"$hold/jobs/$1/ranks"
+  [[ -n ${jobs[$1.announced]} || -z ${allocation:-} ]] || whereabouts="places ${places[*]}"$'\n'
+  echo "$whereabouts$phase-$2 $3 ${addresses[${places[$2]%:*}]}" >>"$hold/jobs/$1/ranks"
   [[ ${jobs[$1.announced]} == "$phase" ]] || "$on_phase" "$1" "$phase"
   jobs[$1.announced]=$phase
 }
@@ -138,6 +141,9 @@ stop_job() {
   jobs[$1.stopping]=1 ending_jobs[$1]=1
   tell_workers stop "$1" "${3:-TERM}" "${2:-10}"
 }
+
+# blame_job ID CAUSE: it has failed, however its ranks exit now. The code is that of `timeout`.
+blame_job() { jobs+=(["$1.cause"]=$2 ["$1.code"]=124); }
 
 cancel_job() {
   [[ -n ${live_jobs[$1]} ]] || return 0
@@ -190,6 +196,7 @@ end_job() {
     outcome+=" ${ranks[$id.$rank]:--}"
     unset "ranks[$id.$rank]"
   done
+  forget_policy "$id"
   unset {live_jobs,ending_jobs}"[$id]" "jobs[$id."{places,size,share,patience,daemons,phases,phase,announced,running,nodes}"]" \
     "jobs[$id."{code,cause,failed_rank,driver_failed,lacked_memory,signalled,stopping,cancelled}"]"
   "$on_job_end" "$id"

@@ -19,8 +19,19 @@ note_busy() {
   printf '%(%s)T busy\n' -1 >&4
 }
 
+# note_gpu_use NODE USE...: one that cannot be read may be at work.
+note_gpu_use() {
+  local use
+  idle_nodes[$1]=1
+  for use in "${@:2}"; do [[ $use == [0-4] ]] || unset "idle_nodes[$1]"; done
+  [[ $idle_unless == gpus && -z ${idle_nodes[$1]} ]] || return 0
+  note_busy
+  [[ "$* " != *' - '* || -n ${warned_of_gpus:-} ]] || { warned_of_gpus=1 && warn "a GPU cannot be read, so autostop takes it as busy"; }
+}
+
 check_idle() {
   [[ $idle_unless == none ]] || ((${#live_jobs[@]} + ${#waiting[@]} == 0)) || busy_at=$SECONDS
+  [[ $idle_unless != gpus ]] || ((gpus_per_node == 0 || ${#idle_nodes[@]} == ${#nodes[@]})) || busy_at=$SECONDS
   ((idle_minutes > 0 && SECONDS - busy_at >= idle_minutes * ${TOW_RUNNER_MINUTE:-60})) || return 0
   leave "$idle_ending" "$idle_minutes"
 }

@@ -27,6 +27,9 @@ take_request() {
     cancel) cancelled=1 && cancel_job 1 ;;
     # A task that has just ended needs no new slot.
     pause) [[ ${jobs[1.running]} == 0 && -z ${jobs[1.phases]} ]] || { paused=1 && stop_job 1 "$2" "$3" && fire_hooks preemption; } ;;
+    logged) note_log_sizes "${@:2}" ;;
+    examined) verdicts[$2]=$3 ;;
+    tick) listen_for_silence ;;
   esac
 }
 
@@ -42,14 +45,17 @@ run_managed() {
   local serial=0 again=0 errors=0 slots=0 started=0 restarts=${SLURM_RESTART_COUNT:-0} state_file='' set_up='' slurm_log
   local own=$member.$task.$attempt cancelled='' paused='' driver=$BASHPID shard=$((member / shard_size)) states=$launch/states
   ((shard == 0)) || states+=/more/$shard
-  export TOW_LOG_FILES=1
+  local avoided='' failed_rank='' failed_node='' batch_script=$0
+  export TOW_LOG_FILES=1 TOW_ATTEMPT=$attempt TOW_TELLS_SIZES=${max_silence:-}
+  # By this, Python prints its stacks at the end of a hang.
+  [[ -z ${max_silence:-} ]] || export PYTHONFAULTHANDLER=${PYTHONFAULTHANDLER-1}
   exec {slurm_log}>&1 3<> <(:)
   await_states
   state_of "$member.$task"
   if [[ ${found##*/} == "$own".* ]]; then
     ! is_final "$state" || { [[ $state == SUCCEEDED ]]; exit; }
     state_file=$found
-    IFS=. read -r _ _ _ serial _ _ again errors slots started _ <<<"${found##*/}"
+    IFS=. read -r _ _ _ serial _ _ again errors slots started _ _ _ _ avoided <<<"${found##*/}"
     note "recovery $((restarts + again)), on $SLURM_JOB_NODELIST"
   fi
   : >>"$hold/jobs/1/ranks"
@@ -122,10 +128,12 @@ prepare_nodes() {
 # Returns success if the task is to run once more.
 attempt_task() {
   local began=$SECONDS reason=exit
+  failed_rank='' failed_node=''
   load_job 1 || fail_without_files
   [[ -z $set_up ]] || job_setup=-
   [[ -z $cancelled ]] || finish CANCELLED - primary_ended
   [[ -n $paused ]] || run_alone 1
+  find_failed_rank
   outcome=${outcome%% *}
   [[ -z ${interrupted:-} ]] || exit 143
   # A task that saves its state and exits with 0 when it is preempted has not succeeded.
@@ -160,20 +168,34 @@ attempt_task() {
   fi
   ! ran_out_of_memory 1 || reason=out_of_memory
   reason=${job_cause:-$reason}
-  if [[ " $free_codes " != *" $code "* ]]; then
+  [[ $reason != idle_gpus ]] || finish FAILED - idle_gpus
+  if [[ $reason == hang || " $free_codes " != *" $code "* ]]; then
     ((errors++ < max_errors)) || finish "${outcome/_DRIVER/}" "$code" "$reason"
+    leave_bad_nodes "$reason"
   fi
+  failed_rank=
   again=$((again + 1))
   # Only new nodes get new mounts.
   [[ -z ${bucket_failure:-} ]] || { again=$((again - 1)) && requeue "it goes on with its buckets mounted anew" bucket; }
   tell RECOVERING $((restarts + again))
-  note "it failed with exit code $code; recovery $((restarts + again))"
+  if [[ $reason == hang ]]; then reason='it hung'; else reason="it failed with exit code $code"; fi
+  note "$reason; recovery $((restarts + again))"
   record_state STARTING
   ((SECONDS - began >= 10)) || pause $((again < 30 ? again : 30))
   [[ -z ${interrupted:-} ]] || exit 143
 }
 
-# requeue WORDS REASON
+# Sets `failed_rank` and its `failed_node` by the `outcome`, if the job itself has failed.
+find_failed_rank() {
+  local hosts
+  # shellcheck disable=SC2086
+  set -- $outcome
+  [[ $1 == FAILED || $1 == FAILED_SETUP ]] && [[ $3 != - ]] || return 0
+  read -ra hosts <<<"$job_hosts"
+  failed_rank=$3 failed_node=${hosts[$3]:-$3}
+}
+
+# requeue WORDS REASON [EXCLUDED_NODES]
 requeue() {
   note "$1"
   fire_hooks preemption
@@ -181,7 +203,12 @@ requeue() {
   tell RECOVERING $((restarts + again + 1))
   record_state INTERRUPTED - "$2"
   trap 'exit 143' TERM
-  scontrol requeue "$self" || finish FAILED - no_requeue
+  # Only a job that waits can be changed, and by then Slurm's TERM is on its way.
+  (
+    trap '' TERM
+    scontrol requeue "$self" || exit
+    [[ -z ${3:-} ]] || scontrol update JobId="$self" ExcNodeList="$3" || note "Slurm would not keep it off those nodes"
+  ) || finish FAILED - no_requeue
   pause 600
   exit 143
 }

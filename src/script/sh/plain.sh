@@ -5,7 +5,7 @@
 # stderr are the script's, so it writes nothing there. It needs `write_script`, `set_variables`, `interpreter` and `arguments`.
 
 run_plain() {
-  local serial=0 again=0 errors=0 slots=0 started=0 restarts=${SLURM_RESTART_COUNT:-0} state_file='' slurm_log stderr
+  local serial=0 again=0 errors=0 slots=0 started=0 restarts=${SLURM_RESTART_COUNT:-0} state_file='' avoided='' failed_rank='' slurm_log stderr
   local tag=$1 word member attempt own job shard states=$launch/states child keeper news status woken cause name is_told=''
   for word in "${@:2}"; do [[ ${word%:*} != "${SLURM_ARRAY_TASK_ID:-0}" ]] || break; done
   word=${word#*:} && member=${word%.*} attempt=${word#*.} && own=$member.0.$attempt shard=$((member / shard_size))

@@ -3,7 +3,7 @@
 #
 # Its inbox, on descriptor 3, is the FIFO $run/requests. It writes its journal to $hold/events, and on
 # descriptor 4 to $run/events. script/protocol.rs has the lines of both.
-on_request=serve_request on_phase=journal_phase on_setup_end=end_setup on_job_end=judge_end
+on_request=serve_request on_phase=journal_phase on_setup_end=end_setup on_job_end=judge_end on_sample=note_gpu_use
 # shellcheck disable=SC2034 # Some of these are for the host alone, and some for containers.
 on_progress=report_progress on_warning=warn on_abandoned=let_go on_no_files=fail on_no_buckets=fail on_no_scratch=fail on_no_container=fail on_no_workers=fail session_tools=(bash script sftp-server)
 
@@ -66,7 +66,7 @@ serve_request() {
     autostop) read_autostop ;;
     stop_nodes) leave stop 0 ;;
     release_nodes) leave down 0 ;;
-    active) [[ $idle_unless != jobs_and_ssh ]] || note_busy ;;
+    active) [[ $idle_unless != jobs_and_ssh && $idle_unless != gpus ]] || note_busy ;;
     ending) ending=$((SECONDS + 30)) ;;
     # Each node tells of it, and Slurm is asked once.
     signalled) [[ $2 != TERM || -n $ending ]] || ((SECONDS - ${asked_at:--9} < 2)) || signalled=TERM check_ending ;;
@@ -93,6 +93,7 @@ check_ending() {
 
 serve() {
   local ending='' leaving='' may_give_back='' draining='' is_up='' has_listed='' last_setup='' autostop_unread='' idle_minutes=0 idle_ending='' idle_unless=''
+  local idle_nodes=()
   trap 'trap "" TERM; leave_workers' EXIT
   trap 'exit 143' TERM
   ((${SLURM_RESTART_COUNT:-0} == 0)) || take_up_again

@@ -10,10 +10,14 @@ pause() {
 
 # record_state STATE [CODE [REASON]]
 record_state() {
-  local old=$state_file now
+  local old=$state_file now rank=''
   printf -v now '%(%s)T' -1
   [[ $1 != RUNNING || $started != 0 ]] || started=$now
   state_file=$states/$own.$((++serial)).$1.$((restarts + again)).$again.$errors.$slots.$started.$now.${2:--}.${3:--}
+  [[ $1 != FAILED* || ${2:--} == - || ($SLURM_JOB_NUM_NODES == 1 && -z ${job_hosts:-}) ]] || rank=${failed_rank:-}
+  # A name has at most 255 bytes.
+  while [[ ${#avoided} -gt 100 && $avoided == *,* ]]; do avoided=${avoided%,*}; done
+  [[ -z $rank${avoided:-} ]] || state_file+=.${rank:--}.${avoided:-}
   # A rename needs no inode, and neither does Slurm's log, which is open already.
   ! is_final "$1" || printf '\ntow-state %s\n' "${state_file##*/}" >&"$slurm_log"
   { [[ -n $old ]] && mv -T "$old" "$state_file" 2>/dev/null; } || : >"$state_file" || state_file=$old

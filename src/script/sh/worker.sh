@@ -7,7 +7,7 @@
 # file, so that neither shared storage nor a job that empties /tmp can stop it.
 
 work() {
-  local kind id rest name quiet=0 ticked_at=0 flusher='' session_host='' ticker
+  local kind id rest name quiet=0 ticked_at=0 sized_at=0 flusher='' session_host='' ticker
   set_up || exit
   { [[ -n ${TOW_LAUNCH:-} ]] && open_named_inbox; } 2>/dev/null || exec 3<> <(:)
   (outlast_signals && while read -r rest; do echo "$rest" >&3; done; echo quit >&3) <&0 &>/dev/null &
@@ -17,6 +17,7 @@ work() {
     trap "echo 'signal $name' >&3" "$name"
   done
   echo "ready $node $lacks"
+  sample_node </dev/null &>/dev/null &
   # shellcheck disable=SC2086
   while read -r -u 3 kind id rest; do
     case $kind in
@@ -26,6 +27,9 @@ work() {
       kill) kill_marked "$id" ;;
       sessions) ((id != node)) || serve_sessions $rest ;;
       hook) start_hooks "$id" $rest ;;
+      examine) examine "$id" $rest </dev/null & ;;
+      dump_stacks) dump_stacks "$id" </dev/null & ;;
+      sampled) echo "sampled $node $id $rest" ;;
       ping) quiet=0 && echo "alive $node" ;;
       quit) break ;;
       started) rank_started "$id" $rest ;;
@@ -110,8 +114,11 @@ keep_time() {
   kill -0 "$flusher" 2>/dev/null && return
   for id in "${!logs[@]}"; do
     for log in ${logs[$id]}; do [[ -s $TOW_HOLD/jobs/$id/$log ]]; done
-  done &
+    # shellcheck disable=SC2046,SC2086
+    [[ -z ${TOW_TELLS_SIZES:-} ]] || ((SECONDS < sized_at + 2)) || echo logged "$node" $(cd "$TOW_HOLD/jobs/$id" && stat -c %s ${logs[$id]})
+  done 2>/dev/null &
   flusher=$!
+  ((SECONDS < sized_at + 2)) || sized_at=$SECONDS
 }
 
 pass_signal() {

@@ -9,9 +9,11 @@
 # Every worker gets each request. A NODE is an index of `nodes`.
 #   start ID PHASE RANKS GPUS CPUS AGAIN PLACE...  a PLACE for each of the job's ranks: NODE:GPU_POSITIONS
 #   stop ID SIGNAL SECONDS | finish ID keep|end [everyone] | kill ID | sessions NODE [brought] | hook EVENT NODES [after-term] | ping | noted | quit
+#   examine ID [gpus] | dump_stacks ID
 # These come back:
 #   ready NODE [WHAT_IT_LACKS] | alive NODE | signalled SIGNAL | abandoned
 #   started ID RANK PID | exited ID RANK CODE [CAUSE] | finished ID NODE | hooked [failed]
+#   sampled NODE SECONDS GPU_USE... | logged NODE SIZE... | examined NODE VERDICT
 
 # Sets `workers_are` to up, or fails. A controller that does not answer is waited for.
 start_workers() {
@@ -131,6 +133,7 @@ next_event() {
     lost) [[ $2 != "$generation" ]] || workers_lost ;;
     abandoned) workers_lost ;;
     gone) [[ $2 != "$generation" ]] || steps_run= ;;
+    sampled) gpus_sampled "${@:2}" ;;
     overdue) stop_job "$2" ;;
     hooked) hooks_ended "$2" ;;
     mounted | uploading | flushed | bucket_lost | mounters_gone) "${on_mounters:-:}" "$@" ;;

@@ -7,7 +7,7 @@ use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
 use crate::base::shell::quote;
 use crate::base::text;
-use crate::model::autostop::Autostop;
+use crate::model::autostop::{Autostop, WaitFor};
 use crate::model::task::{Assignment, Login, Task, is_bucket_variable};
 use crate::script::protocol::Request;
 use crate::work::files::Synced;
@@ -111,6 +111,19 @@ impl Allocations {
 
 impl Allocation {
     pub(super) async fn set_autostop(&self, autostop: Autostop, caller: &Caller) -> Result<()> {
+        if autostop.wait_for == WaitFor::Gpus
+            && self.state().is_live()
+            && !self.record().has_workers
+        {
+            return Err(Error::new(format!(
+                "an older tow launched {}, and nothing there watches its GPUs",
+                self.name
+            ))
+            .hint(format!(
+                "`tow stop {0}` and `tow start {0} --wait-for gpus` give it new nodes",
+                self.name
+            )));
+        }
         let carry = move |state: &mut State, _| {
             state.carry_autostop(autostop);
             state.record.clone()
@@ -131,9 +144,10 @@ impl Allocation {
 
 pub(super) fn describe(autostop: Autostop) -> String {
     let idle = match autostop.wait_for {
-        crate::model::autostop::WaitFor::JobsAndSsh => " with no job or shell",
-        crate::model::autostop::WaitFor::Jobs => " with no job",
-        crate::model::autostop::WaitFor::None => ", whatever runs",
+        WaitFor::JobsAndSsh => " with no job or shell",
+        WaitFor::Gpus => " with no job, shell or use of a GPU",
+        WaitFor::Jobs => " with no job",
+        WaitFor::None => ", whatever runs",
     };
     match (autostop.minutes, autostop.down) {
         (0, _) => "does not end when idle".into(),

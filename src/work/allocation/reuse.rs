@@ -142,9 +142,10 @@ impl Allocation {
         let record = self.record();
         let scope = settings.resolve(&record.placement.site, Some(&record.placement.partition));
         let keep_daemons = scope.keep_daemons.unwrap_or(record.recipe.options.keep_daemons);
-        if keep_daemons && !record.has_workers {
+        let asked = [(keep_daemons, "keep_daemons"), (task.policy.is_some(), "utilization_policy")];
+        for (_, name) in asked.iter().filter(|(is_set, _)| *is_set && !record.has_workers) {
             caller.warn(format!(
-                "an older tow launched {0}, so `keep_daemons` applies only after `tow stop {0}` and `tow start {0}`",
+                "an older tow launched {0}, so `{name}` applies only after `tow stop {0}` and `tow start {0}`",
                 self.name
             ));
         }

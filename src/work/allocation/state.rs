@@ -146,7 +146,7 @@ impl State {
     pub fn idle_since(&self) -> Option<i64> {
         let wait_for = self.record.autostop.wait_for;
         let jobs = wait_for != WaitFor::None && self.unfinished_jobs().next().is_some();
-        let sessions = wait_for == WaitFor::JobsAndSsh && self.sessions > 0;
+        let sessions = matches!(wait_for, WaitFor::JobsAndSsh | WaitFor::Gpus) && self.sessions > 0;
         let since = self.hold.busy_at;
         (self.is_ready() && !jobs && !sessions && since > 0).then_some(since)
     }

@@ -79,6 +79,9 @@ pub async fn clean(
             Error::new("not confirmed, so nothing was deleted").hint("answer yes, or pass -y")
         );
     }
+    if request.runs {
+        services.update_ledger(0, caller).await?;
+    }
     let mut deleted = Vec::new();
     for own in items.chunk_by(|one, next| one.site.name == next.site.name) {
         // The question may have been open for hours.

@@ -1,5 +1,6 @@
 //! How news from Slurm and from the job itself changes a run. No I/O.
 
+use crate::base::text;
 use crate::model::slurm::job::{End, SlurmState};
 use crate::model::slurm::reason;
 use crate::model::state::{ManagedState, Reason};
@@ -14,6 +15,16 @@ pub enum Observation<'a> {
     Missing,
     /// The controller has forgotten it. Its log or the accounts may tell how it ended.
     Gone(Option<End>),
+}
+
+fn why_requeued(reason: Option<Reason>) -> String {
+    match (reason, reason.and_then(Reason::interruption)) {
+        (Some(Reason::Hang), _) => "it hung".into(),
+        (Some(Reason::GpuFault), _) => "a GPU failed".into(),
+        (Some(Reason::BadNode), _) => "it failed twice on one node".into(),
+        (_, Some(End::Cancelled) | None) => "Slurm requeued it".into(),
+        (_, Some(cause)) => cause.to_string(),
+    }
 }
 
 impl RunRecord {
@@ -36,6 +47,7 @@ impl RunRecord {
         use ManagedState::*;
         if let Some(state_file) = state_file {
             (self.started_at, self.recoveries) = (state_file.started_at, state_file.recoveries);
+            (self.failed_rank, self.avoided) = (state_file.failed_rank, state_file.avoided.clone());
             self.has_begun = true;
         }
         let said = state_file.and_then(|state_file| state_file.state);
@@ -71,12 +83,7 @@ impl RunRecord {
                 return self.details = Some("Slurm has suspended it".into());
             }
             Observation::Listed(SlurmState::Pending { reason, .. }) => {
-                let cause = state_file.map(|state_file| {
-                    match state_file.reason.and_then(Reason::interruption) {
-                        Some(End::Cancelled) | None => "Slurm requeued it".into(),
-                        Some(cause) => cause.to_string(),
-                    }
-                });
+                let cause = state_file.map(|state_file| why_requeued(state_file.reason));
                 self.details = Some(match cause {
                     // Slurm gives a requeued job a start time of its own.
                     Some(cause) if reason == "BeginTime" => cause,
@@ -120,6 +127,16 @@ impl RunRecord {
 
     /// Why it ended or waits, in plain words.
     pub fn explanation(&self) -> Option<String> {
+        let is_avoiding = !self.avoided.is_empty();
+        let avoided =
+            is_avoiding.then(|| format!("requeued away from {}", text::list(&self.avoided)));
+        self.cause()
+            .into_iter()
+            .chain(avoided)
+            .reduce(|cause, avoided| format!("{cause}; {avoided}"))
+    }
+
+    fn cause(&self) -> Option<String> {
         let words = match (self.reason, self.exit_code) {
             (None, _) if self.slot.is_none() && self.details.is_none() => {
                 "the daemon is about to submit it"
@@ -150,6 +167,9 @@ impl RunRecord {
             (Some(Reason::NotStarted), _) => "it did not start within wait_for_scheduling_timeout",
             (Some(Reason::NoPool), _) => "its pool was taken down, or had no worker for it",
             (Some(Reason::BadNode), _) => "one job after another failed on its node",
+            (Some(Reason::Hang), _) => "it hung: it printed nothing for max_silence",
+            (Some(Reason::GpuFault), _) => "a GPU failed",
+            (Some(Reason::IdleGpus), _) => "a GPU stayed below its utilization_policy",
             (Some(Reason::NoRequeue), _) => "Slurm would not requeue it",
             (Some(Reason::Unknown), _) if self.is_script && self.started_at.is_none() => {
                 "it never started; unless it was cancelled by hand, see that the directories of its --output, --error and --chdir exist, and that any image starts and has bash; Slurm may say more in its output file"

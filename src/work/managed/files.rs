@@ -197,6 +197,7 @@ impl RunRecord {
         (self.started_at, self.ended_at, self.recoveries) = (None, None, 0);
         (self.exit_code, self.reason, self.details) = (None, None, None);
         (self.found_unsubmitted, self.is_foreign) = (false, false);
+        (self.failed_rank, self.avoided) = (None, Vec::new());
         self.awaited.clear();
         self.node_list.clear();
         self.as_member_mut().into_iter().for_each(|own| (own.seat, own.serial) = (None, 0));

@@ -76,7 +76,11 @@ pub(super) fn fit_to_pool(request: &mut Request, caller: &Caller) -> Result<()> 
     let mut ignored = Vec::new();
     ignored.extend(task.callback.take().map(|_| "event_callback"));
     ignored.extend(task.start_within.take().map(|_| "wait_for_scheduling_timeout"));
+    ignored.extend(task.policy.take().map(|_| "utilization_policy"));
     for wanted in &mut task.alternatives {
+        ignored.extend(
+            wanted.recovery.as_mut().and_then(|own| own.max_silence.take()).map(|_| "max_silence"),
+        );
         ignored.extend(
             wanted.recovery.as_mut().and_then(|own| own.signal.take()).map(|_| "timeout_signal"),
         );

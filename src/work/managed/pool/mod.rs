@@ -82,9 +82,18 @@ impl Pool {
     }
 
     /// What users and scripts know a worker by. No two of a pool have the same.
-    fn number_of(&self, worker: &RunRecord) -> u32 {
+    pub fn number_of(&self, worker: &RunRecord) -> u32 {
         let launch = self.versions.iter().find(|launch| launch.id == worker.launch);
         launch.map_or(0, |launch| launch.first + worker.member())
+    }
+
+    pub fn worker(&self, store: &Store, number: u32) -> Result<Option<RunRecord>> {
+        let Some(version) = self.versions.iter().rfind(|own| own.first <= number) else {
+            return Ok(None);
+        };
+        let run =
+            store.runs(&RunFilter::job(version.id.saturating_add(number - version.first)))?.pop();
+        Ok(run.filter(|run| run.launch == version.id))
     }
 
     pub fn is_named(&self) -> bool {
@@ -161,7 +170,15 @@ impl Managed {
         Ok(pools.into_iter().max_by_key(Pool::is_open))
     }
 
-    /// The same, or else an error. With `open`, it must take jobs.
+    pub fn pool_worker(&self, name: &str, number: u32) -> Result<RunRecord> {
+        self.pool_named(name, false)?.worker(&self.services.store, number)?.ok_or_else(|| {
+            Error::new(format!("{name} has no worker {number}"))
+                .kind(Kind::NoSuchJob)
+                .hint("`tow jobs pool status` lists its workers")
+        })
+    }
+
+    /// The newest pool of that name, or else an error. With `open`, it must take jobs.
     fn pool_named(&self, name: &str, open: bool) -> Result<Pool> {
         if let Some(pool) = self.find_pool(name)?.filter(|pool| !open || pool.is_open()) {
             return Ok(pool);

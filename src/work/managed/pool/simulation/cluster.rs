@@ -209,8 +209,14 @@ impl Cluster {
         let started_at = job.file.as_ref().and_then(|file| file.started_at);
         let started_at = started_at.or((state == Some(ManagedState::Running)).then_some(1));
         let recoveries = job.requeues;
-        job.file =
-            Some(StateFile { serial: 0, state, recoveries, started_at, at: 1, code: None, reason });
+        job.file = Some(StateFile {
+            state,
+            recoveries,
+            started_at,
+            at: 1,
+            reason,
+            ..StateFile::default()
+        });
     }
 
     /// Slurm starts a job, lets go of one that has no process left, or gives up a node that it does not hear.
