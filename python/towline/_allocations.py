@@ -51,7 +51,7 @@ def launch(
     cluster_name: str | None = None,
     retry_until_up: bool = False,
     idle_minutes_to_autostop: int | None = None,
-    wait_for: Literal["jobs_and_ssh", "jobs", "none"] | None = None,
+    wait_for: Literal["jobs_and_ssh", "gpus", "jobs", "none"] | None = None,
     dryrun: bool = False,
     down: bool = False,
     *,

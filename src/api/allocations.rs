@@ -26,6 +26,8 @@ requests! {
         #[serde(default)] pub until: Until,
         /// Queue on every site that fits, and keep the first to get nodes.
         #[serde(default)] pub race: bool,
+        /// An address or a webhook's URL, to be told of a start after a long wait and of the end; or `none`.
+        pub notify: Option<String>,
     }
 
     /// When a launch answers.

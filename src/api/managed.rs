@@ -31,6 +31,8 @@ requests! {
         pub workers: Option<NonZeroU32>,
         /// Run them on the workers of this pool.
         pub pool: Option<String>,
+        /// An address or a webhook's URL, to be told of a start after a long wait and of the end; or `none`.
+        pub notify: Option<String>,
     }
 
     /// Submits a plain sbatch script as a managed job, or its array as a sweep.
@@ -46,6 +48,8 @@ requests! {
         #[serde(default)] pub config: Vec<String>,
         #[serde(default)] pub depends_on: Vec<Which>,
         #[serde(default)] pub dryrun: bool,
+        /// An address or a webhook's URL, to be told of a start after a long wait and of the end; or `none`.
+        pub notify: Option<String>,
     }
 
     /// Lists managed jobs, newest launch first.
@@ -217,6 +221,7 @@ impl JobsLaunch {
             depends_on: Vec::new(),
             race: false,
             workers: None,
+            notify: None,
             pool: None,
         }
     }

@@ -203,11 +203,6 @@ replies! {
 impl JobView {
     /// What cut it short, unless that was the job itself or the user.
     pub fn interruption(&self) -> Option<String> {
-        match self.end_reason.filter(|_| self.status != JobState::Cancelled)? {
-            Reason::Bucket => Some("a bucket's mount or upload failed".into()),
-            Reason::IdleGpus => Some("a GPU stayed below its utilization_policy".into()),
-            Reason::NoWorkers => Some("a node's worker was lost".into()),
-            reason => reason.interruption().map(|end| end.to_string()),
-        }
+        self.end_reason.filter(|_| self.status != JobState::Cancelled)?.cutting_short()
     }
 }

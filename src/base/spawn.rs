@@ -1,4 +1,4 @@
-//! Starts programs for a command: another `tow` that outlives this one, `ssh`, `git`, and a browser.
+//! Starts programs for a command: another `tow` that outlives this one, `ssh`, `git`, `curl`, and a browser.
 
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::path::Path;
@@ -43,6 +43,40 @@ pub fn git(arguments: &[&str], directory: &Path, origin: &Origin) -> Option<Vec<
     let mut command = Command::new("git");
     command.args(arguments).current_dir(directory).env_clear().envs(&origin.env);
     command.output().ok().filter(|output| output.status.success()).map(|output| output.stdout)
+}
+
+/// Makes the request that `config` describes, with a command's own variables, which may name a proxy. curl's own
+/// complaint is left out, since it may repeat a secret URL.
+pub async fn curl(config: &str, origin: &Origin) -> Result<()> {
+    #[expect(clippy::disallowed_methods, reason = "this module's one job")]
+    let mut command = tokio::process::Command::new("curl");
+    command.args([
+        "--disable",
+        "--silent",
+        "--fail",
+        "--globoff",
+        "--max-time",
+        "20",
+        "--config",
+        "-",
+    ]);
+    command
+        .env_clear()
+        .envs(&origin.env)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    let mut child = command.spawn().context("cannot run curl")?;
+    if let Some(mut input) = child.stdin.take() {
+        tokio::io::AsyncWriteExt::write_all(&mut input, config.as_bytes())
+            .await
+            .context("cannot write to curl")?;
+    }
+    match exit_code(child.wait().await.context("cannot wait for curl")?) {
+        0 => Ok(()),
+        22 => Err(Error::new("the server refused it")),
+        code => Err(Error::new(format!("curl failed with exit code {code}"))),
+    }
 }
 
 /// Runs OpenSSH on this terminal, and returns its status.

@@ -45,6 +45,12 @@ pub const FALLBACK_SITE_GRACE: Duration = seconds(3);
 pub const JOBS_FRESH: Duration = seconds(4);
 /// How long a listing waits for newer news than that, while jobs are starting.
 pub const STARTING_JOBS: Duration = Duration::from_millis(500);
+/// The seconds in the queue after which `--notify` tells of a start.
+pub const LONG_WAIT: i64 = 300;
+/// The seconds that a batch script is given to tell of that itself.
+pub const SCRIPTS_NOTICE: i64 = 20;
+/// The pause between two looks at the work that notices wait for.
+pub const NOTICES: Duration = seconds(2);
 /// The pause between two readings of `tow top`.
 pub const TOP: Duration = seconds(5);
 /// The seconds that a job must have run for its end to say what it has used.
@@ -149,6 +155,11 @@ pub fn jobs_rest(cost: Duration) -> Duration {
 /// The pause before another round of `--retry-until-up`.
 pub fn retry_pause(trying: Duration) -> Duration {
     (trying / 2).clamp(seconds(2), seconds(60))
+}
+
+/// The seconds before a notice is tried again.
+pub fn notice_retry(failures: u32) -> i64 {
+    (2 << failures.min(9)).min(600)
 }
 
 /// Whether a number from a cluster can be epoch seconds, and so is safe to reckon with.

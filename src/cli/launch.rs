@@ -31,6 +31,9 @@ pub struct Args {
     /// Queue on every site that fits, and keep the first to get nodes
     #[arg(long)]
     race: bool,
+    /// Tell this address or webhook of a start after a long wait, and of the end
+    #[arg(long, value_name = "EMAIL|URL")]
+    notify: Option<String>,
     /// Skip the task's setup
     #[arg(long)]
     no_setup: bool,
@@ -93,6 +96,7 @@ fn launch(
         task: args.task.request()?,
         dryrun: args.dryrun,
         race: args.race,
+        notify: args.notify,
         no_setup: args.no_setup,
         retry_until_up: args.retry_until_up,
         idle_minutes: args.idle.minutes(),

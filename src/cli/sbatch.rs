@@ -32,6 +32,9 @@ pub struct Args {
     /// slurm/SITE or slurm/SITE/PARTITION
     #[arg(long)]
     infra: Option<String>,
+    /// Tell this address or webhook of a start after a long wait, and of the end
+    #[arg(long, value_name = "EMAIL|URL")]
+    notify: Option<String>,
     #[command(flatten)]
     output: super::scripting::SubmitOutput,
     #[command(flatten)]
@@ -108,6 +111,7 @@ pub fn run(mut args: Args, context: &mut Context) -> Result<u8> {
         config: args.config,
         depends_on: args.prerequisites.depends_on,
         dryrun: args.dryrun,
+        notify: args.notify,
     };
     on_interrupt("Interrupted. `tow jobs queue` shows whether it was submitted.".into());
     let ids = context.confirmed(args.yes, request)?.job_ids;

@@ -108,6 +108,7 @@ async fn serve(paths: Paths, ready: impl FnOnce()) -> Result<()> {
         store: Store::open(&paths.state("state.db")?)?,
         sites: Sites::new(paths.clone()),
         claims: Default::default(),
+        notices: Default::default(),
         paths,
     };
     let key = hosts::host_key(&services.paths.state("gateway_key")?)?;
@@ -115,6 +116,7 @@ async fn serve(paths: Paths, ready: impl FnOnce()) -> Result<()> {
     let (services, origin) = (Arc::new(services), Arc::new(Origin::of_this_process()));
     let allocations = Allocations::resume(services.clone(), &origin).await?;
     let managed = Managed::resume(services.clone(), origin)?;
+    tokio::spawn(crate::work::notify::send_notices(services.clone(), managed.clone()));
     let inside = Inside::resume(services, managed.clone());
     tokio::spawn(gateway::serve(ssh, key, allocations.clone(), inside.clone()));
     let listener = listen(&socket)?;

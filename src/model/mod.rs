@@ -6,6 +6,7 @@ pub mod filter;
 pub mod git;
 pub mod gpu;
 pub mod name;
+pub mod notify;
 pub mod plan;
 pub mod results;
 pub mod sbatch;

@@ -131,6 +131,16 @@ impl Reason {
         serde_json::from_value(word.into()).ok()
     }
 
+    /// In words, if it is what cut a job in an allocation short.
+    pub fn cutting_short(self) -> Option<String> {
+        match self {
+            Self::Bucket => Some("a bucket's mount or upload failed".into()),
+            Self::IdleGpus => Some("a GPU stayed below its utilization_policy".into()),
+            Self::NoWorkers => Some("a node's worker was lost".into()),
+            reason => reason.interruption().map(|end| end.to_string()),
+        }
+    }
+
     /// The same cause, if it lies with Slurm or the kernel.
     pub fn interruption(self) -> Option<End> {
         let ends =

@@ -16,6 +16,7 @@ mod directives;
 mod job;
 pub mod layout;
 mod managed;
+pub mod notify;
 mod plain;
 mod pool;
 pub mod protocol;

@@ -10,6 +10,8 @@ use crate::model::task::Share;
 pub(super) const DRIVER: Driver = Driver(
     &[
         part!("states"),
+        part!("mail"),
+        part!("notify"),
         part!("managed"),
         part!("hangs"),
         part!("bad_nodes"),

@@ -8,6 +8,7 @@ pub mod forwards;
 pub mod found;
 mod ledger;
 mod managed;
+pub mod notices;
 mod pools;
 mod races;
 mod records;

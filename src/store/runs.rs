@@ -9,6 +9,7 @@ use super::{InPool, PoolLink};
 use crate::model::plan::Placement;
 use crate::model::state::{ManagedState, Reason};
 use crate::model::task::{Destination, Recovery};
+use crate::script::notify::Notified;
 use crate::script::{Blueprint, Stage, Stored};
 
 /// One `jobs launch`: a job, or a sweep of them.
@@ -108,6 +109,15 @@ impl PlacedStage {
 impl LaunchRecord {
     pub fn dir(&self, target: &TargetRecord) -> String {
         format!("{}/jobs/{}", target.root, self.dir_name())
+    }
+
+    pub fn notified(&self) -> Notified<'_> {
+        Notified {
+            name: &self.name,
+            first: self.id,
+            jobs: self.jobs,
+            tasks: self.stages.len() as u32,
+        }
     }
 
     pub fn dir_name(&self) -> String {

@@ -10,6 +10,7 @@ pub mod files;
 pub mod inside;
 pub mod logs;
 pub mod managed;
+pub mod notify;
 pub mod placement;
 mod race;
 pub mod services;

@@ -3,6 +3,7 @@
 use crate::base::paths::Paths;
 use crate::site::Sites;
 use crate::store::Store;
+use crate::store::notices::Notices;
 use crate::work::claims::Claims;
 
 pub struct Services {
@@ -10,4 +11,5 @@ pub struct Services {
     pub store: Store,
     pub sites: Sites,
     pub claims: Claims,
+    pub notices: Notices,
 }

@@ -33,6 +33,7 @@ mod mending;
 mod mishap;
 mod moving;
 mod node_workdirs;
+mod notices;
 mod oracle;
 mod pool_faults;
 mod pools;

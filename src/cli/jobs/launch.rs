@@ -27,6 +27,9 @@ pub struct Args {
     /// Queue on every site that fits, and keep the first to get nodes
     #[arg(long)]
     race: bool,
+    /// Tell this address or webhook of a start after a long wait, and of the end
+    #[arg(long, value_name = "EMAIL|URL")]
+    notify: Option<String>,
     /// Start it again after so many failures
     #[arg(long, value_name = "N")]
     max_restarts_on_errors: Option<String>,
@@ -87,6 +90,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         pool: args.pool,
         dryrun: args.dryrun,
         race: args.race,
+        notify: args.notify,
         retry_until_up: args.retry_until_up,
         depends_on: args.prerequisites.depends_on,
     };

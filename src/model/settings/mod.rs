@@ -11,6 +11,8 @@ pub use options::reserved_option;
 pub use parse::{from_assignment, from_file, host_mount, one_line, task_config};
 pub use save::with_site_setting;
 
+use crate::base::error::{Error, Result};
+use crate::model::notify::Notify;
 use crate::model::slurm::TimeLimit;
 
 /// What can be set at one level: everywhere, for a site, or for a partition.
@@ -42,6 +44,8 @@ pub struct Scope {
     pub setup_together: Option<bool>,
     pub keep_daemons: Option<bool>,
     pub race: Option<bool>,
+    /// The inner `None` is nobody.
+    pub notify: Option<Option<Notify>>,
     pub node_workdirs: Option<bool>,
     /// Buckets are copied in and written back, where they cannot be mounted.
     pub copy_buckets: Option<bool>,
@@ -205,6 +209,7 @@ impl Scope {
             real_home: over.real_home.or(self.real_home),
             keep_daemons: over.keep_daemons.or(self.keep_daemons),
             race: over.race.or(self.race),
+            notify: over.notify.or(self.notify),
             node_workdirs: over.node_workdirs.or(self.node_workdirs),
             copy_buckets: over.copy_buckets.or(self.copy_buckets),
             default_image: over.default_image.or(self.default_image),
@@ -235,6 +240,12 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Whom a launch notifies, given its flag.
+    pub fn notify(&self, flag: Option<&str>) -> Result<Option<Notify>> {
+        let Some(flag) = flag else { return Ok(self.global().notify.flatten()) };
+        Notify::parse(flag).map_err(|why| Error::usage("--notify names nobody to tell").hint(why))
+    }
+
     /// The sites that `cluster_configs` names.
     pub fn sites(&self) -> impl Iterator<Item = &str> {
         self.files.iter().chain(&self.task).flat_map(|layer| layer.sites.keys()).map(String::as_str)

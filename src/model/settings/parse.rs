@@ -6,6 +6,7 @@ use super::{
 };
 use crate::base::error::{Error, Result};
 use crate::base::text;
+use crate::model::notify::Notify;
 use crate::model::yaml;
 use crate::model::yaml::{Entry, Node, Report, Value};
 
@@ -39,6 +40,7 @@ const KEYS: &[&str] = &[
     "setup_order",
     "keep_daemons",
     "race",
+    "notify",
     "node_workdirs",
     "buckets",
     "default_image",
@@ -171,7 +173,7 @@ impl Reader<'_> {
                 ("cluster", Some(site)) if self.lenient && parent.key != site => {
                     report.invalid(entry, "belongs to a site, not to a partition");
                 }
-                ("race", Some(_)) => {
+                ("race" | "notify", Some(_)) => {
                     report.invalid(entry, "is for all sites, so it belongs directly under `slurm`")
                 }
                 _ => self.setting(entry, &mut scope, report),
@@ -207,6 +209,14 @@ impl Reader<'_> {
             }
             "keep_daemons" => scope.keep_daemons = report.flag(entry),
             "race" => scope.race = report.flag(entry),
+            "notify" => match report.parsed(entry, Notify::parse) {
+                // A task and its flags are stored.
+                Some(Some(Notify::Webhook(_))) if !self.lenient => report.invalid(
+                    entry,
+                    "is a URL, and so a secret; give it with --notify, or in a file of settings",
+                ),
+                notify => scope.notify = notify.or(entry.node.is_null().then_some(None)),
+            },
             "node_workdirs" => scope.node_workdirs = report.flag(entry),
             "buckets" => {
                 scope.copy_buckets = report.choice(entry, &[("mount", false), ("copy", true)])

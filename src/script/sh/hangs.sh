@@ -26,7 +26,7 @@ listen_for_silence() {
 is_running() { [[ ${jobs[1.running]:-0} != 0 && -z ${jobs[1.stopping]}${interrupted:-} ]]; }
 
 end_hang() {
-  local verdicts quiet_first index until
+  local id=1 verdicts quiet_first index until
   # Before anything is added to the logs. One that cannot be written may be all that is silent.
   list_by_silence
   remark 1 "no rank has printed anything for $max_silence s, so the job counts as hung" 2>/dev/null || return 0
@@ -34,7 +34,7 @@ end_hang() {
   is_running || return 0
   suspect_after_hang
   blame_job 1 hang
-  jobs+=(["1.stopping"]=1)
+  jobs["$id.stopping"]=1
   ask_workers dump_stacks 1
   tell_workers stop 1 TERM 5
   # A process that a driver holds cannot even be killed.

@@ -73,6 +73,7 @@ run_managed() {
     follow_primaries &
   fi
   trap 'record_interruption; exit 143' TERM
+  if [[ -z ${pool:-} ]]; then notify_of_start "$launch"; elif [[ -n $sweep ]]; then notify_of_start "${launch%/*}/$sweep"; fi
   [[ -n $run ]] || fail_without_files
   "${on_begun:-:}"
   { for_each_home copy_files && for_each_home "${on_copied:-:}"; } || fail_without_files
@@ -87,6 +88,7 @@ record_interruption() {
   local cause
   logged_cause
   record_state INTERRUPTED - "$cause"
+  [[ -n ${pool:-} || ($cause != timeout && $cause != cancelled) ]] || notify_of_end "$launch" list_states
   case $cause in
     cancelled) tell CANCELLING && tell CANCELLED ;;
     timeout) tell FAILED ;;
@@ -224,6 +226,7 @@ finish() {
   fi
   record_state "$@"
   tell "${1%%_*}"
+  [[ -n ${pool:-} ]] || notify_of_end "$launch" list_states
   if [[ -z ${pool:-} && -e ${secrets[-1]} ]] && { [[ $1 != SUCCEEDED && -n $in_series ]] || is_last; }; then rm -f "${secrets[@]}"; fi
   [[ $1 == SUCCEEDED ]] && exit 0
   exit "$((${2/-/1} ? ${2/-/1} : 1))"

@@ -28,6 +28,7 @@ run_plain() {
   link_output
   record_state RUNNING
   claim_submission "$tag"
+  notify_of_start "$launch"
   exec {news}<> <(:)
   keep_script <&0 &
   keeper=$!
@@ -45,6 +46,7 @@ run_plain() {
   # One that Slurm is ending or requeueing has no end of its own, however it exits.
   if [[ -n $is_told ]] || find_cause; then
     [[ -n $is_told && $is_told != unknown ]] || record_state INTERRUPTED - "${cause:-unknown}"
+    notify_of_end "$launch" list_states
     exit "$status"
   fi
   # Slurm fails a job for that too, whatever its status, and then starts none that depend on it.
@@ -130,6 +132,7 @@ tell_script() {
 finish() {
   local secrets=("$launch"/jobs/0/secrets-*)
   record_state "$@"
+  notify_of_end "$launch" list_states
   if [[ $1 == SUCCEEDED && -e ${secrets[-1]} ]] && is_last; then rm -f "${secrets[@]}"; fi
   exit "${2/-/1}"
 }

@@ -15,6 +15,7 @@ use crate::model::settings::Settings;
 use crate::model::state::JobState;
 use crate::model::task::Purpose;
 use crate::store::Phase;
+use crate::store::notices::Awaited;
 
 impl Allocations {
     /// `None` after a dry run. The caller is told the same early, once Slurm has the job.
@@ -25,7 +26,15 @@ impl Allocations {
     ) -> Result<Option<Submitted>> {
         let name = request.name.clone().map_or_else(|| Ok(default_name()), check_name)?;
         let mut launch = self.read_launch(name.clone(), request.clone(), caller).await?;
+        let notify = launch.settings.notify(request.notify.as_deref())?;
         let announce = |job_id| {
+            let (of, services) =
+                (Awaited::Allocation { name: name.clone(), job: job_id }, &self.services);
+            let failure =
+                notify.clone().and_then(|to| services.notices.add(&services.paths, of, to).err());
+            caller.warn_all(
+                failure.map(|error| format!("nobody will be notified: {}", error.summary())),
+            );
             caller
                 .send(Event::Submitted(serde_json::json!(Submitted { name: name.clone(), job_id })))
         };

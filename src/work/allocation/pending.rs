@@ -73,6 +73,7 @@ fn locates_settings(name: &str) -> bool {
 /// The request without its secrets. `None` if the task's own text holds one.
 fn storable(mut request: Launch, task: &Task) -> Option<serde_json::Value> {
     let has_password = matches!(&task.workdir, Some(Workdir::Git { url, .. }) if split_credentials(url).1.is_some());
+    request.notify = None;
     request.task.overrides.variables.retain(|own| !task.variables.is_secret(&own.name));
     serde_json::to_value(&request).ok().filter(|_| !has_password && !request.task.holds_secrets())
 }

@@ -5,9 +5,9 @@ use indicatif::HumanCount;
 use super::launch::Plan;
 
 const MANY_FILES: u64 = 100_000;
-/// What a job on one node's host leaves beside its copy of the snapshot, with directories and links: 19
+/// What a job on one node's host leaves beside its copy of the snapshot, with directories and links: 20
 /// in its own directory, its state, and Slurm's log. tests/cluster/results.rs holds it to a real run.
-const OWN_FILES: u64 = 21;
+const OWN_FILES: u64 = 22;
 /// The same for a member of a plain script's array.
 const SCRIPT_FILES: u64 = 10;
 
@@ -32,8 +32,8 @@ pub(super) fn warning(plan: &Plan) -> Option<String> {
     }
     let homes = if candidate.scope.node_workdirs == Some(true) { nodes } else { 1 };
     let copied = homes * plan.sources[0].files_in_home(candidate.placement.image.is_some());
-    // Each further node has a log of `run`. `setup` adds its script, and a log for each further node.
-    let own = OWN_FILES + nodes.saturating_sub(1) + if task.setup.is_some() { nodes } else { 0 };
+    // Each further node has a log of `run` and a record of its use. `setup` adds its script, and a log for each further node.
+    let own = OWN_FILES + 2 * nodes.saturating_sub(1) + if task.setup.is_some() { nodes } else { 0 };
     Footprint { jobs, copied, own, is_script: false }.warning()
 }
 

@@ -13,6 +13,7 @@ use crate::base::error::{Error, Result};
 use crate::base::paths::random_hex;
 use crate::base::text;
 use crate::model::filter::RunFilter;
+use crate::model::notify::Notify;
 use crate::model::plan::Candidate;
 use crate::model::settings::Settings;
 use crate::model::state::ManagedState;
@@ -35,6 +36,7 @@ pub(super) struct Plan {
     pub script: Option<PlainScript>,
     pub depends_on: Vec<(u32, u32)>,
     pub races: bool,
+    pub notify: Option<Notify>,
     /// Set if its runs are a pool's workers.
     pub workers: Option<WorkersPlan>,
 }
@@ -49,6 +51,7 @@ pub(super) struct Request {
     pub varying: Vec<String>,
     pub depends_on: Vec<(u32, u32)>,
     race: bool,
+    pub notify: Option<Notify>,
 }
 
 fn name_of(header: &Header, tasks: &[Task]) -> String {
@@ -77,6 +80,7 @@ impl Request {
             script: None,
             depends_on: std::mem::take(&mut self.depends_on),
             races: false,
+            notify: self.notify.clone(),
             workers: None,
         }
     }
@@ -178,7 +182,7 @@ impl Managed {
         let id = self.services.store.reserve_ids(jobs)?;
         let prepared = self.prepare_somewhere(&mut plan, id, &name, shares, caller).await?;
         if plan.races {
-            self.services.store.save_launch(&prepared.launch)?;
+            self.store_launch(&prepared.launch, &plan)?;
             self.race(&prepared.launch, prepared.runs(&plan).collect(), caller).await?;
         } else {
             self.store_prepared(&prepared, &plan)?;
@@ -237,7 +241,18 @@ impl Managed {
                     .hint("give a command, or a task with `run`"));
             }
         }
-        Ok(Request { header, tasks, settings, sweep, varying, depends_on, race: request.race })
+        let notify =
+            settings[0].notify(request.notify.as_deref())?.filter(|_| purpose != Purpose::Pool);
+        Ok(Request {
+            header,
+            tasks,
+            settings,
+            sweep,
+            varying,
+            depends_on,
+            race: request.race,
+            notify,
+        })
     }
 
     pub(super) async fn place_request(
@@ -246,7 +261,7 @@ impl Managed {
         place_options: PlaceOptions,
         caller: &Caller,
     ) -> Result<Plan> {
-        let Request { header, tasks, settings, sweep, depends_on, race, .. } = request;
+        let Request { header, tasks, settings, sweep, depends_on, race, notify, .. } = request;
         let sources = try_join_all(
             tasks.iter().map(|task| Sources::scan(task, caller, &self.services.paths.home)),
         )
@@ -325,6 +340,7 @@ impl Managed {
             script: None,
             depends_on,
             races,
+            notify,
             workers: None,
         })
     }

@@ -16,10 +16,12 @@ use crate::script;
 use crate::script::{
     Blueprint, Callback, JobOptions, JobSpec, ManagedIdentity, Order, PoolRole, Stage, Stored,
 };
+use crate::store::notices::Awaited;
 use crate::store::{LaunchRecord, PlacedStage, PoolLink, RunRecord, StageRecord, TargetRecord};
 use crate::work::claims::Claim;
 use crate::work::files::{Synced, Target};
 use crate::work::placement::Choice;
+use crate::work::services::Services;
 
 /// A launch whose files are on its sites, and that is not stored yet.
 pub struct Prepared {
@@ -272,7 +274,7 @@ impl Managed {
         let secrets = (0..).zip(secrets).filter(|(_, text)| !text.is_empty());
         let secrets: String = secrets.map(|(index, text)| put_secrets(index, text)).collect();
         let used = launch.targets.iter().zip(&prepared.counts).filter(|(_, count)| **count > 0);
-        let writing = used.map(async |(target, _)| {
+        let writing = used.map(async |(target, count)| {
             let own = async {
                 let site = self.reach(&target.key(), caller).await?;
                 // A pool's members get theirs with their batches.
@@ -284,6 +286,12 @@ impl Managed {
                 more.extend(
                     plan.races.then(|| format!("mv launch.json launch.json{}\n", script::RACING)),
                 );
+                // No batch script of a launch that is spread over sites knows of its end.
+                if let Some(to) =
+                    plan.notify.as_ref().filter(|_| *count == launch.jobs && plan.workers.is_none())
+                {
+                    more += &launch.notified().write(to, &target.stages[0].trial());
+                }
                 let here = prepared.runs(plan).filter(|run| plan.races || run.site == target.site);
                 let runs = here.map(|mut run| {
                     if plan.races {
@@ -299,8 +307,15 @@ impl Managed {
     }
 
     pub(super) fn store_prepared(&self, prepared: &Prepared, plan: &Plan) -> Result<()> {
-        self.services.store.save_launch(&prepared.launch)?;
+        self.store_launch(&prepared.launch, plan)?;
         self.save(prepared.runs(plan), true)
+    }
+
+    pub(super) fn store_launch(&self, launch: &LaunchRecord, plan: &Plan) -> Result<()> {
+        let Services { store, notices, paths, .. } = &*self.services;
+        store.save_launch(launch)?;
+        let to = plan.notify.clone().filter(|_| plan.workers.is_none());
+        to.map_or(Ok(()), |to| notices.add(paths, Awaited::Launch(launch.token.clone()), to))
     }
 
     /// For each task, the name of its snapshot and what is known of its files.

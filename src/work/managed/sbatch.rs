@@ -68,6 +68,7 @@ impl Managed {
         let (mut header, mut loaded) =
             flags.load_all(Purpose::Managed, &self.services.paths, caller)?;
         let (mut task, settings) = loaded.swap_remove(0);
+        let notify = settings.notify(request.notify.as_deref())?;
         task.name = header.name.take();
         caller.warn_all(notices(name, &script));
 
@@ -108,6 +109,7 @@ impl Managed {
             }),
             depends_on,
             races: false,
+            notify,
             workers: None,
         })
     }

@@ -46,7 +46,7 @@ await_work() {
   false
 }
 
-# The last worker of a sweep takes the secrets away.
+# The last worker of a sweep takes the secrets away, and tells of its end.
 retire() {
   local left queued
   leave_pool
@@ -54,6 +54,7 @@ retire() {
   if [[ -n $sweep && ${left[0]} == *'*' ]] && list_queue && ((${#queued[@]} == 0)) && ! may_fire_hooks; then
     rm -f {"$launch","$all_launches/$sweep"}/jobs/0/secrets-*
   fi
+  [[ -z $sweep || ${left[0]} != *'*' ]] || notify_of_end "$all_launches/$sweep" list_journals
   finish SUCCEEDED 0 exit
 }
 
