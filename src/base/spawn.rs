@@ -53,7 +53,10 @@ pub async fn curl(config: &str, origin: &Origin) -> Result<()> {
     command.args([
         "--disable",
         "--silent",
-        "--fail",
+        "--output",
+        "/dev/null",
+        "--write-out",
+        "%{http_code}",
         "--globoff",
         "--max-time",
         "20",
@@ -64,7 +67,7 @@ pub async fn curl(config: &str, origin: &Origin) -> Result<()> {
         .env_clear()
         .envs(&origin.env)
         .stdin(Stdio::piped())
-        .stdout(Stdio::null())
+        .stdout(Stdio::piped())
         .stderr(Stdio::null());
     let mut child = command.spawn().context("cannot run curl")?;
     if let Some(mut input) = child.stdin.take() {
@@ -72,10 +75,11 @@ pub async fn curl(config: &str, origin: &Origin) -> Result<()> {
             .await
             .context("cannot write to curl")?;
     }
-    match exit_code(child.wait().await.context("cannot wait for curl")?) {
-        0 => Ok(()),
-        22 => Err(Error::new("the server refused it")),
-        code => Err(Error::new(format!("curl failed with exit code {code}"))),
+    let output = child.wait_with_output().await.context("cannot wait for curl")?;
+    match (&*String::from_utf8_lossy(&output.stdout), exit_code(output.status)) {
+        (status, _) if status.starts_with('2') => Ok(()),
+        (status, 0) => Err(Error::new(format!("the server answered with the status {status}"))),
+        (_, code) => Err(Error::new(format!("curl failed with exit code {code}"))),
     }
 }
 

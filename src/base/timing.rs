@@ -53,6 +53,8 @@ pub const SCRIPTS_NOTICE: i64 = 20;
 pub const NOTICES: Duration = seconds(2);
 /// The pause between two readings of `tow top`.
 pub const TOP: Duration = seconds(5);
+/// The seconds after which it gives a reading's age.
+pub const OLD_READING: i64 = 30;
 /// The seconds that a job must have run for its end to say what it has used.
 pub const MEASURED_JOB: i64 = 5;
 /// How long a site that takes no more jobs is left alone, unless one of ours ends.

@@ -222,13 +222,22 @@ fn entry(words: &[String]) -> Result<Entry> {
             words.join(" ")
         ))
         .hint("pass values with --env")),
-        [first, rest @ ..] if first.contains(char::is_whitespace) && !first.contains('/') => {
-            Err(Error::usage(format!("`{}` follows a quoted command", rest.join(" "))).hint(
+        [first, next, ..] if is_shell_text(first, next) => {
+            // What comes later may be a secret.
+            let next = next.split('=').next().unwrap_or_default();
+            Err(Error::usage(format!("`{next}` follows a quoted command")).hint(
                 "put tow's flags before the command, and the command's own inside the quotes",
             ))
         }
         words => Ok(Entry::Command(shell::join(words))),
     }
+}
+
+/// Whether the first of several words is a whole command, and not a program with a space in its path.
+fn is_shell_text(first: &str, next: &str) -> bool {
+    let Some((start, _)) = first.split_once(char::is_whitespace) else { return false };
+    let may_be_path = start.contains('/') || !next.starts_with("--") || Path::new(first).exists();
+    !(first.contains('/') && may_be_path)
 }
 
 fn assignment(flag: &str, secret: bool) -> Result<Assignment> {

@@ -14,10 +14,17 @@ use crate::model::slurm::TimeLimit;
 )]
 pub struct Args {
     /// How far back to count, such as 12h or 30d
-    #[arg(long, value_name = "TIME", default_value = "7d")]
+    #[arg(long, value_name = "TIME", default_value = "7d", value_parser = period)]
     since: TimeLimit,
     #[command(flatten)]
     output: Output,
+}
+
+fn period(text: &str) -> Result<TimeLimit, &'static str> {
+    let days = text.strip_suffix('w').and_then(|weeks| weeks.parse::<u32>().ok()?.checked_mul(7));
+    let text = days.map_or(text.into(), |days| format!("{days}d"));
+    let period = text.parse().ok().filter(|_| text.ends_with(char::is_alphabetic));
+    period.ok_or("write a number and a unit, such as 12h, 7d or 4w")
 }
 
 pub fn run(args: Args, context: &mut Context) -> Result<u8> {

@@ -132,7 +132,9 @@ fn warning_lead(scope: &Scope) -> Option<u32> {
 
 /// A part without the line that only the linter needs.
 pub(super) fn body(part: &str) -> &str {
-    part.strip_prefix("# shellcheck shell=bash").unwrap_or(part)
+    part.strip_prefix("# shellcheck shell=bash")
+        .or(part.strip_prefix("#!/bin/bash"))
+        .unwrap_or(part)
 }
 
 // The scripts that a batch script writes out, where they have several parts.
@@ -143,7 +145,9 @@ pub(super) const WORKER: &str = concat!(
     part!("ranks"),
     part!("node_hooks"),
     part!("gpu_readings"),
+    part!("memory"),
     part!("sampler"),
+    part!("stacks"),
     part!("examine"),
     part!("worker")
 );

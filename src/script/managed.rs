@@ -210,7 +210,7 @@ impl Stage {
         }
         [
             format!("task={index} max_errors={} max_slots={} grace={} outlast={outlast}\n", recovery.on_errors, recovery.on_timeout, recovery.grace),
-            assign("max_silence", &recovery.max_silence.map(|seconds| seconds.to_string()).unwrap_or_default()),
+            assign("max_silence", &recovery.silence()),
             assign("free_codes", &numbers(&mut recovery.exit_codes.iter().map(u8::to_string))),
             assign("timeout_signal", recovery.signal.as_deref().unwrap_or("TERM")),
             assign("after", &after.unwrap_or_default()),

@@ -77,7 +77,7 @@ impl PlainScript {
             format!("arguments=({})\n\n", shell::join(&self.arguments)),
             format!("write_script() {{\n{}}}\n\n", heredoc("\"$1\"", &self.text)),
             format!("set_variables() {{\n{variables}}}\n"),
-            [part!("files"), part!("signals"), part!("states"), part!("mail"), part!("notify"), part!("plain")].map(body).concat(),
+            [part!("files"), part!("signals"), part!("states"), part!("mail"), part!("notify"), part!("processes"), part!("gpu_readings"), part!("memory"), part!("sampler"), part!("plain")].map(body).concat(),
             "\nrun_plain \"$@\"\n".into(),
         ]
         .concat()

@@ -29,6 +29,8 @@ pub(super) const DISPATCHER: &str = concat!(
     part!("pool/code"),
     part!("pool/member"),
     part!("pool/lane"),
+    part!("stacks"),
+    part!("pool/silence"),
     part!("pool/dispatcher")
 );
 
@@ -60,6 +62,9 @@ impl Stage {
     /// What stands in the place of a batch script for members: the variables that `load_batch` reads.
     pub(super) fn render_members(&self, first: u32) -> String {
         let recovery = &self.recovery;
+        let stacks = recovery
+            .max_silence
+            .map_or("", |_| "export PYTHONFAULTHANDLER=${PYTHONFAULTHANDLER-1}\n");
         let codes = Vec::from_iter(recovery.exit_codes.iter().map(u8::to_string));
         [
             format!(
@@ -72,7 +77,8 @@ impl Stage {
                 "needs_own_shell",
                 if self.job.run.as_deref().is_some_and(needs_own_shell) { "1" } else { "" },
             ),
-            assign("task_variables", &self.job.variables_text()),
+            assign("max_silence", &recovery.silence()),
+            assign("task_variables", &(stacks.to_string() + &self.job.variables_text())),
         ]
         .concat()
     }

@@ -46,7 +46,7 @@ fn a_job_that_hangs_or_meets_a_bad_node_goes_on_elsewhere() {
     launch(
         &w,
         &format!("{three} --num-nodes 2 --gpus H100 --workdir code --max-silence 10s {again} 1"),
-        "python3 train.py",
+        "python3 train.py --token hunter2",
     );
     launch(&w, &format!("{three} {again} 2"), &on_first_node("twice", "exit 3"));
     let ecc = "echo 'RuntimeError: CUDA error: uncorrectable ECC error encountered'; exit 1";
@@ -65,6 +65,13 @@ fn a_job_that_hangs_or_meets_a_bad_node_goes_on_elsewhere() {
         &(on_rank(1, "for _ in $(seq 24); do printf '\\r.'; sleep 1; done; exit") + "; sleep 24"),
     );
     launch(&w, &format!("{three} --num-nodes 2"), &on_rank(1, "exit 5"));
+    let stuck = "[ $SKYPILOT_JOB_RANK = 0 ] || exec python3 -c 'def load(): input()\nimport os; os.dup2(os.pipe()[0], 0); load()'
+        for _ in $(seq 24); do echo; sleep 1; done";
+    launch(
+        &w,
+        &format!("{three} --workers 1 --gpus H100:0.5 --num-jobs 2 --max-silence 10s {again} 1"),
+        stuck,
+    );
     w.ok("api stop");
     for count in 1..=4 {
         eventually(|| read("done").lines().count() >= count);
@@ -81,6 +88,7 @@ fn a_job_that_hangs_or_meets_a_bad_node_goes_on_elsewhere() {
         .says(&format!("what was running on {bad}"))
         .says("python3 train.py")
         .says("GPU 0: 90% busy");
+    assert!(!log.stdout.contains("hunter2"));
     log.says(&format!("it is requeued away from {bad}, since it hung"));
     for (job, node) in jobs(&w, "1-3").iter().zip([bad, read("twice"), read("ecc")]) {
         assert_eq!(job["avoided_nodes"], json!([node.trim()]));
@@ -99,6 +107,13 @@ fn a_job_that_hangs_or_meets_a_bad_node_goes_on_elsewhere() {
     w.tow("jobs logs 4", &[]).exits(100).says("it stays on node4 though a GPU has failed");
     w.tow("jobs logs 5", &[]).exits(100).says("sleep 600").says("FAILED (it hung");
     assert_eq!([column(&w, "5", "end_reason"), column(&w, "7", "failed_rank")], [["hang"], ["1"]]);
+
+    w.tow("jobs logs 9", &[])
+        .exits(100)
+        .says(" in load")
+        .says("tow: it hung; recovery 1")
+        .says("FAILED (it hung");
+    w.ok("jobs wait 8");
 
     for (silence, words) in
         [("20", "needs a unit, as in 20m"), ("5s", "less than 10s"), ("soon", "not a time")]

@@ -101,7 +101,7 @@ fn each_launch_tells_once_of_its_end_and_of_a_late_start() {
             "grid (jobs 2-4) FAILED: 2 succeeded, 1 failed, 0 cancelled; job 3: exit code 3",
             "job.sbatch (jobs 9-10) SUCCEEDED: 2 succeeded, 0 failed, 0 cancelled",
             "pool (jobs 5-7) FAILED: 2 succeeded, 1 failed, 0 cancelled; job 6: exit code 3",
-            "steps (job 8) FAILED: exit code 4",
+            "steps (job 8) FAILED: task 1: exit code 4",
         ]
     );
     let mails = |words: &str| {
@@ -115,7 +115,7 @@ fn each_launch_tells_once_of_its_end_and_of_a_late_start() {
     await_all_sent(&w);
     let subjects = [
         "Name=one (job 11) FAILED: exit code 3.",
-        "Array Summary",
+        "Name=many (jobs 12-14) FAILED: 2 succeeded, 1 failed, 0 cancelled; job 13: exit code 3.",
         "Name=few (jobs 15-17) SUCCEEDED: 3 succeeded",
     ];
     assert_eq!((subjects.map(mails), mails("")), ([1; 3], 3), "{:?}", fs::read_to_string(&inbox));
@@ -165,6 +165,8 @@ fn each_launch_tells_once_of_its_end_and_of_a_late_start() {
         ""
     );
 
+    let late = w.tow("jobs launch -y", &["python src/train.py", "--notify", &hook.url]).exits(2);
+    assert!(!late.says("`--notify` follows a quoted command").stderr.contains(SECRET));
     w.tow("jobs launch -y --notify hooks.example.org/key true", &[])
         .exits(2)
         .says("starts with https://");

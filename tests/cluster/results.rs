@@ -31,8 +31,8 @@ fn a_sweep_is_counted_compared_and_gathered() {
     assert!(!w.tow(sweep, &[]).exits(100).stderr.contains("--workers"));
     let workdirs = Vec::from_iter(column(&w, "grid", "workdir").into_iter().map(PathBuf::from));
 
-    // Job 4 wrote nothing. Its state and Slurm's log are outside its directory.
-    let each = w.ssh("find ~/.towline/jobs/1-*/4").lines().len() + 2;
+    // Job 4 wrote nothing. Its state and Slurm's log are outside its directory, and so short a job may have no record of its use.
+    let each = w.ssh("find ~/.towline/jobs/1-*/4 ! -name 'usage-*'").lines().len() + 3;
     let many = "jobs launch train.yaml --num-jobs 5000";
     w.ok(&format!("{many} --dryrun")).says(&format!("about {},000 files", each * 5));
     let asked = w.tow(many, &[]).exits(1).stderr;

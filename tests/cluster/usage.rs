@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::managed::column;
 use crate::pool_faults::set_minute;
 use crate::pools::launch;
+use crate::production::Production;
 use crate::registry::{Registry, Runtime, on_both_runtimes};
 use crate::terminal::Terminal;
 use crate::world::{TOW, World, chmod, eventually, finish, put};
@@ -55,10 +56,11 @@ fn running_work_is_measured_and_its_record_outlives_it() {
     launch(&w, "-n train --num-nodes 2 --gpus H100:2 --memory 64", HOG);
     eventually(|| uses(&w, "train") == json!([[90.0, 0.0], [70.0, null]]));
     eventually(|| {
-        let node = w.json("top 1")[0]["nodes"][1].clone();
+        let node = w.json("top 1-3")[0]["nodes"][1].clone();
         node["cpus"].as_f64() > Some(0.0) && (0.2..0.4).contains(&node["memory"].as_f64().unwrap())
     });
     w.ok("top -v").says("2x H100:2").says("53% █████░░░░░").says("1 idle, 1 unknown").says("GPU 1");
+    w.ok("top trian").says("Nothing of that name");
     let mut live = Terminal::start(&w, &[TOW, "top"]);
     assert_eq!(live.shows("53%").types("g").shows("node2").types("q").ends(), 0);
 
@@ -91,9 +93,21 @@ fn running_work_is_measured_and_its_record_outlives_it() {
     w.ok("jobs wait 2");
     assert_eq!(metrics(&w, json!({"job": 2}))["used"]["gpu_utilization"], 90.0);
     eventually(|| w.squeue("%i").is_empty() && w.json("top") == json!([]));
+    w.write(
+        "z.sbatch",
+        "#!/bin/bash\n#SBATCH -N2 --gres=gpu:h100:1 --mem=1G\nuntil [ -e ~/end ]; do sleep 0.1; done",
+    );
+    w.ok("sbatch -y -d z.sbatch");
+    eventually(|| uses(&w, "z.sbatch") == json!([[90.0]]));
+    w.ok("top").says("only 1 of 2 nodes have a reading");
+    w.ssh("touch ~/end");
+    w.ok("jobs wait 3");
 
     let usage = w.json("usage");
-    assert_eq!(Vec::from_iter((0..3).map(|at| &usage[at]["name"])), ["dev", "grid", "train"]);
+    assert_eq!(
+        Vec::from_iter((0..4).map(|at| &usage[at]["name"])),
+        ["dev", "grid", "train", "z.sbatch"]
+    );
     let share =
         |key: &str| usage[2][key].as_f64().unwrap() / usage[2]["gpu_hours"].as_f64().unwrap();
     assert!(
@@ -168,6 +182,7 @@ fn sampler(w: &World, script: &str) -> String {
     let parts = [
         include_str!("../../src/script/sh/processes.sh"),
         include_str!("../../src/script/sh/gpu_readings.sh"),
+        include_str!("../../src/script/sh/memory.sh"),
         include_str!("../../src/script/sh/sampler.sh"),
     ];
     let ran = finish(
@@ -254,4 +269,28 @@ fn a_record_stays_small_and_keeps_its_totals_through_a_requeue() {
             "30020 0 0 0 50,7,9,7,30020,1501000,0 0,0,9,0,30020,0,30020 ."
         ]
     );
+}
+
+/// Pages that children share count once, and so do files in memory, and a peak that no sample meets.
+#[test]
+fn a_cgroup_tells_the_memory_where_there_is_one() {
+    let w = Production::start("");
+    if w.gpus.is_none() {
+        return;
+    }
+    set_minute(&w, 8);
+    let script = r#"file=$(mktemp -p /dev/shm); head -c 100M /dev/zero >$file; exec 3<$file; rm $file
+        python3 -c 'bytearray(b"x") * (500 << 20)'
+        python3 -c '
+import os, time
+held = bytearray(b"x") * (200 << 20)
+[os.fork() for _ in range(3)]
+time.sleep(600)'"#;
+    launch(&w, "--memory 1", script);
+    let about = |amount: &Value, mib: f64| {
+        amount.as_f64().is_some_and(|gib| (mib..mib + 90.0).contains(&(gib * 1024.0)))
+    };
+    eventually(|| about(&w.json("top")[0]["nodes"][0]["memory"], 300.0));
+    eventually(|| about(&w.json("jobs queue -v")[0]["used"]["peak_memory"], 595.0));
+    w.ok("jobs cancel -y 1");
 }

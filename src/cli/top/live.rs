@@ -26,6 +26,7 @@ struct View {
     all: Vec<Activity>,
     heard_at: Instant,
     trouble: Option<Error>,
+    why_empty: &'static str,
     in_detail: bool,
     /// The first row that is shown, and how many fit.
     top: usize,
@@ -38,7 +39,15 @@ pub fn show(
     in_detail: bool,
     context: &mut Context,
 ) -> Result<()> {
-    let view = View { all, heard_at: Instant::now(), trouble: None, in_detail, top: 0, height: 1 };
+    let view = View {
+        all,
+        heard_at: Instant::now(),
+        trouble: None,
+        why_empty: super::why_empty(&names),
+        in_detail,
+        top: 0,
+        height: 1,
+    };
     let mut screen = ratatui::try_init().context(FAILED)?;
     let (sender, news) = mpsc::unbounded_channel();
     let outcome = context.runtime.block_on(async {
@@ -112,7 +121,7 @@ impl View {
         let is_stale = self.trouble.is_some() || self.heard_at.elapsed() > timing::TOP * 3;
         frame.render_widget(self.footer(rows.len(), is_stale), foot);
         if rows.is_empty() {
-            return frame.render_widget(super::NOTHING_RUNS, body);
+            return frame.render_widget(self.why_empty, body);
         }
         let width = |at: usize| {
             let widest =

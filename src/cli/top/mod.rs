@@ -11,14 +11,19 @@ use super::terminal::{print, say};
 use crate::api;
 use crate::base::error::Result;
 
-const NOTHING_RUNS: &str = "Nothing is running. `tow launch` and `tow jobs launch` start work.";
+fn why_empty(names: &[String]) -> &'static str {
+    match names {
+        [] => "Nothing is running. `tow launch` and `tow jobs launch` start work.",
+        _ => "Nothing of that name or id is running. `tow top` shows all that is.",
+    }
+}
 
 #[derive(clap::Args)]
 #[command(
     after_help = "Keys: arrows scroll, g shows or hides each node and GPU, q quits. Without a terminal, it prints one reading."
 )]
 pub struct Args {
-    /// Names or ids of allocations, managed jobs or pools, or globs; all if left out
+    /// Names or ids of allocations, managed jobs or pools; ranges or globs; all if left out
     #[arg(add = super::completions::allocations())]
     names: Vec<String>,
     /// Add a row for each node and GPU
@@ -35,7 +40,7 @@ pub fn run(Args { names, verbose, output }: Args, context: &mut Context) -> Resu
     } else if std::io::stdout().is_terminal() && std::io::stdin().is_terminal() {
         live::show(all, names, verbose, context)?;
     } else if all.is_empty() {
-        say(NOTHING_RUNS);
+        say(why_empty(&names));
     } else {
         print(output::table(
             &rows::TITLES,

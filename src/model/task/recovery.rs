@@ -51,6 +51,11 @@ impl Default for Recovery {
 }
 
 impl Recovery {
+    /// `max_silence` as scripts take it: empty if there is none.
+    pub fn silence(&self) -> String {
+        self.max_silence.map(|seconds| seconds.to_string()).unwrap_or_default()
+    }
+
     /// Lays the field over what is there.
     pub fn read(mut self, entry: &Entry, report: &mut Report) -> Self {
         let Value::Map(fields) = &entry.node.value else {
@@ -97,10 +102,13 @@ impl Recovery {
                     };
                     self.signal = report.parsed(field, signal);
                 }
+                "max_silence" if matches!(&field.node.value, Value::Text(text) if text == "none") => {
+                    self.max_silence = None
+                }
                 "max_silence" => {
                     // Whoever writes 20 may mean minutes, and would lose a job after 20 seconds.
                     let silence = |text: &str| match seconds(text)? {
-                        _ if text.parse::<u32>().is_ok() => {
+                        1.. if text.parse::<u32>().is_ok() => {
                             Err(format!("`{text}` needs a unit, as in {text}m"))
                         }
                         ..SHORTEST_SILENCE => {

@@ -10,7 +10,7 @@ use crate::model::plan::Placement;
 
 /// A shorter job may have done nothing but start.
 const LONG_ENOUGH: u64 = 60;
-/// Less spare memory than this, in GiB, keeps nobody waiting.
+/// Less spare memory than this, in GiB, keeps nobody waiting. Nor is less than this advised.
 const SPARE_MEMORY: f64 = 4.0;
 
 /// For each node. Null where Slurm chose.
@@ -91,10 +91,11 @@ impl Used {
                 "{unused} of {all} GPUs were never seen to do any work; ask for fewer, or start a process for each"
             )),
         }
-        let enough = (self.peak_memory * 2.0).ceil().max(1.0);
+        let enough = (self.peak_memory * 2.0).ceil().max(SPARE_MEMORY);
         let is_far_more = |asked: f64| asked >= enough * 2.0 && asked - enough >= SPARE_MEMORY;
         if self.requested.memory.is_some_and(is_far_more) {
-            advice.push(format!("--memory {enough} is twice its peak, and may start sooner"));
+            advice
+                .push(format!("--memory {enough} is twice its peak or more, and may start sooner"));
         }
         advice
     }
@@ -111,6 +112,7 @@ impl Sample {
 /// "0.4 of 16", or with no whole, "0.4".
 pub fn amounts(part: f64, whole: Option<f64>) -> String {
     let short = |amount: f64| match amount {
+        ..0.095 => (amount * 100.0).round() / 100.0,
         ..9.95 => (amount * 10.0).round() / 10.0,
         _ => amount.round(),
     };

@@ -82,7 +82,7 @@ mod tests {
             used.advice(),
             [
                 "1 of 3 GPUs were never seen to do any work; ask for fewer, or start a process for each",
-                "--memory 22 is twice its peak, and may start sooner"
+                "--memory 22 is twice its peak or more, and may start sooner"
             ]
         );
         let uses = |at: usize| {

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# A part of worker.sh: asks the maker's tool about this Slurm job's GPUs on this node.
+# A part of worker.sh and of plain.sh: asks the maker's tool about this Slurm job's GPUs on this node.
 
 # Sets `readings` to `USE MEMORY TOTAL` for each, in percent and MiB, with `-` for what is not known. Sets `gpu_fault`
 # if the driver reports a broken one, or does not answer.
@@ -24,6 +24,7 @@ read_gpus() {
   done
 }
 
+# shellcheck disable=SC2034 # A plain script has no use for `gpu_fault`.
 read_nvidia() {
   local index uuid use used total
   # Its exit codes for a loss of power, of interrupts, and of the card, and for one that needs a reset.

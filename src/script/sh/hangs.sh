@@ -29,7 +29,8 @@ end_hang() {
   local id=1 verdicts quiet_first index until
   # Before anything is added to the logs. One that cannot be written may be all that is silent.
   list_by_silence
-  remark 1 "no rank has printed anything for $max_silence s, so the job counts as hung" 2>/dev/null || return 0
+  printf '\ntow: no rank has printed anything for %s s, so the job counts as hung\n' "$max_silence" 2>/dev/null \
+    >>"$hold/jobs/1/${jobs[1.phase]}-0.log" || return 0
   ask_workers examine 1
   is_running || return 0
   suspect_after_hang

@@ -1,8 +1,9 @@
 # shellcheck shell=bash
 # `--notify`, as far as a batch script can see to it. The daemon sends whatever is not marked as sent in `notified`.
 #
-# A launch's directory has the file `notify` if all its jobs went to this site. script/notify.rs writes it, with the
-# variables that start with notify_. Each function takes that directory.
+# A launch's directory has the file `notify` if all its jobs went to this site. script/notify.rs writes it, with
+# these variables. Each function takes that directory.
+notify_mail='' notify_url='' notify_title='' notify_json_title='' notify_options=() notify_since=0 notify_first=0 notify_jobs=0 notify_runs=0
 
 # notify_of_start DIRECTORY: by the first of its batch jobs.
 notify_of_start() { [[ ! -e $1/notify ]] || tell_start "$@"; }
@@ -17,9 +18,8 @@ tell_start() (
   else
     mail_news "$notify_mail" "$notify_title $words" "${notify_options[@]}" && : >"$1/notified/start-sent"
   fi
-  # Slurm then mails however it ends, once for an array. Asked for any sooner, it would also mail of a move to another site.
-  [[ -z $notify_mail || -n ${pool:-} || ${SLURM_ARRAY_TASK_COUNT:-1} != "$notify_runs" ]] ||
-    ask_for_mail "$1" "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}" END,FAIL
+  # Slurm then mails however it ends. Asked for any sooner, it would also mail of a move to another site.
+  [[ -z $notify_mail || -n ${pool:-} || $notify_runs != 1 ]] || ask_for_mail "$1"
 ) &>/dev/null
 
 # notify_of_end DIRECTORY LISTER: if every run has ended. The function LISTER prints their states' names.
@@ -27,42 +27,38 @@ notify_of_end() { [[ ! -e $1/notify ]] || tell_end "$@"; }
 
 tell_end() (
   { read_notify "$1" && sum_up < <("$2" "$1") && mkdir "$1/notified/end"; } || exit 0
+  words=$verdict${summary:+: $summary}
   if [[ -n $notify_url ]]; then
-    post "$1" end "$verdict" "$verdict${summary:+: $summary}" && rm -f "$1/notify"
-    exit 0
-  fi
-  if [[ $(ls "$1/notified") == *end-sent* ]]; then
-    # An array's mail is Slurm's own summary.
-    [[ -z ${SLURM_ARRAY_JOB_ID:-} ]] || exit 0
+    post "$1" end "$verdict" "$words" && rm -f "$1/notify"
+  elif [[ $(ls "$1/notified") == *end-sent* ]] || { ! is_ending && ask_for_mail "$1"; }; then
+    # The name is all that a job can put in Slurm's mail.
+    timeout 10 scontrol update JobId="$self" JobName="$notify_title $words."
   else
-    # Once Slurm has begun to end a job, it is too late.
-    { ! is_ending && ask_for_mail "$1" "$self" END,FAIL,ARRAY_TASKS; } || exit 0
+    # Once Slurm has begun to end a job, it is too late to ask.
+    mail_news "$notify_mail" "$notify_title $words" "${notify_options[@]}" && : >"$1/notified/end-sent"
   fi
-  # The name is all that a job can put in Slurm's mail.
-  timeout 10 scontrol update JobId="$self" JobName="$notify_title $verdict${summary:+: $summary}."
 ) &>/dev/null
 
 # shellcheck source=/dev/null
 read_notify() { . "$1/notify" && mkdir -p "$1/notified"; }
 
-# ask_for_mail DIRECTORY JOB TYPES: an array's update fails for a member that has ended, so the outcome is looked up.
+# Of this job's own end.
 ask_for_mail() {
-  timeout 10 scontrol update JobId="$2" MailUser="$notify_mail" MailType="$3"
-  [[ $(timeout 10 scontrol show job "$self") == *MailType=*END* ]] && : >"$1/notified/end-sent"
+  timeout 10 scontrol update JobId="$self" MailUser="$notify_mail" MailType=END,FAIL,ARRAY_TASKS && : >"$1/notified/end-sent"
 }
 
 # post DIRECTORY EVENT STATUS WORDS
 post() {
   local text="\"$notify_json_title $4\""
-  curl --disable --silent --fail --globoff --max-time 10 --output /dev/null --config <(echo "$notify_url") \
-    --header 'Content-Type: application/json' --data-binary "{\"text\":$text,\"content\":$text,\"event\":\"$2\",\"status\":\"$3\"}" &&
+  [[ $(curl --disable --silent --globoff --max-time 10 --output /dev/null --write-out '%{http_code}' --config <(echo "$notify_url") \
+    --header 'Content-Type: application/json' --data-binary "{\"text\":$text,\"content\":$text,\"event\":\"$2\",\"status\":\"$3\"}") == 2* ]] &&
     : >"$1/notified/$2-sent"
 }
 
 # Reads states' names, and sets `verdict` and `summary`. Fails unless all runs have ended, or a pipeline has failed.
 sum_up() {
-  local member state code reason succeeded=0 failed=0 cancelled=0 followed=0 cause=''
-  while IFS=. read -r member _ _ _ state _ _ _ _ _ _ code reason _; do
+  local member task state code reason succeeded=0 failed=0 cancelled=0 followed=0 cause=''
+  while IFS=. read -r member task _ _ state _ _ _ _ _ _ code reason _; do
     case $state.$reason in
       SUCCEEDED.*) succeeded=$((succeeded + 1)) ;;
       CANCELLED.primary_ended | CANCELLED.earlier_task) followed=$((followed + 1)) ;;
@@ -72,6 +68,7 @@ sum_up() {
         [[ $reason != exit ]] || reason="exit code $code"
         [[ $state != FAILED_SETUP ]] || reason="setup: $reason"
         ((notify_jobs == 1)) || reason="job $((notify_first + member)): $reason"
+        ((notify_runs == notify_jobs)) || reason="task $task: $reason"
         ((failed++)) || cause=${reason//_/ }
         ;;
       *) return 1 ;;

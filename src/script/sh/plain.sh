@@ -6,7 +6,7 @@
 
 run_plain() {
   local serial=0 again=0 errors=0 slots=0 started=0 restarts=${SLURM_RESTART_COUNT:-0} state_file='' avoided='' failed_rank='' slurm_log stderr
-  local tag=$1 word member attempt own job shard states=$launch/states child keeper news status woken cause name is_told=''
+  local tag=$1 word member attempt own job shard states=$launch/states child keeper sampler news status woken cause name is_told=''
   for word in "${@:2}"; do [[ ${word%:*} != "${SLURM_ARRAY_TASK_ID:-0}" ]] || break; done
   word=${word#*:} && member=${word%.*} attempt=${word#*.} && own=$member.0.$attempt shard=$((member / shard_size))
   ((shard == 0)) || states+=/more/$shard
@@ -37,12 +37,15 @@ run_plain() {
     trap "woken=1; tell_script $name" "$name"
   done
   read -r -u "$news" child
+  sample_first_node </dev/null &>/dev/null &
+  sampler=$!
   flush_output >/dev/null &
   while woken=; wait "$keeper"; [[ -n $woken ]]; do :; done
   # This line comes first only if the keeper was killed before it could write the status.
   echo 137 >&"$news"
   until read -r -u "$news" status; do :; done
   kill $!
+  kill -KILL "$sampler"
   # One that Slurm is ending or requeueing has no end of its own, however it exits.
   if [[ -n $is_told ]] || find_cause; then
     [[ -n $is_told && $is_told != unknown ]] || record_state INTERRUPTED - "${cause:-unknown}"
@@ -54,6 +57,13 @@ run_plain() {
   ((status)) || finish SUCCEEDED 0 exit
   ! tells_of_memory_kill "$own_log" || finish FAILED "$status" out_of_memory
   finish FAILED "$status" exit
+}
+
+# The other nodes would each need a step, which could hold up the script's own.
+sample_first_node() {
+  local node=0 TOW_HOLD=${job%/jobs/*} TOW_ATTEMPT=$attempt TOW_NODE_GPUS=${SLURM_GPUS_ON_NODE:-0} SLURM_STEP_GPUS=${SLURM_JOB_GPUS:-}
+  exec 3>/dev/null {stderr}>&- {slurm_log}>&- {news}>&-
+  sample_node
 }
 
 # Writes the script's pid to `news`, and then its status. `wait` loses the status of a child that ends as a signal comes.

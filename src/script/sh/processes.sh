@@ -76,6 +76,16 @@ end_clients() {
   kill -KILL "$@"
 }
 
+# read_stat PID: sets `stat` to the fields after the program's name: its state, its parent, and so on.
+read_stat() {
+  local text
+  read -r text <"/proc/$1/stat" || return
+  # A name has at most 64 characters, and bash takes the square of the length to cut a text at its last bracket.
+  REPLY=${text:0:80}
+  # shellcheck disable=SC2206
+  stat=(${REPLY##*) }${text:80})
+}
+
 # handles PID NUMBER: by its mask of signal handlers.
 handles() {
   local key mask

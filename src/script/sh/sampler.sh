@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# A part of worker.sh: what this Slurm job uses on this node, as lines of the file that script/protocol/usage.rs describes.
+# A part of worker.sh and of plain.sh: what this Slurm job uses on this node, as lines of the file that script/protocol/usage.rs describes.
 # It runs beside the worker, since storage or a GPU's driver may hold it up. For each reading of GPUs, it tells the
 # worker's inbox `sampled SECONDS USE...`.
 
@@ -9,8 +9,10 @@ sample_node() {
   local record=$TOW_HOLD/usage-${TOW_ATTEMPT:-0}-$node lines=() held=0 ticks=0 peak=0 gpu_totals=() last_ticks=''
   local period=$((${TOW_RUNNER_MINUTE:-60} / 6)) began=$SECONDS last_at=$SECONDS pause=2 owed step stat born
   local -A sightings=()
-  outlast_signals
+  # shellcheck disable=SC2086
+  trap '' $TOW_SIGNALS TERM
   exec 4<> <(:)
+  find_memory_cgroup </proc/self/cgroup
   read_stat $$ && born=${stat[19]}
   ((period > 1)) || period=1 pause=1
   while read -r -t "$pause" -u 4 _ || kill -0 $$; do
@@ -18,9 +20,9 @@ sample_node() {
     # A suspension is no time in which anything was seen.
     step=$((SECONDS - last_at < pause + 30 ? SECONDS - last_at : pause)) last_at=$SECONDS
     take_sample
-    # A tick is 10 ms. So the sampler and its tool take 0.8% of a core at most, beside a second to begin with.
+    # A tick is 10 ms. So the sampler and its tool take 0.5% of a core at most, beside a second to begin with.
     read_ticks "$BASHPID"
-    owed=$(((REPLY - 100) * 5 / 4 - (SECONDS - began))) pause=$((pause * 2 < period ? pause * 2 : period))
+    owed=$(((REPLY - 100) * 2 - (SECONDS - began))) pause=$((pause * 2 < period ? pause * 2 : period))
     pause=$((owed > pause ? owed : pause))
   done
 }
@@ -39,19 +41,13 @@ take_up_record() {
 }
 
 take_sample() {
-  local own_processes pid text total=0 before=0 memory=0 files readings position line use used size most known sum idle uses=()
-  local resident='VmHWM:[^0-9]*([0-9]+).*VmRSS:[^0-9]*([0-9]+)(.*RssFile:[^0-9]*([0-9]+))?'
+  local own_processes pid total=0 before=0 memory=0 readings position line use used size most known sum idle uses=()
   find_own_processes
   for pid in "${own_processes[@]}"; do
     # The batch script may have imported an image before this worker began.
     ! read_ticks "$pid" || total=$((total + REPLY)) before=$((before + (stat[19] < born ? REPLY : 0)))
-    text=
-    read -r -d '' text <"/proc/$pid/status"
-    [[ $text =~ $resident ]] || continue
-    # Mapped files make way when memory is short. The kernel's own mark shows a peak that fell between two samples.
-    files=${BASH_REMATCH[4]:-0}
-    memory=$((memory + BASH_REMATCH[2] - files)) peak=$((BASH_REMATCH[1] - files > peak ? BASH_REMATCH[1] - files : peak))
   done
+  read_memory
   : "${last_ticks:=$before}"
   # The sum falls when a process ends whose parent is not the job's.
   ticks=$((ticks + (total > last_ticks ? total - last_ticks : 0))) last_ticks=$total
@@ -87,16 +83,6 @@ thin_record() {
 # read_ticks PID: sets REPLY to the CPU time of it and of the children that it has waited for.
 read_ticks() {
   read_stat "$1" && REPLY=$((stat[11] + stat[12] + stat[13] + stat[14]))
-}
-
-# read_stat PID: sets `stat` to the fields after the program's name: its state, its parent, and so on.
-read_stat() {
-  local text
-  read -r text <"/proc/$1/stat" || return
-  # A name has at most 64 characters, and bash takes the square of the length to cut a text at its last bracket.
-  REPLY=${text:0:80}
-  # shellcheck disable=SC2206
-  stat=(${REPLY##*) }${text:80})
 }
 
 # Sets `own_processes` to those of this Slurm job on this node, in any of its steps. `sightings` remembers each of the

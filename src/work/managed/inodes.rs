@@ -33,7 +33,8 @@ pub(super) fn warning(plan: &Plan) -> Option<String> {
     let homes = if candidate.scope.node_workdirs == Some(true) { nodes } else { 1 };
     let copied = homes * plan.sources[0].files_in_home(candidate.placement.image.is_some());
     // Each further node has a log of `run` and a record of its use. `setup` adds its script, and a log for each further node.
-    let own = OWN_FILES + 2 * nodes.saturating_sub(1) + if task.setup.is_some() { nodes } else { 0 };
+    let own =
+        OWN_FILES + 2 * nodes.saturating_sub(1) + if task.setup.is_some() { nodes } else { 0 };
     Footprint { jobs, copied, own, is_script: false }.warning()
 }
 

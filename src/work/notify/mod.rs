@@ -31,7 +31,7 @@ pub async fn send_notices(services: Arc<Services>, managed: Arc<Managed>) {
             let next = match catching_bugs(services.tend_notice(old.clone(), &managed)).await {
                 Ok(next) => next,
                 Err(error) => {
-                    tracing::warn!("a notice for {:?} was not sent: {}", old.to, error.summary());
+                    tracing::warn!("{:?} was not notified: {}", old.to, error.summary());
                     let (failures, due_at) =
                         (old.failures + 1, timing::now() + timing::notice_retry(old.failures));
                     (failures < MOST_FAILURES).then(|| Notice { failures, due_at, ..old.clone() })

@@ -91,7 +91,11 @@ impl News {
             Some(_) => ManagedState::Cancelled,
         };
         let cause = |run: &RunRecord| {
-            let job = if launch.jobs > 1 { format!("job {}: ", run.job) } else { String::new() };
+            let job = match (run.jobs, run.tasks) {
+                (2.., _) => format!("job {}: ", run.job),
+                (_, 2..) => format!("task {}: ", run.task),
+                _ => String::new(),
+            };
             let phase = if run.state == ManagedState::FailedSetup { "setup: " } else { "" };
             Some(format!("{job}{phase}{}", run.explanation()?))
         };

@@ -1,7 +1,7 @@
 //! Sends one notice from the daemon, unless a batch script has.
 
 use super::news::News;
-use crate::base::error::{Error, Result};
+use crate::base::error::{Context, Error, Result};
 use crate::base::shell::{self, quote};
 use crate::base::spawn;
 use crate::model::notify::{Notify, curl_line};
@@ -44,7 +44,7 @@ impl Services {
                     String::from_iter(options.map(|(name, value)| curl_line(name, value))),
                     caller.origin.clone(),
                 );
-                spawn::curl(&config, &origin).await
+                spawn::curl(&config, &origin).await.context(&news.title)
             }
             // Whoever has cancelled it knows.
             Notify::Mail(_) if status == "CANCELLED" => Ok(()),

@@ -111,10 +111,12 @@ impl Account {
     fn entry(self, records: &[Record]) -> LedgerEntry {
         let Self { subject, name, end, times } = self;
         let mut spans = Vec::from_iter(records.iter().flat_map(Record::spans));
-        let gpus = u64::from(subject.request.gpus) * u64::from(subject.nodes);
-        // An sbatch script has no record, and nor has a job that ended before its first sample.
-        if let Some((from, to)) = times.filter(|_| spans.is_empty()) {
-            let held = u64::try_from(to - from).unwrap_or(0) * gpus;
+        // An sbatch script has a record of its first node alone, and a job may end before its first sample.
+        let unread_nodes = u64::from(subject.nodes).saturating_sub(records.len() as u64);
+        if let Some((from, to)) = times.filter(|_| unread_nodes > 0) {
+            let held = u64::try_from(to - from).unwrap_or(0)
+                * u64::from(subject.request.gpus)
+                * unread_nodes;
             spans.push(Span { from, to, held, ..Span::default() });
         }
         let gpu = subject.gpu.unwrap_or_default();

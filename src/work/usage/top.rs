@@ -40,7 +40,10 @@ impl Services {
             let words =
                 [&own.id, &own.name].into_iter().flat_map(|all| [all.as_str(), first_word(all)]);
             names.is_empty()
-                || words.into_iter().any(|word| patterns.iter().any(|one| one.matches(word)))
+                || words.into_iter().any(|word| {
+                    patterns.iter().any(|one| one.matches(word))
+                        || names.iter().any(|range| is_within(word, range))
+                })
         });
         let (mut all, subjects): (Vec<_>, Vec<_>) = work.into_iter().unzip();
         let found = self.read_records(&subjects, Detail::Last, timing::LISTING, caller).await;
@@ -54,11 +57,18 @@ impl Services {
             };
             activity.nodes =
                 found.records.iter().filter_map(|own| own.current(found.now)).collect();
+            let age = activity
+                .nodes
+                .iter()
+                .map(|own| found.now - own.at)
+                .max()
+                .filter(|age| *age > timing::OLD_READING);
             let (read, held) = (activity.nodes.len(), activity.num_nodes as usize);
             activity.details = activity.details.take().or(match read {
                 0 if found.records.is_empty() => Some("no reading yet".into()),
                 0 => Some("its readings have stopped".into()),
-                _ => (read < held).then(|| format!("only {read} of {held} nodes have a reading")),
+                _ if read < held => Some(format!("only {read} of {held} nodes have a reading")),
+                _ => age.map(|age| format!("read {} ago", crate::base::text::duration(age))),
             });
         }
         Ok(all)
@@ -86,9 +96,7 @@ impl Services {
         for (run, subject) in runs.iter().zip(self.subjects_of(&runs)?) {
             let Some(subject) = subject else { continue };
             let (kind, id, name) = self.names_of(run)?;
-            let mut activity = subject.activity(kind, id, name);
-            activity.details = run.is_script.then(|| "an sbatch script is not measured".into());
-            work.push((activity, subject));
+            work.push((subject.activity(kind, id, name), subject));
         }
         Ok(work)
     }
@@ -109,4 +117,11 @@ impl Services {
 /// A job's id without its task, a worker's pool, or a sweep's name without a job's parameters.
 fn first_word(text: &str) -> &str {
     text.split(['.', '/', ' ']).next().unwrap_or(text)
+}
+
+/// Whether it is an id in a range such as 7-56.
+fn is_within(word: &str, range: &str) -> bool {
+    let number = |word: &str| word.parse::<u32>().ok();
+    let ends = range.split_once('-').and_then(|(first, last)| number(first).zip(number(last)));
+    ends.zip(number(word)).is_some_and(|((first, last), id)| (first..=last).contains(&id))
 }

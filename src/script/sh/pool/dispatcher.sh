@@ -5,7 +5,7 @@
 # GPUs, CPUs and memory, and runs one member after another until the entry has none left.
 #
 # Arguments: the worker's job directory, the members' shell, and this one's program. stdin has the members' variables. Descriptor 3 is
-# the inbox, with `tick`, `runs LANE PID INDEX JOB` and `ended LANE STATUS`. Lanes get CONT when they are to make way.
+# the inbox, with `tick`, `listen LANE MAX_SILENCE`, `runs LANE PID INDEX JOB` and `ended LANE STATUS`. Lanes get CONT when they are to make way.
 # It exits with 0 when it has nothing more to do, and otherwise with one of the codes in the file `worker`.
 
 # By lane: its entry, its `CPUS MEMORY THOUSANDTHS POSITION...`, its member's `PID INDEX JOB`, that as it was a
@@ -26,7 +26,7 @@ dispatch() {
   marker=$(($(ulimit -S -x) / 10 ** 10))
   ((marker)) || marker=$$
   find_memory_events </proc/self/cgroup
-  rm -f "$job"/failures-*
+  rm -f "$job"/{failures,hung}-*
   survey_code
   make_template || exit "$NO_FILES"
   trap 'stopping=1' TERM HUP QUIT ABRT
@@ -59,6 +59,7 @@ await_change() {
         # It was not there to be told.
         [[ -z $stopping ]] || kill -TERM "${rest%% *}" 2>/dev/null
         ;;
+      listen) lane_silences[lane]=$rest ;;
       ended) release_lane "$lane" "$rest" && return ;;
       tick)
         ((++ticks % 4 == 0)) && break
@@ -83,6 +84,7 @@ tend_member() {
   read_entry "${lane_entries[lane]}"
   # NFS keeps what was written on this host for half a minute, unless someone here asks for the file's time.
   [[ -s $launch/$id/run-0.log ]]
+  [[ -z ${lane_silences[lane]} || ${cancelled_members[lane]} == "$pid" || -n $stopping ]] || listen_to_member
   [[ ${cancelled_members[lane]} != "$pid" ]] && read_cancelled 2>/dev/null && [[ $skipped == *" k$index "* ]] || return 0
   cancelled_members[lane]=$pid
   end_member &

@@ -20,6 +20,7 @@ run_lane() {
   # Its launch was cleaned, if the file system itself says so.
   [[ -d $batch || $(stat -- "$batch" 2>&1) != *'No such file or directory' ]] || drop_entry
   persist load_batch
+  echo "listen $lane $max_silence" >&3
   open_starter "$@"
   persist note_lane
   while ((index < end)); do
@@ -136,8 +137,9 @@ judge_end() {
   [[ $skipped != *" k$index "* ]] || { record CANCELLED - cancelled; return 1; }
   # A member that saves its state and exits with 0 has not succeeded.
   [[ -z $stopping ]] || return
+  [[ -z $max_silence || ! -e $job/hung-$pid ]] || { rm -f "$job/hung-$pid"; code=124; judge_failure hang; return; }
   ((code)) || { judge_success; return 1; }
-  judge_failure
+  judge_failure exit
 }
 
 # Neighbours in a grid fail together, so a node on which the task has worked is given more tries.
@@ -147,12 +149,14 @@ judge_success() {
   record SUCCEEDED 0 exit
 }
 
+# judge_failure REASON
 judge_failure() {
-  local reason=exit
+  local reason=$1 how="failed with exit code $code"
+  [[ $reason != hang ]] || how=hung
   ! lacked_memory "$began" "$code" || reason=out_of_memory
-  [[ " $free_codes " == *" $code "* ]] || ((errors++ < max_errors)) || { record FAILED "$code" "$reason" && judge_node; return 1; }
+  [[ $reason != hang && " $free_codes " == *" $code "* ]] || ((errors++ < max_errors)) || { record FAILED "$code" "$reason" && judge_node; return 1; }
   again=$((again + 1)) step=$((step < 99000 ? step : 99000))
-  echo "tow: it failed with exit code $code; recovery $((turn + again))" >>"$dir/run-0.log"
+  echo "tow: it $how; recovery $((turn + again))" >>"$dir/run-0.log"
   ((SECONDS - began >= 10)) || nap $((again < 30 ? again : 30))
   return 0
 }

@@ -79,9 +79,6 @@ pub(super) fn fit_to_pool(request: &mut Request, caller: &Caller) -> Result<()> 
     ignored.extend(task.policy.take().map(|_| "utilization_policy"));
     for wanted in &mut task.alternatives {
         ignored.extend(
-            wanted.recovery.as_mut().and_then(|own| own.max_silence.take()).map(|_| "max_silence"),
-        );
-        ignored.extend(
             wanted.recovery.as_mut().and_then(|own| own.signal.take()).map(|_| "timeout_signal"),
         );
         ignored.extend((!std::mem::take(&mut wanted.ports).is_empty()).then_some("ports"));

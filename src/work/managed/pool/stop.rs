@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Managed;
 use super::outlook::Outlook;
-use super::tend::Tending;
+use super::tend::{Stopping, Tending};
 use crate::base::error::Result;
 use crate::base::shell::quote;
 use crate::base::timing;
@@ -17,10 +17,7 @@ use crate::store::{LaunchRecord, RunRecord, TargetRecord};
 impl Managed {
     /// By job and attempt, the members that are to stop, and whether they are to end if they run. Then the commands
     /// that put them on their lists.
-    pub(super) fn list_stopping(
-        &self,
-        round: &Tending<'_>,
-    ) -> Result<(HashMap<(u32, u32), bool>, String)> {
+    pub(super) fn list_stopping(&self, round: &Tending<'_>) -> Result<(Stopping, String)> {
         let store = &self.services.store;
         let cancelled = BTreeSet::from_iter(store.to_cancel()?.into_iter().map(|(job, _)| job));
         let (mut stopping, mut lists) = (HashMap::new(), BTreeMap::<String, String>::new());

@@ -23,6 +23,9 @@ use crate::script::protocol::pool::{Seat, SizeFile};
 use crate::site::Site;
 use crate::store::{LaunchRecord, RunRecord, SiteKey};
 
+/// By job and attempt, members that must not start, and whether they are to end too.
+pub(super) type Stopping = HashMap<(u32, u32), bool>;
+
 /// What a watcher has learned of a pool, and may forget.
 #[derive(Default)]
 pub struct PoolCache {
@@ -30,8 +33,8 @@ pub struct PoolCache {
     pub offsets: HashMap<u32, Offsets>,
     /// The members that are `leaving`.
     pub(super) leaving: BTreeSet<u32>,
-    /// By job and attempt, those that are on their lists, and whether they are to end too.
-    pub(super) listed: HashMap<(u32, u32), bool>,
+    /// Those that are on their lists.
+    pub(super) listed: Stopping,
     roster: Vec<Seat>,
     waits: Waits,
     pub departures: Departures,
@@ -70,7 +73,7 @@ pub struct Tended {
 }
 
 /// Of the members that are to stop.
-fn count_cancelled(stopping: &HashMap<(u32, u32), bool>) -> u32 {
+fn count_cancelled(stopping: &Stopping) -> u32 {
     stopping.values().filter(|is_to_end| **is_to_end).count() as u32
 }
 
@@ -177,11 +180,7 @@ impl Managed {
     }
 
     /// Whether the pool is a sweep's own, and all that is left of that here is to be cancelled.
-    fn is_cancelled_sweep(
-        &self,
-        round: &Tending<'_>,
-        stopping: &HashMap<(u32, u32), bool>,
-    ) -> Result<bool> {
+    fn is_cancelled_sweep(&self, round: &Tending<'_>, stopping: &Stopping) -> Result<bool> {
         let mut left = 0;
         for id in round.launches.keys() {
             left += self.services.store.count(&round.members_of(*id))?;
@@ -310,7 +309,8 @@ impl Managed {
             script += &format!("true >{}/down\n", quote(&pool.dir(&site.name)));
         }
         // A site that has none of its workers has no directory for them.
-        if !script.is_empty() && !(own.is_empty() && earlier.is_empty()) {
+        let has_directory = !own.is_empty() || !earlier.is_empty();
+        if has_directory && !script.is_empty() {
             site.run(caller, &script).await?.or(|| site.unwritable(&pool.dir(&site.name)))?;
         }
         if let Some(first) = own.first_mut().filter(|_| look.shared_write.is_some())
