@@ -11,7 +11,7 @@ pub struct RunFilter {
     pub ids: Vec<(u32, u32)>,
     /// Globs.
     pub names: Vec<String>,
-    /// Part of a name or label in any letter case, or an id, or a range of ids.
+    /// Words in any letter case, each part of a name or label, a whole `NAME=VALUE`, an id, or a range of ids.
     pub search: Option<String>,
     pub states: Vec<ManagedState>,
     pub unfinished: bool,

@@ -46,12 +46,9 @@ impl RunFilter {
         let names =
             self.names.iter().map(|name| format!("name GLOB {}", bind(name.replace('[', "[[]"))));
         let named = any(self.ids.iter().map(between).chain(names).collect());
-        let search = self.search.as_ref().map(|words| {
-            let (first, last) = words.split_once('-').unwrap_or((words, words));
-            let ids = first.parse().ok().zip(last.parse().ok()).unwrap_or((0, 0));
-            let shown = "concat_ws(' ', name, record ->> 'label', record ->> 'task_name')";
-            format!("({} OR instr(lower({shown}), lower({})))", between(&ids), bind(words.clone()))
-        });
+        let words = self.search.iter().flat_map(|words| words.split_whitespace());
+        let search = Vec::from_iter(words.map(|word| matches_word(word, &bind(word.into()))));
+        let search = (!search.is_empty()).then(|| search.join(" AND "));
         let kinds = Vec::from_iter(self.kinds.iter().map(|kind| (*kind as u8).to_string()));
         let parts = [
             // First, since SQLite searches by the first range that it meets.
@@ -87,4 +84,21 @@ impl RunFilter {
         });
         (all + &newest.unwrap_or_default() + &first.unwrap_or_default(), values)
     }
+}
+
+/// Whether a run matches one word of a search, whose placeholder is `bound`.
+fn matches_word(word: &str, bound: &str) -> String {
+    let shown = "lower(concat_ws(' ', '', name, record ->> 'label', record ->> 'task_name', ''))";
+    if word.contains('=') {
+        // `LR=` is any value, and `LR=1` is not `LR=10`.
+        let end = if word.ends_with('=') { "''" } else { "' '" };
+        let has = |text: &str| format!("instr({text}, lower(' ' || {bound} || {end}))");
+        let parameter = has("lower(concat(' ', value ->> 0, '=', value ->> 1, ' '))");
+        let in_parameters =
+            format!("SELECT 1 FROM json_each(record, '$.parameters') WHERE {parameter}");
+        return format!("({} OR EXISTS ({in_parameters}))", has(shown));
+    }
+    let (first, last) = word.split_once('-').unwrap_or((word, word));
+    let (first, last): (u32, u32) = first.parse().ok().zip(last.parse().ok()).unwrap_or((0, 0));
+    format!("(job BETWEEN {first} AND {last} OR instr({shown}, lower({bound})))")
 }
