@@ -75,10 +75,13 @@ impl Managed {
         }
         self.follow_retries(filter, caller).await?;
         let (mut runs, mut racing, mut has_task) = (Vec::new(), Vec::new(), false);
+        let mut takes_later = false;
         for run in store.each_run(filter)? {
             let run = run?;
             if run.is_task(request.task.as_deref()) {
                 has_task = true;
+                let has_later = request.task.is_some() && run.task + 1 < run.tasks;
+                takes_later = takes_later || (has_later && store.launch(run.launch)?.in_series);
                 racing.extend((run.is_racing() && run.task == 0).then_some(run.launch));
                 runs.extend((!run.state.is_final()).then_some((run.job, run.task)));
             }
@@ -94,7 +97,8 @@ impl Managed {
         }
         let part = request.task.as_ref().map(|task| format!("task {task} of ")).unwrap_or_default();
         let what = part + &named(runs.iter().map(|(job, _)| *job));
-        caller.confirm(format!("Cancel {what}?")).await?;
+        let later = if takes_later { ", and the tasks after it" } else { "" };
+        caller.confirm(format!("Cancel {what}{later}?")).await?;
         let pools = store.pools_of(&filter.clone().unfinished())?;
         store.ask_to_cancel(&runs)?;
         let mut changes = self.changes.subscribe();
@@ -126,6 +130,9 @@ impl Managed {
             self.services.await_end_of_race(&store.launch(launch)?.token, caller).await?;
         }
         caller.note(format!("Cancelled {what}."));
+        if takes_later {
+            caller.note("The later tasks of its pipeline are cancelled with it.");
+        }
         Ok(())
     }
 }
