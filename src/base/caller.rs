@@ -81,6 +81,9 @@ pub enum Event {
     },
     /// Bytes of a job's output, in base64.
     Log(String),
+    /// Output for a caller that has terminals. It stays in the daemon.
+    #[serde(skip)]
+    Piece(Piece),
     /// A launch's name and job, once it needs no client any more.
     Submitted(serde_json::Value),
     /// One site's check, which is ready before the others.
@@ -89,6 +92,18 @@ pub enum Event {
     Result(Box<serde_json::value::RawValue>),
     /// The last of a failure.
     Error(Error),
+}
+
+/// Part of one rank's output, as it was written.
+#[derive(Debug, Default)]
+pub struct Piece {
+    /// The directory of the job's logs.
+    pub dir: String,
+    pub rank: u32,
+    pub title: String,
+    /// Reading began after the log's start.
+    pub starts_late: bool,
+    pub bytes: Vec<u8>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,13 +136,19 @@ struct Line {
     events: mpsc::UnboundedSender<(Event, Option<OwnedSemaphorePermit>)>,
     log_credit: Arc<Semaphore>,
     questions: Questions,
+    /// It takes each rank's output apart, as `Piece`s.
+    has_terminals: bool,
 }
 
 impl Caller {
     pub fn attached(origin: Origin, questions: Questions) -> (Self, Events) {
         let (events, receiver) = mpsc::unbounded_channel();
-        let line =
-            Line { events, log_credit: Arc::new(Semaphore::new(LOG_CHUNKS_IN_FLIGHT)), questions };
+        let line = Line {
+            events,
+            log_credit: Arc::new(Semaphore::new(LOG_CHUNKS_IN_FLIGHT)),
+            questions,
+            has_terminals: false,
+        };
         (
             Self { origin: Arc::new(origin), line: Some(line), lasting: false, unattended: false },
             receiver,
@@ -138,6 +159,17 @@ impl Caller {
     pub fn unattended(origin: Arc<Origin>) -> (Self, Events) {
         let (caller, events) = Self::attached(Origin::default(), Questions::default());
         (Self { origin, unattended: true, ..caller }, events)
+    }
+
+    /// Such a page's log, with a terminal for each rank.
+    pub fn with_terminals(origin: Arc<Origin>) -> (Self, Events) {
+        let (mut caller, events) = Self::unattended(origin);
+        caller.line.iter_mut().for_each(|line| line.has_terminals = true);
+        (caller, events)
+    }
+
+    pub fn has_terminals(&self) -> bool {
+        self.line.as_ref().is_some_and(|line| line.has_terminals)
     }
 
     /// The daemon on its own, with the surroundings of some earlier command.
@@ -184,14 +216,20 @@ impl Caller {
         self.send(Event::Waiting(text.into()));
     }
 
-    /// Sends job output, waiting while the reader is behind.
     pub async fn log(&self, bytes: &[u8]) -> Result<()> {
-        let Some(line) = self.line.as_ref().filter(|_| !bytes.is_empty()) else { return Ok(()) };
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        self.send_output(Event::Log(base64::prelude::BASE64_STANDARD.encode(bytes))).await
+    }
+
+    /// Sends job output, waiting while the reader is behind.
+    pub async fn send_output(&self, event: Event) -> Result<()> {
+        let Some(line) = &self.line else { return Ok(()) };
         let credit = self
             .unless_gone(async { Ok(line.log_credit.clone().acquire_owned().await.ok()) })
             .await?;
-        let _ =
-            line.events.send((Event::Log(base64::prelude::BASE64_STANDARD.encode(bytes)), credit));
+        let _ = line.events.send((event, credit));
         Ok(())
     }
 

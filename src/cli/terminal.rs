@@ -140,7 +140,11 @@ impl Listener for Terminal {
                 print_raw(base64::prelude::BASE64_STANDARD.decode(encoded).unwrap_or_default())
             }),
             Event::Report(part) => self.on_report.iter_mut().for_each(|show| show(part.clone())),
-            Event::Question { .. } | Event::Submitted(_) | Event::Result(_) | Event::Error(_) => {}
+            Event::Question { .. }
+            | Event::Piece(_)
+            | Event::Submitted(_)
+            | Event::Result(_)
+            | Event::Error(_) => {}
         }
     }
 

@@ -209,7 +209,7 @@ fn the_users_other_slurm_jobs_are_listed_read_entered_and_cancelled() {
         &home.join("lab/train.sh"),
         format!(
             "#!/bin/bash\n#SBATCH -N2 --gpus=4 -J 'a|b' -o %x-%j.out -e %j.err\necho one; echo oops >&2; echo served >page\n\
-             busybox httpd -f -p 127.0.0.1:{port} &\nuntil [ -e stop ]; do sleep 0.2; done; echo two; kill $!; exit 3\n"
+             busybox httpd -f -p 127.0.0.1:{port} &\nuntil [ -e stop ]; do sleep 0.2; done; printf '1\\r2\\rtwo\\n'; kill $!; exit 3\n"
         ),
     );
     let submit = "cd lab && sbatch train.sh && sbatch -a 1-2 -J arr -o '%A_%2a.log' --wrap 'echo member $SLURM_ARRAY_TASK_ID; sleep 600' && \

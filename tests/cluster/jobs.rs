@@ -100,6 +100,11 @@ fn text_stays_text_and_logs_are_whole() {
     assert!(w.ok("exec dev seq 400000").lines() == numbers);
     assert_eq!(w.ok("logs dev --tail 2").lines(), ["399999", "400000"]);
     assert_eq!(w.ok("logs dev").lines().len(), 1000);
+    // A state that moves the cursor, or that nothing is drawn over, still shows on a terminal.
+    let bar = r"printf '\r%s%%' {1..9999}; printf '\n\rin\033[A\r9\r10\r\033[0m\r\n'";
+    w.run("exec dev", &format!("echo before; {bar}"));
+    let tail = w.ok("logs dev --rank 0 --tail 5").says("last state of each progress bar");
+    assert_eq!(tail.stdout, "before\n\r9999%\n\rin\x1b[A\r10\r\x1b[0m\r\n");
     assert_eq!(w.run("exec dev", "[ -t 1 ] || printf 'a\\0b'").lines(), ["a\0b"]);
 }
 

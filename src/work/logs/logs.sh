@@ -34,7 +34,8 @@ read_logs() {
   done
 }
 
-# find_tails LINES NODES: prints the offset in each log at which a node's last LINES lines begin.
+# find_tails LINES NODES MOST: for each log, the section `tail:NAME` with the offsets at which its part of a node's last
+# LINES lines begins and ends, and the section NAME with what `without_redraws` makes of that.
 find_tails() {
   local rank name left lines bytes size listed
   # A name that is looked up before another host has made it stays missing.
@@ -45,7 +46,11 @@ find_tails() {
       [[ $listed == *" $name.log "* ]] || continue
       size=$(wc -c <"$name.log") || continue
       read -r lines bytes < <(tail -n "$left" "$name.log" | wc -lc)
-      echo "$name $((size > bytes ? size - bytes : 0))"
+      ((bytes < size)) || bytes=$size
+      section "tail:$name"
+      echo "$((size - bytes)) $size"
+      section "$name"
+      ((bytes == 0)) || without_redraws "$name.log" "$((size - bytes))" "$size" "$3"
       left=$((size > bytes ? 0 : left - lines))
     done
   done

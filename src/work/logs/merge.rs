@@ -2,6 +2,9 @@
 
 use std::collections::HashMap;
 
+use super::Tail;
+use crate::base::caller::Piece;
+
 #[derive(Default)]
 pub struct Style {
     pub name: String,
@@ -27,6 +30,16 @@ struct Log {
     offset: usize,
     /// Whether an unfinished line was left for the next read, to let it finish.
     held_back: bool,
+    /// What comes before `offset` and is still to be shown: its tail, less redrawn progress bars.
+    backlog: Vec<u8>,
+    starts_late: bool,
+}
+
+/// What is to be shown of the log at `index`.
+struct Part {
+    index: usize,
+    label: String,
+    bytes: Vec<u8>,
 }
 
 impl Merger {
@@ -36,6 +49,8 @@ impl Merger {
             rank,
             offset: 0,
             held_back: false,
+            backlog: Vec::new(),
+            starts_late: false,
         };
         let logs = ["setup", "run"]
             .into_iter()
@@ -48,15 +63,13 @@ impl Merger {
         self.logs.iter().map(|log| format!("{} {} ", log.name, log.offset)).collect()
     }
 
-    /// Takes lines of `NAME OFFSET`. Returns whether anything is skipped.
-    pub fn skip_to(&mut self, offsets: &str) -> bool {
-        let offsets: HashMap<_, _> =
-            offsets.lines().filter_map(|line| line.split_once(' ')).collect();
+    /// Has each log start at the tail that is found for its name. Returns whether any lines are skipped.
+    pub fn skip_to(&mut self, mut tail_of: impl FnMut(&str) -> Tail) -> bool {
         for log in &mut self.logs {
-            log.offset =
-                offsets.get(log.name.as_str()).and_then(|offset| offset.parse().ok()).unwrap_or(0);
+            let tail = tail_of(&log.name);
+            (log.offset, log.backlog, log.starts_late) = (tail.offset, tail.text, tail.starts_late);
         }
-        self.logs.iter().any(|log| log.offset > 0)
+        self.logs.iter().any(|log| log.starts_late)
     }
 
     /// Labels what was read, and returns it with the number of bytes used; the rest is read again.
@@ -69,31 +82,11 @@ impl Merger {
         last: bool,
         complete: bool,
     ) -> (Vec<u8>, usize) {
-        let ranks: HashMap<_, _> = ranks.lines().filter_map(|line| line.split_once(' ')).collect();
-        let (mut out, mut taken) = (Vec::new(), 0);
-        for (name, mut bytes) in chunks {
-            let Some(index) = self.logs.iter().position(|log| log.name == name) else { continue };
-            let process = ranks.get(name).and_then(|rest| rest.split_once(' '));
-            let several = self.logs.len() > 2;
-            let log = &mut self.logs[index];
-            let whole = memchr::memrchr(b'\n', bytes).map_or(0, |end| end + 1);
-            let first_sight = !log.held_back && !complete;
-            let keep = match process {
-                None if !last && first_sight => 0,
-                _ if several
-                    && !complete
-                    && (whole > 0 || first_sight)
-                    && bytes.len() - whole < 4096 =>
-                {
-                    whole
-                }
-                _ => bytes.len(),
-            };
-            log.held_back = keep < bytes.len();
-            bytes = &bytes[..keep];
-            log.offset += keep;
-            taken += keep;
-            let (label, slurms) = (self.style.label(log, process), self.style.dress("(slurm)"));
+        let whole_lines = self.logs.len() > 2;
+        let (parts, taken) = self.advance(chunks, ranks, last, complete, whole_lines);
+        let (mut out, slurms) = (Vec::new(), self.style.dress("(slurm)"));
+        for Part { index, label, bytes } in parts {
+            let label = self.style.dress(&label);
             for line in bytes.split_inclusive(|byte| *byte == b'\n') {
                 if self.open != Some(index) {
                     out.extend(self.open.map(|_| b'\n'));
@@ -106,6 +99,72 @@ impl Merger {
         }
         out.extend(self.open.take_if(|_| complete).map(|_| b'\n'));
         (out, taken)
+    }
+
+    /// Like `take`, but keeps each rank's output apart. `dir` is that of the logs.
+    pub fn take_apart<'b>(
+        &mut self,
+        chunks: impl Iterator<Item = (&'b str, &'b [u8])>,
+        ranks: &str,
+        last: bool,
+        complete: bool,
+        dir: &str,
+    ) -> (Vec<Piece>, usize) {
+        let (parts, taken) = self.advance(chunks, ranks, last, complete, false);
+        let piece = |Part { index, label, bytes }| {
+            let Log { rank, starts_late, .. } = self.logs[index];
+            // Only a plain script has two logs with no labels.
+            let title = match self.style.bare {
+                true if rank == 1 && self.logs.len() > 2 => "errors".into(),
+                true => "output".into(),
+                false => label,
+            };
+            Piece { dir: dir.into(), rank, title, starts_late, bytes }
+        };
+        (parts.into_iter().map(piece).collect(), taken)
+    }
+
+    /// Moves each log past what can be shown now. With `whole_lines`, a line gets one more read to end.
+    fn advance<'b>(
+        &mut self,
+        chunks: impl Iterator<Item = (&'b str, &'b [u8])>,
+        ranks: &str,
+        last: bool,
+        complete: bool,
+        whole_lines: bool,
+    ) -> (Vec<Part>, usize) {
+        let ranks: HashMap<_, _> = ranks.lines().filter_map(|line| line.split_once(' ')).collect();
+        let chunks: HashMap<_, _> = chunks.collect();
+        let (mut parts, mut taken) = (Vec::new(), 0);
+        for (index, log) in self.logs.iter_mut().enumerate() {
+            let fresh = chunks.get(log.name.as_str()).copied().unwrap_or_default();
+            if fresh.is_empty() && log.backlog.is_empty() {
+                continue;
+            }
+            let process = ranks.get(log.name.as_str()).and_then(|rest| rest.split_once(' '));
+            let whole = memchr::memrchr(b'\n', fresh).map_or(0, |end| end + 1);
+            let first_sight = !log.held_back && !complete;
+            let keep = match process {
+                None if !last && first_sight => 0,
+                _ if whole_lines
+                    && !complete
+                    && (whole > 0 || first_sight)
+                    && fresh.len() - whole < 4096 =>
+                {
+                    whole
+                }
+                _ => fresh.len(),
+            };
+            log.held_back = keep < fresh.len();
+            log.offset += keep;
+            let mut bytes = std::mem::take(&mut log.backlog);
+            bytes.extend(&fresh[..keep]);
+            taken += bytes.len();
+            if !bytes.is_empty() {
+                parts.push(Part { index, label: self.style.label(log, process), bytes });
+            }
+        }
+        (parts, taken)
     }
 }
 
@@ -124,7 +183,7 @@ impl Style {
             (false, 0) => format!("(head, rank=0, pid={pid})"),
             (false, _) => format!("(worker{rank}, rank={rank}, pid={pid}, ip={address})"),
         };
-        self.dress(&crate::base::text::printable_line(&label))
+        crate::base::text::printable_line(&label)
     }
 
     fn dress(&self, label: &str) -> String {

@@ -10,10 +10,11 @@ use crate::base::shell::quote;
 use crate::base::timing;
 use crate::model::slurm::details::JobDetails;
 use crate::site::Site;
+use crate::work::logs::{REDRAWS, REDRAWS_NOTE, Tail};
 use crate::work::services::Services;
 
 /// The most that one call fetches of a file.
-const BUDGET: usize = 1 << 20;
+const BUDGET: usize = Tail::MOST;
 
 struct OutputFile {
     path: String,
@@ -27,15 +28,23 @@ impl OutputFile {
         let mut has_grown = false;
         loop {
             let script = format!(
-                "{}read_output {BUDGET} {tail} '{}' {}",
+                "{REDRAWS}{}read_output {BUDGET} {tail} '{}' {}",
                 include_str!("outputs.sh"),
                 self.offset.map(|offset| offset.to_string()).unwrap_or_default(),
                 quote(&self.path)
             );
             let output = site.run(caller, &script).await?.or(|| site.unreadable(&self.path))?;
             let Ok(start) = output.text("file").trim().parse::<u64>() else { return Ok(has_grown) };
-            if self.offset.is_none() && start > 0 {
-                caller.note(format!("Showing the last {tail} lines; --tail 0 shows all."));
+            if output.has("tail") {
+                let found = Tail::parse(&output.text("tail"), output.bytes("text"));
+                if found.starts_late {
+                    caller.note(format!("Showing the last {tail} lines; --tail 0 shows all."));
+                } else if found.lacks_redraws {
+                    caller.note(REDRAWS_NOTE);
+                }
+                caller.log(&found.text).await?;
+                (self.offset, has_grown) = (Some(found.offset as u64), !found.text.is_empty());
+                continue;
             }
             let bytes = output.bytes("bytes");
             caller.log(bytes).await?;
