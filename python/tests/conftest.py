@@ -2,13 +2,17 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 BIN = Path(sys.executable).parent
 
@@ -35,6 +39,11 @@ class World:
         ssh = ["ssh", "-F", self.home / ".towline/local/ssh_config", "local", "squeue -ho %j"]
         return subprocess.check_output(ssh, text=True, timeout=60).split()
 
+    def shorten_minutes(self):
+        """A minute of autostop or of sampling is a second in the sandbox's later jobs."""
+        with open(self.home / ".towline/local/home/.bash_profile", "a") as profile:
+            profile.write("\nexport TOW_RUNNER_MINUTE=1\n")
+
     @staticmethod
     def eventually(holds):
         deadline = time.monotonic() + 150
@@ -43,9 +52,12 @@ class World:
             time.sleep(0.05)
 
 
-@pytest.fixture
-def bare(monkeypatch):
-    with tempfile.TemporaryDirectory(dir="/tmp") as home:
+@contextmanager
+def computer():
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp") as home,
+        pytest.MonkeyPatch.context() as monkeypatch,
+    ):
         for name in list(os.environ):
             if not name.startswith("PYTEST_"):
                 monkeypatch.delenv(name)
@@ -60,6 +72,48 @@ def bare(monkeypatch):
 
 
 @pytest.fixture
+def bare():
+    with computer() as world:
+        yield world
+
+
+@pytest.fixture
 def w(bare):
     bare.tow("local up")
     return bare
+
+
+@pytest.fixture(scope="module")
+def shared():
+    """One sandbox for all the tests of a file."""
+    with computer() as world:
+        world.tow("local up")
+        yield world
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    """Debian's."""
+    with tempfile.TemporaryDirectory() as home, sync_playwright() as playwright:
+        # Chromium's own services would call out.
+        closed = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"),
+            args=[closed],
+            env={"HOME": home, "PATH": os.defpath},
+        )
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def page(chromium):
+    context = chromium.new_context(viewport={"width": 1240, "height": 900})
+    faults, asked = [], set()
+    context.on("weberror", lambda fault: faults.append(fault.error))
+    context.on("console", lambda said: "Content Security" in said.text and faults.append(said))
+    context.on("request", lambda request: asked.add(urlsplit(request.url).hostname))
+    context.set_default_timeout(60_000)
+    yield context.new_page()
+    context.close()
+    assert (faults, asked) == ([], {"127.0.0.1"})

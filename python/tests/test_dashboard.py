@@ -1,49 +1,15 @@
-"""The page in Debian's Chromium. TOW_TEST_SCREENSHOTS names a directory for pictures."""
+"""The dashboard from end to end, and who may open it."""
 
 import http.client
 import os
 import re
-import shutil
 import socket
 import subprocess
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
-
-SCREENSHOTS = os.environ.get("TOW_TEST_SCREENSHOTS")
-HELD = "jobs launch -y -d --config slurm.sbatch_options.hold=true"
-
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture
-def page(bare):
-    with sync_playwright() as playwright:
-        # Chromium's own services would call out.
-        closed = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=[closed]
-        )
-        page = browser.new_page(viewport={"width": 1240, "height": 900})
-        faults, asked = [], set()
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda said: "Content Security" in said.text and faults.append(said))
-        page.on("request", lambda request: asked.add(urlsplit(request.url).hostname))
-        yield page
-        browser.close()
-        assert (faults, asked) == ([], {"127.0.0.1"})
-
-
-def photograph(page, name):
-    for scheme in ["dark", "light"] if SCREENSHOTS else []:
-        page.emulate_media(color_scheme=scheme)
-        page.screenshot(path=f"{SCREENSHOTS}/{name}-{scheme}.png")
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
+from browser import HELD, photograph, press, search
+from playwright.sync_api import expect
 
 
 def test_empty_states_give_the_next_step_and_a_lost_daemon_shows(bare, page):
@@ -78,24 +44,25 @@ def test_work_is_shown_followed_and_ended(w, page):
     photograph(page, "work")
 
     press(page, "Log of job 2 on dev")
-    expect(page.locator("#log-text")).to_contain_text(html)
+    expect(page.locator("#panel pre")).to_contain_text(html)
     Path(w.home, "go").touch()
-    expect(page.locator("#log-text")).to_contain_text("99%")
-    assert re.fullmatch(r"\(finetune, pid=\d+\) 99%", page.inner_text("#log-text").splitlines()[-1])
-    assert page.locator("#log-text *").count() == 0
+    expect(page.locator("#panel pre")).to_contain_text("99%")
+    assert page.inner_text("#panel pre").splitlines() == [html, "99%"]
+    expect(page.locator("#panel h3")).to_have_text(re.compile(r"^\(finetune, pid=\d+\)$"))
+    assert page.locator("#panel pre :not(span)").count() == 0
     press(page, "Cancel job 2 on dev")
     photograph(page, "asking")
     press(page, "Yes, cancel")
-    expect(page.locator("#log-state")).to_have_text("cancelled")
+    expect(page.locator("#panel-state")).to_have_text("cancelled")
     press(page, "Close")
 
-    page.get_by_label("Name or id").fill("lr=3")
-    expect(page.locator("#jobs .name")).to_have_text(["lr-grid LR=3"])
-    page.get_by_label("Name or id").fill("")
+    search(page, "lr=3")
+    expect(page.locator("#jobs .name")).to_have_text(["lr-grid", "LR=3"])
+    search(page, "")
     page.get_by_label("State").select_option("Failed")
-    expect(page.locator("#jobs .name")).to_have_text(["lr-grid LR=2"])
+    expect(page.locator("#jobs .name")).to_have_text(["lr-grid", "LR=2"])
     press(page, "Log of job 3")
-    expect(page.locator("#log-text")).to_contain_text("lr is 2")
+    expect(page.locator("#panel pre")).to_contain_text("lr is 2")
     page.get_by_label("State").select_option("Any state")
     press(page, "Jobs of sweep 2-9")
     expect(page.locator(".member")).to_have_count(8)
@@ -127,8 +94,14 @@ def test_ten_thousand_jobs_come_a_page_at_a_time(w, page):
     expect(page.locator(".member .id")).to_have_text([str(id) for id in range(2, 52)])
     press(page, "Next jobs of sweep 2-10001")
     expect(page.locator(".member .id")).to_have_text([str(id) for id in range(52, 102)])
-    for typed, ids in [("9000", ["9000"]), ("FIR", ["1"]), ("7-9", ["2-10001"]), ("nothing", [])]:
-        page.get_by_label("Name or id").fill(typed)
+    press(page, "Hide of sweep 2-10001")
+    for typed, ids in [
+        ("9000", ["2-10001", "9000"]),
+        ("FIR", ["1"]),
+        ("7-9", ["2-10001"]),
+        ("nothing", []),
+    ]:
+        search(page, typed)
         expect(page.locator("#jobs .id")).to_have_text(ids)
     expect(page.locator("#jobs")).to_contain_text("No job matches")
 

@@ -56,7 +56,7 @@ requests! {
     #[derive(Default)]
     pub struct JobsQueue {
         #[serde(default)] pub jobs: Vec<Which>,
-        /// Part of a name or label, or ids.
+        /// Words that must all match. Each is part of a name or label, a parameter's whole `NAME=VALUE`, or ids.
         pub search: Option<String>,
         #[serde(default)] pub states: Vec<ManagedState>,
         #[serde(default)] pub skip_finished: bool,

@@ -24,6 +24,7 @@ macro_rules! replies {
 
 mod allocations;
 mod client;
+mod dashboard;
 mod inside;
 mod managed;
 #[cfg(test)]
@@ -41,6 +42,7 @@ use std::path::PathBuf;
 
 pub use allocations::*;
 pub use client::{Client, Listener};
+pub use dashboard::*;
 pub use inside::*;
 pub use managed::*;
 pub use pool::*;
@@ -181,6 +183,8 @@ routes! {
     "/site/attach": SiteAttach => String,
     "/dashboard/open": OpenDashboard => String,
     "/dashboard/close": CloseDashboard => (),
+    "/dashboard/log": ReadLog => LogView,
+    "/dashboard/released": Released => Vec<ReleasedView>,
     "/info": Info => DaemonView,
     "/stop": Stop => (),
 }

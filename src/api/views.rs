@@ -141,6 +141,8 @@ replies! {
         #[serde(flatten)]
         pub job: ManagedView,
         pub summary: Option<SweepView>,
+        /// Its job has several tasks, each of which waits for the one before.
+        #[serde(default)] pub in_pipeline: bool,
     }
 
     #[derive(Default)]

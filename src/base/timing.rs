@@ -83,6 +83,8 @@ pub const RELEASES: u32 = 2;
 pub const RETRY_CLAIM_MINUTES: u32 = 10;
 /// For how many seconds `status` mentions an allocation that released itself.
 pub const RECENT: i64 = 24 * 3600;
+/// How long a log is followed for a page that has stopped asking for it.
+pub const UNREAD_LOG: Duration = seconds(30);
 /// How long a relay is kept for the next stream.
 pub const IDLE_RELAY: Duration = seconds(60);
 /// How long a job's node, once found, serves for new connections to a forwarded port.

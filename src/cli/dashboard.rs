@@ -28,6 +28,6 @@ pub fn run(Args { port, no_open, stop }: Args, context: &mut Context) -> Result<
     if no_open || !spawn::browser(&url) {
         say("Open that address in a browser on this computer.");
     }
-    say("It lets its holder read logs and end jobs, until `tow dashboard --stop`.");
+    say("It lets its holder read logs and results, and end jobs, until `tow dashboard --stop`.");
     Ok(0)
 }

@@ -78,7 +78,7 @@ impl Daemon {
         let mut used = self.used_by(&Vec::from_iter(alone), caller).await?;
         let runs = newest.into_iter().map(Ok).chain(runs);
         let (cancelling, mut rows) = (store.to_cancel()?, String::from("["));
-        let mut waits = BTreeMap::new();
+        let (mut waits, mut in_series) = (BTreeMap::new(), BTreeMap::new());
         for run in runs {
             let mut run = run?;
             if run.waits_in_pool() {
@@ -90,8 +90,12 @@ impl Daemon {
             if cancelling.contains(&(run.job, run.task)) {
                 run.state = ManagedState::Cancelling;
             }
+            if let (Entry::Vacant(new), true) = (in_series.entry(run.launch), run.tasks > 1) {
+                new.insert(store.launch(run.launch)?.in_series);
+            }
             let row = ManagedRow {
                 job: ManagedView { used: used.remove(&(run.job, run.task)), ..view(&run) },
+                in_pipeline: in_series.get(&run.launch) == Some(&true),
                 summary: sweeps.remove(&run.launch).filter(|_| run.jobs > 1),
             };
             rows += if rows.len() > 1 { "," } else { "" };
@@ -121,7 +125,7 @@ impl Daemon {
     }
 }
 
-fn view(run: &RunRecord) -> ManagedView {
+pub(super) fn view(run: &RunRecord) -> ManagedView {
     let (git_commit, git_dirty) = crate::model::git::split(run.git_commit.as_deref());
     ManagedView {
         job_id: run.job,

@@ -87,6 +87,24 @@ impl Daemon {
             .collect())
     }
 
+    /// One whose name was used again is left out, since its logs are asked for by name.
+    pub fn released(&self, request: api::Released) -> Result<Vec<api::ReleasedView>> {
+        let (store, mut views) = (&self.services().store, Vec::new());
+        for record in store.idled_since(timing::now() - timing::RECENT)? {
+            let is_latest =
+                store.latest_allocation(&record.name)?.is_some_and(|own| own.id == record.id);
+            if let (Phase::Ended { why, .. }, Some(released_at), true) =
+                (&record.phase, record.idled_at, is_latest)
+            {
+                let newest = store.jobs(&record.id)?.into_iter().rev().take(request.limit);
+                let jobs = newest.map(|job| job_view(&job, &record)).collect();
+                let (name, why) = (record.name.clone(), why.clone());
+                views.push(api::ReleasedView { name, released_at, why, jobs });
+            }
+        }
+        Ok(views)
+    }
+
     pub async fn queue(
         &self,
         request: api::Queue,

@@ -51,7 +51,19 @@ fn watching(audience: Audience) -> Router<Shared> {
         JobsLogs: |d, r, c| d.jobs_logs(r, &c).await,
         Metrics: |d, r, c| d.metrics(r, &c).await,
         JobsCancel: |d, r, c| d.managed.cancel(r, &c).await,
+        JobsResults: |d, r, c| d.managed.results(r, &c).await,
+        PoolStatus: |d, r, c| d.managed.pool_status(r, &c).await,
+        PoolDown: |d, r, c| d.managed.pool_down(r, &c).await,
     }
+}
+
+fn page(origin: Arc<Origin>) -> Router<Shared> {
+    let audience = Audience::Page(origin);
+    let own = routes! { audience;
+        ReadLog: |d, r, c| Ok(d.read_log(r, &c)),
+        Released: |d, r, _| d.released(r),
+    };
+    own.merge(watching(audience))
 }
 
 pub fn router(daemon: Shared) -> Router {
@@ -83,13 +95,10 @@ pub fn router(daemon: Shared) -> Router {
         JobsWait: |d, r, c| d.jobs_wait(r, &c).await,
         JobsRetry: |d, r, c| d.managed.retry(r, &c).await,
         JobsGather: |d, r, c| d.managed.gather(r, &c).await,
-        JobsResults: |d, r, c| d.managed.results(r, &c).await,
         JobsStatus: |d, r, c| d.conclude(&d.managed.status(&r, &c).await?, r.task.as_deref()),
         JobsForward: |d, r, c| d.inside.forward(r, &c).await,
         PoolApply: |d, r, c| d.managed.apply_pool(r, &c).await,
-        PoolStatus: |d, r, c| d.managed.pool_status(r, &c).await,
         PoolLogs: |d, r, c| d.managed.pool_logs(r, &c).await,
-        PoolDown: |d, r, c| d.managed.pool_down(r, &c).await,
         Top: |d, r, c| d.top(r, &c).await,
         Usage: |d, r, c| d.usage(r, &c).await,
         JobsAttach: |d, r, c| d.inside.attach(r, &c).await,
@@ -103,7 +112,7 @@ pub fn router(daemon: Shared) -> Router {
         StorageDelete: |d, r, c| d.services().delete_stores(r, &c).await,
         StorageGather: |d, r, c| d.services().gather_store(r, &c).await,
         Clean: |d, r, c| crate::work::clean::clean(r, d.services(), &c).await,
-        OpenDashboard: |d, r, c| d.dashboard.open(r.port, watching(Audience::Page(c.origin)).with_state(d.clone())),
+        OpenDashboard: |d, r, c| d.dashboard.open(r.port, page(c.origin).with_state(d.clone())),
         CloseDashboard: |d, _, _| {
             d.dashboard.close();
             Ok(())

@@ -123,7 +123,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
     } else {
         let shown = if args.verbose { COLUMNS.len() } else { BRIEF_COLUMNS };
         let has_pools = rows.iter().any(|row| row.job.pool.is_some());
-        let rows = rows.iter().map(|ManagedRow { job: view, summary }| {
+        let rows = rows.iter().map(|ManagedRow { job: view, summary, .. }| {
             let cells = summary.as_ref().map_or_else(|| row(view), |sweep| sweep_row(view, sweep));
             let pool =
                 view.pool.clone().map(|pool| match view.worker_id.filter(|_| summary.is_none()) {

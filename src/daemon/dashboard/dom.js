@@ -1,7 +1,5 @@
 // Builds the page's parts. Text only ever becomes text nodes.
 
-import { Refusal, call } from "./api.js";
-
 /** @typedef {Node | string | number | false | null | undefined} Child */
 /** @typedef {import("./api.js").Fields} Fields */
 
@@ -35,9 +33,49 @@ export function update(parent, children) {
   while (parent.childNodes.length > children.length) parent.lastChild?.remove();
 }
 
+/** @type {(element: HTMLElement, key: string) => HTMLElement} Names a row, card or button, so that focus can find it again. */
+export function keyed(element, key) {
+  element.dataset.key = key;
+  return element;
+}
+
+/**
+ * Returns a function that puts focus back where it is now. If that control has gone, it takes the nearest
+ * button that ends nothing in the same row or card, or else the section.
+ * @type {() => () => void}
+ */
+export function markFocus() {
+  const focused = /** @type {HTMLElement} */ (document.activeElement);
+  const section = /** @type {HTMLElement | null} */ (focused.closest("[tabindex]:not(:focus)"));
+  /** @type {string[]} */
+  const keys = [];
+  for (let at = /** @type {HTMLElement | null} */ (focused); at; at = at.parentElement) {
+    if (at.dataset.key) keys.push(at.dataset.key);
+  }
+  return () => {
+    const found = keys.map((key) => document.querySelector(`[data-key="${CSS.escape(key)}"]`));
+    const near = found.map((own) => (own?.matches("button") ? own : own?.querySelector("button:not(.ends)")));
+    const target = keys.length === 0 && focused.isConnected ? focused : (near.find(Boolean) ?? section);
+    /** @type {HTMLElement | null} */ (target)?.focus({ preventScroll: true });
+  };
+}
+
+/** @type {(parent: Element, children: Node[]) => void} `update`, with focus kept on the same control when rows move. */
+export function redraw(parent, children) {
+  const refocus = parent.contains(document.activeElement) && markFocus();
+  update(parent, children);
+  if (refocus) refocus();
+}
+
 /** @type {(text: string, what: string, act: () => void, kind?: string) => HTMLElement} */
 export function button(text, what, act, kind = "") {
-  return Object.assign(el(`button.${kind}`, text), { onclick: act, ariaLabel: `${text} ${what}` });
+  const label = `${text} ${what}`;
+  return keyed(Object.assign(el(`button.${kind}`, text), { onclick: act, ariaLabel: label }), label);
+}
+
+/** @type {(isOpen: boolean, texts: [toOpen: string, toClose: string], what: string, act: () => void, kind?: string) => HTMLElement} */
+export function toggle(isOpen, texts, what, act, kind) {
+  return keyed(Object.assign(button(texts[Number(isOpen)], what, act, kind), { ariaExpanded: String(isOpen) }), `toggle ${what}`);
 }
 
 /** @type {(text: string) => Child[]} with `code` set apart */
@@ -48,23 +86,6 @@ export const empty = (text) => el("p.empty", prose(text));
 
 /** @type {(error: Fields) => string} */
 export const explain = ({ message, hint }) => (hint ? `${message}\n${hint}` : message);
-
-/** @type {(state: string) => string} */
-export function tone(state) {
-  if (state.startsWith("FAILED")) return "bad";
-  if (["UP", "SUCCEEDED"].includes(state)) return "good";
-  if (["CANCELLED", "STOPPED"].includes(state)) return "over";
-  return ["INIT", "PENDING", "RECOVERING"].includes(state) ? "waiting" : "busy";
-}
-
-/** @type {(state: string) => boolean} */
-export const hasEnded = (state) => ["good", "bad", "over"].includes(tone(state));
-
-/** @type {(state: string) => string} */
-export const inWords = (state) => state.toLowerCase().replaceAll("_", " ");
-
-/** @type {(state: string) => HTMLElement} */
-export const badge = (state) => el(`span.badge.${tone(state)}`, inWords(state));
 
 /** @type {(parts: [tone: string, size: number][], label: string) => HTMLElement} */
 export function bar(parts, label) {
@@ -92,33 +113,3 @@ export function duration(seconds) {
 
 /** @type {(job: Fields) => string} */
 export const ranFor = (job) => (job.start_at ? duration((job.end_at ?? now()) - job.start_at) : "");
-
-/**
- * A button that ends something, after asking.
- * @type {(verb: string, what: string, more: string, route: string, request: Fields) => HTMLElement}
- */
-export function ending(verb, what, more, route, request) {
-  const [dialog, message] = [byId("confirm"), byId("message")];
-  /** @type {(text: string, kind?: string) => void} */
-  const tell = (text, kind = "") => {
-    message.className = kind;
-    update(message, [el("span", prose(text))]);
-  };
-  const act = async () => {
-    if (dialog.returnValue !== "yes") return;
-    tell("Waiting for Slurm…");
-    try {
-      await call(route, request, ({ note }) => note && tell(note));
-    } catch (error) {
-      tell(error instanceof Refusal ? explain(error) : "The daemon did not answer.", "warning");
-    }
-    changed();
-    document.dispatchEvent(new Event("freed"));
-  };
-  const ask = () => {
-    byId("confirm-text").textContent = `${verb} ${what}? ${more}`;
-    byId("confirm-yes").textContent = `Yes, ${verb.toLowerCase()}`;
-    Object.assign(dialog, { returnValue: "", onclose: act }).showModal();
-  };
-  return button(verb, what, ask, "ends");
-}

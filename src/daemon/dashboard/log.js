@@ -1,64 +1,63 @@
-// Follows one job's output.
+// Follows one job's output, with a terminal for each rank. The daemon keeps the terminals, and is asked what is new.
 
-import { Refusal, call } from "./api.js";
-import { byId, explain, inWords } from "./dom.js";
+import { Refusal, call, daemon } from "./api.js";
+import { el, explain } from "./dom.js";
+import { cause, inWords } from "./states.js";
+import { Terminal } from "./terminal.js";
 
-const TAIL_LINES = 1000;
-const MOST_CHARACTERS = 300_000;
-const TERMINAL_CODES = /\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)|[ -/]*[0-~])|[\0-\x08\x0e-\x1f]/g;
+/** @typedef {import("./api.js").Fields} Fields */
 
-/** @type {(line: string) => string} Of a progress bar, keeps the last state and the rank's label. */
-function settle(line) {
-  const states = line.split("\r").filter(Boolean);
-  const last = states.at(-1) ?? "";
-  const label = /^\([^()]*\) /.exec(states[0] ?? "")?.[0] ?? "";
-  return last.startsWith(label) ? last : label + last;
+const PAUSE_MS = 300;
+
+/** @type {(log: Fields) => string} */
+function describe({ end, notice, terminals, ranks_left_out }) {
+  const leftOut = ranks_left_out > 0 && `ranks left out: ${ranks_left_out}; choose one to see it`;
+  if (end?.error) return explain(end.error);
+  if (!end) return [notice || "following", leftOut].filter(Boolean).join("; ");
+  const outcome = end.job ? [inWords(end.job.status), end.job.status !== "CANCELLED" && cause(end.job)].filter(Boolean).join(": ") : "ended";
+  return [outcome, terminals.length === 0 && (notice || "no output"), leftOut].filter(Boolean).join("; ");
 }
 
-const [panel, state, view] = ["log", "log-state", "log-text"].map(byId);
-let following = new AbortController();
+/** @type {import("./panel.js").Filler} */
+export async function log(source, { body, state, controls, signal, choices, choose }) {
+  const rank = choices.rank ?? null;
+  const input = Object.assign(document.createElement("input"), { type: "number", min: 0, placeholder: "all", value: rank ?? "" });
+  input.onchange = () => input.validity.valid && choose({ rank: input.value === "" ? null : Number(input.value) });
+  const chooser = Object.assign(el("label.quiet", "Rank ", input), { hidden: rank === null });
+  controls.append(chooser);
+  /** @type {Terminal[]} */
+  const terminals = [];
+  /** @type {number | null} */
+  let follower = null;
 
-function close() {
-  following.abort();
-  panel.hidden = true;
-}
-
-byId("log-close").onclick = close;
-document.addEventListener("keydown", ({ key }) => key === "Escape" && !byId("confirm").open && close());
-
-/** @type {(what: string, route: string, request: import("./api.js").Fields) => Promise<void>} */
-export async function showLog(what, route, request) {
-  close();
-  const { signal } = (following = new AbortController());
-  byId("log-title").textContent = `Log of ${what}`;
-  [panel.hidden, state.textContent, view.textContent] = [false, "following", ""];
-  const decoder = new TextDecoder();
-  let [text, due] = ["", false];
-
-  const draw = () => {
-    due = false;
-    if (signal.aborted) return;
-    // Redrawing would end a selection, so it waits for that to go.
-    if (view.contains(getSelection()?.anchorNode) && !getSelection()?.isCollapsed) return drawSoon();
-    const atEnd = view.scrollHeight - view.scrollTop - view.clientHeight < 40;
-    view.textContent = text.replace(TERMINAL_CODES, "").split("\n").map(settle).join("\n");
-    if (atEnd) view.scrollTop = view.scrollHeight;
+  /** Returns whether all of the log is drawn. */
+  const read = async () => {
+    const seen = terminals.map((own) => own.seenOf(follower));
+    const reply = await call("dashboard/log", { source, rank, follower, seen });
+    if (signal.aborted) return true;
+    follower = reply.follower;
+    const words = describe(reply);
+    if (state.textContent !== words) state.textContent = words;
+    for (const { rank } of reply.terminals.slice(terminals.length)) {
+      const added = new Terminal(rank);
+      const later = terminals.filter((own) => own.rank > rank).sort((one, other) => one.rank - other.rank);
+      body.insertBefore(added.element, later[0]?.element ?? null);
+      terminals.push(added);
+    }
+    if (document.activeElement === body) body.querySelector("pre")?.focus();
+    // Only a job that has ranks labels its terminals so.
+    chooser.hidden &&= terminals.length < 2 || !reply.terminals.some((/** @type {Fields} */ own) => own.title.includes("rank="));
+    const drawn = reply.terminals.map((/** @type {Fields} */ own, /** @type {number} */ at) => terminals[at].draw(own, reply.follower));
+    return reply.end !== null && drawn.every(Boolean);
   };
-  const drawSoon = () => {
-    if (!due) setTimeout(draw, 100);
-    due = true;
-  };
-  /** @type {(event: import("./api.js").Fields) => void} */
-  const hear = ({ log, waiting, warning }) => {
-    if (log === undefined) return void (state.textContent = waiting || warning || "following");
-    const bytes = Uint8Array.from(atob(log), (byte) => byte.charCodeAt(0));
-    text = (text + decoder.decode(bytes, { stream: true })).slice(-MOST_CHARACTERS);
-    drawSoon();
-  };
-  try {
-    const { status } = await call(route, { ...request, follow: true, tail: TAIL_LINES }, hear, signal);
-    state.textContent = inWords(status) + (text ? "" : ", with no output");
-  } catch (error) {
-    if (!signal.aborted) state.textContent = error instanceof Refusal ? explain(error) : "the daemon stopped";
+  while (!signal.aborted) {
+    try {
+      if (!document.hidden && (await read())) return;
+    } catch (error) {
+      if (signal.aborted) return;
+      if (error instanceof Refusal) return void (state.textContent = explain(error));
+      state.textContent = "not following: the daemon does not answer";
+    }
+    await new Promise((resolve) => setTimeout(resolve, daemon.isSilent ? 2000 : PAUSE_MS));
   }
 }

@@ -1,39 +1,22 @@
-// Keeps each part of the page fresh, while the page can be seen.
+// Starts each part of the page.
 
-import { Refusal } from "./api.js";
-import { byId, empty, explain, update } from "./dom.js";
+import { daemon } from "./api.js";
+import { byId } from "./dom.js";
+import { keepFresh } from "./fresh.js";
+import { gpus } from "./gpus.js";
 import { jobs } from "./jobs.js";
-import { allocations, gpus } from "./nodes.js";
+import { log } from "./log.js";
+import { allocations } from "./nodes.js";
+import { startPanel } from "./panel.js";
+import { plots } from "./plots.js";
+import { pools } from "./pools.js";
+import { results } from "./results.js";
 
-/**
- * @param {string} id
- * @param {() => Promise<Node[]>} build
- * @param {number} seconds between two looks
- * @returns {() => void} asks for a look now
- */
-function keepFresh(id, build, seconds) {
-  let [timer, busy, again] = [0, false, false];
-  const look = async () => {
-    if (busy) return void (again = true);
-    clearTimeout(timer);
-    if (document.hidden) return;
-    [busy, again] = [true, false];
-    try {
-      update(byId(id), await build());
-      byId("offline").hidden = true;
-    } catch (error) {
-      if (error instanceof Refusal) update(byId(id), [empty(explain(error))]);
-      else byId("offline").hidden = false;
-    }
-    busy = false;
-    timer = setTimeout(look, again ? 0 : seconds * 1000);
-  };
-  document.addEventListener("visibilitychange", look);
-  look();
-  return look;
-}
+daemon.addEventListener("change", () => (byId("offline").hidden = !daemon.isSilent));
 
 // Each look at the GPUs is a call to every site's controller.
-document.addEventListener("freed", keepFresh("gpus", gpus, 30));
-document.addEventListener("changed", keepFresh("allocations", allocations, 2));
-document.addEventListener("changed", keepFresh("jobs", jobs, 4));
+document.addEventListener("holdings", keepFresh(byId("gpus"), gpus, 30));
+document.addEventListener("changed", keepFresh(byId("allocations"), allocations, 2));
+document.addEventListener("changed", keepFresh(byId("pools"), pools, 4));
+document.addEventListener("changed", keepFresh(byId("jobs"), jobs, 4));
+startPanel({ log, plots, results });
