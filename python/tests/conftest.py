@@ -15,6 +15,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 BIN = Path(sys.executable).parent
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 
 class World:
@@ -43,6 +44,17 @@ class World:
         """A minute of autostop or of sampling is a second in the sandbox's later jobs."""
         with open(self.home / ".towline/local/home/.bash_profile", "a") as profile:
             profile.write("\nexport TOW_RUNNER_MINUTE=1\n")
+
+    def set_gpus(self, node, uses):
+        """Has the stand-in for nvidia-smi give these percentages, on one node or on `all`."""
+        home = self.home / ".towline/local/home"
+        if not (home / "gpus").exists():
+            (home / "gpus").mkdir()
+            (home / "bin").mkdir(exist_ok=True)
+            shutil.copy(FIXTURES / "gpus/nvidia-smi", home / "bin")
+            (home / "bin/nvidia-smi").chmod(0o755)
+        (home / "gpus/new").write_text(f"{uses}\n")
+        (home / "gpus/new").rename(home / "gpus" / node)
 
     @staticmethod
     def eventually(holds):

@@ -112,13 +112,12 @@ function job(one, kind) {
   const what = task ? `task ${task} of job ${one.job_id}` : `job ${one.job_id}`;
   const name = kind ? one.label || one.job_name : `${one.job_name} ${one.label}`.trim();
   const recoveries = one.recovery_count > 0 && `recoveries: ${one.recovery_count}`;
-  const avoided = one.avoided_nodes?.length > 0 && `kept off ${one.avoided_nodes.join(", ")}`;
   const row = el(
     `tr.${kind}`,
     el("td.id", one.job_id),
     el("td.name", name, task && el("span.quiet", ` / ${one.task_name ?? task}`)),
     el("td", badge(one.status)),
-    el("td.progress.quiet", [cause(one), recoveries, avoided].filter(Boolean).join("; ")),
+    el("td.progress.quiet", [cause(one), recoveries].filter(Boolean).join("; ")),
     place(one),
     el("td.time.extra", ranFor(one)),
     el(

@@ -30,14 +30,19 @@ const REASONS = {
   node_failure: "a node failed",
   cancelled: "its allocation was cancelled",
   bucket: "a bucket's mount or upload failed",
+  hang: "it hung",
+  gpu_fault: "a GPU failed",
+  idle_gpus: "a GPU stayed below its utilization_policy",
   no_workers: "a node's worker was lost",
 };
 
 /** @type {(job: import("./api.js").Fields) => string} Why a job of either kind waits or has failed. */
 export function cause({ status, details, end_reason, exit_code, failed_rank }) {
   if (tone(status) !== "bad") return details ?? "";
-  const words = details ?? REASONS[end_reason] ?? "";
+  // `details` may go on to name the nodes that it was kept off.
+  const [words, ...more] = (details ?? REASONS[end_reason] ?? "").split("; ");
   const code = exit_code && !words.includes("exit code") ? `exit code ${exit_code}` : "";
   const told = [words, code].filter(Boolean).join(", ");
-  return told && Number.isInteger(failed_rank) && !/\brank \d/.test(told) ? `${told} on rank ${failed_rank}` : told;
+  const rank = told && Number.isInteger(failed_rank) ? ` on rank ${failed_rank}` : "";
+  return [told + rank, ...more].join("; ");
 }
