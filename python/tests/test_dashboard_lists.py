@@ -146,27 +146,29 @@ def test_a_pool_shows_its_workers_and_is_taken_down(w, page):
 
 
 def test_plots_leave_out_what_could_not_be_read_and_outlast_a_failed_job(w, page):
-    w.set_gpus("all", "80 80 80 80")
-    w.set_gpus("node2", "N/A N/A N/A N/A")
+    w.set_gpus("all", "N/A N/A N/A N/A")
     script = f"until [ -e {w.home}/end ]; do sleep 0.1; done; exit $((SKYPILOT_NODE_RANK * 9))"
     w.tow("jobs launch -y -d -n train --num-nodes 2 --gpus H100:1 --memory 64", script)
     job = w.json("jobs queue train")[0]["job_id"]
     press(page, f"Plots of job {job}")
+    expect(page.locator(f"[data-key='job {job}'] .badge")).to_have_text("running")
+    head, other = w.json("jobs queue train")[0]["node_names"]
+    w.set_gpus(head, "80 80 80 80")
     use = page.locator("figure", has_text="GPU use")
 
-    def shows(words):
+    def shows(pattern):
         """Sooner than the plots refresh themselves."""
         press(page, f"Plots of job {job}")
         expect(page.locator("#panel-body")).not_to_contain_text("Reading…")
-        return words in page.inner_text("#panel-body")
+        return re.search(pattern, page.inner_text("#panel-body"))
 
-    w.eventually(lambda: shows("mean 80%; gaps could not be read"))
+    w.eventually(lambda: shows(f"mean 80%; some could not be read on .*{other}"))
     (w.home / "end").touch()
     expect(page.locator(f"[data-key='job {job}']")).to_contain_text("exit code 9 on rank 1")
     page.reload()
     expect(page.locator("figure h3")).to_have_text(["GPU use", "GPU memory", "Busy CPUs", "Memory"])
     expect(page.locator("figure").last).to_contain_text("of 64 GiB")
-    expect(page.locator(".legend")).to_contain_text("node2")
+    expect(page.locator(".legend")).to_contain_text(other)
     read, unread = (path.get_attribute("d") for path in use.locator("path").all())
     assert (set(re.findall(r"[ V]([\d.]+)", read)), unread) == ({"20.0"}, "")
     photograph(page, "plots")

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::terminal::Terminal;
 use crate::api::{self, LogEnd, LogSource, LogView, ReadLog};
 use crate::base::caller::{Caller, Event, Events, Piece};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::{locked, off_runtime, timing};
 use crate::daemon::Daemon;
 
@@ -115,20 +115,20 @@ impl Daemon {
 /// Returns once the follower is not wanted. That drops `events`, which ends the reading.
 async fn listen(follower: Weak<Mutex<Follower>>, mut events: Events) {
     loop {
-        let next = async {
-            match events.recv().await {
-                Some(event) => event,
-                // The page may not have all of a log that has ended.
-                None => std::future::pending().await,
-            }
-        };
-        let heard = tokio::time::timeout(timing::NOTICEABLE, next).await;
+        let heard = tokio::time::timeout(timing::NOTICEABLE, events.recv()).await;
+        if matches!(heard, Ok(None)) {
+            // The reading is over, but the page may not have all of it.
+            tokio::time::sleep(timing::NOTICEABLE).await;
+        }
         let Some(follower) = follower.upgrade() else { return };
         let mut follower = locked(&follower);
         if follower.asked_at.elapsed() > timing::UNREAD_LOG {
             return;
-        } else if let Ok((event, _credit)) = heard {
-            off_runtime(|| follower.hear(event));
+        }
+        match heard {
+            Ok(Some((event, _credit))) => off_runtime(|| follower.hear(event)),
+            Ok(None) if follower.end.is_none() => follower.end = Some(LogEnd::Error(Error::bug())),
+            _ => {}
         }
     }
 }

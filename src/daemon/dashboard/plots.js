@@ -19,6 +19,8 @@ const REFRESH_SECONDS = 10;
 const [WIDTH, HEIGHT] = [1000, 100];
 const COLORS = ["--busy", "--waiting", "--good", "--ansi-5", "--ansi-6", "--bad"];
 const NODES_NAMED = 12;
+/** Times are whole seconds, so readings that follow one another can seem this far apart. */
+const SLACK_SECONDS = 2;
 
 /** @type {(value: number) => string} */
 const rounded = (value) => String(value >= 100 ? Math.round(value) : Number(value.toPrecision(2)));
@@ -66,7 +68,7 @@ function outline(readings, of, x, y) {
     of(reading).forEach((value, index) => {
       if (value === null) return;
       const { steps, end } = lines[index] ?? { steps: "", end: -Infinity };
-      const move = start <= end ? `V${y(value)}` : `M${x(start)} ${y(value)}`;
+      const move = start <= end + SLACK_SECONDS ? `V${y(value)}` : `M${x(start)} ${y(value)}`;
       lines[index] = { steps: `${steps}${move}H${x(reading.at)}`, end: reading.at };
     });
   }
@@ -76,9 +78,9 @@ function outline(readings, of, x, y) {
 /** @type {(measure: Measure, nodes: Fields[][]) => HTMLElement} */
 function plot({ title, unit, of, limit, summary }, nodes) {
   const readings = nodes.flat();
-  const values = readings.flatMap(of);
-  const known = values.filter((value) => value !== null);
-  const gaps = known.length < values.length && "gaps could not be read";
+  const known = readings.flatMap(of).filter((value) => value !== null);
+  const unread = [...new Set(readings.filter((own) => of(own).includes(null)).map((own) => own.node))];
+  const gaps = unread.length > 0 && `some could not be read on ${unread.length > 2 ? `${unread.length} nodes` : unread.join(" and ")}`;
   if (known.length === 0) return el("figure", el("figcaption", el("h3", title)), empty("Unknown: it could not be read."));
   const from = readings.reduce((first, own) => Math.min(first, own.at - own.seconds), Infinity);
   const to = readings.reduce((last, own) => Math.max(last, own.at), from + 1);
