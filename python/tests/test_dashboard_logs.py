@@ -90,8 +90,14 @@ def test_a_log_takes_focus_outlasts_a_reload_and_stands_still_for_its_reader(w, 
 
 def test_seven_tabs_follow_logs_and_can_still_cancel(w, page):
     job = start(w, "echo begun; sleep 600")
-    for tab in [page] + [page.context.new_page() for _ in range(6)]:
-        expect(open_log(w, tab, job)).to_contain_text("begun")
+    page.set_viewport_size({"width": 800, "height": 600})
+    expect(open_log(w, page, job)).to_contain_text("begun")
+    # Tabs that one opens share its process, and so start much sooner.
+    for _ in range(6):
+        with page.expect_popup() as opened:
+            page.evaluate("void open(location.href)")
+        tab = opened.value
+        expect(tab.locator("#panel pre")).to_contain_text("begun")
     press(tab, f"Cancel job {job} on dev")
     press(tab, "Keep it")
     expect(button(tab, f"Cancel job {job} on dev")).to_be_focused()

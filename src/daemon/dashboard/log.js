@@ -1,13 +1,14 @@
 // Follows one job's output, with a terminal for each rank. The daemon keeps the terminals, and is asked what is new.
 
-import { Refusal, call, daemon } from "./api.js";
+import { Refusal, call } from "./api.js";
 import { el, explain } from "./dom.js";
 import { cause, inWords } from "./states.js";
 import { Terminal } from "./terminal.js";
 
 /** @typedef {import("./api.js").Fields} Fields */
 
-const PAUSE_MS = 300;
+/** Between two reads: while the log changes, and once it has been still for the longer of the two. */
+const [SHORT_PAUSE_MS, LONG_PAUSE_MS] = [300, 1000];
 
 /** @type {(log: Fields) => string} */
 function describe({ end, notice, terminals, ranks_left_out }) {
@@ -29,6 +30,7 @@ export async function log(source, { body, state, controls, signal, choices, choo
   const terminals = [];
   /** @type {number | null} */
   let follower = null;
+  let [last, changedAt] = ["", 0];
 
   /** Returns whether all of the log is drawn. */
   const read = async () => {
@@ -36,6 +38,8 @@ export async function log(source, { body, state, controls, signal, choices, choo
     const reply = await call("dashboard/log", { source, rank, follower, seen });
     if (signal.aborted) return true;
     follower = reply.follower;
+    const text = JSON.stringify(reply);
+    if (text !== last) [last, changedAt] = [text, Date.now()];
     const words = describe(reply);
     if (state.textContent !== words) state.textContent = words;
     for (const { rank } of reply.terminals.slice(terminals.length)) {
@@ -58,6 +62,7 @@ export async function log(source, { body, state, controls, signal, choices, choo
       if (error instanceof Refusal) return void (state.textContent = explain(error));
       state.textContent = "not following: the daemon does not answer";
     }
-    await new Promise((resolve) => setTimeout(resolve, daemon.isSilent ? 2000 : PAUSE_MS));
+    const pause = Date.now() - changedAt < LONG_PAUSE_MS ? SHORT_PAUSE_MS : LONG_PAUSE_MS;
+    await new Promise((resolve) => setTimeout(resolve, pause));
   }
 }
