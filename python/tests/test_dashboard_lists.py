@@ -1,6 +1,8 @@
 """Filters, outcomes, pools, results and plots on the page. These tests share one sandbox."""
 
+import os
 import re
+import signal
 
 import pytest
 from browser import HELD, button, photograph, press, search
@@ -93,7 +95,7 @@ def test_cancelling_a_pipelines_task_tells_of_the_later_ones(w, page):
     expect(page.locator("#confirm")).not_to_contain_text("later")
     press(page, "Keep it")
     press(page, f"Cancel task 0 of job {job}")
-    expect(page.locator("#confirm")).to_contain_text("The 2 later tasks of its pipeline")
+    expect(page.locator("#confirm")).to_contain_text("It is fetch. The 2 later tasks of its")
     press(page, "Yes, cancel")
     expect(page.locator("#message")).to_contain_text("later tasks")
     expect(page.locator("#jobs .badge")).to_have_text(["cancelled"] * 3)
@@ -142,6 +144,7 @@ def test_a_pool_shows_its_workers_and_is_taken_down(w, page):
     press(page, "Down pool evals")
     press(page, "Yes, down")
     expect(card).to_be_hidden()
+    expect(page.locator("section:focus h2")).to_have_text("Managed jobs")
     assert w.json("jobs pool status") == []
 
 
@@ -168,9 +171,28 @@ def test_plots_leave_out_what_could_not_be_read_and_outlast_a_failed_job(w, page
     page.reload()
     expect(page.locator("figure h3")).to_have_text(["GPU use", "GPU memory", "Busy CPUs", "Memory"])
     expect(page.locator("figure").last).to_contain_text("of 64 GiB")
-    expect(page.locator(".legend")).to_contain_text(other)
+    expect(page.locator(".legend")).to_contain_text(f"{head}, last GPU use: 80%")
+    expect(page.locator(".legend")).to_contain_text(f"{other}, last GPU use: unknown")
     read, unread = (path.get_attribute("d") for path in use.locator("path").all())
     assert (set(re.findall(r"[ V]([\d.]+)", read)), unread) == ({"20.0"}, "")
     photograph(page, "plots")
     page.set_viewport_size({"width": 380, "height": 900})
     photograph(page, "plots-phone")
+
+
+def test_states_that_a_hung_controller_leaves_in_doubt_do_not_look_current(w, page):
+    badge = page.locator("[data-key='sweep 1-6'] .badge")
+    expect(badge).to_have_css("opacity", "1")
+    page.set_viewport_size({"width": 800, "height": 400})
+    controller = int((w.home / ".towline/local/run/slurmctld.pid").read_text())
+    os.kill(controller, signal.SIGSTOP)
+    try:
+        expect(page.locator("#doubts")).to_contain_text("what was last known")
+        badge.scroll_into_view_if_needed()
+        expect(page.locator("#doubts")).to_be_in_viewport(ratio=1)
+        expect(badge).to_have_css("opacity", "0.5")
+        photograph(page, "doubts")
+    finally:
+        os.kill(controller, signal.SIGCONT)
+    expect(page.locator("#doubts")).to_be_hidden()
+    expect(badge).to_have_css("opacity", "1")

@@ -83,9 +83,19 @@ def test_a_log_takes_focus_outlasts_a_reload_and_stands_still_for_its_reader(w, 
     lines = [int(line) for line in log.inner_text().split()]
     assert lines == list(range(lines[0], 6001))
 
+    page.keyboard.press("Escape")
+    expect(button(page, f"Log of job {job} on dev")).to_be_focused()
     press(page, f"Log of job {job} on dev")
     page.keyboard.press("Escape")
     expect(button(page, f"Log of job {job} on dev")).to_be_focused()
+
+
+def test_exact_colours_can_be_read_on_a_light_and_a_dark_panel(w, page):
+    log = open_log(w, page, start(w, r"printf '\033[38;5;231mwhite\033[38;2;0;0;0mblack\n'"))
+    for scheme, word, lightness in [("light", "white", "0.55"), ("dark", "black", "0.68")]:
+        page.emulate_media(color_scheme=scheme)
+        shown = re.compile(rf"oklch\({lightness} ")
+        expect(log.get_by_text(word, exact=True)).to_have_css("color", shown)
 
 
 def test_seven_tabs_follow_logs_and_can_still_cancel(w, page):

@@ -39,6 +39,9 @@ export function keyed(element, key) {
   return element;
 }
 
+/** @type {(key: string) => Element | null} */
+export const byKey = (key) => document.querySelector(`[data-key="${CSS.escape(key)}"]`);
+
 /**
  * Returns a function that puts focus back where it is now. If that control has gone, it takes the nearest
  * button that ends nothing in the same row or card, or else the section.
@@ -53,10 +56,12 @@ export function markFocus() {
     if (at.dataset.key) keys.push(at.dataset.key);
   }
   return () => {
-    const found = keys.map((key) => document.querySelector(`[data-key="${CSS.escape(key)}"]`));
+    const found = keys.map(byKey);
     const near = found.map((own) => (own?.matches("button") ? own : own?.querySelector("button:not(.ends)")));
     const target = keys.length === 0 && focused.isConnected ? focused : (near.find(Boolean) ?? section);
-    /** @type {HTMLElement | null} */ (target)?.focus({ preventScroll: true });
+    // The last pool takes its section with it.
+    const shown = !target || target.checkVisibility() ? target : section?.nextElementSibling;
+    /** @type {HTMLElement | null} */ (shown)?.focus({ preventScroll: true });
   };
 }
 

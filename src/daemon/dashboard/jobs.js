@@ -2,7 +2,7 @@
 
 import { recall, remember } from "./address.js";
 import { call } from "./api.js";
-import { bar, button, byId, changed, duration, el, empty, keyed, now, ranFor, toggle } from "./dom.js";
+import { bar, button, byId, changed, duration, el, empty, keyed, now, ranFor, toggle, update } from "./dom.js";
 import { ending } from "./ending.js";
 import { noteHoldings } from "./gpus.js";
 import { panelButton } from "./panel.js";
@@ -45,10 +45,14 @@ export async function jobs() {
   const words = byId("search").value.trim();
   const states = byId("state").value.split(" ").filter(Boolean);
   const [filter, isFiltered] = [{ search: words || null, states }, words !== "" || states.length > 0];
-  /** @type {Node[]} */
-  const warnings = [];
+  /** @type {string[]} */
+  const heard = [];
   const request = { ...filter, summarize: true, limit: launchesShown };
-  const listing = await call("jobs/queue", request, ({ warning }) => warning && warnings.push(el("p.warning", warning)));
+  const listing = await call("jobs/queue", request, ({ warning }) => warning && heard.push(warning));
+  // Old states must not pass for current ones, however far the page is scrolled.
+  const doubts = heard.filter((warning) => warning.includes("what was last known"));
+  update(byId("doubts"), doubts.map((doubt) => el("div", doubt)));
+  const warnings = heard.filter((warning) => !doubts.includes(warning)).map((warning) => el("p.warning", warning));
   /** @type {Fields[]} */
   const found = listing.jobs;
   await noteRunning();
@@ -112,6 +116,7 @@ function job(one, kind) {
   const what = task ? `task ${task} of job ${one.job_id}` : `job ${one.job_id}`;
   const name = kind ? one.label || one.job_name : `${one.job_name} ${one.label}`.trim();
   const recoveries = one.recovery_count > 0 && `recoveries: ${one.recovery_count}`;
+  const named = `It is ${task && one.task_name ? one.task_name : name}.`;
   const row = el(
     `tr.${kind}`,
     el("td.id", one.job_id),
@@ -122,7 +127,7 @@ function job(one, kind) {
     el("td.time.extra", ranFor(one)),
     el(
       "td.actions",
-      !hasEnded(one.status) && ending("Cancel", what, `${consequences(one)} Its files stay.`, "jobs/cancel", { jobs: [one.job_id], task }),
+      !hasEnded(one.status) && ending("Cancel", what, `${named} ${consequences(one)} Its files stay.`, "jobs/cancel", { jobs: [one.job_id], task }),
       one.start_at !== null && panelButton("plots", what, { job: one.job_id, task }),
       panelButton("log", what, { managed: { job: one.job_id, task } }),
     ),
@@ -155,7 +160,7 @@ async function sweep(first, matches, filter) {
     el("td.extra"),
     el(
       "td.actions",
-      going.length > 0 && ending("Cancel", what, "All its unfinished jobs end, whatever the filter shows.", "jobs/cancel", { jobs: [range(ids)] }),
+      going.length > 0 && ending("Cancel", what, "All its unfinished jobs end, whatever the filter shows, and so do jobs that depend on them.", "jobs/cancel", { jobs: [range(ids)] }),
       panelButton("results", what, { jobs: [range(ids)] }),
       matches !== 1 && toggle(Boolean(pages), ["Jobs", "Hide"], `of ${what}`, () => turnTo(ids, pages ? [] : firstPage)),
     ),

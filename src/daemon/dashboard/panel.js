@@ -1,7 +1,7 @@
 // The panel at the foot of the page, which shows one log, set of plots or table of results.
 
 import { recall, remember } from "./address.js";
-import { button, byId, el, markFocus } from "./dom.js";
+import { button, byId, byKey, el, markFocus } from "./dom.js";
 
 /** @typedef {import("./api.js").Fields} Fields */
 /**
@@ -64,5 +64,7 @@ export function startPanel(all) {
   document.addEventListener("keydown", ({ key }) => key === "Escape" && !panel.hidden && !byId("confirm").open && close());
   /** @type {Fields} */
   const shown = recall("panel", {});
-  if (Object.hasOwn(fillers, shown.kind)) show(shown);
+  if (!Object.hasOwn(fillers, shown.kind)) return;
+  refocus = () => /** @type {HTMLElement | null} */ (byKey(`${TITLES[shown.kind]} of ${shown.what}`))?.focus();
+  show(shown);
 }

@@ -107,7 +107,11 @@ function plot({ title, unit, of, limit, summary }, nodes) {
 /** @type {(nodes: Fields[][]) => HTMLElement} */
 function legend(nodes) {
   const entry = (/** @type {Fields[]} */ readings, /** @type {number} */ node) => {
-    const name = el("span.node", [...new Set(readings.map((own) => own.node))].join(", then ") || "a node with no reading");
+    /** @type {Fields[]} */
+    const gpus = readings.at(-1)?.gpus ?? [];
+    const uses = gpus.map(({ utilization }) => (utilization === null ? "unknown" : `${rounded(utilization)}%`));
+    const names = [...new Set(readings.map((own) => own.node))].join(", then ");
+    const name = el("span.node", names || "a node with no reading", uses.length > 0 && `, last GPU use: ${uses.join(", ")}`);
     name.style.setProperty("--tone", colorOf(node));
     return name;
   };
@@ -121,7 +125,7 @@ export function plots(source, { body, state, signal }) {
     const warnings = [];
     const metrics = await call("metrics", source, ({ warning }) => warning && warnings.push(el("p.warning", warning)));
     if (!signal.aborted) state.textContent = metrics.is_shared ? "any other job on its nodes counts too" : "";
-    if (metrics.nodes.flat().length === 0) return [...warnings, empty("No readings yet. The first comes a few seconds after the start.")];
+    if (metrics.nodes.flat().length === 0) return [...warnings, empty("No readings. The first is taken a few seconds after the start, so work that ends sooner has none.")];
     return [...warnings, ...measures(metrics).map((measure) => plot(measure, metrics.nodes)), legend(metrics.nodes)];
   };
   body.append(empty("Reading…"));

@@ -19,6 +19,10 @@ function styled({ text, color, background, effects = [] }) {
   if (color === undefined && background === undefined && effects.length === 0) return text;
   const span = el(["span", ...effects].join("."), text);
   if (color !== undefined) span.style.setProperty("--ink", css(color));
+  // A script chooses exact colours for its author's terminal, which may be dark where the panel is light.
+  if (background === undefined && (color >= 16 || Array.isArray(color))) {
+    span.style.setProperty("--ink", `oklch(from ${css(color)} clamp(var(--darkest), l, var(--lightest)) c h)`);
+  }
   if (background !== undefined) {
     span.style.setProperty("--paper", css(background));
     // The first 16 are made to be read on the panel, not on one another.
