@@ -113,15 +113,21 @@ fn a_mount_that_fails_or_dies_fails_its_job_and_loses_nothing() {
     w.wrap("rclone", &format!("[[ $1 != mount ]] || echo $$ >{pid}; [[ $1 != mount ]] || set -- \"$@\" --vfs-write-back=1h; exec $real \"$@\""));
     task(
         "lab/out",
-        "echo precious >out/saved; touch began; while :; do mkdir -p out/more; sleep 0.05; done 2>/dev/null",
+        "echo precious >out/saved; echo too >out/torn; touch began; while :; do mkdir -p out/more; sleep 0.05; done 2>/dev/null",
     );
     w.ok(&format!("launch -y -d -c dev task.yaml {flags}"));
     let workdir = w.workdir("dev");
     eventually(|| workdir.join("began").exists());
-    w.ssh(&format!("kill -KILL $(cat {pid})")).exits(0);
+    // As if rclone died while it rewrote its record of one file.
+    let nodes = w.home.join("nodes").display().to_string();
+    let record = format!("$(find {nodes} -xdev -path '*/vfsMeta/*' -name torn)");
+    w.ssh(&format!("truncate -s 0 {record} && kill -KILL $(cat {pid})")).exits(0);
     w.tow("logs dev 1", &[]).exits(100).says("s3://lab/out is no longer mounted").says("unsent");
     assert_eq!(w.ssh("cat $(find ~/.towline -path '*/unsent/*' -name saved)").stdout, "precious\n");
-    assert!(!workdir.join("out").exists());
+    assert_eq!(w.ssh("cat $(find ~/.towline -path '*/unsent/*' -name torn)").stdout, "too\n");
+    assert!(fs::write(workdir.join("out/new"), "").is_err());
+    // The kernel remembers the dead mount's attributes for a second.
+    eventually(|| !workdir.join("out").exists());
     w.tow("exec dev", &["touch ran"]).exits(100).says("no longer mounted");
     assert!(!workdir.join("ran").exists());
     assert!(w.json("status dev")[0]["last_event"].as_str().unwrap().contains("tow start dev"));

@@ -80,7 +80,8 @@ list_unsent() (
   [[ ! -e $cache/$1/kept ]] || tests+=(-cnewer "$cache/$1/kept")
   cd "$cache/$1/vfsMeta" || exit 0
   paths=()
-  while IFS= read -r -d '' path; do paths+=("$path"); done < <(grep -rlZE '"Dirty": *true' .)
+  # rclone empties a file's record before it writes it anew, so only one that says so is clean.
+  while IFS= read -r -d '' path; do paths+=("$path"); done < <(grep -rLZE '"Dirty": *false' .)
   cd ../vfs || exit 0
   for ((at = 0; at < ${#paths[@]}; at += 500)); do find "${paths[@]:at:500}" -maxdepth 0 "${tests[@]}" -print0; done
 ) 2>/dev/null
