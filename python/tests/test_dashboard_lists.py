@@ -58,13 +58,14 @@ def test_parameters_match_whole_and_in_any_order_and_a_reload_keeps_the_view(pag
     expect(page.get_by_role("searchbox")).to_have_value("OPT=adam")
 
 
-def test_every_button_fits_a_phone(page):
-    page.set_viewport_size({"width": 380, "height": 900})
+@pytest.mark.parametrize("width", [380, 800])
+def test_every_button_fits_a_narrow_window(page, width):
+    page.set_viewport_size({"width": width, "height": 900})
     press(page, "Jobs of sweep 1-6")
     expect(button(page, "Cancel job 6")).to_be_visible()
-    photograph(page, "phone")
+    photograph(page, f"width-{width}")
     edges = "all => all.map(own => own.getBoundingClientRect().right)"
-    assert max(page.locator("#jobs button").evaluate_all(edges)) < 380
+    assert max(page.locator("#jobs button").evaluate_all(edges)) < width
     assert page.locator("#jobs article").evaluate("own => own.scrollWidth == own.clientWidth")
 
 
