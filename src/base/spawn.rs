@@ -98,17 +98,19 @@ pub fn ssh_in_pipeline(arguments: &[&str]) -> Result<u8> {
     let child = Command::new("ssh").args(arguments).stdout(Stdio::piped()).spawn();
     let mut child = child.context("cannot run ssh").map_err(|error| error.hint(INSTALL_SSH))?;
     let running = Arc::new(Mutex::new(Some(Pid::from_raw(child.id().cast_signed()))));
-    let stop = |running: &Mutex<Option<Pid>>| locked(running).map(|pid| kill(pid, Signal::SIGTERM));
+    let stop = |running: Option<Pid>| running.map(|pid| kill(pid, Signal::SIGTERM));
     let (ending, own) = (SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]), running.clone());
     let _ = ending.thread_block();
     std::thread::spawn(move || {
         let signal = ending.wait().unwrap_or(Signal::SIGTERM);
-        stop(&own);
+        // Held to the end, or the main thread might first return the status of the stopped ssh.
+        let running = locked(&own);
+        stop(*running);
         std::process::exit(128 + signal as i32);
     });
     let copied = child.stdout.take().map_or(Ok(()), |output| pass_on(output, std::io::stdout()));
     if copied.is_err() {
-        stop(&running);
+        stop(*locked(&running));
     }
     let status = child.wait().context("cannot wait for ssh")?;
     locked(&running).take();
