@@ -301,3 +301,19 @@ fn hooks_are_asked_for_whole_from_the_middle_of_a_read() {
         IFS='|' leave_workers";
     assert_eq!(head(script), ["hook preemption 2 after-term"]);
 }
+
+/// Each child signals its parent as it ends, while another child lives on.
+#[test]
+fn no_wait_hangs_on_a_child_that_ends_as_a_signal_comes() {
+    let task = part!("enter").split("[ -z \"${TOW_CONTAINER:-}\" ]").next().unwrap();
+    let task = format!("TOW_PHASE=run TOW_WARNINGS=10\nexec 3>/dev/null\n{task}");
+    let plain = format!("{}trap woken=1 10\n", part!("plain"));
+    for (functions, wait) in [(task, "wait"), (plain, "await_child")] {
+        let script = format!(
+            "{functions}sleep 100 >/dev/null & other=$!
+            for _ in {{1..100}}; do kill -10 $$ & {wait} $!; done 2>/dev/null
+            kill $other; echo ended"
+        );
+        assert_eq!(run(&["bash"], &script), "ended\n", "{wait}");
+    }
+}

@@ -18,10 +18,13 @@ if [ "$TOW_PHASE" != session ]; then
   # These are for a program that handles them. They neither end the script nor cut its `wait` short.
   # shellcheck disable=SC2086
   trap 'tow_woken=1' $TOW_WARNINGS
+  # bash can miss the end of a child that comes with a signal. It then lists it as running, and would wait for ever.
   # shellcheck disable=SC2016
   [ -z "${BASH:-}" ] || eval 'wait() {
-    local tow_code
-    while tow_woken= tow_code=0; builtin wait "$@" || tow_code=$?; [[ -n $tow_woken && $tow_code -gt 128 ]]; do :; done
+    local tow_code tow_pid
+    while tow_woken= tow_code=0; builtin wait "$@" || tow_code=$?; [[ -n $tow_woken && $tow_code -gt 128 ]]; do
+      for tow_pid; do kill -0 "$tow_pid" 2>/dev/null || [[ " $(jobs -pr) " != *[[:space:]]$tow_pid[[:space:]]* ]] || break 2; done
+    done
     return $tow_code
   }'
 fi

@@ -6,7 +6,7 @@
 
 run_plain() {
   local serial=0 again=0 errors=0 slots=0 started=0 restarts=${SLURM_RESTART_COUNT:-0} state_file='' avoided='' failed_rank='' slurm_log stderr
-  local tag=$1 word member attempt own job shard states=$launch/states child keeper sampler news status woken cause name is_told=''
+  local tag=$1 word member attempt own job shard states=$launch/states child keeper sampler news status cause name is_told=''
   for word in "${@:2}"; do [[ ${word%:*} != "${SLURM_ARRAY_TASK_ID:-0}" ]] || break; done
   word=${word#*:} && member=${word%.*} attempt=${word#*.} && own=$member.0.$attempt shard=$((member / shard_size))
   ((shard == 0)) || states+=/more/$shard
@@ -40,7 +40,7 @@ run_plain() {
   sample_first_node </dev/null &>/dev/null &
   sampler=$!
   flush_output >/dev/null &
-  while woken=; wait "$keeper"; [[ -n $woken ]]; do :; done
+  await_child "$keeper"
   # This line comes first only if the keeper was killed before it could write the status.
   echo 137 >&"$news"
   until read -r -u "$news" status; do :; done
@@ -66,7 +66,14 @@ sample_first_node() {
   sample_node
 }
 
-# Writes the script's pid to `news`, and then its status. `wait` loses the status of a child that ends as a signal comes.
+# await_child PID: outlasts the traps that set `woken`. bash can lose the end of a child that comes with a signal, and
+# would then wait for it until every other child has ended.
+await_child() {
+  local woken
+  while woken=; wait "$1"; [[ -n $woken ]] && kill -0 "$1"; do :; done
+}
+
+# Writes the script's pid to `news`, and then its status, which `wait` may lose.
 keep_script() {
   # shellcheck disable=SC2086
   trap : $TOW_SIGNALS TERM
