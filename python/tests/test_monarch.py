@@ -1,5 +1,9 @@
 """The real torchmonarch, on CPU. A client attaches once per process, so each is a program."""
 
+import os
+import shutil
+import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -11,6 +15,9 @@ from towline.monarch import TowlineJob
 
 # The nodes install from the wheels that scripts/test fetched.
 OFFLINE = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": f"{sys.prefix}/wheels", "PIP_NO_COMPILE": "0"}
+
+# The directory of a python3 that has PyTorch, and the minor version of this one.
+TORCH = os.environ.get("TOW_TEST_TORCH")
 
 JOB = f"""
 import towline
@@ -46,7 +53,7 @@ def test_actors_answer_from_two_nodes_and_monarchs_commands_work(w):
     Path("data").write_text("+")
     Path("spec.py").write_text(JOB)
     Path("client.py").write_text(CLIENT)
-    assert "Job is ready" in w.run("monarch", "apply", "spec.job")
+    assert "Job is ready" in w.tow("apply spec.job")
     assert b"hush-hush" not in Path(".monarch/job_state.pkl").read_bytes()
     held = w.squeue()
     assert w.json("status")[0]["time_limit"] == 3600
@@ -56,6 +63,106 @@ def test_actors_answer_from_two_nodes_and_monarchs_commands_work(w):
     assert w.run("python", "client.py") == "node1++ node2++\n"
     assert (w.squeue(), len(w.json("queue")["actors"])) == (held, 1)
     w.run("monarch", "kill")
+    assert w.squeue() == []
+
+
+TOOLED_CLIENT = """
+import os, sys, time
+from monarch.actor import Actor, endpoint
+from monarch.job import MeshAdminConfig
+from towline.monarch import TowlineJob
+
+# The sandbox's nodes are one computer, so each mounts and writes below a name of its own.
+home = os.environ["HOME"]
+job = TowlineJob({"workers": 2}, python_exe=sys.executable)
+job.remote_mount("code", f"{home}/mounted/$SUBDIR", python_exe=None)
+job.gather_mount(f"{home}/written/$SUBDIR", "gathered")
+job.enable_telemetry(mesh_admin_config=MeshAdminConfig("127.0.0.1:0"))
+
+class Copier(Actor):
+    @endpoint
+    def copy_the_note(self):
+        node = os.environ["SKYPILOT_NODE_RANK"]
+        with open(f"{home}/mounted/hosts_{node}/note") as file:
+            note = file.read()
+        if node == "1":
+            breakpoint()
+        with open(f"{home}/written/hosts_{node}/copy", "w") as file:
+            file.write(note + node)
+
+try:
+    copiers = job.state().workers.spawn_procs().spawn("copiers", Copier)
+    with job.profile() as profile:
+        copiers.copy_the_note.call().get()
+    print(*(open(f"gathered/hosts_{node}/copy").read() for node in "01"))
+    # Spans reach the collector in batches.
+    while b"copy_the_note" not in profile.export_perfetto_trace(str(time.time())).read_bytes():
+        time.sleep(0.5)
+finally:
+    job.kill()
+"""
+
+
+@pytest.mark.skipif(not os.access("/dev/fuse", os.W_OK), reason="needs FUSE")
+def test_monarchs_mounts_debugger_and_tracing_work(w, monkeypatch):
+    Path("code").mkdir()
+    Path("code/note").write_text("sent")
+    for node in "01":
+        (w.home / f"written/hosts_{node}").mkdir(parents=True)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    monkeypatch.setenv("MONARCH_DEBUG_SERVER_PORT", str(port))
+    # `monarch debug` runs netcat.
+    Path("nc").symlink_to(shutil.which("busybox"))
+    monkeypatch.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
+    Path("client.py").write_text(TOOLED_CLIENT)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    client = subprocess.Popen(["timeout", "300", sys.executable, "client.py"], **pipes)
+
+    def listens():
+        assert client.poll() is None
+        with socket.socket() as knock:
+            return knock.connect_ex(("127.0.0.1", port)) == 0
+
+    w.eventually(listens)
+    monarch = [w.program.with_name("monarch"), "debug", "--host", "127.0.0.1"]
+    with subprocess.Popen(["timeout", "200", *monarch], **pipes) as debugger:
+
+        def answer(prompt, words):
+            seen = ""
+            while not seen.endswith(prompt):
+                seen += debugger.stdout.read(1) or pytest.fail(seen)
+            print(words, file=debugger.stdin, flush=True)
+            return seen
+
+        answer("monarch_dbg> ", "list")
+        w.eventually(lambda: "copy_the_note" in answer("monarch_dbg> ", "list"))
+        answer("monarch_dbg> ", "attach copiers 1")
+        answer("(Pdb) ", "note = 'mended'")
+        answer("(Pdb) ", "c")
+        assert client.communicate()[0].split()[-2:] == ["sent0", "mended1"]
+    assert (client.returncode, w.squeue()) == (0, [])
+    assert str(w.home) not in Path("/proc/mounts").read_text()
+
+
+def test_a_mount_that_cannot_work_says_why_and_keeps_no_nodes(w, monkeypatch):
+    job = TowlineJob({"workers": 1})
+    job.remote_mount(".", "/proc/none", python_exe=None)
+    with pytest.raises(TowlineError, match="(?s)remote_mount cannot work on node1.*tow sync"):
+        job.state()
+    assert w.squeue() == []
+    with monkeypatch.context() as patch, pytest.raises(TowlineError, match="tow gather"):
+        patch.setenv("PATH", "/none")
+        job.gather_mount("out", "gathered")
+
+
+@pytest.mark.skipif(not TORCH, reason="needs PyTorch: set TOW_TEST_TORCH")
+def test_the_ddp_example_learns_the_same_line_on_each_rank(w):
+    with open(w.home / ".towline/local/home/.bash_profile", "a") as profile:
+        variables = " ".join(f"{name}={value}" for name, value in OFFLINE.items())
+        print(f"export PATH={TORCH}:$PATH {variables}", file=profile)
+    lines = w.run("python", Path(__file__).parents[2] / "examples/monarch/ddp.py").splitlines()
+    assert lines == [f"rank {rank} on node{rank // 2 + 1}: y = 3.00x + 1.00" for rank in range(4)]
     assert w.squeue() == []
 
 

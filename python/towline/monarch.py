@@ -9,6 +9,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -16,7 +17,8 @@ from contextlib import suppress
 from typing import Any
 
 try:
-    from monarch.actor import attach, attach_to_workers
+    from monarch._src.job.job_sidecar import stop_job_sidecar
+    from monarch.actor import attach_to_workers
     from monarch.job import JobState, JobTrait
 except ImportError as missing:
     raise ImportError("towline.monarch needs Monarch: pip install torchmonarch") from missing
@@ -43,6 +45,19 @@ fi
   {python} -m pip install --quiet 'torchmonarch=={version}'
 """  # noqa: E501
 
+_MOUNT_CHECK = """
+refuse_mount() {{
+  echo "remote_mount cannot work on $SLURMD_NODENAME: $1" >&2
+  echo 'TowlineJob(workdir=...) sends a directory instead, and `tow sync NAME --watch` keeps it fresh.' >&2
+  exit 1
+}}
+[ -r /dev/fuse ] && [ -w /dev/fuse ] || refuse_mount 'the job may not use /dev/fuse.'
+command -v fusermount3 >/dev/null || refuse_mount 'it has no fusermount3.'
+for place in {places}; do
+  mkdir -p "$place" 2>/dev/null || [ -e "$place" ] || refuse_mount "$place cannot be made; choose another with mntpoint=."
+done
+"""  # noqa: E501
+
 
 def _steady(value: object) -> object:
     """The same in every process, which a set's order is not."""
@@ -55,6 +70,9 @@ class TowlineJob(JobTrait):  # type: ignore[misc]
     `meshes` gives each mesh's number of nodes. `resources`, `workdir`, `file_mounts`, `setup`,
     `envs` and `config` are a `Task`'s. `timeout` bounds the start and its queueing, in seconds.
     """
+
+    # Where `remote_mount` is to show directories on the nodes.
+    _mount_points: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -112,6 +130,39 @@ class TowlineJob(JobTrait):  # type: ignore[misc]
         task = None if self.active and has_variables else self._task
         return {**self.__dict__, "_task": task, "_unproven": None, "_successor": None}
 
+    def remote_mount(
+        self, source: str, mntpoint: str | None = None, *args: Any, **kwargs: Any
+    ) -> None:
+        """Monarch's own. The nodes are checked for FUSE before anything is installed on them."""
+        super().remote_mount(source, mntpoint, *args, **kwargs)
+        self._mount_points += (os.path.abspath(mntpoint or source).partition("$SUBDIR")[0],)
+
+    def gather_mount(self, *args: Any, **kwargs: Any) -> None:
+        """Monarch's own. On Linux it needs FUSE on this computer."""
+        has_fuse = os.access("/dev/fuse", os.R_OK | os.W_OK) and shutil.which("fusermount3")
+        if sys.platform == "linux" and not has_fuse:
+            raise UsageError(
+                "gather_mount needs /dev/fuse and fusermount3 on this computer",
+                hint=f"install fuse3, or copy the files with `tow gather {self.cluster_name}"
+                " REMOTE LOCAL --watch`",
+            )
+        super().gather_mount(*args, **kwargs)
+
+    def state(self, *args: Any, **kwargs: Any) -> JobState:
+        """Monarch's own. If attaching or mounting fails, what this start asked for is given up."""
+        try:
+            return super().state(*args, **kwargs)
+        except BaseException:
+            if self._unproven is not None:
+                # The process that Monarch keeps for mounts and telemetry would outlive the nodes.
+                with suppress(Exception):
+                    stop_job_sidecar(self.apply_id)
+                self._give_up(*self._unproven)
+                self._status = "not_running"
+            raise
+        finally:
+            self._unproven = None
+
     def _create(self, client_script: str | None) -> None:
         if client_script is not None:
             raise UsageError(
@@ -123,6 +174,10 @@ class TowlineJob(JobTrait):  # type: ignore[misc]
             return
         rows = towline.get(towline.status())
         held = any(row.name == self.cluster_name and row.status != "STOPPED" for row in rows)
+        task = dict(self._task)
+        if self._mount_points:
+            places = shlex.join(self._mount_points)
+            task["setup"] = _MOUNT_CHECK.format(places=places) + task["setup"]
         began, job_id, submitted = time.monotonic(), None, False
 
         def seconds_left() -> float | None:
@@ -132,7 +187,7 @@ class TowlineJob(JobTrait):  # type: ignore[misc]
             return began + self._timeout - time.monotonic()
 
         try:
-            for event in events("launch", seconds_left, name=self.cluster_name, task=self._task):
+            for event in events("launch", seconds_left, name=self.cluster_name, task=task):
                 if "submitted" in event:
                     job_id, submitted = event["submitted"]["job_id"], True
                 elif note := words(event):
@@ -188,21 +243,27 @@ class TowlineJob(JobTrait):  # type: ignore[misc]
             f"`tow logs {self.cluster_name} {job_id}` shows all their output",
         )
 
-    def _state(self) -> JobState:
+    def _attach(self) -> list[str]:
+        """Returns the workers' addresses."""
         job_id = self._workers()
         if job_id is None:
             raise TowlineError(
                 f"the workers of {self.cluster_name} have ended",
                 hint=f"`tow queue {self.cluster_name}` shows how; run your program again",
             )
-        unproven, self._unproven = self._unproven, None
-        try:
-            addresses = self._addresses(job_id, lambda: None)
-            attach(self._gateway(addresses[0]))
-        except BaseException:
-            if unproven is not None:
-                self._give_up(*unproven)
-            raise
+        addresses = self._addresses(job_id, lambda: None)
+        self._attach_client(self._gateway(addresses[0]))
+        return addresses
+
+    def _requires_sidecar_gateway(self) -> bool:
+        """Mounts and telemetry live in a process of Monarch's, which has no route either."""
+        return True
+
+    def _prepare_client_gateway(self) -> None:
+        self._attach()
+
+    def _state(self) -> JobState:
+        addresses = self._attach()
         hosts = {}
         for name, size in self._meshes.items():
             own, addresses = addresses[:size], addresses[size:]

@@ -86,6 +86,22 @@ requests! {
 
     pub struct CloseDashboard {}
 
+    /// The words that a Tab can offer, each with a remark. No site is asked.
+    pub struct Complete {
+        pub kind: Words,
+    }
+
+    #[derive(Clone)]
+    pub enum Words {
+        Sites,
+        /// Sites and their partitions, as `--infra` takes them.
+        Infras,
+        Gpus,
+        /// Those of an allocation.
+        Jobs(String),
+        ManagedJobs,
+    }
+
     pub struct Info {}
 
     pub struct Stop {}
@@ -168,6 +184,7 @@ routes! {
     "/v1/jobs/pool/down": PoolDown => (),
     "/v1/top": Top => Vec<Activity>,
     "/v1/metrics": Metrics => MetricsView,
+    "/v1/profile": Profile => PathBuf,
     "/v1/usage": Usage => Vec<UsageRow>,
     "/v1/slurm/queue": SlurmQueue => SlurmListing,
     "/v1/slurm/status": SlurmStatus => Vec<SlurmJobView>,
@@ -185,6 +202,7 @@ routes! {
     "/dashboard/close": CloseDashboard => (),
     "/dashboard/log": ReadLog => LogView,
     "/dashboard/released": Released => Vec<ReleasedView>,
+    "/complete": Complete => Vec<(String, String)>,
     "/info": Info => DaemonView,
     "/stop": Stop => (),
 }

@@ -25,6 +25,16 @@ requests! {
         pub worker_id: Option<u32>,
     }
 
+    /// Samples the Python processes of an allocation's running jobs with py-spy. The reply is the path of one trace of them all.
+    pub struct Profile {
+        pub name: String,
+        /// Only this job.
+        pub job_id: Option<u32>,
+        pub seconds: u32,
+        /// Where the trace goes; a new name in the current directory if left out.
+        pub file: Option<String>,
+    }
+
     /// GPU-hours by site, model and name.
     pub struct Usage {
         /// How many seconds back to count.

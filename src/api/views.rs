@@ -72,6 +72,8 @@ replies! {
         /// The first of several ranks to fail.
         pub failed_rank: Option<u32>,
         pub ranks: Vec<RankView>,
+        /// Where it waits for `tow debug`.
+        #[serde(default)] pub breakpoints: Vec<crate::model::state::Breakpoint>,
     }
 
     pub struct RankView {

@@ -1,6 +1,7 @@
 //! Starts programs for a command: another `tow` that outlives this one, `ssh`, `git`, `curl`, and a browser.
 
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
@@ -80,6 +81,15 @@ pub async fn curl(config: &str, origin: &Origin) -> Result<()> {
         (status, _) if status.starts_with('2') => Ok(()),
         (status, 0) => Err(Error::new(format!("the server answered with the status {status}"))),
         (_, code) => Err(Error::new(format!("curl failed with exit code {code}"))),
+    }
+}
+
+/// Makes this process that program. Returns `Ok` only if there is none.
+pub fn replace_self(program: &Path, arguments: &[&str]) -> Result<()> {
+    #[expect(clippy::disallowed_methods, reason = "this module's one job")]
+    match Command::new(program).args(arguments).exec() {
+        cause if cause.kind() == ErrorKind::NotFound => Ok(()),
+        cause => Err(cause).context(format_args!("cannot run {}", program.display())),
     }
 }
 

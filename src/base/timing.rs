@@ -16,6 +16,8 @@ pub const KEEPALIVE: Duration = seconds(5);
 pub const KEEPALIVES_MISSED: usize = 3;
 /// For one script on a login node. SUNK's controller may itself take 100 s.
 pub const CALL: Duration = seconds(120);
+/// The longest `tow profile`. Each process's trace is read whole.
+pub const LONGEST_PROFILE: Duration = seconds(300);
 /// For a look at a site that can be done without.
 pub const SURVEY: Duration = seconds(30);
 /// For an upload, a clone or a copy from a bucket.

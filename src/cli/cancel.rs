@@ -6,7 +6,7 @@ use crate::base::error::{Error, Result};
 #[command(override_usage = "tow cancel [OPTIONS] [NAME] [JOB]...")]
 pub struct Args {
     /// A name or glob, unless it is this directory's context; then jobs, or else the newest running
-    #[arg(value_name = "NAME|JOB", add = super::completions::allocations())]
+    #[arg(value_name = "NAME|JOB", add = super::completions::allocations_or_jobs())]
     words: Vec<String>,
     /// Every job that has not ended
     #[arg(short, long)]

@@ -1,9 +1,11 @@
 use console::style;
 
 use super::Context;
+use super::completions;
 use super::output::{self, Output};
 use super::terminal::print_raw;
 use crate::api;
+use crate::api::Words;
 use crate::api::{Level, Report};
 use crate::base::error::{Error, Result};
 use crate::base::text::printable;
@@ -11,6 +13,7 @@ use crate::base::text::printable;
 #[derive(clap::Args, Default)]
 pub struct Args {
     /// The sites; all if left out. A first word `slurm` is allowed, as in SkyPilot
+    #[arg(add = completions::words(Words::Sites))]
     sites: Vec<String>,
     /// Also show what is in order
     #[arg(short, long)]

@@ -1,5 +1,7 @@
 use super::Context;
+use super::completions;
 use crate::api;
+use crate::api::Words;
 use crate::base::error::Result;
 use crate::model::slurm::TimeLimit;
 
@@ -17,7 +19,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME")]
     older_than: Option<TimeLimit>,
     /// Only on this site
-    #[arg(long, value_name = "SITE")]
+    #[arg(long, value_name = "SITE", add = completions::words(Words::Sites))]
     site: Vec<String>,
     /// List, and delete nothing
     #[arg(long, alias = "dry-run")]

@@ -2,17 +2,18 @@
 
 use std::ffi::OsStr;
 
-use clap::CommandFactory;
 use clap_complete::engine::ValueCompleter;
 use clap_complete::env::Shells;
 use clap_complete::{
     ArgValueCandidates, ArgValueCompleter, CompleteEnv, CompletionCandidate, PathCompleter,
 };
 
-use super::{Cli, Context, terminal};
-use crate::api;
+use super::{Context, terminal};
+use crate::api::{self, Words};
 use crate::base::error::{Context as _, Result};
 use crate::base::paths::Paths;
+use crate::base::text;
+use crate::store::contexts;
 
 const VARIABLE: &str = "TOW_COMPLETE";
 
@@ -39,7 +40,7 @@ pub fn run(args: Args) -> Result<u8> {
 
 /// Ends the program, if it was run for a Tab.
 pub fn answer_shell() {
-    CompleteEnv::with_factory(Cli::command).var(VARIABLE).complete();
+    CompleteEnv::with_factory(super::command).var(VARIABLE).complete();
 }
 
 pub fn allocations() -> ArgValueCandidates {
@@ -47,17 +48,62 @@ pub fn allocations() -> ArgValueCandidates {
 }
 
 pub fn allocations_or_files() -> ArgValueCompleter {
-    ArgValueCompleter::new(|typed: &OsStr| {
-        let mut found = names();
-        found.retain(|name| {
-            name.get_value().as_encoded_bytes().starts_with(typed.as_encoded_bytes())
-        });
+    or_files(names)
+}
+
+pub fn managed_jobs_or_files() -> ArgValueCompleter {
+    or_files(|| candidates(Words::ManagedJobs))
+}
+
+fn or_files(words: fn() -> Vec<CompletionCandidate>) -> ArgValueCompleter {
+    ArgValueCompleter::new(move |typed: &OsStr| {
+        let mut found = starting_with(typed, words());
         found.extend(PathCompleter::any().complete(typed));
         found
     })
 }
 
+/// The jobs of the allocation that the line names. Until it names one: allocations, and the context's jobs.
+pub fn allocations_or_jobs() -> ArgValueCompleter {
+    ArgValueCompleter::new(|typed: &OsStr| {
+        let mut found = names();
+        // The shell's line follows `tow --`, and begins with `tow COMMAND`.
+        let is_name = |word: &_| word != typed && found.iter().any(|own| own.get_value() == word);
+        let named =
+            std::env::args_os().skip(4).find(is_name).and_then(|own| own.into_string().ok());
+        found.retain(|_| named.is_none());
+        let name = named.or_else(|| contexts::current(&Paths::from_env().ok()?).ok()?);
+        found.extend(name.into_iter().flat_map(|name| candidates(Words::Jobs(name))));
+        starting_with(typed, found)
+    })
+}
+
+pub fn words(kind: Words) -> ArgValueCandidates {
+    ArgValueCandidates::new(move || candidates(kind.clone()))
+}
+
+fn starting_with(typed: &OsStr, mut all: Vec<CompletionCandidate>) -> Vec<CompletionCandidate> {
+    all.retain(|own| own.get_value().as_encoded_bytes().starts_with(typed.as_encoded_bytes()));
+    all
+}
+
 fn names() -> Vec<CompletionCandidate> {
-    let ask = || Context::new(Paths::from_env()?)?.call(api::Names {});
-    ask().unwrap_or_default().into_iter().map(CompletionCandidate::new).collect()
+    ask(api::Names {}).into_iter().map(CompletionCandidate::new).collect()
+}
+
+/// Names from a cluster reach the command line, so only plain ones are offered.
+fn candidates(kind: Words) -> Vec<CompletionCandidate> {
+    let all = ask(api::Complete { kind }).into_iter();
+    all.filter(|(word, _)| crate::base::shell::quote(word) == *word)
+        .map(|(word, remark)| {
+            let remark = Some(text::printable_line(remark.trim())).filter(|own| !own.is_empty());
+            CompletionCandidate::new(word).help(remark.map(Into::into))
+        })
+        .collect()
+}
+
+/// Nothing may be printed in the middle of the user's line, so a failure only offers nothing.
+fn ask<R: api::Request<Reply: Default>>(request: R) -> R::Reply {
+    let ask = || Context::new(Paths::from_env()?)?.call(request);
+    ask().unwrap_or_default()
 }

@@ -7,6 +7,7 @@ use super::terminal::{on_interrupt, say};
 use super::{Context, down, logs, selectors, shell};
 use crate::api;
 use crate::api::{Entry, outcome};
+use crate::base::caller::Origin;
 use crate::base::error::{Error, Result};
 use crate::base::paths;
 use crate::store::contexts;
@@ -65,6 +66,16 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
     if args.task.entry.is_empty() == args.script.is_none() {
         return Err(Error::usage("exec needs an allocation, and either a command or a --script")
             .hint("for example: tow exec dev nvidia-smi"));
+    }
+    // Monarch's `--workdir` is a directory on the node.
+    let is_missing = |path: &&String| !Origin::of_this_process().resolve(path).exists();
+    if let Some(path) = args.task.workdir.as_ref().filter(is_missing) {
+        return Err(Error::new(format!("workdir {path} does not exist on this computer")).hint(
+            format!(
+                "--workdir sends a local directory; to start in one on the node, use --cwd {}",
+                crate::base::shell::quote(path)
+            ),
+        ));
     }
     let name = context.name(args.cluster)?;
     let file = args.script.as_deref().or(args.task.entry.first().map(Path::new));

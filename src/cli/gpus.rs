@@ -3,9 +3,11 @@ use std::collections::BTreeMap;
 use regex_lite::RegexBuilder;
 
 use super::Context;
+use super::completions;
 use super::output::{self, Output, or_dash};
 use super::terminal::{print, say, warn};
 use crate::api;
+use crate::api::Words;
 use crate::api::views::{GpuView, SiteGpus};
 use crate::base::error::{Error, Result};
 use crate::base::text;
@@ -22,10 +24,10 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct Args {
     /// Only GPUs whose name starts with this regular expression, on nodes that have N or more
-    #[arg(value_name = "NAME[:N]")]
+    #[arg(value_name = "NAME[:N]", add = completions::words(Words::Gpus))]
     filter: Option<String>,
     /// slurm/SITE or slurm/SITE/PARTITION
-    #[arg(long)]
+    #[arg(long, add = completions::words(Words::Infras))]
     infra: Option<String>,
     #[arg(long, hide = true)]
     cloud: Option<String>,

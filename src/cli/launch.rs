@@ -2,7 +2,7 @@ use super::lifetime::IdleArgs;
 use super::scripting::SubmitOutput;
 use super::task_args::TaskArgs;
 use super::terminal::{on_interrupt, say};
-use super::{Context, contexts, logs, output};
+use super::{Context, contexts, logs, monarch, output};
 use crate::api;
 use crate::api::views::{AllocationStatus, AllocationView};
 use crate::api::{Submitted, Until};
@@ -60,14 +60,11 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
 pub fn apply(mut args: Args, context: &mut Context) -> Result<u8> {
     let paths = context.client.paths.clone();
     if !args.task.names_file() {
-        let given = args.task.entry.join(" ");
-        let is_python =
-            given.contains('.') && given.split(['.', ':']).all(crate::base::shell::is_identifier);
-        return Err(match is_python {
-            true => Error::usage(format!("`{given}` looks like a Python job, and `tow apply` takes a task file; nothing was submitted"))
-                .hint("describe the nodes in a task file with `meshes:`, or give a towline.monarch.TowlineJob to `monarch apply`"),
-            false => Error::usage("apply needs a task file").hint("for example: tow apply task.yaml"),
-        });
+        return match &args.task.entry[..] {
+            [job, ..] if monarch::is_job(job) => monarch::apply(job),
+            _ => Err(Error::usage("apply needs a task file, or a Monarch job as module.attribute")
+                .hint("for example: tow apply task.yaml")),
+        };
     }
     args.yes = true;
     if args.cluster.is_none() {

@@ -14,7 +14,7 @@ const DEFAULT_TAIL: u32 = 1000;
 #[command(override_usage = "tow logs [OPTIONS] [NAME] [JOB]")]
 pub struct Args {
     /// The allocation, unless it is this directory's context; then the job, or else the latest
-    #[arg(value_name = "NAME|JOB", add = super::completions::allocations())]
+    #[arg(value_name = "NAME|JOB", add = super::completions::allocations_or_jobs())]
     words: Vec<String>,
     /// Only this rank's output, without labels
     #[arg(long, value_name = "N")]

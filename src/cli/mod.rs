@@ -7,11 +7,13 @@ mod clean;
 mod completions;
 mod contexts;
 mod dashboard;
+mod debug;
 mod down;
 mod exec;
 mod files;
 mod forward;
 mod gpus;
+mod help;
 mod init;
 mod input;
 mod jobs;
@@ -19,7 +21,9 @@ mod launch;
 mod lifetime;
 mod local;
 mod logs;
+mod monarch;
 mod output;
+mod profile;
 mod queue;
 #[cfg(test)]
 mod reference;
@@ -42,7 +46,7 @@ mod wait;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::terminal::Terminal;
 use crate::api::{Client, Request};
@@ -93,6 +97,10 @@ enum Command {
     Top(top::Args),
     /// Sum up GPU-hours by site, model and name, and how many were idle
     Usage(usage::Args),
+    /// List the ranks that wait at a Python breakpoint(), and attach to one
+    Debug(debug::Args),
+    /// Sample every rank's Python with py-spy, into one trace for Perfetto
+    Profile(profile::Args),
     /// Show a job's output
     Logs(logs::Args),
     /// Wait until an allocation's jobs have ended, and exit with how
@@ -109,7 +117,7 @@ enum Command {
     Autostop(lifetime::AutostopArgs),
     /// Choose the allocation that this directory's commands mean
     Context(contexts::Args),
-    /// Launch a task file without asking, and make it this directory's context
+    /// Launch a task file without asking, as this directory's context; or apply a Monarch job
     Apply(launch::Args),
     /// Release this directory's context without asking
     Kill {
@@ -147,6 +155,10 @@ enum Command {
     Skill,
     #[command(external_subcommand)]
     Other(Vec<String>),
+}
+
+fn command() -> clap::Command {
+    help::with_groups(Cli::command())
 }
 
 /// What a command works with.
@@ -212,6 +224,8 @@ fn run() -> Result<u8> {
         Command::Queue(args) => queue::run(args, &mut context()?),
         Command::Top(args) => top::run(args, &mut context()?),
         Command::Usage(args) => usage::run(args, &mut context()?),
+        Command::Debug(args) => debug::run(args, &mut context()?),
+        Command::Profile(args) => profile::run(args, &mut context()?),
         Command::Logs(args) => logs::run(args, &mut context()?),
         Command::Wait(args) => wait::run(args, &mut context()?),
         Command::Skill => skill::run(),
@@ -248,7 +262,8 @@ fn run() -> Result<u8> {
 /// allocation's name or a task file, so these are moved out of the way and the line is read again.
 fn parse(mut line: Vec<OsString>, is_name: impl Fn(&str) -> Result<bool>) -> Result<Command> {
     loop {
-        let command = Cli::try_parse_from(&line)
+        let command = (command().try_get_matches_from(&line))
+            .and_then(|mut matches| Cli::from_arg_matches_mut(&mut matches))
             .unwrap_or_else(|error| scripting::refuse(error, &line))
             .command;
         let (task, needs_name) = match &command {

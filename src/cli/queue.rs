@@ -73,7 +73,7 @@ fn row(job: &JobView) -> Vec<String> {
                 .map(|start| text::duration(job.end_at.unwrap_or_else(timing::now) - start)),
         ),
         job.resources.clone(),
-        job.interruption()
+        (job.interruption().or(super::debug::waiting(job)))
             .map_or(job.status.to_string(), |words| format!("{} ({words})", job.status)),
         or_dash(crate::model::git::short(
             job.metadata.git_commit.as_deref(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use clap::{Command, CommandFactory};
+use clap::Command;
 
 fn describe(command: &mut Command, page: &mut String) {
     let help = command.clone().term_width(100).render_help().to_string();
@@ -19,7 +19,7 @@ fn the_cli_reference_is_current() {
     let mut page = "# CLI reference\n\nThis is each command's `--help`. \
         `TOW_TEST_UPDATE=1 cargo test --lib reference` writes it anew.\n"
         .to_string();
-    let mut command = super::Cli::command();
+    let mut command = super::command();
     command.build();
     describe(&mut command, &mut page);
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/cli.md");
@@ -57,7 +57,7 @@ fn spellings(command: &Command, path: &str, lines: &mut BTreeSet<String>) {
 
 #[test]
 fn every_command_and_flag_of_each_release_is_still_taken() {
-    let (mut command, mut lines) = (super::Cli::command(), BTreeSet::new());
+    let (mut command, mut lines) = (super::command(), BTreeSet::new());
     command.build();
     spellings(&command, "tow", &mut lines);
     let releases = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/releases");

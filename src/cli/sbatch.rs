@@ -3,10 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use super::Context;
+use super::completions;
 use super::jobs::launch::Prerequisites;
 use super::task_args::VariableArgs;
 use super::terminal::{on_interrupt, print_raw};
 use crate::api;
+use crate::api::Words;
 use crate::base::error::Result;
 use crate::base::paths;
 use crate::model::sbatch::{self, Script};
@@ -30,7 +32,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
     workdir: Option<String>,
     /// slurm/SITE or slurm/SITE/PARTITION
-    #[arg(long)]
+    #[arg(long, add = completions::words(Words::Infras))]
     infra: Option<String>,
     /// Tell this address or webhook of a start after a long wait, and of the end
     #[arg(long, value_name = "EMAIL|URL")]
@@ -67,7 +69,7 @@ struct SlurmArgs {
     #[arg(long)]
     qos: Option<String>,
     /// GPUs per node, such as H100:8
-    #[arg(long, value_name = "NAME[:COUNT]")]
+    #[arg(long, value_name = "NAME[:COUNT]", add = completions::words(Words::Gpus))]
     gpus: Option<String>,
     /// How many nodes
     #[arg(long, value_name = "N")]

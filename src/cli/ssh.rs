@@ -2,13 +2,16 @@
 
 use std::io::IsTerminal;
 
+use super::completions;
 use super::{Context, shell};
 use crate::api;
+use crate::api::Words;
 use crate::base::error::Result;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A site from `tow check`
+    #[arg(add = completions::words(Words::Sites))]
     site: String,
     /// Give the command a terminal
     #[arg(short, long)]

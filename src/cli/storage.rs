@@ -1,8 +1,10 @@
 use indicatif::HumanBytes;
 
 use super::Context;
+use super::completions;
 use super::output::{self, Output};
 use super::terminal::{on_interrupt, print, say};
+use crate::api::Words;
 use crate::api::{self, StoreView};
 use crate::base::error::Result;
 
@@ -47,7 +49,7 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct Sites {
     /// Only on this site
-    #[arg(long, value_name = "SITE")]
+    #[arg(long, value_name = "SITE", add = completions::words(Words::Sites))]
     site: Vec<String>,
 }
 

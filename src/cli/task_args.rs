@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use super::completions;
+use crate::api::Words;
 use crate::api::{Entry, TaskRequest};
 use crate::base::error::{Error, Result};
 use crate::base::{paths, shell, text};
@@ -19,7 +21,7 @@ pub struct TaskArgs {
     name: Option<String>,
     /// A local directory to send, in which the job runs
     #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath, conflicts_with = "git_url")]
-    workdir: Option<String>,
+    pub workdir: Option<String>,
     /// A git repository to clone on the login node as the workdir
     #[arg(long, value_name = "URL")]
     git_url: Option<String>,
@@ -76,7 +78,7 @@ impl VariableArgs {
 #[command(next_help_heading = "Resources (`none` clears the task's own)")]
 struct ResourceArgs {
     /// slurm, slurm/SITE or slurm/SITE/PARTITION; also sets aside another cloud's fields
-    #[arg(long)]
+    #[arg(long, add = completions::words(Words::Infras))]
     infra: Option<String>,
     #[arg(long, hide = true)]
     cloud: Option<String>,
@@ -85,7 +87,7 @@ struct ResourceArgs {
     #[arg(long, hide = true)]
     zone: Option<String>,
     /// GPUs per node, such as H100:8
-    #[arg(long, value_name = "NAME[:COUNT]")]
+    #[arg(long, value_name = "NAME[:COUNT]", add = completions::words(Words::Gpus))]
     gpus: Option<String>,
     /// How many nodes
     #[arg(long, value_name = "N")]

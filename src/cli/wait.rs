@@ -11,7 +11,7 @@ use crate::model::task::seconds;
 #[command(override_usage = "tow wait [OPTIONS] [NAME] [JOB]...")]
 pub struct Args {
     /// The allocation, unless it is this directory's context; then the jobs, or else the latest and all that have not ended
-    #[arg(value_name = "NAME|JOB", add = super::completions::allocations())]
+    #[arg(value_name = "NAME|JOB", add = super::completions::allocations_or_jobs())]
     words: Vec<String>,
     #[command(flatten)]
     timeout: Timeout,

@@ -118,7 +118,7 @@ impl Daemon {
             }));
             let state = allocation.state();
             let newest = state.jobs.values().rev().take(request.limit.unwrap_or(usize::MAX));
-            (allocation.name.clone(), newest.map(|job| job_view(job, &state.record)).collect())
+            (allocation.name.clone(), newest.map(|job| live_job_view(job, &state)).collect())
         };
         Ok(chosen.iter().zip(doubts).map(listing).collect())
     }
@@ -129,7 +129,7 @@ impl Daemon {
             allocation.catch_up(caller).await?;
         }
         let state = allocation.state();
-        Ok(job_view(state.job(request.job_id)?, &state.record))
+        Ok(live_job_view(state.job(request.job_id)?, &state))
     }
 
     pub async fn logs(&self, request: api::Logs, caller: &Caller) -> Result<api::Logged> {
@@ -249,7 +249,11 @@ fn allocation_view(
     }
 }
 
-pub(super) fn job_view(job: &JobRecord, allocation: &AllocationRecord) -> JobView {
+pub(super) fn live_job_view(job: &JobRecord, state: &State) -> JobView {
+    JobView { breakpoints: state.breakpoints(job), ..job_view(job, &state.record) }
+}
+
+fn job_view(job: &JobRecord, allocation: &AllocationRecord) -> JobView {
     let each = match &allocation.placement.gpu {
         _ if job.gpus == 0 => "shared".into(),
         Some(gpu) if job.hold == allocation.hold => format!("{}:{}", gpu.name, job.gpus),
@@ -276,5 +280,6 @@ pub(super) fn job_view(job: &JobRecord, allocation: &AllocationRecord) -> JobVie
                 exit_code: job.rank_codes.get(rank).copied().flatten(),
             })
             .collect(),
+        breakpoints: Vec::new(),
     }
 }

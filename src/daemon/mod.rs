@@ -1,5 +1,6 @@
 //! The daemon: keeps connections and watchers alive between commands. One runs per TOW_HOME.
 
+mod completions;
 mod dashboard;
 pub mod gateway;
 mod gpus;

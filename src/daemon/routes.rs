@@ -100,6 +100,8 @@ pub fn router(daemon: Shared) -> Router {
         PoolApply: |d, r, c| d.managed.apply_pool(r, &c).await,
         PoolLogs: |d, r, c| d.managed.pool_logs(r, &c).await,
         Top: |d, r, c| d.top(r, &c).await,
+        Profile: |d, r, c| d.allocations.profile(r, &c).await,
+        Complete: |d, r, c| d.complete(r.kind, &c),
         Usage: |d, r, c| d.usage(r, &c).await,
         JobsAttach: |d, r, c| d.inside.attach(r, &c).await,
         SiteAttach: |d, r, c| d.inside.attach_to_site(r, &c).await,

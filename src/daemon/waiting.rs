@@ -1,7 +1,7 @@
 //! Answers the commands that wait for jobs to end.
 
 use super::Daemon;
-use super::listings::job_view;
+use super::listings::live_job_view;
 use crate::api;
 use crate::base::caller::Caller;
 use crate::base::deadline::Deadline;
@@ -13,7 +13,7 @@ impl Daemon {
         let allocation = self.allocations.named(&request.name)?;
         let ids = allocation.wait_for_jobs(&request.job_ids, deadline, caller).await?;
         let state = allocation.state();
-        let view = |id| Ok(job_view(state.job(Some(id))?, &state.record));
+        let view = |id| Ok(live_job_view(state.job(Some(id))?, &state));
         let jobs: Vec<_> = ids.into_iter().map(view).collect::<Result<_>>()?;
         Ok(api::Waited { code: api::outcome::of_jobs(&jobs), jobs })
     }

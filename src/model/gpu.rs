@@ -33,6 +33,10 @@ const MODELS: &[Model] = &[
     ("Gaudi2", "intel", &[96], &["hl225"]),
 ];
 
+pub fn known_models() -> impl Iterator<Item = &'static str> {
+    MODELS.iter().map(|model| model.0)
+}
+
 /// What untyped GPUs are called when nothing tells their model.
 pub const UNTYPED: &str = "GPU";
 

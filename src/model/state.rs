@@ -171,3 +171,17 @@ pub struct PortForward {
     /// Its index in the allocation.
     pub node: u32,
 }
+
+/// A Python thread that waits in pdb.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Breakpoint {
+    /// As torchrun, mpirun or srun counts it, or else the job's own rank.
+    pub rank: u32,
+    /// Its index in the allocation.
+    pub node: u32,
+    /// The thread's id, which for a main thread is the process's.
+    pub pid: u32,
+    /// Such as `train.py:12 in step`.
+    pub place: String,
+}

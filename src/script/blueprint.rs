@@ -149,6 +149,7 @@ pub(super) const WORKER: &str = concat!(
     part!("sampler"),
     part!("stacks"),
     part!("examine"),
+    part!("breakpoints"),
     part!("worker")
 );
 pub(super) const ENTER: &str = concat!(part!("inherit"), part!("enter"));
@@ -158,12 +159,14 @@ pub(super) const MOUNTER: &str = concat!(part!("bucket_tools"), part!("fuse"), p
 pub(super) const COPIER: &str =
     concat!(part!("bucket_tools"), part!("bucket_copies"), part!("mounter"));
 
-/// What the script does once its nodes are ready: its parts, and the function to call.
-pub(super) struct Driver(pub &'static [&'static str], pub &'static str);
+/// What the script does once its nodes are ready: its groups of parts, and the function to call.
+pub(super) struct Driver(pub &'static [&'static [&'static str]], pub &'static str);
 
-pub(super) const HOLD: Driver =
-    Driver(&[part!("queue"), part!("runner"), part!("lifetime"), part!("restore")], "hold_nodes");
-pub(super) const ONCE: Driver = Driver(&[part!("once")], "run_once");
+pub(super) const HOLD: Driver = Driver(
+    &[&[part!("queue"), part!("runner"), part!("lifetime"), part!("restore")]],
+    "hold_nodes",
+);
+pub(super) const ONCE: Driver = Driver(&[&[part!("once")]], "run_once");
 
 impl Blueprint {
     /// The options as a command line, where they beat any `SBATCH_*` variable of the login shell.
@@ -268,27 +271,30 @@ impl Blueprint {
         let mut jobs = vec![part!("workers"), part!("job"), part!("idle_gpus"), part!("hooks")];
         jobs.extend((!self.mounts.all.is_empty()).then_some(part!("storage")));
         jobs.extend(self.mounts.has_buckets().then_some(part!("buckets")));
-        for part in [&first[..], &runtime, &jobs, driver.0, &[part!("begin")]].concat() {
+        for part in [&first[..], &runtime, &jobs, &driver.0.concat(), &[part!("begin")]].concat() {
             out += body(part);
         }
         out += "\n";
-        let mut scripts = vec![("worker", WORKER), ("enter", ENTER)];
-        scripts.extend((driver.1 == HOLD.1).then_some(("sessions", part!("sessions"))));
+        let mut scripts = vec![("worker.sh", WORKER), ("enter.sh", ENTER)];
+        if driver.1 == HOLD.1 {
+            scripts.push(("sessions.sh", part!("sessions")));
+            scripts.push(("breakpoint.py", include_str!("breakpoint.py")));
+        }
         if self.runtime.is_some() {
-            scripts.push(("prepare_container", part!("prepare_container")));
-            scripts.extend([("uv", part!("uv")), ("ray", part!("ray"))]);
+            scripts.push(("prepare_container.sh", part!("prepare_container")));
+            scripts.extend([("uv.sh", part!("uv")), ("ray.sh", part!("ray"))]);
         } else {
-            scripts.extend([("python", part!("python")), ("mounts", part!("mounts"))]);
+            scripts.extend([("python.sh", part!("python")), ("mounts.sh", part!("mounts"))]);
             for (name, text) in [("tools", TOOLS), ("uv", part!("uv")), ("ray", part!("ray"))] {
                 out += &format!("write_{name}() {{\n{}}}\n\n", heredoc("\"$1\"", text));
             }
         }
         if self.mounts.has_buckets() {
-            scripts.push(("mounter", if self.mounts.copies_buckets { COPIER } else { MOUNTER }));
+            scripts.push(("mounter.sh", if self.mounts.copies_buckets { COPIER } else { MOUNTER }));
         }
         out += "# write_scripts [missing]: all of them, or only those that are not there.\n# shellcheck disable=SC2120\nwrite_scripts() {\n";
         for (name, text) in scripts {
-            let file = format!("\"$hold/{name}.sh\"");
+            let file = format!("\"$hold/{name}\"");
             out += &format!(
                 "{{ [[ -n ${{1:-}} ]] && read -r _ <{file}; }} 2>/dev/null || {}",
                 heredoc(&file, text)

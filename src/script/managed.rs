@@ -14,17 +14,15 @@ const MEMBERS: &str = "members.sh";
 /// user's variables, which may change `PATH`.
 const NOTICE_MEMBERS: &str = "{ command link / \"$TOW_LAUNCH/members.sh\"; command stat --cached=never \"$TOW_LAUNCH/members.sh\"; } >/dev/null 2>&1 || :\n";
 
-const DRIVER: Driver = Driver(
-    &[
-        part!("states"),
-        part!("mail"),
-        part!("notify"),
-        part!("managed"),
-        part!("hangs"),
-        part!("bad_nodes"),
-    ],
-    "run_managed",
-);
+pub(super) const PARTS: &[&str] = &[
+    part!("states"),
+    part!("mail"),
+    part!("notify"),
+    part!("managed"),
+    part!("hangs"),
+    part!("bad_nodes"),
+];
+const DRIVER: Driver = Driver(&[PARTS], "run_managed");
 
 /// One task of a launch.
 #[derive(Debug, Clone, Serialize, Deserialize)]

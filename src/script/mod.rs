@@ -56,6 +56,9 @@ pub const FORGET_SECRETS: &str = "rm -rf --one-file-system registry jobs/*/secre
 /// Defines `lay_over`, which brings a workdir up to a newer snapshot.
 pub const OVERLAY: &str = part!("overlay");
 
+/// Functions that find and name a node's processes.
+pub const PROCESSES: &str = concat!(part!("processes"), part!("stacks"));
+
 /// Functions that reach a bucket from the host that runs them.
 pub const BUCKET_TOOLS: &str = part!("bucket_tools");
 

@@ -8,17 +8,7 @@ use crate::base::shell::{assign, export, heredoc, quote};
 use crate::model::task::Share;
 
 pub(super) const DRIVER: Driver = Driver(
-    &[
-        part!("states"),
-        part!("mail"),
-        part!("notify"),
-        part!("managed"),
-        part!("hangs"),
-        part!("bad_nodes"),
-        part!("pool/entries"),
-        part!("pool/peers"),
-        part!("pool/worker"),
-    ],
+    &[super::managed::PARTS, &[part!("pool/entries"), part!("pool/peers"), part!("pool/worker")]],
     "run_managed",
 );
 

@@ -88,6 +88,11 @@ impl Site {
         self.read_facts(false, caller).await
     }
 
+    /// Asks nothing. `None` until this daemon has read the site.
+    pub fn last_catalog(&self) -> Option<Catalog> {
+        locked(&self.catalog).clone()
+    }
+
     async fn read_facts(&self, is_full: bool, caller: &Caller) -> Result<SiteFacts> {
         let known = locked(&self.setup)
             .clone()
@@ -121,9 +126,11 @@ impl Site {
         policy.usage = Usage::parse(&usage, &setup.uid);
         let mut nodes = node::parse(&output.text("nodes"));
         node::keep_allocatable(&mut nodes, &setup.specialised);
+        let catalog = Catalog { nodes, partitions: setup.partitions };
+        *locked(&self.catalog) = Some(catalog.clone());
         Ok(SiteFacts {
             name: self.name.clone(),
-            catalog: Catalog { nodes, partitions: setup.partitions },
+            catalog,
             policy,
             maintenance: partition::maintenance(&output.text("reservations")),
             runtimes: setup.runtimes,

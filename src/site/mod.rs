@@ -27,6 +27,7 @@ use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
 use crate::base::shell::export;
 use crate::base::timing;
+use crate::model::catalog::Catalog;
 use crate::model::slurm::job::is_silence;
 use crate::model::slurm::policy::Policy;
 use crate::ssh::transport::{Access, Output, Pool};
@@ -49,6 +50,8 @@ pub struct Site {
     setup: Mutex<Option<facts::Setup>>,
     /// With when it was read.
     policy: Mutex<Option<(Instant, Policy)>>,
+    /// As last read.
+    catalog: Mutex<Option<Catalog>>,
     polls: jobs::Polls,
 }
 
@@ -62,6 +65,7 @@ impl Site {
             pool: Pool::new(access, format!("{PRELUDE}{}", cluster.unwrap_or_default())),
             policy: Mutex::default(),
             setup: Mutex::default(),
+            catalog: Mutex::default(),
             polls: jobs::Polls::default(),
         }
     }

@@ -21,7 +21,17 @@ fn shells_complete_commands_flags_names_and_files() {
         terminal.types("tow launch tra\t\r").shows("training.yaml holds no task");
         assert_eq!(terminal.types("exit 0\r").ends(), 0);
     }
-    let fish = "tow completions fish | source; complete -C 'tow down de'";
-    let ran = crate::world::finish(w.command("env").args([&path, "fish", "-c", fish]), "");
-    assert_eq!(ran.stdout, "devbox\n");
+    w.ok("jobs launch -y -d -n grid --num-jobs 3 --config slurm.sbatch_options.hold=true true");
+    let offers = [
+        ("down de", "devbox"),
+        ("check l", "local"),
+        ("launch --infra slurm/local/", "slurm/local/gpu"),
+        ("jobs launch --gpus ", "H100\ton local"),
+        ("logs devbox 2", "2\tSUCCEEDED sky-cmd"),
+        ("jobs cancel 1", "1-3\tgrid"),
+    ];
+    let asks = offers.map(|(line, _)| format!("complete -C 'tow {line}'")).join("; ");
+    let fish = format!("tow completions fish | source; {asks}");
+    let ran = crate::world::finish(w.command("env").args([&path, "fish", "-c", &fish]), "");
+    assert_eq!(Vec::from_iter(ran.stdout.lines()), offers.map(|(_, offered)| offered));
 }

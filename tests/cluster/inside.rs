@@ -168,7 +168,8 @@ fn a_forward_follows_its_job() {
     ))
     .exits(0);
     eventually(|| page(&w, local) == "first node2\n");
-    assert_eq!(jobs(&w, "1")[0]["node_names"], json!(["node2"]));
+    // A listing may be a moment old.
+    eventually(|| jobs(&w, "1")[0]["node_names"] == json!(["node2"]));
 
     w.kill_daemon();
     w.ok("jobs forward").says(&format!("localhost:{other}"));

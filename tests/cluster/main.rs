@@ -8,6 +8,7 @@ mod chaos;
 mod completions;
 mod containers;
 mod daemon;
+mod debugging;
 mod deleting;
 mod depends;
 mod doctor;

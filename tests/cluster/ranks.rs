@@ -83,6 +83,8 @@ fn a_directory_has_a_context() {
     let w = World::sandbox();
     w.write("task.yaml", TASK);
     w.tow("apply train.job", &[]).exits(2).says("nothing was submitted").says("monarch apply");
+    w.tow("apply train.job --gpus H100", &[]).exits(2).says("takes no --gpus");
+    w.tow("exec dev --workdir /on/the/node ls", &[]).exits(1).says("--cwd /on/the/node");
     w.tow("kill", &[]).exits(2).says("tow context use");
     assert_eq!(w.squeue("%i"), "");
     w.ok("apply task.yaml");

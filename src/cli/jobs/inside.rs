@@ -3,9 +3,11 @@
 use std::io::IsTerminal;
 
 use super::Which;
+use crate::api::Words;
 use crate::api::{self, JobForwardView};
 use crate::base::error::{Error, Result};
 use crate::base::{shell, text};
+use crate::cli::completions;
 use crate::cli::output::{self, Output, or_dash};
 use crate::cli::terminal::{print, say};
 use crate::cli::{self, Context};
@@ -23,6 +25,7 @@ pub struct Part {
 #[derive(clap::Args)]
 pub struct ShellArgs {
     /// An id or a name, or SITE:SLURM_ID for any Slurm job of yours
+    #[arg(add = completions::words(Words::ManagedJobs))]
     job: String,
     #[command(flatten)]
     part: Part,
@@ -46,6 +49,7 @@ pub struct ExecArgs {
 #[derive(clap::Args)]
 pub struct ForwardArgs {
     /// An id or a name, or SITE:SLURM_ID for any Slurm job of yours; if left out, lists all forwards
+    #[arg(add = completions::words(Words::ManagedJobs))]
     job: Option<String>,
     /// With none, lists the job's forwards
     #[arg(value_name = "[LOCAL:]PORT")]

@@ -14,8 +14,10 @@ use super::Context;
 use super::logs::Following;
 use super::terminal::{on_interrupt, print, say};
 use crate::api;
+use crate::api::Words;
 use crate::api::outcome::{Conclusion, summary};
 use crate::base::error::{Error, Result};
+use crate::cli::completions;
 use crate::model::state::ManagedState;
 
 #[derive(clap::Subcommand)]
@@ -50,7 +52,7 @@ pub enum Command {
 #[derive(clap::Args, Default)]
 pub struct Which {
     /// An id, a sweep's range such as 7-56, or a name or glob
-    #[arg(value_name = "JOB")]
+    #[arg(value_name = "JOB", add = completions::words(Words::ManagedJobs))]
     words: Vec<String>,
     /// A name, even if it looks like an id
     #[arg(short, long)]
@@ -60,6 +62,7 @@ pub struct Which {
 #[derive(clap::Args)]
 pub struct LogsArgs {
     /// An id, a range such as 7-56, a name, or SITE:SLURM_ID; the newest job if left out
+    #[arg(add = completions::words(Words::ManagedJobs))]
     job: Option<String>,
     /// Only this task, by number or name
     task: Option<String>,
@@ -111,7 +114,7 @@ pub struct CancelArgs {
 #[command(override_usage = "tow jobs gather JOB [REMOTE] LOCAL")]
 pub struct GatherArgs {
     /// JOB, an id, range or name; REMOTE, a path in each workdir, or else all of it; LOCAL, a directory here
-    #[arg(num_args = 2..=3, required = true, value_name = "WORD")]
+    #[arg(num_args = 2..=3, required = true, value_name = "WORD", add = completions::managed_jobs_or_files())]
     words: Vec<String>,
 }
 

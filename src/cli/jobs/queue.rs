@@ -1,9 +1,11 @@
 use super::Which;
 use crate::api;
+use crate::api::Words;
 use crate::api::outcome::summary;
 use crate::api::views::{ManagedRow, ManagedView, SweepView};
 use crate::base::error::{Context as _, Error, Kind, Result};
 use crate::base::{text, timing};
+use crate::cli::completions;
 use crate::cli::output::{Output, or_dash};
 use crate::cli::status::node_cell;
 use crate::cli::terminal::{print, say, warn};
@@ -70,7 +72,7 @@ pub struct Args {
     #[arg(long, value_name = "DATE", value_parser = moment)]
     before: Option<i64>,
     /// Only on this site: slurm/SITE
-    #[arg(long)]
+    #[arg(long, add = completions::words(Words::Infras))]
     infra: Option<String>,
     #[arg(short = 'u', long, hide = true)]
     all_users: bool,

@@ -2,7 +2,9 @@
 
 use super::Which;
 use crate::api;
+use crate::api::Words;
 use crate::base::error::Result;
+use crate::cli::completions;
 use crate::cli::terminal::{print, print_raw};
 use crate::cli::{Context, output};
 use crate::model::results::Table;
@@ -14,6 +16,7 @@ const CELL_CHARACTERS: usize = 60;
 #[command(after_help = "Of JSON lines or a CSV file with many rows, the last row counts.")]
 pub struct Args {
     /// An id, a sweep's range such as 7-56, or a name or glob
+    #[arg(add = completions::words(Words::ManagedJobs))]
     job: String,
     /// A JSON or CSV file in each workdir, of at most 1 MiB. $NAME stands for a job's parameter
     file: String,

@@ -1,7 +1,9 @@
 use super::{Which, sweep};
 use crate::api;
+use crate::api::Words;
 use crate::base::error::Result;
 use crate::cli::Context;
+use crate::cli::completions;
 use crate::cli::task_args::VariableArgs;
 
 const NEW: &str = "New files and resources";
@@ -20,7 +22,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath, help_heading = NEW)]
     workdir: Option<String>,
     /// GPUs per node, such as H100:8
-    #[arg(long, value_name = "NAME[:COUNT]", help_heading = NEW)]
+    #[arg(long, value_name = "NAME[:COUNT]", help_heading = NEW, add = completions::words(Words::Gpus))]
     gpus: Option<String>,
     /// Memory per node, such as 64, 64+ or 512MB
     #[arg(long, help_heading = NEW)]

@@ -9,7 +9,7 @@ use crate::model::slurm::Memory;
 use crate::model::slurm::node::Node;
 use crate::model::slurm::partition::Partition;
 
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub struct Catalog {
     pub nodes: Vec<Node>,
     pub partitions: Vec<Partition>,

@@ -6,6 +6,7 @@
 //! up NODE... / ADDRESS...
 //! job ID STATE [CODE FAILED_RANK CODE_OF_EACH_RANK...]    a code or rank that is unknown is `-`
 //! cause ID REASON
+//! breakpoint NODE THREAD [ID RANK PLACE]                  without the last three, it has gone on
 //! ending stop|down MINUTES                                0 if the user asked for it
 //! warning TEXT
 //! progress TEXT, busy                                     only in the copy on the node
@@ -13,7 +14,7 @@
 
 use super::MAX_COUNT;
 use crate::base::timing::is_time;
-use crate::model::state::{JobState, Reason};
+use crate::model::state::{Breakpoint, JobState, Reason};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Line {
@@ -47,6 +48,12 @@ pub enum Line {
         id: u32,
         reason: Reason,
     },
+    /// A thread of that job waits in pdb.
+    Paused(u32, Breakpoint),
+    Resumed {
+        node: u32,
+        thread: u32,
+    },
     /// Of no use to the daemon, or from a later format.
     Other,
 }
@@ -78,6 +85,18 @@ pub fn parse(line: &str) -> Option<Line> {
         }
         ["cause", id, reason] => (id.parse().ok().zip(Reason::parse(reason)))
             .map_or(Line::Other, |(id, reason)| Line::Cause { id, reason }),
+        ["breakpoint", node, thread] => {
+            Line::Resumed { node: node.parse().ok()?, thread: thread.parse().ok()? }
+        }
+        ["breakpoint", node, thread, id, rank, place @ ..] => Line::Paused(
+            id.parse().ok()?,
+            Breakpoint {
+                rank: rank.parse().ok()?,
+                node: node.parse().ok()?,
+                pid: thread.parse().ok()?,
+                place: place.join(" "),
+            },
+        ),
         ["warning", words @ ..] => Line::Warning(words.join(" ")),
         ["progress", words @ ..] => Line::Progress(words.join(" ")),
         ["job", id, state, rest @ ..] => match JobState::parse(state) {

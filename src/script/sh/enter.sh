@@ -57,6 +57,12 @@ else
 fi
 [ "$HOME" = "${TOW_REAL_HOME:-}" ] || [ ! -f "$HOME/.config/huggingface/token" ] || export HF_TOKEN_PATH="$HOME/.config/huggingface/token"
 export SLURM_SUBMIT_DIR="$TOW_WORKDIR"
+# pdb reads ~/.pdbrc whatever a script does to PYTHONPATH. A managed job has no such file, so it never waits.
+if [ -e "$TOW_HOLD/breakpoint.py" ]; then
+  export TOW_PDB="$TOW_HOLD/breakpoint.py"
+  [ -z "${TOW_CONTAINER:-}$TOW_PRIVATE_HOME" ] || [ -e ~/.pdbrc ] ||
+    echo '!exec(open(__import__("os").getenv("TOW_PDB", "/dev/null")).read(), {})' 2>/dev/null >~/.pdbrc || :
+fi
 
 # Most of a .bashrc runs only in an interactive shell, where `set -u` would not stop a script.
 # So such a shell reads it, and this one takes over the result.

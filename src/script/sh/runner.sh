@@ -64,6 +64,7 @@ serve_request() {
         { mkdir -p ~/.towline/at && ln -sfn "$TOW_WORKDIR" ~/.towline/at/"$allocation"; } 2>/dev/null
       ;;
     autostop) read_autostop ;;
+    breakpoint) journal "$@" ;;
     stop_nodes) leave stop 0 ;;
     release_nodes) leave down 0 ;;
     active) [[ $idle_unless != jobs_and_ssh && $idle_unless != gpus ]] || note_busy ;;

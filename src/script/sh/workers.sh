@@ -13,7 +13,7 @@
 # These come back:
 #   ready NODE [WHAT_IT_LACKS] | alive NODE | signalled SIGNAL | abandoned
 #   started ID RANK PID | exited ID RANK CODE [CAUSE] | finished ID NODE | hooked [failed]
-#   sampled NODE SECONDS GPU_USE... | logged NODE SIZE... | examined NODE VERDICT
+#   sampled NODE SECONDS GPU_USE... | logged NODE SIZE... | examined NODE VERDICT | breakpoint NODE THREAD [ID RANK PLACE]
 
 # Sets `workers_are` to up, or fails. A controller that does not answer is waited for.
 start_workers() {

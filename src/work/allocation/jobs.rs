@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::State;
 use crate::base::error::{Error, Kind, Result};
-use crate::model::state::{JobState, Reason};
+use crate::model::state::{Breakpoint, JobState, Reason};
 use crate::script::protocol::journal::{self, Line};
 use crate::store::{JobRecord, Phase};
 
@@ -25,6 +25,15 @@ impl State {
             };
             error.kind(Kind::NoSuchJob)
         })
+    }
+
+    /// Where that job waits in pdb, by rank.
+    pub fn breakpoints(&self, job: &JobRecord) -> Vec<Breakpoint> {
+        let own = (self.hold.breakpoints.values())
+            .filter(|(id, _)| *id == job.id && !job.state.is_final());
+        let mut all = Vec::from_iter(own.map(|(_, at)| at.clone()));
+        all.sort_by_key(|at| at.rank);
+        all
     }
 
     /// Oldest first.
@@ -123,6 +132,8 @@ impl State {
                     Arc::make_mut(job).reason = Some(reason);
                 }
             }
+            Line::Paused(id, at) => drop(self.hold.breakpoints.insert((at.node, at.pid), (id, at))),
+            Line::Resumed { node, thread } => drop(self.hold.breakpoints.remove(&(node, thread))),
             Line::Progress(words) => self.hold.progress = Some(words),
             Line::Runner(scratch) => {
                 if let Phase::Running { ready, .. } = &mut self.record.phase {

@@ -23,6 +23,7 @@ mod link;
 mod logs;
 mod owner;
 mod pending;
+mod profile;
 mod racing;
 mod remote;
 mod reuse;

@@ -13,6 +13,7 @@ use crate::base::timing::Now;
 use crate::model::autostop::WaitFor;
 use crate::model::slurm::job::End;
 use crate::model::slurm::reason;
+use crate::model::state::Breakpoint;
 use crate::site::cluster::{Purpose, Submission};
 use crate::store::{AllocationRecord, JobRecord, Phase};
 use crate::work::batch::{Job, Wish};
@@ -60,6 +61,8 @@ pub(super) struct HoldNews {
     /// After how many idle minutes the runner gave the nodes back.
     pub idled: Option<u32>,
     pub busy_at: i64,
+    /// By node and thread, each with its job.
+    pub breakpoints: BTreeMap<(u32, u32), (u32, Breakpoint)>,
     /// Why it can never start as things stand.
     pub obstacle: Option<Obstacle>,
     /// Slurm has said why each entry of its race waits.

@@ -1,0 +1,135 @@
+//! `debug`: the ranks that wait at a Python breakpoint. `script/breakpoint.py` is the other end.
+
+use super::output::{self, Output};
+use super::terminal::{print, say};
+use super::{Context, shell};
+use crate::api::views::JobView;
+use crate::api::{self, Entry, TaskRequest};
+use crate::base::error::{Error, Result};
+use crate::base::text;
+use crate::model::state::Breakpoint;
+use crate::model::task::{Overrides, Selection};
+
+const FUNCTIONS: &str = include_str!("debug.sh");
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+It attaches if only one waits, or if the flags choose one, and otherwise lists them.
+In pdb, `c` lets the rank go on. Ctrl-D detaches and leaves it waiting.")]
+pub struct Args {
+    /// The allocation; this directory's context if left out
+    #[arg(add = super::completions::allocations())]
+    name: Option<String>,
+    /// Only this rank
+    #[arg(long, value_name = "N")]
+    rank: Option<u32>,
+    /// Only in this job
+    #[arg(long, value_name = "ID")]
+    job: Option<u32>,
+    /// Only this process, where a rank has several
+    #[arg(long)]
+    pid: Option<u32>,
+    /// List them, and do not attach
+    #[arg(short, long)]
+    list: bool,
+    /// Let them all go on
+    #[arg(short, long = "continue", conflicts_with_all = ["list", "format"])]
+    continues: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(serde::Serialize)]
+struct Waiting {
+    job_id: u32,
+    #[serde(flatten)]
+    at: Breakpoint,
+}
+
+/// For a job's state in a listing.
+pub fn waiting(job: &JobView) -> Option<String> {
+    let mut ranks = Vec::from_iter(job.breakpoints.iter().map(|at| at.rank));
+    ranks.dedup();
+    match ranks[..] {
+        [] => None,
+        [rank] => Some(format!("rank {rank} is at a breakpoint")),
+        _ => Some(format!("{} ranks are at a breakpoint", ranks.len())),
+    }
+}
+
+pub fn run(args: Args, context: &mut Context) -> Result<u8> {
+    let name = context.name(args.name.clone())?;
+    let queues = context.call(api::Queue { names: vec![name.clone()], limit: None })?;
+    if queues.len() > 1 {
+        return Err(Error::usage(format!("`{name}` matches several allocations")).hint("name one"));
+    }
+    let Some((name, jobs)) = queues.into_iter().next() else { return Ok(0) };
+    let mut all = Vec::from_iter(jobs.into_iter().rev().flat_map(|job| {
+        job.breakpoints.into_iter().map(move |at| Waiting { job_id: job.job_id, at })
+    }));
+    let others_wait = !all.is_empty();
+    let fits = |wanted: Option<u32>, own| wanted.is_none_or(|wanted| wanted == own);
+    all.retain(|Waiting { job_id, at }| {
+        fits(args.job, *job_id) && fits(args.rank, at.rank) && fits(args.pid, at.pid)
+    });
+    match &all[..] {
+        _ if args.output.is_json() => output::json(&all),
+        [] if args.list => say(format_args!("No rank of {name} waits at a breakpoint.")),
+        [] if others_wait => {
+            return Err(Error::new(format!("that rank of {name} does not wait at a breakpoint"))
+                .hint(format!("`tow debug {name} --list` shows those that do")));
+        }
+        [] => {
+            return Err(Error::new(format!("no rank of {name} waits at a breakpoint")).hint(
+                "call breakpoint() in a job's Python code; `tow queue` shows when it waits",
+            ));
+        }
+        _ if args.continues => return resume(&name, all, context),
+        [Waiting { job_id, at }] if !args.list => {
+            say(format_args!(
+                "Rank {} of job {job_id}. `c` lets it go on, and Ctrl-D leaves it waiting.",
+                at.rank
+            ));
+            return on_node(&name, at.node, &format!("attach {}", at.pid), context);
+        }
+        _ => list(&name, &all),
+    }
+    Ok(0)
+}
+
+fn list(name: &str, all: &[Waiting]) {
+    let row = |Waiting { job_id, at }: &Waiting| {
+        let numbers = [*job_id, at.rank, at.node, at.pid].map(|number| number.to_string());
+        [&numbers[..], &[text::printable_line(&at.place)]].concat()
+    };
+    print(output::table(&["JOB", "RANK", "NODE", "PID", "AT"], all.iter().map(row)));
+    let first = &all[0].at;
+    let choice = match all[1..].iter().any(|other| other.at.rank == first.rank) {
+        true => format!("--pid {}", first.pid),
+        false => format!("--rank {}", first.rank),
+    };
+    say(format_args!(
+        "`tow debug {name} {choice}` attaches to the first, and --continue lets all go on."
+    ));
+}
+
+fn resume(name: &str, mut all: Vec<Waiting>, context: &mut Context) -> Result<u8> {
+    all.sort_by_key(|own| own.at.node);
+    let mut worst = 0;
+    for own in all.chunk_by(|one, other| one.at.node == other.at.node) {
+        let pids: String = own.iter().map(|own| format!(" {}", own.at.pid)).collect();
+        worst = worst.max(on_node(name, own[0].at.node, &format!("resume{pids}"), context)?);
+    }
+    if worst == 0 {
+        say(format_args!("Went on from {}.", text::count(all.len(), "breakpoint")));
+    }
+    Ok(worst)
+}
+
+/// Calls one of `FUNCTIONS` in a session on that node.
+fn on_node(name: &str, node: u32, call: &str, context: &mut Context) -> Result<u8> {
+    let entry = Entry::Command(format!("{FUNCTIONS}{call}"));
+    let task = TaskRequest { entry, overrides: Overrides::default(), config: Vec::new() };
+    let ranks = Selection { point: vec![("host".into(), node)], ..Selection::default() };
+    shell::raw(api::Attach { name: name.into(), task, ranks, cwd: None, sync: false }, context)
+}
