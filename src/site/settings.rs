@@ -33,7 +33,7 @@ pub fn read_settings(paths: &Paths, caller: &Caller) -> Result<Settings> {
         settings.files.extend(
             layer
                 .transpose()
-                .map_err(|error| error.hint("docs/settings.md lists every setting"))?,
+                .map_err(|error| error.hint("docs/reference/settings.md lists every setting"))?,
         );
     }
     caller.warn_all(notices);

@@ -19,7 +19,8 @@ type Seen = BTreeMap<String, String>;
 
 /// The names and patterns in the first column of the manual's table under this heading.
 fn listed(heading: &str) -> Vec<&'static str> {
-    let section = include_str!("../../docs/environment.md").split(heading).nth(1).unwrap();
+    let section =
+        include_str!("../../docs/reference/environment.md").split(heading).nth(1).unwrap();
     let rows =
         section.split("\n#").next().unwrap().lines().filter_map(|row| row.strip_prefix("| `"));
     rows.flat_map(|row| row.split("` |").next().unwrap().split("`, `")).collect()

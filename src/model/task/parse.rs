@@ -113,7 +113,8 @@ fn read(name: &str, documents: Vec<Node>, mut report: Report) -> Result<TaskFile
         (documents.len() > 1 && header::is_header(&documents[0].node)).then(|| documents.remove(0));
     let tasks: Vec<_> = documents.iter().map(|document| task(document, &mut report)).collect();
     let header = first.map(|first| Header::read(&first, &tasks, &mut report)).unwrap_or_default();
-    let notices = report.finish().map_err(|error| error.hint("docs/tasks.md lists every field"))?;
+    let notices =
+        report.finish().map_err(|error| error.hint("docs/reference/tasks.md lists every field"))?;
     Ok(TaskFile { header, tasks, notices })
 }
 

@@ -41,7 +41,7 @@ impl Trial<'_> {
         };
         let demands = choice.zip(remedy).and_then(|(choice, remedy)| choice.demands(remedy));
         let changes = remedy.map(|remedy| remedy.settings()).unwrap_or_default();
-        let once = "docs/settings.md shows how to set such things once for the site";
+        let once = "docs/reference/settings.md shows how to set such things once for the site";
         let mut fixes = Vec::from_iter(demands.map(|words| format!("{words}; {once}")));
         if !changes.is_empty() {
             let words = text::list(changes.iter().map(|(key, value)| format!("`{key}: {value}`")));
