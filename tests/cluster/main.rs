@@ -29,6 +29,7 @@ mod lifetime;
 mod limits;
 mod login;
 mod managed;
+mod manual;
 mod mending;
 mod mishap;
 mod moving;

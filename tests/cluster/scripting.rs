@@ -5,12 +5,13 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
+use crate::manual::blocks;
 use crate::world::{HELD, Ran, TOW, World, chmod, finish, put};
 
 const DROPPED: &str = "standard input is not passed";
 
 /// A shell that has `tow` and the home's `bin` on its path, and stops at the first failure.
-fn shell(w: &World, script: &str) -> Command {
+pub fn shell(w: &World, script: &str) -> Command {
     let tow = std::path::Path::new(TOW).parent().unwrap().display();
     let mut command = w.command("bash");
     command.env("PATH", format!("{}/bin:{tow}:/usr/bin:/bin", w.home.display()));
@@ -120,14 +121,13 @@ fn every_command_of_the_skill_works() {
 
     let (skill, mut printed) = (w.ok("skill").stdout, String::new());
     assert!(skill.starts_with("---\nname: towline\ndescription: "));
-    for block in skill.split("```").skip(1).step_by(2) {
-        let (language, text) = block.split_once('\n').unwrap();
-        if language == "yaml" {
-            let name = text.lines().next().unwrap().trim_start_matches("# ");
-            put(&name.strip_prefix("~/").map_or(w.project(name), |own| w.home.join(own)), text);
+    for block in blocks(&skill) {
+        if let Some(name) = block.file_name() {
+            let path = name.strip_prefix("~/").map_or(w.project(name), |own| w.home.join(own));
+            put(&path, block.text);
             continue;
         }
-        let mut command = shell(&w, &format!("set -x\n{text}"));
+        let mut command = shell(&w, &format!("set -x\n{}", block.text));
         command.env("LOGIN_USER", value("User ")).env("LOGIN_PORT", port).env("KEY", &key);
         let ran = finish(&mut command, "").exits(0);
         if ran.stdout.starts_with("ssh-ed25519 ") {
