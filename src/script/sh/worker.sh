@@ -18,6 +18,7 @@ work() {
   done
   echo "ready $node $lacks"
   sample_node </dev/null &>/dev/null &
+  [[ -n ${TOW_LAUNCH:-} ]] || watch_breakpoints </dev/null &>/dev/null &
   # shellcheck disable=SC2086
   while read -r -u 3 kind id rest; do
     case $kind in
@@ -30,7 +31,7 @@ work() {
       examine) examine "$id" $rest </dev/null & ;;
       dump_stacks) dump_stacks "$id" </dev/null & ;;
       sampled) echo "sampled $node $id $rest" ;;
-      breakpoint) report_breakpoint "$id" "$rest" ;;
+      breakpoint) echo "breakpoint $node $id $rest" ;;
       ping) quiet=0 && echo "alive $node" ;;
       quit) break ;;
       started) rank_started "$id" $rest ;;
@@ -105,26 +106,21 @@ tick() {
 }
 
 keep_time() {
-  local id
+  local id log
   ((${#first_pid[@]})) || return 0
   note_memory_kills
   for id in "${!parents[@]}"; do check_parents "$id"; done
   for id in "${!kill_at[@]}"; do ((SECONDS < kill_at[$id])) || kill_marked "$id"; done
   for id in "${!finish_by[@]}"; do ((SECONDS < finish_by[$id])) || report_finished "$id"; done
+  # NFS keeps what was written on this host for half a minute, unless someone here asks for the file's time.
   kill -0 "$flusher" 2>/dev/null && return
-  { look_for_breakpoints; flush_logs; } 2>/dev/null &
-  flusher=$!
-  ((SECONDS < sized_at + 2)) || sized_at=$SECONDS
-}
-
-# NFS keeps what was written on this host for half a minute, unless someone here asks for the file's time.
-flush_logs() {
-  local id log
   for id in "${!logs[@]}"; do
     for log in ${logs[$id]}; do [[ -s $TOW_HOLD/jobs/$id/$log ]]; done
     # shellcheck disable=SC2046,SC2086
     [[ -z ${TOW_TELLS_SIZES:-} ]] || ((SECONDS < sized_at + 2)) || echo logged "$node" $(cd "$TOW_HOLD/jobs/$id" && stat -c %s ${logs[$id]})
-  done
+  done 2>/dev/null &
+  flusher=$!
+  ((SECONDS < sized_at + 2)) || sized_at=$SECONDS
 }
 
 pass_signal() {
