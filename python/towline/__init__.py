@@ -1,17 +1,54 @@
 """Run GPU work on Slurm from Python, with SkyPilot's names: `import towline as sky`."""
 
-from importlib.metadata import version as _version
-
-from towline import clouds, exceptions, jobs
-from towline._allocations import cancel, down, exec, job_status, launch, queue, status, tail_logs
+from towline import (
+    backends,
+    clouds,
+    core,
+    data,
+    exceptions,
+    jobs,
+    resources,
+    skylet,
+    slurm,
+    task,
+    utils,
+)
+from towline._allocations import (
+    autostop,
+    cancel,
+    down,
+    download_logs,
+    exec,
+    hook_logs,
+    job_status,
+    launch,
+    queue,
+    start,
+    status,
+    stop,
+    tail_logs,
+    wait,
+)
+from towline._files import clean, gather, storage_delete, storage_gather, storage_ls, sync
+from towline._ports import endpoints, forward
 from towline._records import ClusterStatus, JobStatus, ManagedJobStatus, Record, StatusRefreshMode
 from towline._requests import RequestId, get, stream_and_get
-from towline._task import Resources, Slurm, Task
+from towline._server import api_info, api_start, api_stop, own_version
+from towline._sites import check, gpus, metrics, render, top, usage
+from towline._task import Resources, Task
+from towline.clouds import Slurm
+from towline.dag import Dag, DagExecution
+from towline.data import Storage, StorageMode, StoreType
+from towline.functions import Executor
+from towline.jobs import sbatch
 
-__version__ = _version("towline")
+__version__ = own_version()
 
 __all__ = [
     "ClusterStatus",
+    "Dag",
+    "DagExecution",
+    "Executor",
     "JobStatus",
     "ManagedJobStatus",
     "Record",
@@ -19,18 +56,53 @@ __all__ = [
     "Resources",
     "Slurm",
     "StatusRefreshMode",
+    "Storage",
+    "StorageMode",
+    "StoreType",
     "Task",
+    "api_info",
+    "api_start",
+    "api_stop",
+    "autostop",
+    "backends",
     "cancel",
+    "check",
+    "clean",
     "clouds",
+    "core",
+    "data",
     "down",
+    "download_logs",
+    "endpoints",
     "exceptions",
     "exec",
+    "forward",
+    "gather",
     "get",
+    "gpus",
+    "hook_logs",
     "job_status",
     "jobs",
     "launch",
+    "metrics",
     "queue",
+    "render",
+    "resources",
+    "sbatch",
+    "skylet",
+    "slurm",
+    "start",
     "status",
+    "stop",
+    "storage_delete",
+    "storage_gather",
+    "storage_ls",
     "stream_and_get",
+    "sync",
     "tail_logs",
+    "task",
+    "top",
+    "usage",
+    "utils",
+    "wait",
 ]

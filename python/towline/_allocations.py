@@ -1,42 +1,37 @@
 """Allocations, which SkyPilot calls clusters, and the jobs inside them."""
 
-from collections.abc import Iterator, Sequence
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any, Literal, overload
 
+from towline._arguments import Path, Variables, assignments, numbers, only_own_work, whole_seconds
 from towline._daemon import events
 from towline._records import ClusterStatus, JobStatus, Record, StatusRefreshMode, records
-from towline._requests import RequestId, get, numbers, print_log, read_log, settled, submit
-from towline._task import Resources, Task
-from towline.exceptions import UsageError
-
-
-class Handle(Record):
-    """An allocation's row, with the names that SkyPilot's handle has."""
-
-    @property
-    def cluster_name(self) -> str:
-        return str(self["name"])
-
-    def get_cluster_name(self) -> str:
-        return self.cluster_name
-
-    @property
-    def launched_nodes(self) -> int:
-        return int(self["nodes"])
-
-    @property
-    def launched_resources(self) -> Resources:
-        fields = ("cloud", "region", "zone", "accelerators", "cpus", "memory")
-        return Resources(**{name: self[name] for name in fields})
-
+from towline._requests import (
+    RequestId,
+    get,
+    in_background,
+    nothing,
+    notice,
+    print_log,
+    read_log,
+    settled,
+    submit,
+)
+from towline._task import Task
+from towline.backends import CloudVmRayBackend, Handle
+from towline.dag import Dag, task_fields
+from towline.exceptions import InvalidClusterNameError, UsageError
 
 Started = tuple[int | None, Handle | None]
+WaitFor = Literal["jobs_and_ssh", "gpus", "jobs", "none"] | None
 
-
-def task_fields(task: Task) -> dict[str, Any]:
-    if not isinstance(task, Task):
-        raise UsageError(f"{task!r} is not a Task", hint="Task.from_yaml(PATH) reads a task file")
-    return task.to_yaml_config()
+# The exit code for jobs that have not ended.
+UNFINISHED = 101
+# The daemon judges names. This only chooses the class of its error.
+_NAME = re.compile(r"[A-Za-z]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII)
 
 
 def _started(result: dict[str, Any] | None) -> Started:
@@ -46,43 +41,88 @@ def _started(result: dict[str, Any] | None) -> Started:
     return result["job_id"], rows[0].handle if rows else None
 
 
+def _check_backend(backend: object) -> None:
+    if backend is not None and not isinstance(backend, CloudVmRayBackend):
+        raise UsageError(f"there is no backend {backend!r}", hint="leave `backend` out")
+
+
 def launch(
-    task: Task,
+    task: Task | Dag,
     cluster_name: str | None = None,
     retry_until_up: bool = False,
     idle_minutes_to_autostop: int | None = None,
-    wait_for: Literal["jobs_and_ssh", "gpus", "jobs", "none"] | None = None,
+    wait_for: WaitFor = None,
     dryrun: bool = False,
     down: bool = False,
+    backend: CloudVmRayBackend | None = None,
     *,
     no_setup: bool = False,
     fast: bool = False,
+    race: bool = False,
+    notify: str | None = None,
 ) -> RequestId[Started]:
     """Gets nodes, or reuses the name's, and submits the task. Gives its job id and a handle."""
-    return submit(
-        "launch",
-        _started,
-        task=task_fields(task),
-        name=cluster_name,
-        retry_until_up=retry_until_up,
-        idle_minutes=idle_minutes_to_autostop,
-        wait_for=wait_for,
-        dryrun=dryrun,
-        down=down,
-        no_setup=no_setup,
-    )
+    _check_backend(backend)
+    fields = task_fields(task)
+    if fast and not no_setup and fields.get("setup"):
+        notice("fast=True does not skip `setup` on nodes that are held; no_setup=True does")
+    try:
+        return submit(
+            "launch",
+            _started,
+            task=fields,
+            name=cluster_name,
+            retry_until_up=retry_until_up,
+            idle_minutes=idle_minutes_to_autostop,
+            wait_for=wait_for,
+            dryrun=dryrun,
+            down=down,
+            no_setup=no_setup,
+            race=race,
+            notify=notify,
+        )
+    except UsageError as error:
+        if isinstance(cluster_name, str) and not _NAME.fullmatch(cluster_name):
+            raise InvalidClusterNameError(*error.args) from None
+        raise
 
 
 def exec(
-    task: Task, cluster_name: str, dryrun: bool = False, down: bool = False
+    task: Task | Dag,
+    cluster_name: str,
+    dryrun: bool = False,
+    down: bool = False,
+    backend: CloudVmRayBackend | None = None,
+    *,
+    ranks: Mapping[str, Any] | None = None,
+    cwd: str | None = None,
+    keep_going: bool = False,
+    sync: bool = False,
 ) -> RequestId[Started]:
-    """Sends the workdir and submits `run` to nodes that are held. Gives the same as `launch`."""
+    """Sends the workdir and submits `run` to nodes that are held. Gives the same as `launch`.
+
+    `ranks` chooses where it runs, such as `{"mesh": "trainers", "per_host": {"gpu": 8}}`.
+    """
+    _check_backend(backend)
     if down:
         raise UsageError("exec sets no autostop", hint="pass down=True to launch(), or call down()")
     fields = task_fields(task)
     if dryrun:
         return settled((None, None))
-    return submit("exec", _started, task=fields, name=cluster_name)
+    selection = {
+        name: list(value.items()) if isinstance(value, Mapping) else value
+        for name, value in (ranks or {}).items()
+    }
+    return submit(
+        "exec",
+        _started,
+        task=fields,
+        name=cluster_name,
+        ranks=selection,
+        cwd=cwd,
+        keep_going=keep_going,
+        sync=sync,
+    )
 
 
 def status(
@@ -96,6 +136,7 @@ def status(
         found = records(rows, ClusterStatus)
         return [Record(row, handle=Handle(row)) for row in found]
 
+    only_own_work(all_users)
     names = [cluster_names] if isinstance(cluster_names, str) else cluster_names
     if names is not None and not (names := list(names)):
         return settled([])
@@ -115,6 +156,7 @@ def queue(
     def finish(queues: Any) -> list[Record]:
         return [job for job in _jobs(queues) if not (skip_finished and job.status.is_terminal())]
 
+    only_own_work(all_users)
     return submit("queue", finish, names=[cluster_name])
 
 
@@ -139,6 +181,7 @@ def tail_logs(
     tail: int = 0,
     output_stream: IO[str] | None = None,
     *,
+    rank: int | None = None,
     preload_content: Literal[True] = True,
 ) -> int: ...
 
@@ -150,6 +193,7 @@ def tail_logs(
     follow: bool = True,
     tail: int = 0,
     *,
+    rank: int | None = None,
     preload_content: Literal[False],
 ) -> Iterator[str]: ...
 
@@ -161,11 +205,56 @@ def tail_logs(
     tail: int = 0,
     output_stream: IO[str] | None = None,
     *,
+    rank: int | None = None,
     preload_content: bool = True,
 ) -> int | Iterator[str]:
     """Prints a job's output and returns the exit code of `tow logs`, or yields the output."""
-    answer = events("logs", name=cluster_name, job_id=job_id, follow=follow, tail=tail)
+    answer = events("logs", name=cluster_name, job_id=job_id, follow=follow, tail=tail, rank=rank)
     return print_log(answer, output_stream) if preload_content else read_log(answer)
+
+
+def hook_logs(
+    cluster_name: str, event: str | None = None, output_stream: IO[str] | None = None
+) -> None:
+    """Prints the output of the hooks of that event, or of the last that fired."""
+    print_log(events("logs/hooks", name=cluster_name, event=event), output_stream)
+
+
+def download_logs(
+    cluster_name: str, job_ids: Sequence[int | str] | None = None, local_dir: Path | None = None
+) -> dict[str, str]:
+    """Fetches the logs of these jobs, or of the latest. Returns each one's directory, by its id.
+
+    They are below `~/sky_logs`. With `local_dir`, a copy is made there, and that is returned.
+    """
+    ids = numbers(job_ids)
+    if ids is None:
+        ids = [get(submit("job", dict, name=cluster_name))["job_id"]]
+    paths = {str(id): get(submit("logs/gather", str, name=cluster_name, job_id=id)) for id in ids}
+    if local_dir is None:
+        return paths
+    top = os.path.join(os.path.abspath(os.path.expanduser(local_dir)), cluster_name)
+    return {
+        id: shutil.copytree(path, os.path.join(top, id), dirs_exist_ok=True)
+        for id, path in paths.items()
+    }
+
+
+def wait(
+    cluster_name: str, job_ids: Sequence[int] | None = None, timeout: float | None = None
+) -> RequestId[int]:
+    """`get` gives the exit code of `tow wait`, once these jobs, or else all, have ended."""
+    ids, seconds = numbers(job_ids), whole_seconds(timeout)
+    if ids == []:
+        return settled(0)
+
+    def until_ended() -> int:
+        code = get(submit("wait", dict, name=cluster_name, job_ids=ids, timeout=seconds))["code"]
+        if code == UNFINISHED:
+            raise TimeoutError(f"the jobs of {cluster_name} still go on after {timeout} s")
+        return int(code)
+
+    return in_background(until_ended)
 
 
 def cancel(
@@ -175,11 +264,77 @@ def cancel(
     job_ids: Sequence[int] | None = None,
 ) -> RequestId[None]:
     """Ends these jobs, or all, and keeps the nodes."""
+    only_own_work(all_users)
+    ids = numbers(job_ids)
+    return submit("cancel", nothing, name=cluster_name, all=all or all_users, job_ids=ids)
+
+
+def _release(name: str, stop: bool, purge: bool, graceful_timeout: int | None) -> RequestId[None]:
+    if graceful_timeout is not None:
+        notice("graceful_timeout is ignored: uploads are awaited for as long as they advance")
+    return submit("down", nothing, name=name, stop=stop, purge=purge)
+
+
+def down(
+    cluster_name: str,
+    purge: bool = False,
+    graceful: bool = False,
+    graceful_timeout: int | None = None,
+) -> RequestId[None]:
+    """Releases the nodes and keeps the files. It returns once Slurm has let go.
+
+    It is always `graceful`: uploads to buckets finish first, unless `purge` is set.
+    """
+    return _release(cluster_name, False, purge, graceful_timeout)
+
+
+def stop(
+    cluster_name: str,
+    purge: bool = False,
+    graceful: bool = False,
+    graceful_timeout: int | None = None,
+) -> RequestId[None]:
+    """As `down`, but keeps the name for `start`."""
+    return _release(cluster_name, True, purge, graceful_timeout)
+
+
+def start(
+    cluster_name: str,
+    idle_minutes_to_autostop: int | None = None,
+    wait_for: WaitFor = None,
+    retry_until_up: bool = False,
+    down: bool = False,
+    force: bool = False,
+    *,
+    secrets: Variables = None,
+    time: str | None = None,
+) -> RequestId[Handle | None]:
+    """Asks for a stopped allocation's nodes again. `get` gives its handle once they are up."""
+    if retry_until_up:
+        notice("start() ignores retry_until_up: it waits in the queue of the allocation's site")
+    if force:
+        notice("start() ignores force: an allocation that is up stays as it is")
     return submit(
-        "cancel", lambda _: None, name=cluster_name, all=all or all_users, job_ids=numbers(job_ids)
+        "start",
+        lambda result: _started(result)[1],
+        name=cluster_name,
+        idle_minutes=idle_minutes_to_autostop,
+        wait_for=wait_for,
+        down=down,
+        variables=assignments(secrets, secret=True),
+        time=time,
     )
 
 
-def down(cluster_name: str, purge: bool = False) -> RequestId[None]:
-    """Releases the nodes and keeps the files. It returns once Slurm has let go."""
-    return submit("down", lambda _: None, name=cluster_name, purge=purge)
+def autostop(
+    cluster_name: str, idle_minutes: int, wait_for: WaitFor = None, down: bool = False
+) -> RequestId[None]:
+    """Has the allocation end itself after so many idle minutes. A negative number is never."""
+    return submit(
+        "autostop",
+        nothing,
+        names=[cluster_name],
+        idle_minutes=idle_minutes,
+        wait_for=wait_for,
+        down=down,
+    )

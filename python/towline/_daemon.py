@@ -28,8 +28,8 @@ _ERRORS: dict[str, type[TowlineError]] = {
 _sockets: dict[tuple[str | None, ...], str] = {}
 
 
-def _tow(*arguments: str) -> str:
-    """Prefers the program that came in this package's wheel, which may not be on PATH."""
+def tow(*arguments: str) -> str:
+    """Runs a command, by the program of this package's wheel if there is one. PATH may lack it."""
     schemes = (sysconfig.get_default_scheme(), sysconfig.get_preferred_scheme("user"))
     beside = [sysconfig.get_path("scripts", scheme) for scheme in schemes]
     program = shutil.which("tow", path=os.pathsep.join([*beside, *os.get_exec_path()]))
@@ -49,14 +49,14 @@ def _connect() -> socket.socket:
     line = socket.socket(socket.AF_UNIX)
     if key not in _sockets or line.connect_ex(_sockets[key]) != 0:
         line.close()
-        _tow("api", "start")
-        _sockets[key] = json.loads(_tow("api", "info", "-o", "json"))["socket"]
+        tow("api", "start")
+        _sockets[key] = json.loads(tow("api", "info", "-o", "json"))["socket"]
         line = socket.socket(socket.AF_UNIX)
         line.connect(_sockets[key])
     return line
 
 
-def _plain(value: object) -> object:
+def plain(value: object) -> object:
     """JSON for paths, sets and other libraries' numbers."""
     if isinstance(value, (set, frozenset)):
         return dict.fromkeys(sorted(value))
@@ -83,7 +83,7 @@ def events(
     """
     env = {name: value for name, value in os.environ.items() if _is_text(name + value)}
     given = {name: value for name, value in fields.items() if value is not None}
-    body = json.dumps({**given, "origin": {"cwd": os.getcwd(), "env": env}}, default=_plain)
+    body = json.dumps({**given, "origin": {"cwd": os.getcwd(), "env": env}}, default=plain)
     connection = http.client.HTTPConnection("towline")
     try:
         connection.sock = line = _connect()

@@ -1,7 +1,9 @@
 """Rows of listings, and the states in them."""
 
 import enum
-from typing import Any
+from typing import Any, TypeVar
+
+_State = TypeVar("_State", bound="_JobState")
 
 
 class Record(dict[str, Any]):
@@ -33,6 +35,10 @@ class _JobState(str, enum.Enum):
     def is_terminal(self) -> bool:
         return self.is_failed() or self.name in ("SUCCEEDED", "CANCELLED")
 
+    @classmethod
+    def terminal_statuses(cls: type[_State]) -> list[_State]:
+        return [state for state in cls if state.is_terminal()]
+
 
 class JobStatus(_JobState):
     INIT = "INIT"
@@ -48,6 +54,8 @@ class JobStatus(_JobState):
 
 class ManagedJobStatus(_JobState):
     PENDING = "PENDING"
+    # No job has it, but programs that map every state name it.
+    DEPRECATED_SUBMITTED = "SUBMITTED"
     STARTING = "STARTING"
     RUNNING = "RUNNING"
     WINDING_DOWN = "WINDING_DOWN"
@@ -64,3 +72,10 @@ class ManagedJobStatus(_JobState):
 
 def records(rows: list[dict[str, Any]], state: type[enum.Enum]) -> list[Record]:
     return [Record(row, status=state(row["status"])) for row in rows]
+
+
+def as_records(value: Any) -> Any:
+    """JSON with each object, however deep, as a Record."""
+    if isinstance(value, dict):
+        return Record({name: as_records(own) for name, own in value.items()})
+    return [as_records(own) for own in value] if isinstance(value, list) else value

@@ -2,11 +2,12 @@
 
 import base64
 import codecs
+import functools
 import logging
 import sys
 import threading
 import uuid
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, wait
 from typing import IO, Any, Generic, TypeVar
 
@@ -58,6 +59,16 @@ def settled(result: T, text: str | None = None) -> RequestId[T]:
     return request
 
 
+@functools.cache
+def notice(text: str) -> None:
+    """For an argument that has no effect. It is said once, since programs poll in loops."""
+    _logger.warning("notice: %s", text)
+
+
+def nothing(_: object) -> None:
+    """Finishes a request that has no result."""
+
+
 def words(event: Event) -> str | None:
     """What the CLI would say of its progress. Warnings are logged at once."""
     if "warning" in event:
@@ -72,6 +83,20 @@ def submit(route: str, finish: Callable[[Any], T], /, **fields: Any) -> RequestI
     request._hear(answer, finish, until="submitted")
     if not request._outcome.done():
         threading.Thread(target=request._hear_the_rest, args=(answer, finish), daemon=True).start()
+    return request
+
+
+def in_background(work: Callable[[], T]) -> RequestId[T]:
+    """For a request that only waits, so that `get` is what blocks."""
+    request: RequestId[T] = _new()
+
+    def finish() -> None:
+        try:
+            request._outcome.set_result(work())
+        except Exception as error:
+            request._outcome.set_exception(error)
+
+    threading.Thread(target=finish, daemon=True).start()
     return request
 
 
@@ -109,16 +134,6 @@ def stream_and_get(
         wait([outcome], timeout=0.1)
 
 
-def numbers(job_ids: Iterable[int | str] | None) -> list[int] | None:
-    """Job ids from any collection. None stays None, since an empty one means no job."""
-    try:
-        if isinstance(job_ids, str):
-            raise TypeError
-        return None if job_ids is None else [int(id) for id in job_ids]
-    except (TypeError, ValueError):
-        raise UsageError(f"{job_ids!r} are not job ids", hint="give a list of numbers") from None
-
-
 def read_log(answer: Iterator[Event]) -> Generator[str, None, int]:
     """A job's output in pieces, and then the exit code of `tow logs`."""
     decoder, code = codecs.getincrementaldecoder("utf-8")("replace"), 0
@@ -126,7 +141,7 @@ def read_log(answer: Iterator[Event]) -> Generator[str, None, int]:
         if "log" in event:
             yield decoder.decode(base64.b64decode(event["log"]))
         elif "result" in event:
-            code = event["result"]["code"]
+            code = (event["result"] or {}).get("code", 0)
         elif note := words(event):
             _logger.info("%s", note)
     if rest := decoder.decode(b"", final=True):

@@ -3,15 +3,25 @@
 from __future__ import annotations
 
 import copy
-import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
 
+from towline._arguments import Path as Path
+from towline._arguments import Variables as Variables
 from towline._requests import get, submit
+from towline.clouds import Slurm as Slurm
+from towline.data.storage import Storage
 from towline.exceptions import UsageError
 
-Path = str | os.PathLike[str]
-Variables = Mapping[str, object] | Iterable[tuple[str, object]] | None
+if TYPE_CHECKING:
+    from towline.dag import Dag
+
+# The Dag whose `with` block is running. New tasks join it.
+open_dag: ContextVar[Dag | None] = ContextVar("open_dag", default=None)
+
+# SkyPilot's way to give `config` with the resources.
+_OVERRIDES = "_cluster_config_overrides"
 
 _USUAL = (
     "cloud infra region zone accelerators cpus memory instance_type image_id ports autostop"
@@ -28,11 +38,27 @@ def _as_text(variables: Variables) -> dict[str, str | None]:
     return {name: None if value is None else str(value) for name, value in pairs}
 
 
-class Slurm:
-    """For `Resources(cloud=Slurm())`."""
+def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """Maps are merged key by key, and other values replaced."""
+    both = dict(base)
+    for name, value in over.items():
+        are_maps = isinstance(value, Mapping) and isinstance(both.get(name), Mapping)
+        both[name] = merged(both[name], value) if are_maps else value
+    return both
 
-    def __repr__(self) -> str:
-        return "Slurm"
+
+def _move_overrides_to_config(fields: dict[str, Any]) -> None:
+    outer = fields.get("resources") or {}
+    shared = outer.pop(_OVERRIDES, None) or {}
+    alternatives = outer.get("ordered") or outer.get("any_of") or [{}]
+    first, *others = (own.pop(_OVERRIDES, None) or shared for own in alternatives)
+    if any(other != first for other in others):
+        raise UsageError(
+            f"the task's Resources differ in {_OVERRIDES}",
+            hint="a task has one config; its `cluster_configs` can differ by site",
+        )
+    if first:
+        fields["config"] = merged(fields.get("config", {}), first)
 
 
 class Resources:
@@ -51,16 +77,13 @@ class Resources:
     ) -> None:
         own = {"infra": infra, "accelerators": accelerators, "cpus": cpus, "memory": memory}
         place = {"cloud": cloud and str(cloud), "image_id": image_id}
-        if "_cluster_config_overrides" in other:
-            raise UsageError(
-                "Resources takes no _cluster_config_overrides", hint="write Task(config=...)"
-            )
         self._fields = _stated({**place, **own, **other})
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or (name not in _USUAL and name not in self._fields):
             raise AttributeError(f"Resources has no {name!r}")
-        return self._fields.get(name)
+        value = self._fields.get(name)
+        return Slurm(str(value)) if name == "cloud" and str(value).lower() == "slurm" else value
 
     def __setattr__(self, name: str, value: object) -> None:
         if not name.startswith("_"):
@@ -104,6 +127,7 @@ class Task:
         workdir: Path | Mapping[str, str] | None = None,
         num_nodes: int | None = None,
         file_mounts: Mapping[str, Any] | None = None,
+        storage_mounts: Mapping[str, Storage] | None = None,
         volumes: Mapping[str, Any] | None = None,
         resources: Choice | None = None,
         config: Mapping[str, Any] | None = None,
@@ -116,6 +140,20 @@ class Task:
         self._rest: dict[str, Any] = {}
         if resources is not None:
             self.set_resources(resources)
+        self.set_storage_mounts(storage_mounts)
+        if (dag := open_dag.get()) is not None:
+            dag.add(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An older release's pickle has no `storage_mounts`."""
+        self.__dict__.update({"storage_mounts": {}, **state})
+
+    def __rshift__(self, later: Task) -> Task:
+        """`first >> second` orders two tasks of a pipeline."""
+        if (dag := open_dag.get()) is None:
+            raise UsageError("`>>` orders the tasks of a Dag", hint="use it inside `with Dag():`")
+        dag.add_edge(self, later)
+        return later
 
     @staticmethod
     def from_yaml(yaml_path: Path) -> Task:
@@ -131,7 +169,7 @@ class Task:
         if len(documents) > 1:
             raise UsageError(
                 "the file holds several tasks, and a Task is one",
-                hint="`tow jobs launch` runs pipelines and job groups",
+                hint="Dag.from_yaml(PATH) reads pipelines and job groups",
             )
         return Task.from_yaml_config(documents[0])
 
@@ -152,16 +190,23 @@ class Task:
             name: "\n".join(script) if isinstance(script, (list, tuple)) else script
             for name, script in (("setup", self.setup), ("run", self.run))
         }
+        if twice := self.file_mounts.keys() & self.storage_mounts.keys():
+            raise UsageError(
+                f"{min(twice)} is both a file mount and a storage mount", hint="keep one"
+            )
+        stored = {path: own.to_yaml_config() for path, own in self.storage_mounts.items()}
         maps = {
             "envs": _as_text(self.envs),
             "secrets": _as_text(self.secrets),
-            "file_mounts": self.file_mounts,
+            "file_mounts": {**self.file_mounts, **stored},
             "volumes": self.volumes,
             "config": self.config,
         }
         own = {"name": self.name, "num_nodes": self._num_nodes, "workdir": self.workdir}
         given = {name: value for name, value in maps.items() if value}
-        return copy.deepcopy({**self._rest, **_stated({**own, **scripts}), **given})
+        fields = copy.deepcopy({**self._rest, **_stated({**own, **scripts}), **given})
+        _move_overrides_to_config(fields)
+        return fields
 
     def update_envs(self, envs: Variables) -> Task:
         """Adds or replaces variables. Numbers and other values become their `str`."""
@@ -178,6 +223,21 @@ class Task:
 
     def update_file_mounts(self, file_mounts: Mapping[str, Any]) -> Task:
         self.file_mounts.update(file_mounts)
+        return self
+
+    def set_storage_mounts(self, storage_mounts: Mapping[str, Storage] | None) -> Task:
+        """Mounts a store or a bucket at each path."""
+        self.storage_mounts: dict[str, Storage] = {}
+        return self.update_storage_mounts(storage_mounts or {})
+
+    def update_storage_mounts(self, storage_mounts: Mapping[str, Storage]) -> Task:
+        for path, storage in storage_mounts.items():
+            if not isinstance(storage, Storage):
+                raise UsageError(
+                    f"the mount at {path} is not a Storage",
+                    hint='write Storage(name="my-runs"), or Storage(source="s3://bucket")',
+                )
+        self.storage_mounts.update(storage_mounts)
         return self
 
     def set_resources(self, resources: Choice) -> Task:

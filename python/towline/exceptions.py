@@ -19,6 +19,14 @@ class UsageError(TowlineError, ValueError):
     """An argument is wrong."""
 
 
+class InvalidClusterNameError(UsageError):
+    """That cannot be an allocation's name."""
+
+
+class NotSupportedError(UsageError):
+    """Slurm has no such feature."""
+
+
 class NoAnswerError(TowlineError):
     """The site or the daemon was silent, so what was asked may or may not have happened."""
 
@@ -37,3 +45,19 @@ class ClusterNotUpError(TowlineError):
 
 class ResourcesUnavailableError(TowlineError):
     """No site can run the task."""
+
+
+class WorkerError(TowlineError):
+    """An Executor's call has no outcome, because its worker died or none could start."""
+
+
+class PythonVersionError(TowlineError):
+    """The cluster's Python could not load functions that this one has pickled."""
+
+
+class RemoteError(TowlineError):
+    """Stands for a call's exception that could not be rebuilt on this computer."""
+
+
+class RemoteTraceback(Exception):
+    """The `__cause__` of a call's exception. Its text is the traceback on the cluster."""

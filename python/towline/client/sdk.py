@@ -1,0 +1,3 @@
+"""A path that SkyPilot programs import."""
+
+from towline import *  # noqa: F403

@@ -1,0 +1,5 @@
+"""Stores and buckets."""
+
+from towline.data.storage import Storage, StorageMode, StoreType
+
+__all__ = ["Storage", "StorageMode", "StoreType"]

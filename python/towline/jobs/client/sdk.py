@@ -1,0 +1,3 @@
+"""A path that SkyPilot programs import."""
+
+from towline.jobs import *  # noqa: F403

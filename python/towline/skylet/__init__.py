@@ -1,0 +1,5 @@
+"""A path that SkyPilot programs import."""
+
+from towline.skylet import job_lib
+
+__all__ = ["job_lib"]
