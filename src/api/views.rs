@@ -40,6 +40,8 @@ replies! {
         pub last_event: Option<String>,
         pub slurm_job_id: Option<String>,
         pub head_ip: Option<String>,
+        /// The address of each of `node_names`.
+        #[serde(default)] pub node_ips: Vec<String>,
         pub image: Option<String>,
         pub workdir: String,
         /// The limit that was asked for, in seconds.

@@ -241,6 +241,7 @@ fn allocation_view(
         last_event: state.activity(timing::now()),
         slurm_job_id: record.slurm_id.clone(),
         head_ip: record.addresses.first().cloned(),
+        node_ips: record.addresses.clone(),
         image: placement.image.clone(),
         workdir: record.workdir(),
         time_limit: placement.time.map(|limit| limit.0),
