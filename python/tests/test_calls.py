@@ -60,6 +60,7 @@ def test_an_allocation_with_a_store_is_stopped_and_started(shared, caplog):
     assert urlopen(f"http://{address}/new").read() == b"sent"
     assert sky.get(sky.forward("dev", port, remove=True)) is None
     assert [row.id for row in sky.get(sky.top())] == ["dev"]
+    assert sky.get(sky.metrics("dev")).requested.gpus == 1
     with pytest.raises(TimeoutError):
         sky.get(sky.wait("dev", [job], timeout=0))
 
@@ -99,7 +100,8 @@ def test_a_sweep_on_workers_is_retried_and_compared(shared):
     assert sorted(logs) == ids
     assert "4" in Path(logs[ids[1]], "run-0.log").read_text()
     listing = sky.get(sky.jobs.queue_v2(job_ids=ids[1:], limit=1, fields=["job_id"]))
-    assert listing == ([{"job_id": ids[1]}], 2, {"SUCCEEDED": 2}, len(sky.get(sky.jobs.queue())))
+    everything = {job.job_id for job in sky.get(sky.jobs.queue())}
+    assert listing == ([{"job_id": ids[1]}], 2, {"SUCCEEDED": 2}, len(everything))
 
 
 def test_a_pipeline_a_group_and_a_script_that_waits_for_them(shared):

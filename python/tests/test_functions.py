@@ -33,7 +33,10 @@ def states(executor):
     return [job.status.value for job in towline.get(towline.jobs.queue(job_ids=executor.job_ids))]
 
 
-def test_calls_run_on_the_workers_and_the_nodes_go_back(shared):
+def test_calls_run_on_the_workers_and_the_nodes_go_back(shared, monkeypatch):
+    monkeypatch.setattr("towline.functions._crew._LEAVING", PATIENCE)
+    Path("code").mkdir()
+    monkeypatch.chdir("code")
     Path("local_code.py").write_text("def fail(text):\n    raise KeyError(text)\n")
     Path("select.py").write_text("raise SystemExit('not the one that the runner needs')")
     gpu, step, large = towline.Resources(accelerators="H100:1"), 3, os.urandom(3 << 20)
@@ -55,7 +58,6 @@ def test_calls_run_on_the_workers_and_the_nodes_go_back(shared):
     assert "SUCCEEDED" in states(executor)
     with pytest.raises(RuntimeError, match="after shutdown"):
         executor.submit(abs, 1)
-    os.remove("select.py")
 
 
 def test_a_call_outlives_the_daemon_and_not_its_job(shared):

@@ -60,8 +60,8 @@ def test_every_route_has_a_call():
     routes = json.loads((ROOT / "docs/openapi.json").read_text())["paths"]
     source = "".join(path.read_text() for path in (ROOT / "python/towline").rglob("*.py"))
     called = {f"/v1/{route}" for route in re.findall(r'(?:submit|events)\(\s*"([\w/]+)"', source)}
-    # `launch` waits and `status` names, so these two would add nothing.
-    assert routes.keys() - called == {"/v1/ready", "/v1/names"}
+    # That one is for the shell's completion. `status` has the names too.
+    assert routes.keys() - called == {"/v1/names"}
 
 
 def test_a_pipeline_follows_its_edges_and_keeps_text():

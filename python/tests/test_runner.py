@@ -132,6 +132,24 @@ def test_a_call_that_loses_its_worker_runs_again_but_not_for_ever(pair):
     assert "lost its worker 4 times" in str(future.exception(PATIENCE))
 
 
+def test_a_preempted_runners_call_goes_back_to_the_queue_at_once(pair):
+    future = pair.submit(lambda: (Path("runs").touch(), time.sleep(600)))
+    pair.await_file("runs")
+    pair.kill()
+    pair.link.hear(Record(job_id=7, status=ManagedJobStatus.RECOVERING, recovery_count=1))
+    with pair.calls.changed:
+        assert pair.calls.changed.wait_for(pair.calls.has_waiting, PATIENCE)
+    assert pair.calls.take(lambda: False).future is future
+
+
+def test_a_dismissed_runner_leaves_and_takes_no_call(pair):
+    pair.submit(os.getpid).result(PATIENCE)
+    pair.link.is_dismissed = True
+    future = pair.submit(os.getpid)
+    assert pair.job.wait(PATIENCE) == 0
+    assert future.cancel()
+
+
 def test_another_key_is_turned_away(pair):
     first = pair.submit(os.getpid).result(PATIENCE)
     with socket.create_connection(("127.0.0.1", pair.port), PATIENCE) as line:

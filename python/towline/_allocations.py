@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any, Literal, overload
 
 from towline._arguments import Path, Variables, assignments, numbers, only_own_work, whole_seconds
-from towline._daemon import events
+from towline._daemon import Event, events
 from towline._records import ClusterStatus, JobStatus, Record, StatusRefreshMode, records
 from towline._requests import (
     RequestId,
@@ -17,6 +17,7 @@ from towline._requests import (
     notice,
     print_log,
     read_log,
+    request_for,
     settled,
     submit,
 )
@@ -34,11 +35,13 @@ UNFINISHED = 101
 _NAME = re.compile(r"[A-Za-z]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII)
 
 
+def _handle(name: str) -> Handle | None:
+    rows = get(status([name]))
+    return rows[0].handle if rows else None
+
+
 def _started(result: dict[str, Any] | None) -> Started:
-    if result is None:
-        return None, None
-    rows = get(status([result["name"]]))
-    return result["job_id"], rows[0].handle if rows else None
+    return (None, None) if result is None else (result["job_id"], _handle(result["name"]))
 
 
 def _check_backend(backend: object) -> None:
@@ -314,9 +317,8 @@ def start(
         notice("start() ignores retry_until_up: it waits in the queue of the allocation's site")
     if force:
         notice("start() ignores force: an allocation that is up stays as it is")
-    return submit(
+    starting = events(
         "start",
-        lambda result: _started(result)[1],
         name=cluster_name,
         idle_minutes=idle_minutes_to_autostop,
         wait_for=wait_for,
@@ -324,6 +326,14 @@ def start(
         variables=assignments(secrets, secret=True),
         time=time,
     )
+
+    def until_up() -> Iterator[Event]:
+        # That route answers as soon as Slurm has the job.
+        for event in starting:
+            yield {"submitted": event["result"]} if "result" in event else event
+        yield from events("ready", name=cluster_name)
+
+    return request_for(until_up(), lambda _: _handle(cluster_name))
 
 
 def autostop(

@@ -78,8 +78,12 @@ def words(event: Event) -> str | None:
 
 def submit(route: str, finish: Callable[[Any], T], /, **fields: Any) -> RequestId[T]:
     """Returns once the work needs this process no more, so an unused id hides no error."""
+    return request_for(events(route, **fields), finish)
+
+
+def request_for(answer: Iterator[Event], finish: Callable[[Any], T]) -> RequestId[T]:
+    """What follows a `submitted` line is read in the background."""
     request: RequestId[T] = _new()
-    answer = events(route, **fields)
     request._hear(answer, finish, until="submitted")
     if not request._outcome.done():
         threading.Thread(target=request._hear_the_rest, args=(answer, finish), daemon=True).start()

@@ -11,7 +11,7 @@ from towline._records import Record
 
 def own_version() -> str:
     """A checkout that is not installed has it in Cargo.toml."""
-    manifest = Path(__file__).parents[2] / "Cargo.toml"
+    manifest = Path(__file__).parent.parent.parent / "Cargo.toml"
     text = manifest.read_text() if manifest.is_file() else ""
     if found := re.search(r'^name = "towline"\nversion = "(.+)"', text, re.MULTILINE):
         return found[1]

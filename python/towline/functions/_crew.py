@@ -13,7 +13,7 @@ from towline import jobs
 from towline._arguments import chosen
 from towline._daemon import events
 from towline._records import ManagedJobStatus, Record, records
-from towline._requests import get, notice
+from towline._requests import get, nothing, notice, submit
 from towline._task import Task
 from towline.exceptions import NoAnswerError, NoSuchJobError, TowlineError, WorkerError
 from towline.functions._calls import Calls, log_hint
@@ -50,9 +50,8 @@ class Crew:
         self._pools: list[str] = []
         # How many runners to keep. One that no other would do better than is not replaced.
         self._wanted = workers
-        # The runners in a row that ended before they were reached, and those cancelled from here.
+        # The runners in a row that ended before they were reached.
         self._misses = 0
-        self._dismissed: set[int] = set()
         self._cause: TowlineError | None = None
 
     def start(self) -> None:
@@ -140,14 +139,20 @@ class Crew:
         has_idle_left = False
         for link in [own for own in self._links if own.is_done]:
             self._links.remove(link)
-            if link.job and link.job_id not in self._dismissed and not self.calls.failure:
+            if link.job and not link.is_dismissed and not self.calls.failure:
                 self._judge(link, link.job)
                 has_idle_left |= link.was_reached and link.job.status == ManagedJobStatus.SUCCEEDED
-        # Each that is still queued would get its nodes, only to sit idle too.
-        spare = {link.job_id for link in self._links if not link.was_reached} - self._dismissed
-        if has_idle_left and spare and not self.calls.has_waiting():
-            self._dismissed |= spare
-            jobs.cancel(job_ids=sorted(spare))
+        if has_idle_left and not self.calls.has_waiting():
+            self._dismiss_queued()
+
+    def _dismiss_queued(self) -> None:
+        """Each would get its nodes, only to sit idle too."""
+        with self.calls.changed:
+            queued = [own for own in self._links if not (own.was_reached or own.is_dismissed)]
+            for link in queued:
+                link.is_dismissed = True
+        if queued:
+            jobs.cancel(job_ids=[link.job_id for link in queued])
 
     def _judge(self, link: Link, job: Record) -> None:
         """Decides whether an ended runner may be replaced."""
@@ -187,8 +192,8 @@ class Crew:
         try:
             leaving = [link.job_id for link in self._links if link.was_reached]
             if leaving and not self.calls.failure:
-                with suppress(TimeoutError):
-                    get(jobs.wait(leaving, timeout=_LEAVING))
+                # `jobs.wait` starts a thread, which Python may refuse while it exits.
+                submit("jobs/wait", nothing, jobs=chosen(leaving), timeout=_LEAVING)
             with suppress(NoSuchJobError):
                 jobs.cancel(self.name)
             deadline = time.monotonic() + _RELEASE

@@ -36,6 +36,8 @@ class Link:
         # The job's newest row.
         self.job: Record | None = None
         self.was_reached = self.has_left = self.is_done = False
+        # Its job is being cancelled from here, so it must take no call.
+        self.is_dismissed = False
         # Why the last connection failed.
         self.trouble: Exception | None = None
         self._news = threading.Event()
@@ -55,8 +57,9 @@ class Link:
                 self.calls.changed.notify_all()
 
     def hang_up(self) -> None:
+        line, self._line = self._line, None
         self._news.set()
-        if line := self._line:
+        if line:
             with suppress(OSError):
                 line.shutdown(socket.SHUT_RDWR)
 
@@ -65,6 +68,9 @@ class Link:
 
     def _has_ended(self) -> bool:
         return self.calls.failure is not None or bool(self.job and self.job.status.is_terminal())
+
+    def _takes_no_call(self) -> bool:
+        return self.is_dismissed or self._line is None or self._has_ended()
 
     def run(self) -> None:
         try:
@@ -82,8 +88,12 @@ class Link:
     def _keep_connected(self) -> None:
         pause = _SHORTEST_PAUSE
         while not self._has_ended():
-            number = self._number
-            if self.job and self.job.status == ManagedJobStatus.RUNNING and not self.has_left:
+            number, status = self._number, self.job and self.job.status
+            if self._call and status in (ManagedJobStatus.RECOVERING, ManagedJobStatus.PENDING):
+                # Another runner may be free long before this one is back.
+                call, self._call = self._call, None
+                self._run_again(call)
+            elif status == ManagedJobStatus.RUNNING and not self.has_left:
                 try:
                     self._serve()
                 except (OSError, TowlineError) as error:
@@ -108,7 +118,7 @@ class Link:
             sent_function = None
             while True:
                 if self._call is None:
-                    if (call := self.calls.take(self._has_ended)) is None:
+                    if (call := self.calls.take(self._takes_no_call)) is None:
                         break
                     self._call, self._number = call, self._number + 1
                     function = None if call.function == sent_function else call.function
