@@ -14,6 +14,7 @@ from functools import partial
 from itertools import cycle
 from pathlib import Path
 
+import functions
 import pools
 import scale
 from rig import Rig, median, show, show_calls
@@ -189,6 +190,9 @@ def main() -> None:
         elif sys.argv[1:] == ["--pools"]:
             with sandbox(scratch / "site", 2) as sites:
                 pools.measure(Rig(scratch / "user", sites, "local", 0))
+        elif sys.argv[1:] == ["--functions"]:
+            with sandbox(scratch / "site", 2) as sites:
+                functions.measure(Rig(scratch / "user", sites, "local", 0))
         elif len(sys.argv) > 1:
             sites = Path(os.environ.get("TOW_SLURM_CONFIG", Path.home() / ".slurm/config"))
             measure(scratch, sites, sys.argv[1], None)
