@@ -272,7 +272,11 @@ def cancel(
     return submit("cancel", nothing, name=cluster_name, all=all or all_users, job_ids=ids)
 
 
-def _release(name: str, stop: bool, purge: bool, graceful_timeout: int | None) -> RequestId[None]:
+def _release(
+    name: str, stop: bool, purge: bool, graceful: bool, graceful_timeout: int | None
+) -> RequestId[None]:
+    if graceful and purge:
+        notice("graceful is ignored: with purge, uploads are not awaited")
     if graceful_timeout is not None:
         notice("graceful_timeout is ignored: uploads are awaited for as long as they advance")
     return submit("down", nothing, name=name, stop=stop, purge=purge)
@@ -288,7 +292,7 @@ def down(
 
     It is always `graceful`: uploads to buckets finish first, unless `purge` is set.
     """
-    return _release(cluster_name, False, purge, graceful_timeout)
+    return _release(cluster_name, False, purge, graceful, graceful_timeout)
 
 
 def stop(
@@ -298,7 +302,7 @@ def stop(
     graceful_timeout: int | None = None,
 ) -> RequestId[None]:
     """As `down`, but keeps the name for `start`."""
-    return _release(cluster_name, True, purge, graceful_timeout)
+    return _release(cluster_name, True, purge, graceful, graceful_timeout)
 
 
 def start(

@@ -196,11 +196,12 @@ class Crew:
                 submit("jobs/wait", nothing, jobs=chosen(leaving), timeout=_LEAVING)
             with suppress(NoSuchJobError):
                 jobs.cancel(self.name)
-            deadline = time.monotonic() + _RELEASE
+            began = time.monotonic()
             while self._holds_nodes():
-                if time.monotonic() > deadline:
+                if (waited := time.monotonic() - began) > _RELEASE:
                     raise NoAnswerError("Slurm has not let go yet")
-                time.sleep(_SHORTEST_PAUSE * 3)
+                # Each look asks Slurm.
+                time.sleep(0.5 + waited / 4)
         except TowlineError as error:
             _logger.warning(
                 "notice: %s may still hold nodes: %s; `tow jobs cancel %s` ends them",
