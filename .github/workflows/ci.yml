@@ -26,6 +26,7 @@ jobs:
       - run: rustup component add clippy rustfmt && git config --global safe.directory '*'
       - run: .ci/run
       - run: scripts/try-installs
+      - run: scripts/check-mac
 
   wheels:
     strategy:

@@ -34,7 +34,7 @@ from towline._ports import endpoints, forward
 from towline._records import ClusterStatus, JobStatus, ManagedJobStatus, Record, StatusRefreshMode
 from towline._requests import RequestId, get, stream_and_get
 from towline._server import api_info, api_start, api_stop, own_version
-from towline._sites import check, gpus, metrics, render, top, usage
+from towline._sites import check, gpus, metrics, profile, render, top, usage
 from towline._task import Resources, Task
 from towline.clouds import Slurm
 from towline.dag import Dag, DagExecution
@@ -85,6 +85,7 @@ __all__ = [
     "jobs",
     "launch",
     "metrics",
+    "profile",
     "queue",
     "render",
     "resources",

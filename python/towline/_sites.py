@@ -3,7 +3,7 @@
 from towline._arguments import Names, listed
 from towline._records import Record, as_records
 from towline._requests import RequestId, submit
-from towline._task import Task
+from towline._task import Path, Task
 from towline.dag import Dag, task_fields
 
 
@@ -36,6 +36,13 @@ def top(names: Names = None) -> RequestId[list[Record]]:
 def metrics(cluster_name: str, job_id: int | None = None) -> RequestId[Record]:
     """The readings over the life of an allocation, or of one job in it."""
     return submit("metrics", as_records, name=cluster_name, job_id=job_id)
+
+
+def profile(
+    cluster_name: str, seconds: int = 10, job_id: int | None = None, file: Path | None = None
+) -> RequestId[str]:
+    """Samples the Python of running jobs with py-spy. Gives the path of one trace of all ranks."""
+    return submit("profile", str, name=cluster_name, seconds=seconds, job_id=job_id, file=file)
 
 
 def usage(days: float = 7) -> RequestId[list[Record]]:

@@ -14,6 +14,12 @@ pub struct Loopback {
 }
 
 impl Loopback {
+    /// For a forward, which unlike the dashboard has no token of its own.
+    pub fn warning() -> Option<String> {
+        let words = "every user of this computer can connect to a forwarded port, so give its server a token";
+        (!cfg!(target_os = "linux")).then(|| words.into())
+    }
+
     /// Port 0 takes any that is free.
     pub fn bind(port: u16) -> Result<Self> {
         let bind = || {

@@ -117,7 +117,7 @@ enum Command {
     Autostop(lifetime::AutostopArgs),
     /// Choose the allocation that this directory's commands mean
     Context(contexts::Args),
-    /// Launch a task file without asking, as this directory's context; or apply a Monarch job
+    /// Launch a task file as this directory's context, unasked; or apply a Monarch job
     Apply(launch::Args),
     /// Release this directory's context without asking
     Kill {

@@ -67,6 +67,8 @@ pub fn run(paths: Paths, ready: impl FnOnce()) -> Result<()> {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: it takes two numbers, and may be called at any time.
     let _ = unsafe { nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1) };
+    #[cfg(target_os = "macos")]
+    allow_more_files();
     let lock = take_lock(&paths)?;
     let log = paths::open_private(&paths.state("daemon.log")?)?;
     if log.metadata().is_ok_and(|metadata| metadata.len() > MAX_LOG_BYTES) {
@@ -86,6 +88,16 @@ pub fn run(paths: Paths, ready: impl FnOnce()) -> Result<()> {
     runtime.shutdown_timeout(Duration::from_millis(200));
     drop(lock);
     outcome
+}
+
+/// macOS allows 256 unless asked, and each forwarded connection and session takes some.
+#[cfg(target_os = "macos")]
+fn allow_more_files() {
+    use nix::sys::resource::{Resource, getrlimit, setrlimit};
+    const OPEN_MAX: u64 = 10_240;
+    let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(soft, hard)| {
+        setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(OPEN_MAX)), hard)
+    });
 }
 
 /// A daemon that is stopping keeps the lock a moment longer than its socket.

@@ -3,6 +3,7 @@
 //! It has its own configuration, key, socket and ports, so a Slurm that is already on the machine
 //! is never touched. Only its GPUs are simulated.
 
+#[cfg(target_os = "linux")]
 mod files;
 mod programs;
 #[cfg(target_os = "linux")]

@@ -21,8 +21,8 @@ pub fn find(name: &str) -> Option<PathBuf> {
 
 pub fn require_all() -> Result<()> {
     if !cfg!(target_os = "linux") {
-        return Err(Error::new("the sandbox runs only on Linux")
-            .hint("use a real site, or a Linux virtual machine"));
+        return Err(Error::new("the sandbox needs Slurm's daemons, which run only on Linux")
+            .hint("`tow init` adds a real cluster; to try the sandbox, run tow in a Linux virtual machine"));
     }
     let missing: Vec<_> = NEEDED.into_iter().filter(|name| find(name).is_none()).collect();
     if !missing.is_empty() {

@@ -85,6 +85,7 @@ impl Allocation {
                 .await?
             }
         };
+        caller.warn_all(Loopback::warning());
         caller.note(format!(
             "http://localhost:{} leads to port {remote} on {}.",
             forward.local,

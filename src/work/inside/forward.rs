@@ -148,6 +148,7 @@ impl Inside {
             }
         };
         let local = entries[index].forward.port.local;
+        caller.warn_all(Loopback::warning());
         caller.note(format!("http://localhost:{local} leads to port {remote} of job {}.", to.job));
         Ok(())
     }
