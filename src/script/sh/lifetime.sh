@@ -56,6 +56,7 @@ give_back() { [[ -z $may_give_back ]] || ! scancel "$SLURM_JOB_ID" || may_give_b
 take_up_again() {
   local kind id state cause='' why='' journal tries=60
   local -a states=()
+  : >"$hold/restart-$SLURM_RESTART_COUNT"
   # Nodes on which it is not known what has run are given back.
   until journal=$(<"$hold/events"); do
     ((tries--)) && sleep 5 || exit

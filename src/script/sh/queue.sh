@@ -70,12 +70,27 @@ schedule() {
 # one keeps its turn, and is tried again at the next tick.
 read_waiting() {
   [[ -n ${waiting[$1]} ]] || return 0
+  ! is_superseded || return
   load_job "$1" 2>/dev/null
   case $? in
-    0) [[ ! -e $hold/jobs/$1/cancelled ]] || close_job "$1" CANCELLED ;;
+    0)
+      if [[ -e $hold/jobs/$1/cancelled ]]; then
+        close_job "$1" CANCELLED
+      elif ((${SLURM_RESTART_COUNT:-0})) && [[ -s $hold/jobs/$1/ranks ]]; then
+        # The runner before this one began it at the last moment.
+        close_job "$1" FAILED_DRIVER
+      fi
+      ;;
     1) close_job "$1" FAILED_DRIVER ;;
     *) [[ -d $hold/jobs ]] && is_absent "$hold/jobs/$1/needs" && close_job "$1" FAILED_DRIVER ;;
   esac
+}
+
+# A node that Slurm has given up may go on running, while a later runner takes the same jobs on other nodes.
+is_superseded() {
+  local file
+  for file in "$hold"/restart-[1-9]*; do [[ ! -e $file ]] || ((${file##*-} <= ${SLURM_RESTART_COUNT:-0})) || return 0; done
+  false
 }
 
 # find_places NODES GPUS: sets `places` to the first free GPUs on the first nodes that have enough.
