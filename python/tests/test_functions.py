@@ -1,6 +1,7 @@
 """The executor, on one sandbox."""
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pytest
 
 import towline
 from towline.exceptions import PythonVersionError, WorkerError
+from towline.functions._pickling import make_dumps
 
 PATIENCE = 150
 
@@ -140,3 +142,10 @@ def test_another_python_is_named(shared, monkeypatch):
         with pytest.raises(WorkerError, match=f"(?s)FAILED_SETUP.*workers have Python {theirs}"):
             executor.submit(abs, 1).result(PATIENCE)
     assert shared.squeue() == []
+
+
+def test_a_scripts_own_function_keeps_its_file_name_below_the_workdir():
+    script = {"__name__": "__main__"}
+    exec(compile("def outer(): return lambda: 7", "/home/me/lab/runs/fit.py", "exec"), script)
+    inner = pickle.loads(make_dumps("/home/me/lab")(script["outer"]))()
+    assert (inner(), inner.__code__.co_filename) == (7, "runs/fit.py")

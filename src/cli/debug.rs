@@ -64,6 +64,10 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         return Err(Error::usage(format!("`{name}` matches several allocations")).hint("name one"));
     }
     let Some((name, jobs)) = queues.into_iter().next() else { return Ok(0) };
+    let has_actors = jobs.iter().any(|job| {
+        !job.status.is_final()
+            && job.job_name.as_ref().is_some_and(|own| own.starts_with("monarch-"))
+    });
     let mut all = Vec::from_iter(jobs.into_iter().rev().flat_map(|job| {
         job.breakpoints.into_iter().map(move |at| Waiting { job_id: job.job_id, at })
     }));
@@ -80,14 +84,18 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
                 .hint(format!("`tow debug {name} --list` shows those that do")));
         }
         [] => {
-            return Err(Error::new(format!("no rank of {name} waits at a breakpoint")).hint(
-                "call breakpoint() in a job's Python code; `tow queue` shows when it waits",
-            ));
+            let hint = match has_actors {
+                true => "a breakpoint in one of Monarch's actors waits for `monarch debug`",
+                false => {
+                    "call breakpoint() in a job's Python code; `tow queue` shows when it waits"
+                }
+            };
+            return Err(Error::new(format!("no rank of {name} waits at a breakpoint")).hint(hint));
         }
         _ if args.continues => return resume(&name, all, context),
         [Waiting { job_id, at }] if !args.list => {
             say(format_args!(
-                "Rank {} of job {job_id}. `c` lets it go on, and Ctrl-D leaves it waiting.",
+                "Rank {} of job {job_id}. `c` lets it go on, Ctrl-D leaves it waiting, and `q` fails it.",
                 at.rank
             ));
             return on_node(&name, at.node, &format!("attach {}", at.pid), context);
@@ -120,9 +128,7 @@ fn resume(name: &str, mut all: Vec<Waiting>, context: &mut Context) -> Result<u8
         let pids: String = own.iter().map(|own| format!(" {}", own.at.pid)).collect();
         worst = worst.max(on_node(name, own[0].at.node, &format!("resume{pids}"), context)?);
     }
-    if worst == 0 {
-        say(format_args!("Went on from {}.", text::count(all.len(), "breakpoint")));
-    }
+    say(if worst == 0 { "All have gone on." } else { "Any others have gone on." });
     Ok(worst)
 }
 

@@ -10,7 +10,9 @@ pub fn is_job(word: &str) -> bool {
     word.contains(['.', ':'])
         && word.split(['.', ':']).all(shell::is_identifier)
         && !Path::new(word).exists()
-        && !word.ends_with(".py")
+        && ![".py", ".json", ".toml", ".txt", ".sh", ".sbatch"]
+            .iter()
+            .any(|own| word.ends_with(own))
 }
 
 /// Returns only if Monarch cannot take this process's place.

@@ -12,7 +12,7 @@ use crate::model::gpu;
 use crate::model::settings::Scope;
 use crate::site::read_settings;
 
-/// Only the newest so many jobs or launches are offered.
+/// Only the newest so many jobs or launches are offered, and the first so many of a sweep.
 const MOST_JOBS: u32 = 50;
 
 impl Daemon {
@@ -43,11 +43,18 @@ impl Daemon {
             Words::ManagedJobs => {
                 let filter = RunFilter { launches: Some(MOST_JOBS), ..api::every(&[]) };
                 let firsts = store.runs_in_brief(&filter)?.into_iter().filter(|run| run.task == 0);
-                let words = firsts.rev().map(|run| match run.jobs {
-                    1 => (run.job.to_string(), format!("{} {}", run.state, run.name)),
-                    count => (format!("{}-{}", run.job, run.job + count - 1), run.name),
-                });
-                words.collect()
+                let mut words = Vec::new();
+                for run in firsts.rev() {
+                    let last = run.job + run.jobs - 1;
+                    if run.jobs == 1 {
+                        words.push((run.job.to_string(), format!("{} {}", run.state, run.name)));
+                        continue;
+                    }
+                    words.push((format!("{}-{last}", run.job), run.name.clone()));
+                    let members = (run.job..=last).take(MOST_JOBS as usize);
+                    words.extend(members.map(|id| (id.to_string(), run.name.clone())));
+                }
+                words
             }
         })
     }

@@ -107,12 +107,21 @@ class Line:
 
 
 def wait_at_end_of_input(debugger: Any, job: str) -> None:
-    def take_over(_: str) -> None:
-        line = Line(debugger, job)
-        debugger.stdin = debugger.stdout = line
-        debugger.use_rawinput, debugger.postloop = False, line.resume
+    # Each breakpoint() may make a new pdb, which runs this file again while the user is attached.
+    own = vars(pdb).setdefault("_tow_thread", threading.local())
+
+    def take_over(_: str = "") -> None:
+        if not hasattr(own, "line"):
+            own.line = Line(debugger, job)
+            # A child would keep the user's session open.
+            os.register_at_fork(after_in_child=own.line.hang_up)
+        own.line.debugger = debugger
+        debugger.stdin = debugger.stdout = own.line
+        debugger.use_rawinput, debugger.postloop = False, own.line.resume
 
     debugger.do_EOF = take_over
+    if hasattr(own, "line"):
+        take_over()
 
 
 def main() -> None:

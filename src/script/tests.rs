@@ -65,7 +65,10 @@ fn jobs_that_name_gpus_start_in_order_on_the_first_free_ones() {
 fn a_job_is_begun_by_only_one_of_two_runners() {
     let earlier = "job 1 1 4 - run 0; job 2 2 4 - run 0; : >restart-2
         hear 'started 1 0 9' 'exited 1 0 0' 'finished 1 0'";
-    assert_eq!(head(earlier), ["start 1 run 0 4 8 - 0:0,1,2,3", "finish 1 end", "job 1 SUCCEEDED 0 - 0"]);
+    assert_eq!(
+        head(earlier),
+        ["start 1 run 0 4 8 - 0:0,1,2,3", "finish 1 end", "job 1 SUCCEEDED 0 - 0"]
+    );
     let later = "SLURM_RESTART_COUNT=2; : >restart-2; mkdir -p jobs/1; echo run-0 9 >jobs/1/ranks
         job 1 1 0 - run 0; job 2 1 0 - run 0";
     assert_eq!(head(later), ["job 1 FAILED_DRIVER", "start 2 run 0 0 1 - 0:"]);

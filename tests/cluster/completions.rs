@@ -28,7 +28,8 @@ fn shells_complete_commands_flags_names_and_files() {
         ("launch --infra slurm/local/", "slurm/local/gpu"),
         ("jobs launch --gpus ", "H100\ton local"),
         ("logs devbox 2", "2\tSUCCEEDED sky-cmd"),
-        ("jobs cancel 1", "1-3\tgrid"),
+        ("jobs cancel 1-", "1-3\tgrid"),
+        ("jobs logs 2", "2\tgrid"),
     ];
     let asks = offers.map(|(line, _)| format!("complete -C 'tow {line}'")).join("; ");
     let fish = format!("tow completions fish | source; {asks}");

@@ -7,6 +7,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use crate::registry::{Registry, Runtime, on_both_runtimes};
+use crate::terminal::Terminal;
 use crate::world::{Ran, TOW, World, eventually, finish};
 
 on_both_runtimes!(ranks_in_a_container_are_debugged_and_profiled);
@@ -21,7 +22,8 @@ def step():
     print('loss', loss)
 
 def idle():
-    print('idle')
+    if os.fork():
+        print('idle')
     time.sleep(600)
 
 step()
@@ -37,7 +39,7 @@ fn typing(w: &World, flags: &str, keys: &str) -> Ran {
     finish(w.command(TOW).args(["debug", "dev"]).args(flags.split_whitespace()), keys).exits(0)
 }
 
-/// Two ranks wait, are entered and go on; then they are profiled, with the job's own py-spy.
+/// Two ranks wait, are entered and go on; then they and their children are profiled, with the job's own py-spy.
 fn debug_and_profile(w: &World, flags: &str) {
     w.write("train.py", TRAIN);
     // A script's own PYTHONPATH changes nothing.
@@ -65,20 +67,19 @@ fn debug_and_profile(w: &World, flags: &str) {
     let own = w.workdir("dev").join("tools/py-spy");
     fs::create_dir(own.parent().unwrap()).unwrap();
     fs::copy(py_spy, own).expect("scripts/test installs py-spy");
-    let path = w.ok("profile dev --duration 2s").says("Sampled 2 Python processes").stdout;
+    let path = w.ok("profile dev --duration 2s").says("Sampled 4 Python processes").stdout;
     let trace: Value = serde_json::from_slice(&fs::read(path.trim()).unwrap()).unwrap();
     let events = trace["traceEvents"].as_array().unwrap();
     let pids = |name: &str| {
         let own = events.iter().filter(|event| event["name"] == name);
         BTreeSet::from_iter(own.map(|event| event["pid"].as_u64().unwrap()))
     };
-    assert_eq!((pids("idle").len(), pids("idle")), (2, pids("process_name")));
+    assert_eq!((pids("idle").len(), pids("idle")), (4, pids("process_name")));
     let names = events.iter().filter_map(|event| event["args"]["name"].as_str());
     let names = Vec::from_iter(names.map(|name| name.split(", pid").next().unwrap()));
-    assert_eq!(
-        names,
-        ["job 1 rank 0: python3 train.py (node1", "job 1 rank 1: python3 train.py (node2"]
-    );
+    let expected =
+        [0, 0, 1, 1].map(|at| format!("job 1 rank {at}: python3 train.py (node{}", at + 1));
+    assert_eq!(names, expected);
 }
 
 #[test]
@@ -92,6 +93,20 @@ fn ranks_wait_at_a_breakpoint_and_are_profiled() {
     w.write("old.json", "kept");
     w.tow("profile dev --file old.json", &[]).exits(1).says("Permission Denied").says("forbids");
     assert_eq!(fs::read_to_string(w.project("old.json")).unwrap(), "kept");
+    std::os::unix::fs::symlink("old.json", w.project("link")).unwrap();
+    w.tow("profile dev --file link", &[]).exits(2).says("ordinary file");
+    // An interrupted profile leaves nothing running.
+    fs::write(
+        w.workdir("dev").join("tools/py-spy"),
+        format!("#!/bin/sh\nexec flock -s {} sleep 600", w.project("lock").display()),
+    )
+    .unwrap();
+    w.write("lock", "");
+    let is_sampling = || fs::File::open(w.project("lock")).unwrap().try_lock().is_err();
+    let mut terminal = Terminal::start(&w, &[TOW, "profile", "dev", "--duration", "5m"]);
+    eventually(is_sampling);
+    assert_eq!(terminal.types("\x03").ends(), 130);
+    eventually(|| !is_sampling());
     w.tow("profile dev --duration 1h", &[]).exits(2).says("5m");
     w.ok("cancel -y dev 1");
     w.tow("profile dev", &[]).exits(1).says("no job of dev is running");
@@ -104,6 +119,12 @@ fn ranks_wait_at_a_breakpoint_and_are_profiled() {
     typing(&w, "--rank 1", "import os; print(os.environ['SLURMD_NODENAME'])\n").says("node2");
     w.ok("cancel -y dev 2");
     assert!(waiting(&w).is_empty());
+
+    // A step may lead into the next breakpoint, which has a pdb of its own.
+    w.run("exec dev -d", "python3 -c 'for turn in range(3):\n  breakpoint()\n  pass'");
+    eventually(|| waiting(&w) == [0]);
+    typing(&w, "", "n\nn\nn\np turn + 100\nq\n").says("101");
+    w.tow("wait dev", &[]).exits(100);
 
     // Input of the script's own is used, and a managed job never holds its GPUs for a person.
     let short = "python3 -c 'x = 6; breakpoint(); pass'";

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import sys
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -29,10 +30,11 @@ def _word(python: str) -> str:
     return "~/" + shlex.quote(python[2:]) if python.startswith("~/") else shlex.quote(python)
 
 
-def setup_script(setup: str | None, python: str) -> str:
+def setup_script(setup: str | Sequence[str] | None, python: str) -> str:
     """The user's `setup`, which may install that Python, and then the check of its version."""
     check = _VERSION_CHECK.format(python=_word(python), own=OWN_VERSION)
-    return f"(\n{setup}\n) || exit{check}" if setup and setup.strip() else check
+    own = setup if isinstance(setup, str) else "\n".join(setup or ())
+    return f"(\n{own}\n) || exit{check}" if own.strip() else check
 
 
 def run_script(python: str, first_port: int, idle_seconds: float) -> str:

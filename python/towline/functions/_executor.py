@@ -9,7 +9,7 @@ import secrets
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, Literal, ParamSpec, TypeVar
 
@@ -19,19 +19,10 @@ from towline.exceptions import UsageError, WorkerError
 from towline.functions import _environment
 from towline.functions._calls import Call, Calls
 from towline.functions._crew import Crew
+from towline.functions._pickling import make_dumps
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-
-def _cloudpickle() -> Any:
-    try:
-        import cloudpickle
-    except ImportError as missing:
-        raise ImportError(
-            "towline.Executor needs cloudpickle: pip install cloudpickle"
-        ) from missing
-    return cloudpickle
 
 
 def _check_count(name: str, count: object) -> None:
@@ -55,7 +46,7 @@ class Executor(concurrent.futures.Executor):
     def __init__(
         self,
         resources: Choice | None = None,
-        setup: str | None = None,
+        setup: str | Sequence[str] | None = None,
         workers: int = 1,
         *,
         workdir: Path | None = ".",
@@ -67,11 +58,11 @@ class Executor(concurrent.futures.Executor):
         idle_seconds: float = 300,
         name: str = "functions",
     ) -> None:
-        self._dumps: Callable[[object], bytes] = _cloudpickle().dumps
+        local = None if workdir is None else os.path.abspath(os.path.expanduser(workdir))
+        self._dumps = make_dumps(local)
         _check_count("workers", workers)
         if not isinstance(idle_seconds, (int, float)) or not 1 <= idle_seconds < math.inf:
             raise UsageError(f"idle_seconds cannot be {idle_seconds!r}", hint="give 1 or more")
-        local = None if workdir is None else os.path.abspath(os.path.expanduser(workdir))
         task = Task(
             setup=_environment.setup_script(setup, python or "python3"),
             envs=envs,

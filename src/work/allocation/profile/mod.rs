@@ -39,11 +39,16 @@ impl Allocations {
             format!("{name}-{}.trace.json", now.strftime("%Y%m%d-%H%M%S"))
         }));
         let unwritable = || format!("cannot write {}", path.display());
-        if path.is_dir() {
-            return Err(Error::usage(unwritable()).hint("that is a directory; name a file"));
+        let directory = path.parent().unwrap_or(Path::new("/"));
+        // The trace is renamed into place, which would replace a link or a device.
+        if path.symlink_metadata().is_ok_and(|old| !old.is_file())
+            || path.ends_with("-")
+            || !directory.is_dir()
+        {
+            return Err(Error::usage(unwritable())
+                .hint("name an ordinary file, in a directory that exists"));
         }
-        let fresh = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new("/")));
-        let mut fresh = fresh.context(unwritable())?;
+        let mut fresh = tempfile::NamedTempFile::new_in(directory).context(unwritable())?;
 
         allocation.catch_up(caller).await?;
         let state = allocation.state();

@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # Runs on a node, outside any container, after processes.sh and stacks.sh. It samples the Python processes of the
 # jobs whose directories are in `job_dirs`, for `seconds`. Its stdout is a tar.gz with, for each process in turn:
-#   N.about   BEGAN_MICROSECONDS JOB RANK PID WORDS
-#   N.json    py-spy's trace, or else N.error with the reason
+#   PID.about   BEGAN_MICROSECONDS JOB RANK PID WORDS
+#   PID.json    py-spy's trace, or else PID.error with the reason
 # It exits with 3 if it finds Python and no py-spy.
 
 MOST_SAMPLED=200
@@ -49,26 +49,33 @@ find_py_spy() {
   py_spy=$(type -P py-spy)
 } 2>/dev/null
 
-# sample_process PID FILE RATE: the kernel asks the same permission to open a process's memory as to trace it.
+# sample_process PID RATE: the kernel asks the same permission to open a process's memory as to trace it.
 sample_process() {
   local words program scope
   name_process "$1"
   # Without the interpreter's directory.
   words=${words# } && program=${words%% *} && words=" ${program##*/}${words#"$program"}"
-  echo "$(date +%s%6N) ${job_of[$1]} ${rank_of[$1]} $1${words:0:200}" >"$2.about"
+  echo "$(date +%s%6N) ${job_of[$1]} ${rank_of[$1]} $1${words:0:200}" >"$1.about"
   if [[ -d /proc/$1 ]] && ! true <"/proc/$1/mem"; then
     read -r scope </proc/sys/kernel/yama/ptrace_scope
-    echo "the node forbids reading another process's memory${scope:+ (kernel.yama.ptrace_scope is $scope)}" >"$2.error"
-  elif RUST_BACKTRACE=0 "$py_spy" record --pid "$1" --duration "$seconds" --rate "$3" --idle --nonblocking \
-    --format chrometrace --output "$2.json" >/dev/null 2>"$2.error"; then
-    rm "$2.error"
+    echo "the node forbids reading another process's memory${scope:+ (kernel.yama.ptrace_scope is $scope)}" >"$1.error"
+  elif RUST_BACKTRACE=0 "$py_spy" record --pid "$1" --duration "$seconds" --rate "$2" --idle --nonblocking \
+    --format chrometrace --output "$1.json" >/dev/null 2>"$1.error"; then
+    rm "$1.error"
   else
-    rm -f "$2.json"
+    rm -f "$1.json"
   fi
 } 2>/dev/null
 
+# sample_all PID...: many processes share 1,600 samples a second, so that the job keeps its CPUs.
+sample_all() {
+  local pid
+  for pid; do sample_process "$pid" $(($# > 16 ? 1600 / $# : 100)) & done
+  wait
+}
+
 sample_ranks() {
-  local job_of=() rank_of=() pythons=() pid py_spy='' number=100
+  local job_of=() rank_of=() pythons=() pid py_spy=''
   shopt -s extglob
   find_ranks
   for pid in "${!job_of[@]}"; do ! is_python "$pid" || pythons+=("$pid"); done
@@ -77,11 +84,11 @@ sample_ranks() {
   ((${#pythons[@]} <= MOST_SAMPLED)) || echo "only the first $MOST_SAMPLED of ${#pythons[@]} Python processes were sampled" >&2
   pythons=("${pythons[@]:0:MOST_SAMPLED}")
   mkdir traces && cd traces || exit
-  # Many processes share 1,600 samples a second, so that the job keeps its CPUs.
-  for pid in "${pythons[@]}"; do
-    sample_process "$pid" $((number++)) $((${#pythons[@]} > 16 ? 1600 / ${#pythons[@]} : 100)) &
-  done
-  wait
+  set -m
+  sample_all "${pythons[@]}" &
+  set +m
+  # The relay removes this directory when its stream is closed, as after Ctrl-C.
+  while kill -0 $!; do [[ -d $PWD ]] || kill -KILL -- "-$!"; sleep 0.1; done 2>/dev/null
   shopt -s nullglob
   tar --create --gzip --files-from=/dev/null -- *
 }
