@@ -59,6 +59,8 @@ def test_an_allocation_with_a_store_is_stopped_and_started(shared, caplog):
     assert sky.core.endpoints("dev") == {port: address}
     assert urlopen(f"http://{address}/new").read() == b"sent"
     assert sky.get(sky.forward("dev", port, remove=True)) is None
+    # Nodes that go before their first sample count for no GPU-hours.
+    shared.eventually(lambda: any(sky.get(sky.metrics("dev")).nodes))
     assert [row.id for row in sky.get(sky.top())] == ["dev"]
     assert sky.get(sky.metrics("dev")).requested.gpus == 1
     with pytest.raises(TimeoutError):
