@@ -130,7 +130,8 @@ def test_ctrl_c_in_a_block_settles_every_future(shared):
 
 
 def test_another_python_is_named(shared, monkeypatch):
-    monkeypatch.setattr("towline.functions._environment.OWN_VERSION", "3.99")
+    for module in ("functions._environment", "_setup"):
+        monkeypatch.setattr(f"towline.{module}.OWN_VERSION", "3.99")
     theirs = f"{sys.version_info.major}.{sys.version_info.minor}"
     before = len(towline.get(towline.jobs.queue()))
     with pytest.raises(PythonVersionError, match=f"Python 3.99, .*\n  local has Python {theirs}"):

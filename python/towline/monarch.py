@@ -26,6 +26,7 @@ except ImportError as missing:
 import towline
 from towline._daemon import events
 from towline._requests import read_log, submit, words
+from towline._setup import checked_setup
 from towline._task import Choice, Path, Variables
 from towline.exceptions import ClusterDoesNotExist, TowlineError, UsageError
 
@@ -34,13 +35,7 @@ __all__ = ["TowlineJob"]
 _PREFIX = "monarch-"
 _LISTENING = re.compile(r"Monarch worker (\d+) listens at (tcp://\S+:\d+)\.\s")
 
-# Actors travel as pickled bytecode, which only the same Python and Monarch can load.
-_SETUP = """
-found=$({python} -c 'import sys; print("%d.%d" % sys.version_info[:2])') || exit
-if [ "$found" != {own} ]; then
-  echo "The workers have Python $found, and the client has {own}. Choose theirs with python_exe or an image." >&2
-  exit 1
-fi
+_INSTALL = """\
 {python} -c 'import importlib.metadata as m; assert m.version("torchmonarch") == "{version}"' 2>/dev/null ||
   {python} -m pip install --quiet 'torchmonarch=={version}'
 """  # noqa: E501
@@ -96,14 +91,10 @@ class TowlineJob(JobTrait):  # type: ignore[misc]
                 f"{meshes!r} are not meshes", hint='give each a number of nodes: {"workers": 2}'
             )
         python = shlex.quote(python_exe)
-        prepare = _SETUP.format(
-            python=python,
-            own=f"{sys.version_info.major}.{sys.version_info.minor}",
-            version=importlib.metadata.version("torchmonarch"),
-        )
+        install = _INSTALL.format(python=python, version=importlib.metadata.version("torchmonarch"))
         worker = importlib.resources.files("towline").joinpath("_worker.py").read_text()
         task = towline.Task(
-            setup=f"(\n{setup}\n) || exit{prepare}" if setup and setup.strip() else prepare,
+            setup=checked_setup(setup, python, "client", "python_exe") + install,
             run=f"exec {python} -c {shlex.quote(worker)}",
             envs=envs,
             workdir=workdir and os.path.abspath(os.path.expanduser(workdir)),

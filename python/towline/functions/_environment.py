@@ -11,19 +11,10 @@ from typing import Any
 
 from towline._daemon import tow
 from towline._requests import get, notice, submit
+from towline._setup import OWN_VERSION, checked_setup
 from towline._task import Resources, Task
 from towline.exceptions import PythonVersionError, TowlineError
 from towline.functions import _runner
-
-OWN_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
-
-_VERSION_CHECK = """
-found=$({python} -c 'import sys; print("%d.%d" % sys.version_info[:2])') || exit
-if [ "$found" != {own} ]; then
-  echo "The workers have Python $found, and the executor has {own}. Choose theirs with python= or an image." >&2
-  exit 1
-fi
-"""  # noqa: E501
 
 
 def _word(python: str) -> str:
@@ -31,10 +22,7 @@ def _word(python: str) -> str:
 
 
 def setup_script(setup: str | Sequence[str] | None, python: str) -> str:
-    """The user's `setup`, which may install that Python, and then the check of its version."""
-    check = _VERSION_CHECK.format(python=_word(python), own=OWN_VERSION)
-    own = setup if isinstance(setup, str) else "\n".join(setup or ())
-    return f"(\n{own}\n) || exit{check}" if own.strip() else check
+    return checked_setup(setup, _word(python), "executor", "python=")
 
 
 def run_script(python: str, first_port: int, idle_seconds: float) -> str:
