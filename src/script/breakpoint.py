@@ -60,11 +60,15 @@ class Line:
         print(f"\ntow: {words}", file=sys.stderr, flush=True)
         self.ends = open(self.path("out"), "wb"), open(self.path("in"), "rb")
         self.remove("out", "in")
-        # Before Python 3.13, pdb's own `where` undoes the user's assignments.
+        self.show_place()
+        self.write(self.debugger.prompt)
+        return self.ends
+
+    def show_place(self) -> None:
+        """Before Python 3.13, pdb's own way to do so undoes the user's assignments."""
         frame, number = self.debugger.stack[self.debugger.curindex]
         source = linecache.getline(frame.f_code.co_filename, number).strip()
-        self.write(f"> {self.place()}\n-> {source}\n{self.debugger.prompt}")
-        return self.ends
+        self.write(f"> {self.place()}\n-> {source}\n")
 
     def hang_up(self) -> None:
         for end in self.ends or ():
@@ -122,6 +126,7 @@ def wait_at_end_of_input(debugger: Any, job: str) -> None:
     debugger.do_EOF = take_over
     if hasattr(own, "line"):
         take_over()
+        own.line.show_place()
 
 
 def main() -> None:

@@ -11,7 +11,6 @@ pub struct Process {
     /// In microseconds, by its node's clock.
     began: u64,
     pub name: String,
-    rank: u32,
 }
 
 impl Process {
@@ -21,11 +20,7 @@ impl Process {
         let mut number = || words.next()?.parse::<u32>().ok();
         let (job, rank, pid) = (number()?, number()?, number()?);
         let command = words.next().unwrap_or_default();
-        Some(Self {
-            began,
-            name: format!("job {job} rank {rank}: {command} ({node}, pid {pid})"),
-            rank,
-        })
+        Some(Self { began, name: format!("job {job} rank {rank}: {command} ({node}, pid {pid})") })
     }
 }
 
@@ -63,10 +58,9 @@ impl<W: Write> Trace<W> {
     pub fn add(&mut self, process: &Process, events: impl Read) -> io::Result<()> {
         let events: Vec<Event> = serde_json::from_reader(BufReader::new(events))?;
         let (pid, mut threads) = (self.last_id + 1, HashMap::new());
-        let about = |name, args| json!({"name": name, "ph": "M", "pid": pid, "args": args});
-        let name = about("process_name", json!({"name": process.name}));
-        let order = about("process_sort_index", json!({"sort_index": process.rank}));
-        write!(self.output, "{}\n{name},{order}", if self.processes == 0 { "" } else { "," })?;
+        let name =
+            json!({"name": "process_name", "ph": "M", "pid": pid, "args": {"name": process.name}});
+        write!(self.output, "{}\n{name}", if self.processes == 0 { "" } else { "," })?;
         for mut event in events {
             let next = pid + 1 + threads.len() as u64;
             (event.pid, event.tid) = (pid, *threads.entry(event.tid).or_insert(next));
@@ -96,8 +90,8 @@ fn two_nodes_with_the_same_ids_keep_their_own_tracks_and_times() {
     trace.finish().unwrap();
     let all: serde_json::Value = serde_json::from_slice(&text).unwrap();
     let all = all["traceEvents"].as_array().unwrap();
-    assert_eq!(all[4]["args"]["name"], "job 1 rank 1: python \"a.py (n2, pid 9)");
+    assert_eq!(all[3]["args"]["name"], "job 1 rank 1: python \"a.py (n2, pid 9)");
     let calls =
-        [2, 3, 6, 7].map(|at| ["pid", "tid", "ts"].map(|key| all[at][key].as_u64().unwrap()));
+        [1, 2, 4, 5].map(|at| ["pid", "tid", "ts"].map(|key| all[at][key].as_u64().unwrap()));
     assert_eq!(calls, [[1, 2, 105], [1, 2, 108], [3, 4, 205], [3, 4, 208]]);
 }
