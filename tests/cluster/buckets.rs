@@ -125,11 +125,20 @@ fn a_mount_that_fails_or_dies_fails_its_job_and_loses_nothing() {
     w.tow("logs dev 1", &[]).exits(100).says("s3://lab/out is no longer mounted").says("unsent");
     assert_eq!(w.ssh("cat $(find ~/.towline -path '*/unsent/*' -name saved)").stdout, "precious\n");
     assert_eq!(w.ssh("cat $(find ~/.towline -path '*/unsent/*' -name torn)").stdout, "too\n");
-    assert!(fs::write(workdir.join("out/new"), "").is_err());
-    // The kernel remembers the dead mount's attributes for a second.
-    eventually(|| !workdir.join("out").exists());
-    w.tow("exec dev", &["touch ran"]).exits(100).says("no longer mounted");
-    assert!(!workdir.join("ran").exists());
+    // Any job with a bucket, another test's too, may remove the dead mount. The directory beneath is then
+    // closed by its mode, which root would pass.
+    let fails = |command: &str| {
+        let as_user = "[ $(id -u) != 0 ] || as='setpriv --bounding-set=-all --inh-caps=-all'";
+        w.ssh(&format!("cd {} && {{ {as_user}; ! $as {command}; }}", workdir.display())).code == 0
+    };
+    for _ in ["dead", "removed"] {
+        assert!(fails("touch out/new") && !fails("touch beside"));
+        // The kernel remembers the dead mount's attributes for a second.
+        eventually(|| fails("stat out/."));
+        w.tow("exec dev", &["touch ran"]).exits(100).says("no longer mounted");
+        assert!(!workdir.join("ran").exists());
+        w.ssh(&format!("fusermount3 -uz $(readlink {}/out)", workdir.display()));
+    }
     assert!(w.json("status dev")[0]["last_event"].as_str().unwrap().contains("tow start dev"));
     w.ok("down -ay");
 
