@@ -69,9 +69,12 @@ fn a_job_is_begun_by_only_one_of_two_runners() {
         head(earlier),
         ["start 1 run 0 4 8 - 0:0,1,2,3", "finish 1 end", "job 1 SUCCEEDED 0 - 0"]
     );
-    let later = "SLURM_RESTART_COUNT=2; : >restart-2; mkdir -p jobs/1; echo run-0 9 >jobs/1/ranks
-        job 1 1 0 - run 0; job 2 1 0 - run 0";
-    assert_eq!(head(later), ["job 1 FAILED_DRIVER", "start 2 run 0 0 1 - 0:"]);
+    let later = "SLURM_RESTART_COUNT=2; : >restart-2; mkdir -p jobs/{1,2}; echo run-0 9 >jobs/1/ranks; : >jobs/2/began
+        job 1 1 0 - run 0; job 2 1 0 - run 0; job 3 1 0 - run 0";
+    assert_eq!(
+        head(later),
+        ["job 1 FAILED_DRIVER", "job 2 FAILED_DRIVER", "start 3 run 0 0 1 - 0:"]
+    );
 }
 
 #[test]
@@ -319,7 +322,7 @@ fn hooks_are_asked_for_whole_from_the_middle_of_a_read() {
 #[test]
 fn no_wait_hangs_on_a_child_that_ends_as_a_signal_comes() {
     let task = part!("enter").split("[ -z \"${TOW_CONTAINER:-}\" ]").next().unwrap();
-    let task = format!("TOW_PHASE=run TOW_WARNINGS=10\nexec 3>/dev/null\n{task}");
+    let task = format!("TOW_JOB=. TOW_PHASE=run TOW_WARNINGS=10\nexec 3>/dev/null\n{task}");
     let plain = format!("{}trap woken=1 10\n", part!("plain"));
     for (functions, wait) in [(task, "wait"), (plain, "await_child")] {
         let script = format!(

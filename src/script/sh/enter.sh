@@ -4,6 +4,8 @@
 if [ "$TOW_PHASE" = session ]; then
   TOW_PRIVATE_HOME=
 else
+  # On a node that Slurm has given up, the report may never arrive, and the job must not run again for that.
+  [ -n "${TOW_LAUNCH:-}" ] || true 2>/dev/null >>"$TOW_JOB/began" || :
   echo "started ${TOW_JOB##*/} $TOW_RANK $$ ${TOW_FRONT:-}" >&3
 fi
 exec 3>&-

@@ -73,7 +73,7 @@ take_up_again() {
   esac
   for id in "${!states[@]}"; do
     # The journal may lack a line that could not be written.
-    [[ ${states[id]} != PENDING || ! -s $hold/jobs/$id/ranks ]] || states[id]=RUNNING
+    [[ ${states[id]} != PENDING ]] || ! has_begun "$id" || states[id]=RUNNING
     [[ ${states[id]} != PENDING ]] || continue
     seen+=(["$id"]=1)
     [[ ${states[id]} == SETTING_UP || ${states[id]} == RUNNING ]] || continue

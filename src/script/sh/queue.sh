@@ -76,7 +76,7 @@ read_waiting() {
     0)
       if [[ -e $hold/jobs/$1/cancelled ]]; then
         close_job "$1" CANCELLED
-      elif ((${SLURM_RESTART_COUNT:-0})) && [[ -s $hold/jobs/$1/ranks ]]; then
+      elif ((${SLURM_RESTART_COUNT:-0})) && has_begun "$1"; then
         # The runner before this one began it at the last moment.
         close_job "$1" FAILED_DRIVER
       fi
@@ -85,6 +85,8 @@ read_waiting() {
     *) [[ -d $hold/jobs ]] && is_absent "$hold/jobs/$1/needs" && close_job "$1" FAILED_DRIVER ;;
   esac
 }
+
+has_begun() { [[ -s $hold/jobs/$1/ranks || -e $hold/jobs/$1/began ]]; }
 
 # A node that Slurm has given up may go on running, while a later runner takes the same jobs on other nodes.
 is_superseded() {

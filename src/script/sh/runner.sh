@@ -38,7 +38,7 @@ judge_end() {
   elif [[ -n $signalled || $outcome == FAILED_DRIVER* ]] && find_cause; then
     ending=$((SECONDS + 30))
     # One that could not begin waits for the next nodes.
-    [[ $outcome != FAILED_DRIVER* || -e $hold/jobs/$1/ranks ]] || { rm -f "$hold/jobs/$1"/*.log && return; }
+    [[ $outcome != FAILED_DRIVER* ]] || has_begun "$1" || { rm -f "$hold/jobs/$1"/*.log && return; }
     [[ $outcome != SUCCEEDED* ]] || outcome="FAILED - ${outcome#* * }"
   elif [[ -n $job_cause ]]; then
     cause=$job_cause
