@@ -23,8 +23,9 @@ class World:
         self.home, self.program = home, BIN / "tow"
 
     def run(self, *words, code=0):
+        # Installing Monarch on the nodes takes minutes while the other tests have the processor.
         ran = subprocess.run(
-            [BIN / words[0], *words[1:]], capture_output=True, text=True, timeout=200
+            [BIN / words[0], *words[1:]], capture_output=True, text=True, timeout=400
         )
         assert ran.returncode == code, ran.stdout + ran.stderr
         return ran.stdout
