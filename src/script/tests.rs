@@ -101,6 +101,7 @@ fn setup_goes_head_first_and_the_first_failure_is_the_jobs() {
 fn a_rank_that_was_killed_just_before_its_worker_has_not_failed_by_itself() {
     for (exit, expected) in [
         ("137", "job 1 FAILED_DRIVER 137 1 - 137"),
+        ("141", "job 1 FAILED_DRIVER 141 1 - 141"),
         ("143", "job 1 FAILED_DRIVER 143 1 - 143"),
         ("137 out_of_memory", "job 1 FAILED 137 1 - 137"),
         ("7", "job 1 FAILED 7 1 - 7"),
@@ -116,9 +117,13 @@ fn a_rank_that_was_killed_just_before_its_worker_has_not_failed_by_itself() {
 /// `waits` shows whether the worker would still have had something to say, had it been killed then.
 #[test]
 fn a_worker_shows_that_it_outlives_a_signal_that_it_did_not_send() {
-    for (before, code, waits) in
-        [(":", 137, true), (":", 143, true), (":", 1, false), ("kill_at[1]=9", 137, false)]
-    {
+    for (before, code, waits) in [
+        (":", 137, true),
+        (":", 141, true),
+        (":", 143, true),
+        (":", 1, false),
+        ("kill_at[1]=9", 137, false),
+    ] {
         let script = format!(
             "{}outlast_signals() {{ :; }}; lacked_memory() {{ false; }}; kill_marked() {{ :; }}
              exec 3<> <(:); node=0 first_pid[1]=9 open_logs[1]=0; {before}

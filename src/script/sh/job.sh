@@ -170,8 +170,8 @@ node_lost() {
       [[ ${places[rank]%:*} != "$1" ]] || job_exited "$id" "$rank" 1 lost
     done
     [[ ${jobs[$id.signalled]} != *TERM* ]] || jobs+=(["$id.driver_failed"]=1 ["$id.code"]=$((jobs[$id.code] ? jobs[$id.code] : 143)))
-    # The signal that ended the step may have reached a rank before its worker.
-    [[ (${jobs[$id.code]} != 137 && ${jobs[$id.code]} != 143) || -n ${jobs[$id.lacked_memory]} ]] || jobs[$id.driver_failed]=1
+    # The signal that ended the step may have reached a rank, or the reader of its log, before its worker.
+    [[ ! ${jobs[$id.code]} =~ ^(137|141|143)$ || -n ${jobs[$id.lacked_memory]} ]] || jobs[$id.driver_failed]=1
     job_finished "$id" "$1"
   done
 }

@@ -108,7 +108,7 @@ rank_exited() {
   parents[$1]=${parents[$1]/ $2:+([0-9])/}
   (($3 == 0)) || ! lacked_memory "${began_at[$1]}" "$3" || cause=out_of_memory
   echo "exited $1 $2 $3 $cause"
-  [[ ($3 != 137 && $3 != 143) || -n $cause${kill_at[$1]}${got_term[$1]} ]] || delay_finish "$1"
+  [[ ! $3 =~ ^(137|141|143)$ || -n $cause${kill_at[$1]}${got_term[$1]} ]] || delay_finish "$1"
 }
 
 # Slurm signals a step's processes one by one, so what has ended a rank may be about to end this worker. The
