@@ -8,7 +8,7 @@ use crate::managed::column;
 use crate::production::Production;
 use crate::registry::{Registry, Runtime, on_both_runtimes};
 use crate::s3::{KEY, S3, has_fuse};
-use crate::world::{World, eventually, finish, put};
+use crate::world::{World, eventually, eventually_empty, finish, put};
 
 on_both_runtimes!(a_container_has_its_buckets_and_stores);
 
@@ -25,8 +25,8 @@ fn assert_tidy(w: &World) {
     eventually(|| {
         !fs::read_to_string("/proc/self/mountinfo").unwrap().contains(nodes.to_str().unwrap())
     });
-    eventually(|| fs::read_dir(&nodes).unwrap().count() == 0);
-    eventually(|| w.ssh(&format!("grep -rl {KEY} ~/.towline")).stdout.is_empty());
+    eventually_empty(|| finish(w.command("find").arg(&nodes).args(["-mindepth", "1"]), "").stdout);
+    eventually_empty(|| w.ssh(&format!("grep -rl {KEY} ~/.towline")).stdout);
 }
 
 /// An upload begins only three seconds after its file was closed.
@@ -125,8 +125,11 @@ fn a_mount_that_fails_or_dies_fails_its_job_and_loses_nothing() {
     w.tow("logs dev 1", &[]).exits(100).says("s3://lab/out is no longer mounted").says("unsent");
     assert_eq!(w.ssh("cat $(find ~/.towline -path '*/unsent/*' -name saved)").stdout, "precious\n");
     assert_eq!(w.ssh("cat $(find ~/.towline -path '*/unsent/*' -name torn)").stdout, "too\n");
-    // Any job with a bucket, another test's too, may remove the dead mount. The directory beneath is then
-    // closed by its mode, which root would pass.
+    // Another job on the node leaves the dead mount alone. Beneath it is a directory that root could write to.
+    task("lab/out", "'true'");
+    w.ok(&format!("launch -y -c other task.yaml {flags}"));
+    assert!(fs::write(workdir.join("out/new"), "").is_err());
+    // Should the user remove the mount, that directory is closed by its mode.
     let fails = |command: &str| {
         let as_user = "[ $(id -u) != 0 ] || as='setpriv --bounding-set=-all --inh-caps=-all'";
         w.ssh(&format!("cd {} && {{ {as_user}; ! $as {command}; }}", workdir.display())).code == 0
@@ -142,21 +145,25 @@ fn a_mount_that_fails_or_dies_fails_its_job_and_loses_nothing() {
     assert!(w.json("status dev")[0]["last_event"].as_str().unwrap().contains("tow start dev"));
     w.ok("down -ay");
 
-    // The server goes before the upload, and the two minutes of patience are made four seconds.
-    fs::remove_file(w.local("home/bin/rclone")).unwrap();
+    // The wrapper stands for a mount that never comes. A minute is made two seconds from here on.
     let profile = w.local("home/.bash_profile");
     put(&profile, fs::read_to_string(&profile).unwrap() + "export TOW_RUNNER_MINUTE=2\n");
+    w.wrap("rclone", "[[ $1 != mount || $2 == --help ]] || exec sleep 600; exec $real \"$@\"");
+    w.tow(&format!("jobs launch -y task.yaml {flags}"), &[]).exits(100).says("given ten minutes");
+
+    // The server goes before the upload.
+    fs::remove_file(w.local("home/bin/rclone")).unwrap();
     task(
         "lab/out",
         "exec 3>out/late; echo late >&3; touch began; until [ -e go ]; do sleep 0.1; done",
     );
     w.ok(&format!("jobs launch -y -d task.yaml {flags}"));
-    let workdir = std::path::PathBuf::from(&column(&w, "2", "workdir")[0]);
+    let workdir = std::path::PathBuf::from(&column(&w, "3", "workdir")[0]);
     eventually(|| workdir.join("began").exists());
     s3.signal(Signal::SIGKILL);
     put(&workdir.join("go"), "");
-    w.tow("jobs logs 2", &[]).exits(100).says("did not get all that was written");
-    assert_eq!(column(&w, "2", "end_reason"), ["bucket"]);
+    w.tow("jobs logs 3", &[]).exits(100).says("did not get all that was written");
+    assert_eq!(column(&w, "3", "end_reason"), ["bucket"]);
     assert_eq!(w.ssh("cat $(find ~/.towline -path '*/unsent/*' -name late)").stdout, "late\n");
     assert_tidy(&w);
 }

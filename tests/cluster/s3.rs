@@ -8,7 +8,7 @@ use std::process::{Child, Command};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::world::{Ran, World, eventually, finish, free_port, put};
+use crate::world::{Ran, World, eventually_empty, finish, free_port, put};
 
 pub const KEY: &str = "s3-key-4f1c";
 
@@ -69,7 +69,10 @@ impl S3 {
         let server = weed.stderr(log.try_clone().unwrap()).stdout(log).spawn();
         let server = server.expect("SeaweedFS is not installed; scripts/test installs it");
         let s3 = Self { endpoint: format!("http://127.0.0.1:{port}"), dir, server };
-        eventually(|| s3.rclone("rcat own:lab/in/seed", "seed\n").code == 0);
+        eventually_empty(|| match s3.rclone("rcat own:lab/in/seed", "seed\n") {
+            Ran { code: 0, .. } => String::new(),
+            failed => failed.stderr + &fs::read_to_string(s3.dir.join("log")).unwrap(),
+        });
         s3
     }
 

@@ -87,10 +87,18 @@ pub fn finish(command: &mut Command, input: &str) -> Ran {
 
 #[track_caller]
 pub fn eventually(mut holds: impl FnMut() -> bool) {
+    eventually_empty(|| if holds() { "" } else { "the condition never held" }.into());
+}
+
+/// Waits until `look` finds nothing, and otherwise shows what it found last.
+#[track_caller]
+pub fn eventually_empty(mut look: impl FnMut() -> String) {
     let began = Instant::now();
-    while !holds() {
+    while let found = look()
+        && !found.is_empty()
+    {
         // Slurm itself takes over a minute to clear a step whose creation timed out.
-        assert!(began.elapsed() < Duration::from_secs(150), "the condition never held");
+        assert!(began.elapsed() < Duration::from_secs(150), "{found}");
         // Most looks start a program or log in, which takes the processor from the other tests.
         let pause = began.elapsed() / 5;
         std::thread::sleep(pause.clamp(Duration::from_millis(50), Duration::from_millis(500)));

@@ -12,17 +12,19 @@ unmount() { "$(command -v fusermount3 || echo fusermount)" -uz "$1" 2>/dev/null;
 
 last_error() { { tail -n 1 "$cache/$1/log"; grep -aE 'ERROR|CRITICAL|Fatal|Error:' "$cache/$1/log"; } | tail -n 1 | cut -c 1-500 | sed -E 's/^[0-9/]+ [0-9:]+ //'; }
 
-# A job that was killed outright has left its mounts, dead.
+# A job that was killed outright has left its mounts, dead. One whose guard lives stays, since its job may still write there.
 prepare_node() {
   local point
   while read -r _ _ _ _ point _; do
-    [[ $(LC_ALL=C timeout 5 stat -f "$point" 2>&1) != *'not connected' ]] || unmount "$point"
+    [[ $(LC_ALL=C timeout 5 stat -f "$point" 2>&1) != *'not connected' ]] || is_guarded "$point" || unmount "$point"
   done < <(grep -E "/\.towline-[^ /]*/[0-9a-f]+ .* fuse\.rclone .*user_id=$UID," /proc/self/mountinfo)
   share_scratch "$TOW_BUCKETS" && mkdir -p "$cache"
 }
 
+is_guarded() { readlink /proc/[0-9]*/fd/5 2>/dev/null | grep -qxF "$1"; }
+
 open_bucket() {
-  local point=$TOW_BUCKETS/$1 remote option options=() known
+  local point=$TOW_BUCKETS/$1 remote option options=() known until=$((SECONDS + 10 * ${TOW_RUNNER_MINUTE:-60}))
   is_mounted "$1" && return
   command -v rclone >/dev/null || { echo "$SLURMD_NODENAME has no rclone; see the setting \`buckets\`" && return 1; }
   reach_bucket "$2" 2>&1 && mkdir -p "$point" "$cache/$1" 2>&1 || return
@@ -33,6 +35,7 @@ open_bucket() {
   guards[$1]=$(set -m; guard "$1" "$remote" "${options[@]}" </dev/null &>"$cache/$1/log" 9>&- & echo $!)
   until read -r "rclones[$1]" <"$cache/$1/pid" && is_mounted "$1"; do
     [[ -z ${rclones[$1]} ]] || is_alive "${rclones[$1]}" || { last_error "$1" && return 1; }
+    ((SECONDS < until)) || { echo 'rclone was given ten minutes' && last_error "$1"; return 1; }
     sleep 0.05
   done 2>/dev/null
 }
