@@ -138,6 +138,11 @@ impl Store {
         )
     }
 
+    /// The run that `runs` would give first.
+    pub fn first_run(&self, filter: &RunFilter) -> Result<Option<RunRecord>> {
+        Ok(self.runs(&RunFilter { jobs: Some(1), ..filter.clone() })?.into_iter().next())
+    }
+
     /// The runs of these jobs, which come in order, with one page in memory at a time.
     pub fn runs_with_ids(
         &self,

@@ -28,15 +28,6 @@ fn why_requeued(reason: Option<Reason>) -> String {
 }
 
 impl RunRecord {
-    pub(super) fn key(&self) -> (u32, u32, u32) {
-        (self.member(), self.task, self.attempt)
-    }
-
-    pub(super) fn close(&mut self, state: ManagedState, reason: Reason, at: i64) {
-        (self.state, self.reason, self.ended_at) = (state, Some(reason), Some(at));
-        (self.details, self.leaving) = (None, false);
-    }
-
     pub(super) fn advance(
         &mut self,
         slurm: Observation<'_>,

@@ -12,15 +12,6 @@ use crate::model::filter::RunFilter;
 use crate::model::state::Reason;
 use crate::store::RunRecord;
 
-impl RunRecord {
-    /// Whether `word` is its number or name. No word means every task.
-    pub fn is_task(&self, word: Option<&str>) -> bool {
-        word.is_none_or(|word| {
-            self.task.to_string() == word || self.task_name.as_deref() == Some(word)
-        })
-    }
-}
-
 /// "job 7" or "12 jobs", given the job of each run.
 pub fn named(jobs: impl Iterator<Item = u32>) -> String {
     match Vec::from_iter(jobs.collect::<std::collections::BTreeSet<_>>())[..] {

@@ -22,7 +22,7 @@ impl Managed {
         for (site, error) in self.freshen(&filter, Default::default(), caller).await? {
             caller.warn(format!("{site}: showing what was last known: {}", error.summary()));
         }
-        self.first_run(&filter, request.task.as_deref()).map(|_| filter)
+        self.find_task(&filter, request.task.as_deref()).map(|_| filter)
     }
 
     /// The first run, or the named task, of the one job that `which` must stand for.
@@ -38,10 +38,10 @@ impl Managed {
                 .hint(format!("name one by its id, such as {first}")));
         }
         self.follow_retries(&filter, caller).await?;
-        self.first_run(&filter, task)
+        self.find_task(&filter, task)
     }
 
-    fn first_run(&self, filter: &RunFilter, task: Option<&str>) -> Result<RunRecord> {
+    fn find_task(&self, filter: &RunFilter, task: Option<&str>) -> Result<RunRecord> {
         let mut runs = self.services.store.each_run(filter)?;
         runs.find(|run| run.as_ref().map_or(true, |run| run.is_task(task))).unwrap_or_else(|| {
             Err(Error::new(format!("there is no task {}", task.unwrap_or_default()))

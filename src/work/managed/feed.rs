@@ -65,9 +65,7 @@ impl Managed {
                 tried = true;
                 continue;
             }
-            let first =
-                |count: usize| store.runs(&RunFilter { jobs: Some(count as u32), ..own.clone() });
-            while let Some(next) = first(1)?.into_iter().next() {
+            while let Some(next) = store.first_run(&own)? {
                 let stage = target.stage(&next);
                 let script = stage.task.script().map(|own| own.script());
                 let key = ["partition", "account", "qos"].map(|name| {
@@ -81,7 +79,8 @@ impl Managed {
                     }
                     break;
                 }
-                let mut batch = first(most.min(throttle.batch.unwrap_or(most)))?;
+                let size = most.min(throttle.batch.unwrap_or(most)) as u32;
+                let mut batch = store.runs(&RunFilter { jobs: Some(size), ..own.clone() })?;
                 batch.retain(|run| {
                     run.task == next.task
                         && run.revision == next.revision

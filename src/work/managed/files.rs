@@ -8,7 +8,6 @@ use flate2::write::GzEncoder;
 use tokio::sync::mpsc;
 
 use super::Managed;
-use super::pool::gpu_name;
 use crate::base::caller::Caller;
 use crate::base::error::{Context, Error, Result};
 use crate::base::shell;
@@ -17,7 +16,7 @@ use crate::model::filter::RunFilter;
 use crate::script;
 use crate::script::{FORGET_SECRETS, layout};
 use crate::site::Site;
-use crate::store::{LaunchRecord, PlacedStage, RunRecord, SiteKey, TargetRecord};
+use crate::store::{LaunchRecord, PlacedStage, RunRecord, SiteKey};
 
 /// A longer file is streamed, since a script is copied several times on its way.
 const INLINE_BYTES: usize = 1 << 20;
@@ -168,38 +167,5 @@ impl Managed {
             .await?;
         }
         Ok(())
-    }
-}
-
-impl RunRecord {
-    /// Gives a run that has no place in Slurm to a site.
-    pub(super) fn assign(&mut self, launch: &LaunchRecord, target: &TargetRecord) {
-        let (placement, options) = (&target.stage(self).placement, target.stage(self).trial());
-        self.begins_later = options.iter().any(|option| option.starts_with("--begin"));
-        (self.launch_dir, self.sites_file) = (launch.dir(target), target.sites_file.clone());
-        let job = format!("{}/{}", self.launch_dir, launch.first + self.member());
-        self.dir = format!("{job}/task-{}", self.task);
-        let job =
-            if self.is_script { format!("{}/{}", self.launch_dir, launch.first) } else { job };
-        self.workdir = layout::workdir(if launch.in_series { &job } else { &self.dir });
-        (self.site, self.partition, self.resources) =
-            (target.site.clone(), placement.partition.clone(), placement.resources());
-        if let Some((share, _)) = target.stage(self).task.as_member() {
-            self.dir = format!("{}/{}", self.launch_dir, launch.first + self.member());
-            self.workdir = format!("{}/work", self.dir);
-            self.resources = share.describe(gpu_name(placement)).unwrap_or(placement.resources());
-        }
-    }
-
-    /// Resets the run to how it was before it was submitted.
-    pub(super) fn renew(&mut self) {
-        (self.slot, self.leaving, self.state) = (None, false, Default::default());
-        (self.started_at, self.ended_at, self.recoveries) = (None, None, 0);
-        (self.exit_code, self.reason, self.details) = (None, None, None);
-        (self.found_unsubmitted, self.is_foreign) = (false, false);
-        (self.failed_rank, self.avoided) = (None, Vec::new());
-        self.awaited.clear();
-        self.node_list.clear();
-        self.as_member_mut().into_iter().for_each(|own| (own.seat, own.serial) = (None, 0));
     }
 }

@@ -2,7 +2,7 @@
 
 use indicatif::HumanCount;
 
-use super::launch::Plan;
+use super::plan::Plan;
 
 const MANY_FILES: u64 = 100_000;
 /// What a job on one node's host leaves beside its copy of the snapshot, with directories and links: 20

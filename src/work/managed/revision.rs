@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::cancel::named;
-use super::{Managed, sbatch};
+use super::plan::check_grace;
+use super::{Managed, sbatch, snapshot};
 use crate::api::JobsRetry;
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
@@ -19,7 +20,7 @@ use crate::model::task::{Destination, Task, Workdir};
 use crate::script::Stored;
 use crate::store::{LaunchRecord, LocalSource, PlacedStage, RunRecord, SiteKey, StageRecord};
 use crate::work::claims::Claim;
-use crate::work::files::{Sources, Target};
+use crate::work::files::Sources;
 use crate::work::placement::Resize;
 
 const WORKDIR: Destination = Destination::Workdir(String::new());
@@ -202,13 +203,7 @@ impl Managed {
         let (site, gpus) = (self.reach(key, caller).await?, stage.placement.gpus_per_node());
         let PlacedStage { placement, blueprint, task, .. } = stage;
         self.services.refit(&site, title, placement, blueprint, &changes.resize, caller).await?;
-        let grace = (about.recovery.on_timeout > 0).then_some(about.recovery.grace);
-        if let Some(limit) = placement.time.filter(|limit| Some(limit.0) <= grace) {
-            return Err(Error::new(format!(
-                "the time limit of {limit} is over before `timeout_grace` begins"
-            ))
-            .hint("give a longer --time"));
-        }
+        check_grace(placement, &about.recovery, "give a longer --time")?;
         if !about.points.is_empty() && placement.gpus_per_node() != gpus {
             let ranks = about.points.len();
             caller.warn(format!("`per_host` stays as it was launched, with {ranks} ranks"));
@@ -245,15 +240,7 @@ impl Managed {
                 if !claims.contains_key(&family) {
                     claims.insert(family.clone(), self.services.claims.for_use(&family).await);
                 }
-                let place = Target {
-                    site: &site,
-                    id: "",
-                    dir: "",
-                    in_container,
-                    real_home: false,
-                    stores: "",
-                    is_store: false,
-                };
+                let place = snapshot::target(&site, in_container, false);
                 let task = Task::default();
                 let sending = self.snapshot(place, root, &task, sources, caller);
                 let (name, synced) = caller.unless_gone(sending).await?;

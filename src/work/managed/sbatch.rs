@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::Managed;
-use super::launch::{Plan, Terms};
+use super::plan::Plan;
 use crate::api::{Entry, JobsLaunched, Sbatch, TaskRequest};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
@@ -40,10 +40,10 @@ impl Managed {
         request: Sbatch,
         caller: &Caller,
     ) -> Result<JobsLaunched> {
-        let terms = Terms { dry_run: request.dryrun, at_once: None };
+        let dry_run = request.dryrun;
         let plan = caller.unless_gone(self.plan_script(request, caller)).await?;
         let at_once = plan.script.as_ref().and_then(|own| own.array()?.at_once);
-        self.carry_out(plan, Terms { at_once, ..terms }, caller).await
+        self.carry_out(plan, at_once, dry_run, caller).await
     }
 
     async fn plan_script(self: &Arc<Self>, mut request: Sbatch, caller: &Caller) -> Result<Plan> {

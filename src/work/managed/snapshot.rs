@@ -9,9 +9,12 @@ use crate::base::error::Result;
 use crate::base::paths::random_hex;
 use crate::base::shell;
 use crate::base::shell::quote;
+use crate::model::plan::Candidate;
 use crate::model::task::{Task, Workdir};
 use crate::script::layout;
+use crate::site::Site;
 use crate::work::files::{Sources, Synced, Target, path_list};
+use crate::work::placement::Choice;
 
 const FUNCTIONS: &str = include_str!("snapshot.sh");
 
@@ -23,6 +26,16 @@ pub fn family(name: &str) -> &str {
 /// A name that no site has yet.
 pub fn fresh_name(family: &str) -> String {
     format!("{family}{}", random_hex(8))
+}
+
+/// Where a snapshot's files go, before it has a name and so a directory.
+pub fn target(site: &Site, in_container: bool, real_home: bool) -> Target<'_> {
+    Target { site, id: "", dir: "", in_container, real_home, stores: "", is_store: false }
+}
+
+pub fn target_of(choice: &Choice) -> Target<'_> {
+    let Candidate { placement, scope, .. } = &choice.candidate;
+    target(&choice.site, placement.image.is_some(), scope.real_home == Some(true))
 }
 
 impl Managed {

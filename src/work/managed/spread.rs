@@ -19,6 +19,13 @@ pub fn share(total: u32, rooms: &[Room]) -> Vec<u32> {
     shares
 }
 
+/// Like `share`, but a site with no place at all gets nothing.
+pub fn share_among(total: u32, rooms: &[Room]) -> Vec<u32> {
+    let open = Vec::from_iter(rooms.iter().copied().filter(|room| room.total > 0));
+    let mut shares = share(total, &open).into_iter();
+    rooms.iter().map(|room| if room.total > 0 { shares.next().unwrap_or(0) } else { 0 }).collect()
+}
+
 /// Each site's jobs, and its part of the limit on how many run at once.
 pub fn spread(jobs: u32, at_once: Option<u32>, rooms: &[Room]) -> Vec<(u32, Option<u32>)> {
     let Some(limit) = at_once.filter(|limit| *limit < jobs) else {

@@ -209,7 +209,7 @@ impl Managed {
                 .await
             {
                 Ok(tended) if tended.is_at_rest => drop(cache.pools.remove(&home)),
-                Ok(tended) => changed |= tended.is_stirred,
+                Ok(tended) => changed |= tended.is_changing,
                 // A pool whose files cannot be read holds up no other work.
                 Err(error) if error.kind != Kind::Login => doubts.push(error.summary()),
                 Err(error) => return Err(error),

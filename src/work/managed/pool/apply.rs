@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::launch::{WorkersPlan, describe_workers, fit_to_pool, share_among};
+use super::super::spread::share_among;
+use super::plan::{WorkersPlan, describe_workers, fit_to_pool};
 use super::workers::put_size;
 use super::{Managed, OF_SWEEP, Pool};
 use crate::api::{JobsLaunch, PoolApply, PoolMode, TaskRequest};

@@ -13,18 +13,19 @@ mod look;
 mod members;
 mod notices;
 mod outlook;
+mod plan;
 mod post;
 mod retry;
 mod scale;
 #[cfg(test)]
 mod simulation;
+mod sizing;
 mod status;
 mod stop;
 mod tend;
 mod workers;
 
-pub use launch::WorkersPlan;
-pub(super) use launch::gpu_name;
+pub use plan::WorkersPlan;
 pub use tend::PoolCache;
 
 use super::Managed;

@@ -1,13 +1,14 @@
-//! What a user is told of the ways in which a pool's jobs can harm each other.
+//! What a user is told of a pool's jobs: what they cannot ask for, and how they can harm each other.
 
 use std::collections::BTreeSet;
 
-use super::super::launch::Plan;
+use super::super::plan::Plan;
 use super::{Managed, Pool};
 use crate::base::caller::Caller;
 use crate::base::error::Result;
 use crate::base::text;
 use crate::model::filter::RunFilter;
+use crate::model::settings::Scope;
 use crate::model::state::{ManagedState, Reason};
 use crate::model::task::{Share, Task};
 
@@ -26,6 +27,36 @@ pub(super) fn warn_of_gpus(task: &Task, share: Share, caller: &Caller) {
         caller.warn(format!(
             "the task sets {name}, so its jobs may take each other's GPUs; leave it out, and each gets its own"
         ));
+    }
+}
+
+/// Names the fields of a member's task that only the pool itself can set.
+pub(super) fn warn_of_ignored_fields(task: &Task, caller: &Caller) {
+    let asks_slurm = |own: &Scope| {
+        own.time.is_some()
+            || own.account.is_some()
+            || own.qos.is_some()
+            || !own.sbatch_options.is_empty()
+    };
+    let of_workers = [
+        ("setup", task.setup.is_some()),
+        ("workdir", task.workdir.is_some()),
+        ("file_mounts", !task.mounts.is_empty()),
+        ("volumes", !task.volumes.is_empty()),
+        ("hooks", !task.hooks.is_empty()),
+        ("image_id", task.alternatives.iter().any(|own| own.image.is_some())),
+        (
+            "infra",
+            task.alternatives.iter().any(|own| own.site.is_some() || own.partition.is_some()),
+        ),
+        (
+            "time, account or sbatch options",
+            task.settings.iter().any(|layer| asks_slurm(&layer.global)),
+        ),
+    ];
+    let ignored = text::list(of_workers.iter().filter(|(_, is_set)| *is_set).map(|(name, _)| name));
+    if !ignored.is_empty() {
+        caller.warn(format!("ignored, since the pool's workers have their own: {ignored}; `tow jobs pool apply` changes those"));
     }
 }
 

@@ -180,7 +180,7 @@ impl Managed {
             return Ok(());
         };
         caller.note(format!("The log of worker {}:", pool.number_of(&worker)));
-        self.show((worker.job, 0), false, request, caller).await
+        self.show_log((worker.job, 0), false, request, caller).await
     }
 
     /// Returns the local directory, if it has one.
@@ -235,6 +235,6 @@ impl Managed {
         let PoolLogs { follow, tail, color, .. } = request;
         let request =
             JobsLogs { job: None, jobs: Vec::new(), task: None, follow, tail, color, rank: None };
-        self.show((run.job, 0), false, &request, caller).await.map(|()| None)
+        self.show_log((run.job, 0), false, &request, caller).await.map(|()| None)
     }
 }

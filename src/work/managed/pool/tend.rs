@@ -5,13 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use super::super::watch::WatcherCache;
-use super::look::{Line, Look, Offsets, look};
-use super::outlook::{Departures, Outlook, Survey, Waits};
-use super::scale::{Demand, scale};
-use super::workers::put_size;
+use super::look::{Line, Offsets, look};
+use super::outlook::{Departures, Waits};
 use super::{Managed, Pool};
 use crate::base::caller::Caller;
 use crate::base::error::Result;
@@ -19,7 +16,7 @@ use crate::base::shell::quote;
 use crate::model::filter::{RunFilter, RunKind};
 use crate::model::state::ManagedState;
 use crate::script::FORGET_SECRETS;
-use crate::script::protocol::pool::{Seat, SizeFile};
+use crate::script::protocol::pool::Seat;
 use crate::site::Site;
 use crate::store::{LaunchRecord, RunRecord, SiteKey};
 
@@ -33,10 +30,10 @@ pub struct PoolCache {
     pub offsets: HashMap<u32, Offsets>,
     /// The members that are `leaving`.
     pub(super) leaving: BTreeSet<u32>,
-    /// Those that are on their lists.
+    /// The members that were put on their batches' lists of cancelled members.
     pub(super) listed: Stopping,
     roster: Vec<Seat>,
-    waits: Waits,
+    pub(super) waits: Waits,
     pub departures: Departures,
     /// The versions whose secrets are gone.
     forgotten: BTreeSet<u32>,
@@ -49,7 +46,7 @@ pub(super) struct Tending<'a> {
     pub site: &'a Site,
     pub key: &'a SiteKey,
     pub pool: Pool,
-    /// Those that have members here which have not ended.
+    /// By id, the launches that have members here which have not ended.
     pub launches: BTreeMap<u32, LaunchRecord>,
     pub cache: &'a mut PoolCache,
     pub caller: &'a Caller,
@@ -67,14 +64,23 @@ impl Tending<'_> {
 #[derive(Default)]
 pub struct Tended {
     /// Slurm has news, or there is more to do at once.
-    pub is_stirred: bool,
+    pub is_changing: bool,
     /// It needs no more rounds.
     pub is_at_rest: bool,
 }
 
-/// Of the members that are to stop.
-fn count_cancelled(stopping: &Stopping) -> u32 {
+/// How many of the members that are to stop were cancelled, as against only leaving.
+pub(super) fn count_cancelled(stopping: &Stopping) -> u32 {
     stopping.values().filter(|is_to_end| **is_to_end).count() as u32
+}
+
+/// Whether a worker runs, is wanted, and is on the roster under its present Slurm job.
+fn is_serving(worker: &RunRecord, roster: &[Seat]) -> bool {
+    let is_own =
+        |seat: &Seat| Some(&seat.slurm_id) == worker.slurm_id().as_ref() && !worker.has_left(seat);
+    worker.state == ManagedState::Running
+        && worker.as_worker().is_some_and(|own| !own.is_dismissed)
+        && roster.iter().any(is_own)
 }
 
 impl Managed {
@@ -124,7 +130,7 @@ impl Managed {
         let mut workers = store.runs(&round.pool.workers().on(key))?;
         // Before anything that needs shared storage, so that the nodes go back even if that has failed.
         if round.pool.version().is_down {
-            self.dismiss_workers(workers.iter_mut().filter(|run| !run.state.is_final()))?;
+            self.dismiss_all(&mut workers)?;
         }
         self.take_up_launches(&mut round).await?;
 
@@ -139,7 +145,7 @@ impl Managed {
         let look = look(site, pool, &versions, offsets.collect(), &lists, caller).await;
         // Members that cannot be told to end do so with their workers.
         if look.is_err() && self.is_cancelled_sweep(&round, &stopping)? {
-            self.dismiss_workers(workers.iter_mut().filter(|run| !run.state.is_final()))?;
+            self.dismiss_all(&mut workers)?;
         }
         let mut look = look?;
         round.cache.listed = stopping;
@@ -148,11 +154,11 @@ impl Managed {
             round.cache.offsets.insert(launch, offsets);
         }
         if !look.is_complete {
-            return Ok(Tended { is_stirred: true, is_at_rest: false });
+            return Ok(Tended { is_changing: true, is_at_rest: false });
         }
 
         self.note_lost_members(&mut round, &workers)?;
-        let was = (workers.clone(), round.cache.leaving.len());
+        let (workers_before, leaving_before) = (workers.clone(), round.cache.leaving.len());
         let outlook = self.size_workers(&mut round, &mut workers, &look).await?;
         let has_stopped = self.stop_members(&mut round, &outlook).await?;
         self.choose_leaving(&mut round, &outlook)?;
@@ -163,20 +169,14 @@ impl Managed {
         let is_at_rest = self.forget_pool_secrets(&mut round, &workers).await?;
 
         let cache = round.cache;
-        let is_ready = |run: &RunRecord| {
-            let is_seat = |seat: &Seat| {
-                Some(&seat.slurm_id) == run.slurm_id().as_ref() && !run.has_left(seat)
-            };
-            run.state == ManagedState::Running
-                && run.as_worker().is_some_and(|own| !own.is_dismissed)
-                && look.roster.iter().any(is_seat)
-        };
-        cache.is_steady = workers.iter().all(|run| run.state.is_final() || is_ready(run));
-        let has_changed =
-            was.0 != workers || cache.leaving.len() > was.1 || cache.roster != look.roster;
+        cache.is_steady =
+            workers.iter().all(|run| run.state.is_final() || is_serving(run, &look.roster));
+        let has_changed = workers_before != workers
+            || cache.leaving.len() > leaving_before
+            || cache.roster != look.roster;
         cache.roster = look.roster;
-        let is_stirred = has_stopped || has_changed || cache.departures.needs_poll();
-        Ok(Tended { is_stirred, is_at_rest })
+        let is_changing = has_stopped || has_changed || cache.departures.needs_poll();
+        Ok(Tended { is_changing, is_at_rest })
     }
 
     /// Whether the pool is a sweep's own, and all that is left of that here is to be cancelled.
@@ -251,108 +251,7 @@ impl Managed {
         Ok(())
     }
 
-    fn demand(&self, round: &mut Tending<'_>, look: &Look) -> Result<Demand> {
-        let store = &self.services.store;
-        let mut demand = Demand { has_queue: look.has_queue, ..Demand::default() };
-        for id in round.launches.keys() {
-            let all = round.members_of(*id);
-            let running =
-                store.count(&RunFilter { states: vec![ManagedState::Running], ..all.clone() })?;
-            demand.running += running;
-            demand.backlog += store
-                .count(&all)?
-                .saturating_sub(running + store.count(&RunFilter { due: true, ..all })?);
-        }
-        // Those that are leaving still count, or their reason to leave would go as soon as they are listed.
-        demand.backlog = demand.backlog.saturating_sub(count_cancelled(&round.cache.listed));
-        let size = round.pool.version().size;
-        let delay = Duration::from_secs(size.up_delay.into());
-        if round.cache.waits.may_grow(demand.backlog > size.threshold, delay, Instant::now()) {
-            demand.may_add = if round.pool.is_named() { 1 } else { size.most };
-        }
-        Ok(demand)
-    }
-
-    /// Writes the sizes that are missing or out of date, and starts and cancels workers. Returns what members can expect here.
-    async fn size_workers(
-        &self,
-        round: &mut Tending<'_>,
-        workers: &mut [RunRecord],
-        look: &Look,
-    ) -> Result<Outlook> {
-        let demand = self.demand(round, look)?;
-        let Tending { site, pool, cache, caller, .. } = round;
-        if look.is_down && !pool.version().is_down {
-            self.mark_down(pool)?;
-        }
-        let (newest, version) = (pool.newest(), pool.version());
-        let (earlier, own) =
-            workers.split_at_mut(workers.partition_point(|run| run.launch < newest.id));
-        let size = look.sizes[&newest.id]
-            .clone()
-            .filter(|_| !version.is_down)
-            .unwrap_or_else(|| pool.size_file());
-        let is_ready = |run: &RunRecord| run.state == ManagedState::Running;
-        let may_retire = !version.is_blue_green || size.kept.is_empty() || own.iter().any(is_ready);
-        let mut script = String::new();
-        for launch in pool.versions.iter().filter(|launch| look.sizes.contains_key(&launch.id)) {
-            let wanted = if launch.id == newest.id {
-                (!own.is_empty()).then(|| size.clone())
-            } else {
-                may_retire.then(SizeFile::default)
-            };
-            let is_new = |wanted: &SizeFile| look.sizes[&launch.id].as_ref() != Some(wanted);
-            script
-                .extend(wanted.filter(is_new).map(|wanted| put_size(launch, &site.name, &wanted)));
-        }
-        if version.is_down && !look.is_down {
-            script += &format!("true >{}/down\n", quote(&pool.dir(&site.name)));
-        }
-        // A site that has none of its workers has no directory for them.
-        let has_directory = !own.is_empty() || !earlier.is_empty();
-        if has_directory && !script.is_empty() {
-            site.run(caller, &script).await?.or(|| site.unwritable(&pool.dir(&site.name)))?;
-        }
-        if let Some(first) = own.first_mut().filter(|_| look.shared_write.is_some())
-            && let Some(record) =
-                first.as_worker_mut().filter(|record| record.shared_write.is_none())
-        {
-            record.shared_write.clone_from(&look.shared_write);
-            self.save([&*first], false)?;
-        }
-
-        let is_unwanted = |run: &&mut RunRecord| {
-            !run.state.is_final() && (version.is_down || (may_retire && run.is_coming()))
-        };
-        self.dismiss_workers(earlier.iter_mut().filter(is_unwanted))?;
-        if version.is_down {
-            self.dismiss_workers(own.iter_mut().filter(|run| !run.state.is_final()))?;
-            return Ok(Outlook::Down);
-        }
-        let mut verdict = scale(own, newest.first, &size, demand);
-        let would_act = !verdict.start.is_empty()
-            || (verdict.halted_by.is_some() && !round.launches.is_empty());
-        if would_act && self.follow_workers(site, newest, own, caller).await? {
-            verdict = scale(own, newest.first, &size, demand);
-        }
-        let by_number: HashMap<_, _> =
-            own.iter().chain(&*earlier).map(|run| (pool.number_of(run), run)).collect();
-        let is_held = |seat: &Seat| by_number.get(&seat.worker).is_some_and(|run| run.holds(seat));
-        let has_orphans = look.has_silent || !look.roster.iter().all(is_held);
-        let survey = Survey { own, first: newest.first, size: &size, earlier, demand, has_orphans };
-        let outlook = cache.waits.outlook(&survey, &verdict, Instant::now());
-        if matches!(outlook, Outlook::Lost) {
-            return Ok(outlook);
-        } else if !verdict.start.is_empty() {
-            self.start_workers(site, newest, own, &verdict.start).await?;
-        }
-        self.dismiss_workers(
-            (0..).zip(&mut *own).filter(|(at, _)| verdict.cancel.contains(at)).map(|(_, run)| run),
-        )?;
-        Ok(outlook)
-    }
-
-    /// Removes those of each version that will start no more workers. Returns whether the pool is at rest here.
+    /// Removes the secrets of each version that will start no more workers. Returns whether the pool is at rest here.
     async fn forget_pool_secrets(
         &self,
         round: &mut Tending<'_>,

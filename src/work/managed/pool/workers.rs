@@ -76,6 +76,7 @@ impl Managed {
         self.save(started, true)
     }
 
+    /// Has these workers cancelled, and notes that their end is the daemon's wish and so no failure.
     pub(super) fn dismiss_workers<'a>(
         &self,
         workers: impl Iterator<Item = &'a mut RunRecord>,
@@ -91,6 +92,11 @@ impl Managed {
             ids.push((run.job, run.task));
         }
         if ids.is_empty() { Ok(()) } else { self.services.store.ask_to_cancel(&ids) }
+    }
+
+    /// Dismisses each of these workers that has not ended.
+    pub(super) fn dismiss_all(&self, workers: &mut [RunRecord]) -> Result<()> {
+        self.dismiss_workers(workers.iter_mut().filter(|run| !run.state.is_final()))
     }
 
     /// Lets the workers that were given up be started again. Unless `all`, only if none of them is left.
@@ -113,7 +119,7 @@ pub(super) fn replace(run: &mut RunRecord, attempt: u32) {
     (run.attempt, run.has_begun, run.releases) = (attempt, false, 0);
 }
 
-/// Returns whether that changed it.
+/// Makes an ended worker's failure count no more, so that it may be started again. Returns whether that changed it.
 pub(super) fn forgive(run: &mut RunRecord) -> bool {
     let has_ended = run.state.is_final();
     let Some(own) = run.as_worker_mut().filter(|own| has_ended && !own.is_dismissed) else {
@@ -123,7 +129,7 @@ pub(super) fn forgive(run: &mut RunRecord) -> bool {
     true
 }
 
-/// A command that writes it in place, where a worker's NFS client sees the change at once.
+/// A command that writes a version's size in place, where a worker's NFS client sees the change at once.
 pub(super) fn put_size(version: &LaunchRecord, site: &str, size: &SizeFile) -> String {
     put(&format!("{}/size", version.dir(version.target(site))), &size.to_string())
 }

@@ -1,6 +1,6 @@
 //! Seeded histories of a pool on one site, with the guarantees checked after each step.
 //!
-//! The daemon's decisions are the real ones, which `daemon` calls in the order of `tend.rs`. The workers are not: `workers`
+//! The daemon's decisions are the real ones, which `daemon` calls in the order of `tend.rs` and `sizing.rs`. The workers are not: `workers`
 //! is a model of their shell, on the Slurm and the storage of `cluster`. Only the fault suite runs the shell itself.
 //! `TOW_TEST_SEED=N cargo test --lib pool::simulation` replays one history, and `TOW_TEST_HISTORIES=N` runs that many.
 
