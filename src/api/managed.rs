@@ -89,6 +89,13 @@ requests! {
         pub rank: Option<u32>,
     }
 
+    /// Tells how managed jobs stand, without waiting. With no `jobs`, it is the newest launch.
+    pub struct JobsStatus {
+        #[serde(default)] pub jobs: Vec<Which>,
+        /// Only this task of each job, by number or name.
+        pub task: Option<String>,
+    }
+
     /// Waits until the jobs have ended.
     pub struct JobsWait {
         pub jobs: Vec<Which>,

@@ -113,7 +113,5 @@ pub fn deciding_by<T>(
 
 /// "3 running, 196 succeeded, 1 failed".
 pub fn summary(counts: &BTreeMap<ManagedState, u32>) -> String {
-    text::list(counts.iter().map(|(state, count)| {
-        format!("{count} {}", state.to_string().to_lowercase().replace('_', " "))
-    }))
+    text::list(counts.iter().map(|(state, count)| format!("{count} {}", state.in_words())))
 }

@@ -51,15 +51,21 @@ requests! {
     }
 }
 
+/// A task with no flags.
+impl From<Entry> for TaskRequest {
+    fn from(entry: Entry) -> Self {
+        Self { entry, overrides: Overrides::default(), config: Vec::new() }
+    }
+}
+
 /// A task has no field `entry`, so that tells the two kinds of object apart.
 impl TryFrom<Value> for TaskRequest {
     type Error = serde_path_to_error::Error<serde_json::Error>;
 
     fn try_from(task: Value) -> Result<Self, Self::Error> {
-        let plain = |entry| Self { entry, overrides: Overrides::default(), config: Vec::new() };
         Ok(match task {
-            Value::String(text) => plain(Entry::File { name: "the task".into(), text }),
-            fields if fields.get("entry").is_none() => plain(Entry::Fields(fields)),
+            Value::String(text) => Self::from(Entry::File { name: "the task".into(), text }),
+            fields if fields.get("entry").is_none() => Self::from(Entry::Fields(fields)),
             whole => {
                 let WithFlags { entry, flags, variables, config } =
                     serde_path_to_error::deserialize(whole)?;

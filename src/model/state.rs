@@ -68,6 +68,11 @@ impl ManagedState {
     pub fn is_failed(self) -> bool {
         self >= Self::Failed
     }
+
+    /// As a sentence has it, such as "winding down".
+    pub fn in_words(self) -> String {
+        self.to_string().to_lowercase().replace('_', " ")
+    }
 }
 
 impl JobDetails {
