@@ -1,4 +1,4 @@
-use super::{Context, logs};
+use super::Context;
 use crate::api;
 use crate::base::error::{Error, Result};
 
@@ -17,7 +17,7 @@ pub struct Args {
 }
 
 pub fn run(Args { words, all, yes }: Args, context: &mut Context) -> Result<u8> {
-    let (name, jobs) = logs::name_and_jobs(words, context)?;
+    let (name, jobs) = context.name_and_jobs(words)?;
     if all && !jobs.is_empty() {
         return Err(
             Error::usage("--all cannot go with jobs' numbers").hint("give one or the other")

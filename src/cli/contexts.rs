@@ -54,6 +54,21 @@ impl Context {
     pub(super) fn names(&self, given: Vec<String>, all: bool) -> Result<Vec<String>> {
         if all || !given.is_empty() { Ok(given) } else { Ok(vec![self.name(None)?]) }
     }
+
+    /// Splits `[NAME] JOB...`. A name starts with a letter, and a glob with no digit.
+    pub(super) fn name_and_jobs(&self, mut words: Vec<String>) -> Result<(String, Vec<u32>)> {
+        let named =
+            words.first().is_some_and(|word| !word.starts_with(|c: char| c.is_ascii_digit()));
+        let name = self.name(named.then(|| words.remove(0)))?;
+        let number = |word: &String| {
+            word.parse().map_err(|_| {
+                Error::usage(format!("`{word}` is not a job's number"))
+                    .hint(format!("`tow queue {name}` lists them"))
+            })
+        };
+        let jobs = words.iter().map(number).collect::<Result<_>>()?;
+        Ok((name, jobs))
+    }
 }
 
 pub fn run(args: Args, context: &mut Context) -> Result<u8> {

@@ -1,14 +1,14 @@
 //! `debug`: the ranks that wait at a Python breakpoint. `script/breakpoint.py` is the other end.
 
+use super::Context;
 use super::output::{self, Output};
+use super::session::{self, Tty};
 use super::terminal::{print, say};
-use super::{Context, shell};
-use crate::api::views::JobView;
 use crate::api::{self, Entry, TaskRequest};
 use crate::base::error::{Error, Result};
 use crate::base::text;
 use crate::model::state::Breakpoint;
-use crate::model::task::{Overrides, Selection};
+use crate::model::task::Selection;
 
 const FUNCTIONS: &str = include_str!("debug.sh");
 
@@ -44,17 +44,6 @@ struct Waiting {
     job_id: u32,
     #[serde(flatten)]
     at: Breakpoint,
-}
-
-/// For a job's state in a listing.
-pub fn waiting(job: &JobView) -> Option<String> {
-    let mut ranks = Vec::from_iter(job.breakpoints.iter().map(|at| at.rank));
-    ranks.dedup();
-    match ranks[..] {
-        [] => None,
-        [rank] => Some(format!("rank {rank} is at a breakpoint")),
-        _ => Some(format!("{} ranks are at a breakpoint", ranks.len())),
-    }
 }
 
 pub fn run(args: Args, context: &mut Context) -> Result<u8> {
@@ -134,8 +123,8 @@ fn resume(name: &str, mut all: Vec<Waiting>, context: &mut Context) -> Result<u8
 
 /// Calls one of `FUNCTIONS` in a session on that node.
 fn on_node(name: &str, node: u32, call: &str, context: &mut Context) -> Result<u8> {
-    let entry = Entry::Command(format!("{FUNCTIONS}{call}"));
-    let task = TaskRequest { entry, overrides: Overrides::default(), config: Vec::new() };
+    let task = TaskRequest::from(Entry::Command(format!("{FUNCTIONS}{call}")));
     let ranks = Selection { point: vec![("host".into(), node)], ..Selection::default() };
-    shell::raw(api::Attach { name: name.into(), task, ranks, cwd: None, sync: false }, context)
+    let request = api::Attach { name: name.into(), task, ranks, cwd: None, sync: false };
+    session::in_allocation(request, Tty::Never, context)
 }

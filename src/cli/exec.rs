@@ -2,14 +2,15 @@ use std::path::{Path, PathBuf};
 
 use super::input::DroppedInput;
 use super::scripting::SubmitOutput;
+use super::session::{self, Tty};
 use super::task_args::TaskArgs;
 use super::terminal::{on_interrupt, say};
-use super::{Context, down, logs, selectors, shell};
+use super::{Context, down, logs, selectors};
 use crate::api;
 use crate::api::{Entry, outcome};
 use crate::base::caller::Origin;
 use crate::base::error::{Error, Result};
-use crate::base::paths;
+use crate::base::{paths, shell};
 use crate::store::contexts;
 
 #[derive(clap::Args)]
@@ -67,16 +68,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         return Err(Error::usage("exec needs an allocation, and either a command or a --script")
             .hint("for example: tow exec dev nvidia-smi"));
     }
-    // Monarch's `--workdir` is a directory on the node.
-    let is_missing = |path: &&String| !Origin::of_this_process().resolve(path).exists();
-    if let Some(path) = args.task.workdir.as_ref().filter(is_missing) {
-        return Err(Error::new(format!("workdir {path} does not exist on this computer")).hint(
-            format!(
-                "--workdir sends a local directory; to start in one on the node, use --cwd {}",
-                crate::base::shell::quote(path)
-            ),
-        ));
-    }
+    args.task.workdir.as_deref().map_or(Ok(()), check_workdir)?;
     let name = context.name(args.cluster)?;
     let file = args.script.as_deref().or(args.task.entry.first().map(Path::new));
     let mut input = DroppedInput::unless_read_as(file);
@@ -85,31 +77,28 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         task.entry = Entry::Command(script(path)?);
     }
     let (ranks, cwd, sync) = (args.ranks.into(), args.cwd, args.sync);
-    let code = if args.raw {
-        super::shell::raw(api::Attach { name: name.clone(), task, ranks, cwd, sync }, context)?
-    } else if args.tty {
-        let code = shell::attach(
-            api::Attach { name: name.clone(), task, ranks, cwd, sync },
-            true,
-            context,
-        )?;
-        if code == 0 || args.exit_code { code } else { outcome::FAILED }
+    let code = if args.raw || args.tty {
+        let request = api::Attach { name: name.clone(), task, ranks, cwd, sync };
+        let tty = if args.raw { Tty::Never } else { Tty::Always };
+        let code = session::in_allocation(request, tty, context)?;
+        if code == 0 || args.raw || args.exit_code { code } else { outcome::FAILED }
     } else {
         on_interrupt(format!(
             "Interrupted. `tow queue {name}` shows whether the job was submitted."
         ));
         let request =
             api::Exec { name: name.clone(), task, ranks, cwd, keep_going: args.keep_going, sync };
-        let more = if args.kill { format!("{name} is not released.") } else { String::new() };
+        let kill_remark =
+            if args.kill { format!("{name} is not released.") } else { String::new() };
         let submitted = context.call(request)?;
         format.inspect(|format| format.print(&submitted, submitted.job_id.as_slice()));
         match submitted.job_id {
             Some(job) => {
-                input.mention();
+                input.warn_if_piped();
                 let detached = args.detach_run || format.is_some();
-                let ended = logs::after_submission(&name, job, detached, &more, context)?;
+                let ended = logs::after_submission(&name, job, detached, &kill_remark, context)?;
                 // A slow program may have written only by now.
-                input.mention();
+                input.warn_if_piped();
                 ended.map_or(0, |job| outcome::of_job(&job, args.exit_code))
             }
             None => {
@@ -122,6 +111,18 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         down::kill(Some(name), context)?;
     }
     Ok(code)
+}
+
+/// The daemon refuses a missing workdir too. But Monarch's `exec --workdir` means a directory on the node,
+/// so whoever comes from there needs to hear of `--cwd`.
+fn check_workdir(path: &str) -> Result<()> {
+    if Origin::of_this_process().resolve(path).exists() {
+        return Ok(());
+    }
+    Err(Error::new(format!("workdir {path} does not exist on this computer")).hint(format!(
+        "--workdir sends a local directory; to start in one on the node, use --cwd {}",
+        shell::quote(path)
+    )))
 }
 
 /// A script for another interpreter is written out on the node, and run from there.
@@ -137,8 +138,8 @@ fn script(path: &Path) -> Result<String> {
         }
         Some(interpreter) => Ok(format!(
             "tow_script=$TOW_JOB/script-$TOW_RANK\n{}{} \"$tow_script\"",
-            crate::base::shell::heredoc("\"$tow_script\"", &text),
-            crate::base::shell::join(interpreter.split_whitespace())
+            shell::heredoc("\"$tow_script\"", &text),
+            shell::join(interpreter.split_whitespace())
         )),
         None => Ok(text),
     }

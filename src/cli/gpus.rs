@@ -1,10 +1,11 @@
 use std::collections::BTreeMap;
 
-use regex_lite::RegexBuilder;
+use regex_lite::{Regex, RegexBuilder};
 
 use super::Context;
 use super::completions;
 use super::output::{self, Output, or_dash};
+use super::task_args::given;
 use super::terminal::{print, say, warn};
 use crate::api;
 use crate::api::Words;
@@ -13,7 +14,7 @@ use crate::base::error::{Error, Result};
 use crate::base::text;
 use crate::model::gpu::GpuName;
 use crate::model::slurm::Memory;
-use crate::model::task::{Overrides, Purpose, Task};
+use crate::model::task::{Overrides, Purpose, Resources, Task};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -45,44 +46,56 @@ pub struct Args {
     output: Output,
 }
 
-pub fn run(args: Args, context: &mut Context) -> Result<u8> {
-    let filter = args.filter.unwrap_or_default();
-    let bad_filter = || {
-        Error::usage(format!("`{filter}` is not NAME or NAME:COUNT"))
-            .hint("for example: tow gpus list H100:8")
-    };
-    let (name, per_node) = filter
-        .split_once(':')
-        .map_or(Ok((&filter[..], 1)), |(name, n)| n.parse().map(|n| (name, n)))
-        .map_err(|_| bad_filter())?;
-    let pattern = RegexBuilder::new(&format!("^(?:{name})"))
-        .case_insensitive(true)
-        .build()
-        .map_err(|_| bad_filter())?;
-    let wanted = |gpu: &GpuView| {
-        pattern.is_match(&gpu.accelerator_name)
-            || GpuName::new(&gpu.accelerator_name).distance(&GpuName::new(name)).is_some()
-    };
+/// The argument `NAME[:N]`.
+struct Filter<'a> {
+    name: &'a str,
+    pattern: Regex,
+    per_node: u32,
+}
 
-    // The place is spelled as in a task, so it is read as in one.
-    let place = [
-        ("infra", args.infra),
-        ("cloud", args.cloud),
-        ("region", args.region),
-        ("zone", args.zone),
-    ];
-    let fields = place.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect();
+impl<'a> Filter<'a> {
+    fn parse(text: &'a str) -> Result<Self> {
+        let wrong = || {
+            Error::usage(format!("`{text}` is not NAME or NAME:COUNT"))
+                .hint("for example: tow gpus list H100:8")
+        };
+        let (name, count) = text.split_once(':').unwrap_or((text, "1"));
+        let pattern = RegexBuilder::new(&format!("^(?:{name})")).case_insensitive(true).build();
+        let pattern = pattern.map_err(|_| wrong())?;
+        Ok(Self { name, pattern, per_node: count.parse().map_err(|_| wrong())? })
+    }
+
+    fn matches(&self, gpu: &GpuView) -> bool {
+        self.pattern.is_match(&gpu.accelerator_name)
+            || GpuName::new(&gpu.accelerator_name).distance(&GpuName::new(self.name)).is_some()
+    }
+}
+
+/// The flags that name a site and partition are spelled as a task's, so they are read as a task's.
+fn read_place(fields: Vec<(String, String)>) -> Result<Resources> {
     let mut task = Task::command("");
     Overrides { fields, variables: Vec::new() }.apply(&mut task)?;
     task.prepare(Purpose::Launch, &Default::default()).map_err(|_| {
         Error::usage("Towline lists only Slurm's GPUs").hint("pass --infra slurm, or slurm/SITE")
     })?;
-    let place = task.alternatives.remove(0);
+    Ok(task.alternatives.remove(0))
+}
 
+pub fn run(args: Args, context: &mut Context) -> Result<u8> {
+    let typed = args.filter.unwrap_or_default();
+    let filter = Filter::parse(&typed)?;
+    let wanted = |gpu: &GpuView| filter.matches(gpu);
+    let flags = [
+        ("infra", args.infra),
+        ("cloud", args.cloud),
+        ("region", args.region),
+        ("zone", args.zone),
+    ];
+    let place = read_place(given(flags).collect())?;
     let request = api::Gpus {
         site: place.site,
         partition: place.partition,
-        per_node,
+        per_node: filter.per_node,
         with_partitions: args.verbose,
     };
     let mut sites = Vec::new();
@@ -102,30 +115,24 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         .for_each(|gpu| by_gpu.entry(&gpu.accelerator_name).or_default().push(gpu));
     if args.output.is_json() {
         output::json(&by_gpu);
-    } else if by_gpu.is_empty() && !filter.is_empty() {
-        say(format_args!("No GPU matches {filter}. `tow gpus list` shows all."));
+    } else if by_gpu.is_empty() && !typed.is_empty() {
+        say(format_args!("No GPU matches {typed}. `tow gpus list` shows all."));
     } else {
         let mut tables: Vec<_> =
             sites.iter().map(|(name, site)| site_table(name, site, args.verbose)).collect();
-        if sites.len() > 1 {
-            let total = |(name, rows): (&&str, &Vec<&GpuView>)| {
-                vec![
-                    name.to_string(),
-                    utilization(
-                        rows.iter().map(|row| row.free).sum(),
-                        rows.iter().map(|row| row.total).sum(),
-                        rows.iter().map(|row| row.usable).sum(),
-                    ),
-                ]
-            };
-            tables.push(format!(
-                "All sites\n{}",
-                output::table(&["GPU", "UTILIZATION"], by_gpu.iter().map(total))
-            ));
-        }
+        tables.extend((sites.len() > 1).then(|| totals_table(&by_gpu)));
         print(tables.join("\n"));
     }
     Ok(0)
+}
+
+fn totals_table(by_gpu: &BTreeMap<&str, Vec<&GpuView>>) -> String {
+    let row = |(name, gpus): (&&str, &Vec<&GpuView>)| {
+        let sum = |count: fn(&GpuView) -> u32| gpus.iter().map(|gpu| count(gpu)).sum();
+        let counts = utilization(sum(|gpu| gpu.free), sum(|gpu| gpu.total), sum(|gpu| gpu.usable));
+        vec![name.to_string(), counts]
+    };
+    format!("All sites\n{}", output::table(&["GPU", "UTILIZATION"], by_gpu.iter().map(row)))
 }
 
 fn utilization(free: u32, total: u32, usable: u32) -> String {

@@ -8,6 +8,7 @@ use super::terminal::warn;
 const NAMES_OF_STDIN: [&str; 3] = ["-", "/dev/stdin", "/dev/fd/0"];
 
 pub struct DroppedInput {
+    /// The input is used, is a terminal, or has been warned of.
     is_settled: bool,
 }
 
@@ -18,8 +19,8 @@ impl DroppedInput {
         Self { is_settled: is_read || std::io::stdin().is_terminal() }
     }
 
-    /// Speaks once, if bytes are waiting. It reads none: they may be meant for the caller's own loop.
-    pub fn mention(&mut self) {
+    /// Warns once, if bytes are waiting. It reads none: they may be meant for the caller's own loop.
+    pub fn warn_if_piped(&mut self) {
         let has_bytes =
             || rustix::io::ioctl_fionread(std::io::stdin()).is_ok_and(|count| count > 0);
         if !self.is_settled && has_bytes() {

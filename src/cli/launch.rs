@@ -76,7 +76,7 @@ pub fn apply(mut args: Args, context: &mut Context) -> Result<u8> {
 fn launch(
     args: Args,
     context: &mut Context,
-    submitted: impl FnOnce(&str) -> Result<()>,
+    on_submitted: impl FnOnce(&str) -> Result<()>,
 ) -> Result<u8> {
     let format = args.output.choose();
     if args.resize || args.workspace.is_some() {
@@ -112,13 +112,13 @@ fn launch(
         });
         return Ok(0);
     };
-    submitted(&launched.name)?;
+    on_submitted(&launched.name)?;
     format.inspect(|format| format.print(&launched, launched.job_id.as_slice()));
-    Ok(see_through(launched, detached, context))
+    Ok(follow_launch(launched, detached, context))
 }
 
 /// Follows the job, or waits for the nodes, and then says what is held.
-pub fn see_through(
+pub fn follow_launch(
     Submitted { name, job_id: job }: Submitted,
     detached: bool,
     context: &mut Context,
@@ -139,13 +139,13 @@ pub fn see_through(
     });
     if context.call(api::Names {}).is_ok_and(|names| names.contains(&name)) {
         let views = context.call(api::Status { names: vec![name], refresh: false });
-        views.iter().flatten().filter_map(held).for_each(say);
+        views.iter().flatten().filter_map(describe_hold).for_each(say);
     }
     code
 }
 
 /// What is held, until when, and how to release it.
-fn held(view: &AllocationView) -> Option<String> {
+fn describe_hold(view: &AllocationView) -> Option<String> {
     let nodes = text::count(view.nodes, "node");
     let what = match view.accelerators.iter().flatten().next() {
         Some((gpu, each)) => {

@@ -112,7 +112,7 @@ pub fn start(args: StartArgs, context: &mut Context) -> Result<u8> {
             time: args.time.clone(),
         };
         let submitted = context.confirmed(args.yes, request)?;
-        worst = worst.max(launch::see_through(submitted, args.detach_run, context));
+        worst = worst.max(launch::follow_launch(submitted, args.detach_run, context));
     }
     Ok(worst)
 }

@@ -1,5 +1,5 @@
-use super::Context;
 use super::terminal::{on_interrupt, print, say};
+use super::{Context, output};
 use crate::api;
 use crate::api::outcome;
 use crate::api::views::JobView;
@@ -58,31 +58,14 @@ impl Following {
     }
 }
 
-/// Splits `[NAME] JOB...`. A name starts with a letter, and a glob with no digit.
-pub fn name_and_jobs(mut words: Vec<String>, context: &Context) -> Result<(String, Vec<u32>)> {
-    let named = words.first().is_some_and(|word| !word.starts_with(|c: char| c.is_ascii_digit()));
-    let name = context.name(named.then(|| words.remove(0)))?;
-    let number = |word: &String| {
-        word.parse().map_err(|_| {
-            Error::usage(format!("`{word}` is not a job's number"))
-                .hint(format!("`tow queue {name}` lists them"))
-        })
-    };
-    let jobs = words.iter().map(number).collect::<Result<_>>()?;
-    Ok((name, jobs))
-}
-
 pub fn run(args: Args, context: &mut Context) -> Result<u8> {
-    let (name, jobs) = name_and_jobs(args.words, context)?;
+    let (name, jobs) = context.name_and_jobs(args.words)?;
     let job = jobs.first().copied();
     if let Some(event) = args.hook {
         return context.call(api::HookLogs { name, event }).map(|()| 0);
     } else if args.sync_down {
         for job in [job].into_iter().chain(jobs.into_iter().skip(1).map(Some)) {
-            print(format!(
-                "{}\n",
-                context.call(api::GatherLogs { name: name.clone(), job_id: job })?.display()
-            ));
+            output::path(&context.call(api::GatherLogs { name: name.clone(), job_id: job })?);
         }
         return Ok(0);
     } else if jobs.len() > 1 {
@@ -106,12 +89,12 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
     show(request, context).map(|job| outcome::of_job(&job, false))
 }
 
-/// Follows a job that was just submitted, or with `detached` says how to.
+/// Follows a job that was just submitted, or with `detached` says how to. `on_detach` is added to what Ctrl-C prints.
 pub fn after_submission(
     name: &str,
     job: u32,
     detached: bool,
-    more: &str,
+    on_detach: &str,
     context: &mut Context,
 ) -> Result<Option<JobView>> {
     let how = format!("`tow logs {name} {job}` follows it, and `tow cancel {name} {job}` ends it.");
@@ -119,7 +102,7 @@ pub fn after_submission(
         say(format_args!("Job {job} is submitted. {how}"));
         return Ok(None);
     }
-    on_interrupt(format!("Detached. Job {job} goes on: {how}\n{more}"));
+    on_interrupt(format!("Detached. Job {job} goes on: {how}\n{on_detach}"));
     show(
         api::Logs {
             name: name.into(),

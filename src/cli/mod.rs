@@ -24,6 +24,7 @@ mod logs;
 mod monarch;
 mod output;
 mod profile;
+mod proxy;
 mod queue;
 #[cfg(test)]
 mod reference;
@@ -31,6 +32,7 @@ mod render;
 mod sbatch;
 mod scripting;
 mod selectors;
+mod session;
 mod shell;
 mod skill;
 mod ssh;
@@ -82,7 +84,7 @@ enum Command {
     /// Open a shell or run a command on a site's login node, with no second login
     Ssh(ssh::Args),
     #[command(hide = true)]
-    SshProxy(shell::ProxyArgs),
+    SshProxy(proxy::Args),
     /// Reach a port of a node from this computer
     Forward(forward::Args),
     /// Send local changes to an allocation
@@ -239,7 +241,7 @@ fn run() -> Result<u8> {
         Command::Apply(args) => launch::apply(args, &mut context()?),
         Command::Shell(args) => shell::run(args, &mut context()?),
         Command::Ssh(args) => ssh::run(args, &mut context()?),
-        Command::SshProxy(args) => shell::proxy(args),
+        Command::SshProxy(args) => proxy::run(args),
         Command::Forward(args) => forward::run(args, &mut context()?),
         Command::Sync(args) => files::sync(args, &mut context()?),
         Command::Gather(args) => files::gather(args, &mut context()?),
@@ -262,7 +264,8 @@ fn run() -> Result<u8> {
 /// allocation's name or a task file, so these are moved out of the way and the line is read again.
 fn parse(mut line: Vec<OsString>, is_name: impl Fn(&str) -> Result<bool>) -> Result<Command> {
     loop {
-        let command = (command().try_get_matches_from(&line))
+        let command = help::for_line(Cli::command(), &line)
+            .try_get_matches_from(&line)
             .and_then(|mut matches| Cli::from_arg_matches_mut(&mut matches))
             .unwrap_or_else(|error| scripting::refuse(error, &line))
             .command;

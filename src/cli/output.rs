@@ -1,5 +1,7 @@
 //! Tables, JSON and times, as listings print them.
 
+use std::path::Path;
+
 use serde::Serialize;
 
 use super::terminal;
@@ -72,4 +74,27 @@ pub fn infra(parts: &[&str]) -> String {
     } else {
         format!("Slurm ({})", parts.join("/"))
     }
+}
+
+/// The first few of a job's nodes. `-o json` has them all.
+pub fn node_cell(names: &[String]) -> String {
+    match names {
+        [] => "-".into(),
+        [first, _, _, _, _, ..] => text::and_more(first, names.len()),
+        _ => names.join(","),
+    }
+}
+
+/// A table of only the first `count` columns, as a listing has without `--verbose`.
+pub fn first_columns(
+    count: usize,
+    header: &[&str],
+    rows: impl IntoIterator<Item = Vec<String>>,
+) -> String {
+    table(&header[..count], rows.into_iter().map(|row| row.into_iter().take(count).collect()))
+}
+
+/// Prints where a command has put its files, on a line of its own.
+pub fn path(path: &Path) {
+    terminal::print(format!("{}\n", path.display()));
 }

@@ -1,7 +1,7 @@
 //! `profile`.
 
-use super::Context;
-use super::terminal::{on_interrupt, print};
+use super::terminal::on_interrupt;
+use super::{Context, output};
 use crate::api;
 use crate::base::error::Result;
 use crate::model::task::seconds;
@@ -26,6 +26,6 @@ pub struct Args {
 pub fn run(Args { name, duration, job, file }: Args, context: &mut Context) -> Result<u8> {
     on_interrupt("Interrupted. No trace was written, and the job goes on.".into());
     let request = api::Profile { name: context.name(name)?, job_id: job, seconds: duration, file };
-    print(format!("{}\n", context.call(request)?.display()));
+    output::path(&context.call(request)?);
     Ok(0)
 }

@@ -49,13 +49,8 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
     ];
     let shown = if args.verbose { header.len() } else { header.len() - 2 };
     let tables = queues.iter().map(|(name, jobs)| {
-        format!(
-            "Jobs on {name}\n{}",
-            output::table(
-                &header[..shown],
-                jobs.iter().map(|job| row(job).into_iter().take(shown).collect())
-            )
-        )
+        let table = output::first_columns(shown, &header, jobs.iter().map(row));
+        format!("Jobs on {name}\n{table}")
     });
     print(tables.collect::<Vec<_>>().join("\n"));
     Ok(0)
@@ -73,7 +68,7 @@ fn row(job: &JobView) -> Vec<String> {
                 .map(|start| text::duration(job.end_at.unwrap_or_else(timing::now) - start)),
         ),
         job.resources.clone(),
-        (job.interruption().or(super::debug::waiting(job)))
+        (job.interruption().or(at_breakpoint(job)))
             .map_or(job.status.to_string(), |words| format!("{} ({words})", job.status)),
         or_dash(crate::model::git::short(
             job.metadata.git_commit.as_deref(),
@@ -81,4 +76,14 @@ fn row(job: &JobView) -> Vec<String> {
         )),
         job.log_path.clone(),
     ]
+}
+
+fn at_breakpoint(job: &JobView) -> Option<String> {
+    let mut ranks = Vec::from_iter(job.breakpoints.iter().map(|at| at.rank));
+    ranks.dedup();
+    match ranks[..] {
+        [] => None,
+        [rank] => Some(format!("rank {rank} is at a breakpoint")),
+        _ => Some(format!("{} ranks are at a breakpoint", ranks.len())),
+    }
 }

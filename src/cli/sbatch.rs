@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::Context;
 use super::completions;
 use super::jobs::launch::Prerequisites;
-use super::task_args::VariableArgs;
+use super::task_args::{VariableArgs, given};
 use super::terminal::{on_interrupt, print_raw};
 use crate::api;
 use crate::api::Words;
@@ -108,7 +108,7 @@ pub fn run(mut args: Args, context: &mut Context) -> Result<u8> {
         text: paths::require_text(Path::new(&name))?,
         name,
         arguments: args.words,
-        flags: flags.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect(),
+        flags: given(flags).collect(),
         variables: args.variables.read()?,
         config: args.config,
         depends_on: args.prerequisites.depends_on,

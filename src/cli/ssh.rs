@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 
 use super::completions;
-use super::{Context, shell};
+use super::{Context, session};
 use crate::api;
 use crate::api::Words;
 use crate::base::error::Result;
@@ -24,5 +24,5 @@ pub struct Args {
 pub fn run(Args { site, tty, command }: Args, context: &mut Context) -> Result<u8> {
     let command = (!command.is_empty()).then(|| command.join(" "));
     let tty = tty || (command.is_none() && std::io::stdin().is_terminal());
-    shell::use_ticket(&context.call(api::SiteAttach { site, command })?, tty, context)
+    session::with_ticket(&context.call(api::SiteAttach { site, command })?, tty, context)
 }

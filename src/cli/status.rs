@@ -1,5 +1,5 @@
 use super::Context;
-use super::output::{self, Output, or_dash};
+use super::output::{self, Output, node_cell, or_dash};
 use super::terminal::{print, say, warn};
 use crate::api::views::{AllocationStatus, AllocationView};
 use crate::api::{self, SlurmJobView, SlurmListing};
@@ -32,7 +32,7 @@ struct Everything<'a> {
 }
 
 pub fn run(args: Args, context: &mut Context) -> Result<u8> {
-    let all = args.names.is_empty();
+    let names_none = args.names.is_empty();
     let views = context.call(api::Status { names: args.names, refresh: args.refresh })?;
     let others =
         args.all.then(|| context.call(api::SlurmQueue { sites: Vec::new() })).transpose()?;
@@ -41,56 +41,60 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
             Some(others) => output::json(&Everything { allocations: &views, others }),
             None => output::json(&views),
         }
-    } else if !views.is_empty() {
-        let header = [
-            "NAME",
-            "INFRA",
-            "SLURM_JOB",
-            "RESOURCES",
-            "STATUS",
-            "TIME_LEFT",
-            "IDLE",
-            "AUTOSTOP",
-            "LAUNCHED",
-            "PARTITION",
-            "NODES",
-            "WORKDIR",
-        ];
-        let shown = if args.verbose { header.len() } else { header.len() - 3 };
-        print(output::table(
-            &header[..shown],
-            views.iter().map(|view| row(view).into_iter().take(shown).collect()),
-        ));
-        views
-            .iter()
-            .filter_map(|view| Some(format!("{}: {}", view.name, view.last_event.as_ref()?)))
-            .for_each(say);
-        for (name, port) in
-            views.iter().flat_map(|view| view.ports.iter().map(|port| (&view.name, port)))
-        {
-            let host = crate::ssh::hosts::host_name(name, port.node);
-            print(format!("{host}: port {} is at http://localhost:{}\n", port.remote, port.local));
+    } else {
+        if !views.is_empty() {
+            show_allocations(&views, args.verbose);
+        } else if names_none {
+            say(
+                "There are no allocations. `tow launch -c NAME` makes one, and `tow status -r` looks on the sites for any.",
+            );
         }
-    } else if all {
-        say(
-            "There are no allocations. `tow launch -c NAME` makes one, and `tow status -r` looks on the sites for any.",
-        );
-    }
-    if all && !args.output.is_json() {
-        mention_pools(context)?;
-    }
-    if let Some(others) = others.filter(|_| !args.output.is_json()) {
-        show_slurm_jobs(&others, !views.is_empty(), args.verbose);
+        if names_none {
+            mention_pools(context)?;
+        }
+        if let Some(others) = others {
+            show_slurm_jobs(&others, !views.is_empty(), args.verbose);
+        }
     }
     for view in &views {
-        view.unconfirmed.iter().for_each(|why| {
-            warn(format_args!("{}: showing what was last known: {why}", view.name))
-        });
+        if let Some(why) = &view.unconfirmed {
+            warn(format_args!("{}: showing what was last known: {why}", view.name));
+        }
     }
     Ok(0)
 }
 
-/// Like an allocation, such a pool holds nodes until it is taken down.
+fn show_allocations(views: &[AllocationView], verbose: bool) {
+    let header = [
+        "NAME",
+        "INFRA",
+        "SLURM_JOB",
+        "RESOURCES",
+        "STATUS",
+        "TIME_LEFT",
+        "IDLE",
+        "AUTOSTOP",
+        "LAUNCHED",
+        "PARTITION",
+        "NODES",
+        "WORKDIR",
+    ];
+    let shown = if verbose { header.len() } else { header.len() - 3 };
+    print(output::first_columns(shown, &header, views.iter().map(row)));
+    for view in views {
+        if let Some(event) = &view.last_event {
+            say(format_args!("{}: {event}", view.name));
+        }
+    }
+    for view in views {
+        for port in &view.ports {
+            let host = crate::ssh::hosts::host_name(&view.name, port.node);
+            print(format!("{host}: port {} is at http://localhost:{}\n", port.remote, port.local));
+        }
+    }
+}
+
+/// Like an allocation, a pool with `min_workers` holds nodes until it is taken down.
 fn mention_pools(context: &mut Context) -> Result<()> {
     let pools = context.call(api::PoolStatus { names: Vec::new(), refresh: false })?;
     for pool in pools.iter().filter(|pool| pool.min_workers > 0) {
@@ -152,7 +156,7 @@ fn show_slurm_jobs(listing: &SlurmListing, follows_table: bool, verbose: bool) {
     let shown = header.len() - usize::from(!verbose);
     let row = |job: &SlurmJobView| {
         let gpus = job.gpus.map(|count| format!(", {}", text::count(count, "GPU")));
-        let mut cells = vec![
+        vec![
             job.id.clone(),
             job.job_name.clone(),
             job.zone.clone(),
@@ -163,19 +167,9 @@ fn show_slurm_jobs(listing: &SlurmListing, follows_table: bool, verbose: bool) {
             node_cell(&job.node_names),
             or_dash(job.details.as_ref()),
             job.workdir.clone(),
-        ];
-        cells.truncate(shown);
-        cells
+        ]
     };
     let gap = if follows_table { "\n" } else { "" };
-    print(gap.to_string() + &output::table(&header[..shown], listing.slurm_jobs.iter().map(row)));
-}
-
-/// The first few names. `-o json` has them all.
-pub fn node_cell(names: &[String]) -> String {
-    match names {
-        [] => "-".into(),
-        [first, _, _, _, _, ..] => text::and_more(first, names.len()),
-        _ => names.join(","),
-    }
+    let table = output::first_columns(shown, &header, listing.slurm_jobs.iter().map(row));
+    print(format!("{gap}{table}"));
 }

@@ -201,10 +201,16 @@ impl TaskArgs {
             ("local_disk", r.local_disk),
             ("priority", r.priority),
         ];
-        let fields =
-            fields.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect();
+        let fields = given(fields).collect();
         Ok(TaskRequest { entry, overrides: Overrides { fields, variables }, config: self.config })
     }
+}
+
+/// The flags that have a value, as a request names them.
+pub fn given<const N: usize>(
+    flags: [(&str, Option<String>); N],
+) -> impl Iterator<Item = (String, String)> {
+    flags.into_iter().filter_map(|(key, value)| Some((key.into(), value?)))
 }
 
 pub fn read_env_file(file: &Path) -> Result<Vec<Assignment>> {

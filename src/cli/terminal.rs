@@ -21,7 +21,7 @@ const INTERRUPTED: i32 = 130;
 const BROKEN_PIPE: i32 = 141;
 
 /// What to say if the user presses Ctrl-C now.
-static PARTING_WORDS: Mutex<String> = Mutex::new(String::new());
+static INTERRUPT_MESSAGE: Mutex<String> = Mutex::new(String::new());
 
 #[derive(Default)]
 pub struct Terminal {
@@ -70,7 +70,7 @@ fn say_after(label: impl Display, text: impl Display) {
 /// Ctrl-C only ever ends this command; the daemon and the jobs go on.
 pub fn on_interrupt(words: String) {
     static WATCHING: Once = Once::new();
-    *locked(&PARTING_WORDS) = words;
+    *locked(&INTERRUPT_MESSAGE) = words;
     WATCHING.call_once(|| {
         let modes = termios::tcgetattr(std::io::stdin()).ok();
         let interrupt = SigSet::from(Signal::SIGINT);
@@ -83,7 +83,7 @@ pub fn on_interrupt(words: String) {
             {
                 let _ = termios::tcsetattr(std::io::stdin(), termios::SetArg::TCSANOW, &modes);
             }
-            say(format_args!("\n{}", locked(&PARTING_WORDS)).to_string().trim_end());
+            say(format_args!("\n{}", locked(&INTERRUPT_MESSAGE)).to_string().trim_end());
             std::process::exit(INTERRUPTED);
         });
     });
@@ -94,7 +94,7 @@ impl Terminal {
         self.bar.take().inspect(|bar| bar.finish_and_clear());
     }
 
-    fn aside(&self, write: impl FnOnce()) {
+    fn without_bar(&self, write: impl FnOnce()) {
         match &self.bar {
             Some(bar) => bar.suspend(write),
             None => write(),
@@ -127,8 +127,8 @@ impl Terminal {
 impl Listener for Terminal {
     fn show(&mut self, event: Event) {
         match event {
-            Event::Note(text) => self.aside(|| say(text)),
-            Event::Warning(text) => self.aside(|| warn(text)),
+            Event::Note(text) => self.without_bar(|| say(text)),
+            Event::Warning(text) => self.without_bar(|| warn(text)),
             Event::Waiting(text) => self.waiting(text),
             Event::Progress { label, done, total } => {
                 let bar = self.bar("{msg} {bar:30} {bytes}/{total_bytes} {bytes_per_sec}");
@@ -136,7 +136,7 @@ impl Listener for Terminal {
                 bar.set_length(total);
                 bar.set_position(done);
             }
-            Event::Log(encoded) => self.aside(|| {
+            Event::Log(encoded) => self.without_bar(|| {
                 print_raw(base64::prelude::BASE64_STANDARD.decode(encoded).unwrap_or_default())
             }),
             Event::Report(part) => self.on_report.iter_mut().for_each(|show| show(part.clone())),
@@ -161,7 +161,7 @@ impl Listener for Terminal {
             termios::tcsetattr(std::io::stdin(), termios::SetArg::TCSANOW, modes)
         };
         if let Some(mut hidden) = modes.clone() {
-            let words = locked(&PARTING_WORDS).clone();
+            let words = locked(&INTERRUPT_MESSAGE).clone();
             on_interrupt(words);
             hidden.local_flags.remove(termios::LocalFlags::ECHO);
             let _ = set(&hidden);

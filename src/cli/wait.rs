@@ -36,7 +36,7 @@ impl Timeout {
 }
 
 pub fn run(args: Args, context: &mut Context) -> Result<u8> {
-    let (name, job_ids) = logs::name_and_jobs(args.words, context)?;
+    let (name, job_ids) = context.name_and_jobs(args.words)?;
     on_interrupt("Detached. The jobs go on.".into());
     let waited = context.call(api::Wait { name, job_ids, timeout: args.timeout.seconds })?;
     waited.jobs.iter().for_each(logs::say_state);

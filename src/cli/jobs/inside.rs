@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use super::Which;
+use super::which;
 use crate::api::Words;
 use crate::api::{self, JobForwardView};
 use crate::base::error::{Error, Result};
@@ -65,9 +65,10 @@ pub struct ForwardArgs {
 
 /// A managed job, or else a Slurm job.
 fn job(word: Option<String>) -> (Option<api::Which>, Option<String>) {
-    let mut which = Which { words: word.into_iter().collect(), name: Vec::new() };
-    let slurm_job = which.take_slurm_jobs().pop();
-    (which.jobs().pop(), slurm_job)
+    match word {
+        Some(word) if api::is_slurm_job(&word) => (None, Some(word)),
+        word => (word.map(which::parse), None),
+    }
 }
 
 fn attach(
@@ -78,7 +79,7 @@ fn attach(
 ) -> Result<u8> {
     let ((job, slurm_job), Part { task, node }) = (job(Some(args.job)), args.part);
     let request = api::JobsAttach { job, slurm_job, task, node, host: args.host, command };
-    cli::shell::use_ticket(&context.call(request)?, tty, context)
+    cli::session::with_ticket(&context.call(request)?, tty, context)
 }
 
 pub fn shell(args: ShellArgs, context: &mut Context) -> Result<u8> {

@@ -1,11 +1,11 @@
-use super::show_logs;
 use super::sweep::SweepArgs;
 use super::wait::wait;
+use super::{logs, which};
 use crate::api;
 use crate::base::error::Result;
 use crate::cli::Context;
 use crate::cli::scripting::{Format, SubmitOutput};
-use crate::cli::task_args::TaskArgs;
+use crate::cli::task_args::{TaskArgs, given};
 use crate::cli::terminal::{on_interrupt, print, say};
 
 #[derive(clap::Args)]
@@ -55,13 +55,15 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct Prerequisites {
     /// Start when these jobs have succeeded, such as 12,20-29; cancel it if one ends otherwise
-    #[arg(long, value_name = "IDS", value_delimiter = ',', value_parser = which)]
+    #[arg(long, value_name = "IDS", value_delimiter = ',', value_parser = prerequisite)]
     pub depends_on: Vec<api::Which>,
 }
 
-fn which(word: &str) -> Result<api::Which, &'static str> {
-    let named = super::Which { words: vec![word.trim().into()], name: Vec::new() };
-    named.jobs().pop().filter(|_| !word.trim().is_empty()).ok_or("give an id, a range or a name")
+fn prerequisite(word: &str) -> Result<api::Which, &'static str> {
+    match word.trim() {
+        "" => Err("give an id, a range or a name"),
+        word => Ok(which::parse(word.into())),
+    }
 }
 
 pub fn run(args: Args, context: &mut Context) -> Result<u8> {
@@ -74,9 +76,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         ("max_restarts_on_timeout", args.max_restarts_on_timeout),
         ("max_silence", args.max_silence),
     ];
-    task.overrides
-        .fields
-        .extend(recovery.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
+    task.overrides.fields.extend(given(recovery));
     let sweep = args.sweep.sweep(&stated)?;
     on_interrupt("Interrupted. `tow jobs queue` shows whether it was submitted.".into());
     let request = api::JobsLaunch {
@@ -112,22 +112,15 @@ pub fn after_submission(
         say("Dry run: nothing was submitted.");
         return Ok(0);
     };
-    let (id, next) = match first == last {
-        true => (
-            first.to_string(),
-            format!("Managed job {first} is submitted. `tow jobs logs {first}` follows it"),
+    let id = if first == last { first.to_string() } else { format!("{first}-{last}") };
+    say(match first == last {
+        true => format!(
+            "Managed job {id} is submitted. `tow jobs logs {id}` follows it, and `tow jobs cancel {id}` ends it."
         ),
-        false => (
-            format!("{first}-{last}"),
-            format!(
-                "Jobs {first}-{last} are submitted. `tow jobs wait {first}-{last}` waits for them"
-            ),
+        false => format!(
+            "Jobs {id} are submitted. `tow jobs wait {id}` waits for them, and `tow jobs cancel {id}` ends them."
         ),
-    };
-    say(format_args!(
-        "{next}, and `tow jobs cancel {id}` ends {}.",
-        if first == last { "it" } else { "them" }
-    ));
+    });
     let jobs = vec![api::Which::Range(first, last)];
     if format.is_some() {
         Ok(0)
@@ -136,7 +129,7 @@ pub fn after_submission(
         Ok(0)
     } else if first == last {
         on_interrupt(format!("Detached. Job {first} goes on."));
-        show_logs(jobs, None, (true, 0), context)
+        logs::follow(jobs, context)
     } else {
         wait(jobs, Default::default(), context)
     }

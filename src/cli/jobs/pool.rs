@@ -147,7 +147,7 @@ fn logs(args: LogsArgs, context: &mut Context) -> Result<()> {
         color,
         local,
     })?;
-    path.into_iter().for_each(|path| print(format!("{}\n", path.display())));
+    path.as_deref().into_iter().for_each(output::path);
     Ok(())
 }
 
@@ -179,11 +179,11 @@ fn status(args: StatusArgs, context: &mut Context) -> Result<()> {
     let is_in_trouble =
         |pool: &PoolView| pool.workers.iter().any(|own| own.status == WorkerState::Failed);
     let shown = if args.verbose { 11 } else { 9 + usize::from(pools.iter().any(is_in_trouble)) };
-    let rows = pools.iter().flat_map(|pool| {
-        pool.workers.iter().take(most).map(|worker| worker_row(pool, worker)[..shown].to_vec())
-    });
+    let rows = pools
+        .iter()
+        .flat_map(|pool| pool.workers.iter().take(most).map(|worker| worker_row(pool, worker)));
     if pools.iter().any(|pool| !pool.workers.is_empty()) {
-        print(format!("\n{}", output::table(&columns[..shown], rows)));
+        print(format!("\n{}", output::first_columns(shown, &columns, rows)));
     }
     if pools.iter().any(|pool| pool.workers.len() > most) {
         say("--all shows every worker.");

@@ -1,4 +1,4 @@
-use super::Which;
+use super::which::WhichArgs;
 use crate::api;
 use crate::api::Words;
 use crate::api::outcome::summary;
@@ -6,8 +6,7 @@ use crate::api::views::{ManagedRow, ManagedView, SweepView};
 use crate::base::error::{Context as _, Error, Kind, Result};
 use crate::base::{text, timing};
 use crate::cli::completions;
-use crate::cli::output::{Output, or_dash};
-use crate::cli::status::node_cell;
+use crate::cli::output::{Output, node_cell, or_dash};
 use crate::cli::terminal::{print, say, warn};
 use crate::cli::{Context, output};
 use crate::model::slurm::TimeLimit;
@@ -34,7 +33,7 @@ const COLUMNS: [&str; 17] = [
 ];
 const BRIEF_COLUMNS: usize = 11;
 /// A sweep has the first of these states that any of its jobs has. It is ending only when all are.
-const SPEAKS_FOR_SWEEP: [ManagedState; 6] = {
+const SWEEP_STATES: [ManagedState; 6] = {
     use ManagedState::*;
     [Running, Starting, Recovering, Pending, Cancelling, WindingDown]
 };
@@ -43,7 +42,7 @@ const SPEAKS_FOR_SWEEP: [ManagedState; 6] = {
 #[command(after_help = "Naming a sweep, or a state, lists its jobs one by one.")]
 pub struct Args {
     #[command(flatten)]
-    which: Which,
+    which: WhichArgs,
     /// Add the site, Slurm's id, why a job waits, and what it has used
     #[arg(short, long)]
     verbose: bool,
@@ -97,7 +96,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         .infra
         .as_deref()
         .and_then(|infra| infra.split('/').find(|part| !part.eq_ignore_ascii_case("slurm")));
-    let slurm_job = args.which.words.iter().find(|word| api::is_slurm_job(word)).cloned();
+    let slurm_job = args.which.first_slurm_job();
     let jobs = args.which.jobs();
     let listing = context.call(api::JobsQueue {
         summarize: !args.output.is_json() && jobs.is_empty() && args.status.is_empty(),
@@ -123,19 +122,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
     } else if rows.is_empty() {
         say("There are no such managed jobs. `tow jobs launch` submits one.");
     } else {
-        let shown = if args.verbose { COLUMNS.len() } else { BRIEF_COLUMNS };
-        let has_pools = rows.iter().any(|row| row.job.pool.is_some());
-        let rows = rows.iter().map(|ManagedRow { job: view, summary, .. }| {
-            let cells = summary.as_ref().map_or_else(|| row(view), |sweep| sweep_row(view, sweep));
-            let pool =
-                view.pool.clone().map(|pool| match view.worker_id.filter(|_| summary.is_none()) {
-                    Some(worker) => format!("{pool} (worker={worker})"),
-                    None => pool,
-                });
-            cells.into_iter().take(shown).chain(has_pools.then(|| or_dash(pool))).collect()
-        });
-        let columns = COLUMNS.into_iter().take(shown).chain(has_pools.then_some("POOL"));
-        print(output::table(&Vec::from_iter(columns), rows));
+        print(table(&rows, args.verbose));
     }
     if listing.held_back > 0 {
         warn(format_args!(
@@ -144,6 +131,22 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         ));
     }
     Ok(0)
+}
+
+fn table(rows: &[ManagedRow], verbose: bool) -> String {
+    let shown = if verbose { COLUMNS.len() } else { BRIEF_COLUMNS };
+    let has_pools = rows.iter().any(|row| row.job.pool.is_some());
+    let rows = rows.iter().map(|ManagedRow { job: view, summary, .. }| {
+        let cells = summary.as_ref().map_or_else(|| row(view), |sweep| sweep_row(view, sweep));
+        let pool =
+            view.pool.clone().map(|pool| match view.worker_id.filter(|_| summary.is_none()) {
+                Some(worker) => format!("{pool} (worker={worker})"),
+                None => pool,
+            });
+        cells.into_iter().take(shown).chain(has_pools.then(|| or_dash(pool))).collect()
+    });
+    let columns = COLUMNS.into_iter().take(shown).chain(has_pools.then_some("POOL"));
+    output::table(&Vec::from_iter(columns), rows)
 }
 
 fn lasted(from: i64, to: Option<i64>) -> String {
@@ -178,7 +181,7 @@ fn row(view: &ManagedView) -> Vec<String> {
 
 fn sweep_row(first: &ManagedView, sweep: &SweepView) -> Vec<String> {
     let states = || sweep.counts.keys().copied();
-    let going = SPEAKS_FOR_SWEEP.into_iter().find(|state| sweep.counts.contains_key(state));
+    let going = SWEEP_STATES.into_iter().find(|state| sweep.counts.contains_key(state));
     let mut cells = vec![
         or_dash(first.sweep.as_ref()),
         "-".into(),

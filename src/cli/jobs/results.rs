@@ -1,6 +1,6 @@
 //! `jobs results`.
 
-use super::Which;
+use super::which;
 use crate::api;
 use crate::api::Words;
 use crate::base::error::Result;
@@ -36,7 +36,7 @@ enum Format {
 }
 
 pub fn run(Args { job, file, sort, output }: Args, context: &mut Context) -> Result<u8> {
-    let jobs = Which { words: vec![job], name: Vec::new() }.jobs();
+    let jobs = vec![which::parse(job)];
     let rows = context.call(api::JobsResults { jobs, file, sort })?;
     let table = Table::of(&rows);
     match output {

@@ -1,4 +1,5 @@
-use super::{Which, sweep};
+use super::sweep;
+use super::which::WhichArgs;
 use crate::api;
 use crate::api::Words;
 use crate::base::error::Result;
@@ -11,7 +12,7 @@ const NEW: &str = "New files and resources";
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    which: Which,
+    which: WhichArgs,
     /// Cancelled ones too
     #[arg(long)]
     cancelled: bool,

@@ -1,4 +1,5 @@
-use super::{Which, conclude};
+use super::conclusion::conclude;
+use super::which::WhichArgs;
 use crate::api;
 use crate::base::error::Result;
 use crate::cli::Context;
@@ -8,7 +9,7 @@ use crate::cli::wait::Timeout;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    which: Which,
+    which: WhichArgs,
     #[command(flatten)]
     timeout: Timeout,
 }
