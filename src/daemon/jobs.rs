@@ -5,14 +5,15 @@ use std::collections::btree_map::{BTreeMap, Entry};
 use serde_json::value::RawValue;
 
 use super::Daemon;
+use super::views::managed_view;
 use crate::api::outcome::Conclusion;
 use crate::api::views::{ManagedRow, ManagedView, SweepView};
-use crate::api::{JobsListing, JobsLogs, JobsOutcome, JobsQueue};
+use crate::api::{self, JobsListing, JobsLogs, JobsOutcome, JobsQueue, JobsWait};
 use crate::base::caller::Caller;
+use crate::base::deadline::Deadline;
 use crate::base::error::{Context, Result};
 use crate::base::timing;
 use crate::model::filter::RunFilter;
-use crate::model::slurm::hostlist;
 use crate::model::state::ManagedState;
 use crate::store::RunRecord;
 
@@ -22,50 +23,15 @@ const MOST_MEASURED: usize = 2000;
 impl Daemon {
     pub async fn jobs_queue(&self, request: JobsQueue, caller: &Caller) -> Result<JobsListing> {
         let (store, filter) = (&self.services().store, &request.filter());
-        let quiet = Caller::background(caller.origin.clone());
-        let (age, asker) = if request.refresh {
-            (Default::default(), caller)
-        } else {
-            (timing::JOBS_FRESH, &quiet)
-        };
-        let unfiltered = RunFilter {
-            states: Vec::new(),
-            launches: None,
-            jobs: None,
-            search: None,
-            ..filter.clone()
-        };
-        if request.refresh {
-            self.managed.follow_retries(&unfiltered, caller).await?;
-        } else {
-            self.managed.catch_starts(&unfiltered, asker).await?;
-        }
-        for (site, error) in self.managed.freshen(&unfiltered, age, asker).await? {
-            caller.warn(format!("{site}: showing what was last known: {}", error.summary()));
-        }
-        if request.refresh {
-            self.managed.look_again_at_unknown(&unfiltered, &quiet).await?;
-        }
-        caller.warn_all(
-            self.managed
-                .doubts()
-                .into_iter()
-                .map(|doubt| format!("showing what was last known: {doubt}")),
-        );
-        let mut sweeps: BTreeMap<u32, SweepView> = BTreeMap::new();
+        self.freshen_jobs(filter, request.refresh, caller).await?;
+        let mut sweeps = BTreeMap::new();
         let runs: Box<dyn Iterator<Item = Result<RunRecord>> + Send> = if !request.summarize {
             Box::new(store.each_run_by_launch(filter)?)
         } else {
             let mut runs = store.runs_in_brief(filter)?;
             runs.sort_by_key(|run| std::cmp::Reverse(run.launch));
             if runs.iter().any(|run| run.jobs > 1) {
-                for tally in store.tally(filter)? {
-                    let sweep = sweeps.entry(tally.launch).or_default();
-                    *sweep.counts.entry(tally.state).or_default() += tally.count;
-                    sweep.sites.insert(tally.site);
-                    sweep.recoveries = sweep.recoveries.saturating_add(tally.recoveries);
-                    sweep.end_at = sweep.end_at.max(tally.ended_at);
-                }
+                sweeps = self.sum_up_sweeps(filter)?;
             }
             Box::new(runs.into_iter().map(Ok))
         };
@@ -94,7 +60,7 @@ impl Daemon {
                 new.insert(store.launch(run.launch)?.in_series);
             }
             let row = ManagedRow {
-                job: ManagedView { used: used.remove(&(run.job, run.task)), ..view(&run) },
+                job: ManagedView { used: used.remove(&(run.job, run.task)), ..managed_view(&run) },
                 in_pipeline: in_series.get(&run.launch) == Some(&true),
                 summary: sweeps.remove(&run.launch).filter(|_| run.jobs > 1),
             };
@@ -105,6 +71,53 @@ impl Daemon {
         Ok(JobsListing { jobs, held_back: store.held_back()? })
     }
 
+    /// Asks the sites about the filter's jobs, and warns of those that do not answer. Without `refresh`, a
+    /// recent answer will do, and the user is asked nothing.
+    async fn freshen_jobs(&self, filter: &RunFilter, refresh: bool, caller: &Caller) -> Result<()> {
+        let quiet = Caller::background(caller.origin.clone());
+        let (age, asker) =
+            if refresh { (Default::default(), caller) } else { (timing::JOBS_FRESH, &quiet) };
+        // A job may come to match these parts of the filter only by its news.
+        let unfiltered = RunFilter {
+            states: Vec::new(),
+            launches: None,
+            jobs: None,
+            search: None,
+            ..filter.clone()
+        };
+        if refresh {
+            self.managed.follow_retries(&unfiltered, caller).await?;
+        } else {
+            self.managed.catch_starts(&unfiltered, asker).await?;
+        }
+        for (site, error) in self.managed.freshen(&unfiltered, age, asker).await? {
+            caller.warn(format!("{site}: showing what was last known: {}", error.summary()));
+        }
+        if refresh {
+            self.managed.look_again_at_unknown(&unfiltered, &quiet).await?;
+        }
+        caller.warn_all(
+            self.managed
+                .doubts()
+                .into_iter()
+                .map(|doubt| format!("showing what was last known: {doubt}")),
+        );
+        Ok(())
+    }
+
+    /// By the id of each launch.
+    fn sum_up_sweeps(&self, filter: &RunFilter) -> Result<BTreeMap<u32, SweepView>> {
+        let mut sweeps: BTreeMap<u32, SweepView> = BTreeMap::new();
+        for tally in self.services().store.tally(filter)? {
+            let sweep = sweeps.entry(tally.launch).or_default();
+            *sweep.counts.entry(tally.state).or_default() += tally.count;
+            sweep.sites.insert(tally.site);
+            sweep.recoveries = sweep.recoveries.saturating_add(tally.recoveries);
+            sweep.end_at = sweep.end_at.max(tally.ended_at);
+        }
+        Ok(sweeps)
+    }
+
     pub async fn jobs_logs(&self, request: JobsLogs, caller: &Caller) -> Result<JobsOutcome> {
         let filter = self.managed.logs(&request, caller).await?;
         if request.follow && request.rank.is_none() {
@@ -113,52 +126,22 @@ impl Daemon {
         self.conclude(&filter, request.task.as_deref())
     }
 
+    pub async fn jobs_wait(&self, request: JobsWait, caller: &Caller) -> Result<JobsOutcome> {
+        let (filter, deadline) = (api::named(&request.jobs)?, Deadline::after(request.timeout));
+        let filter = self.managed.wait(filter, deadline, caller).await?;
+        self.tell_used(&filter, caller).await?;
+        self.conclude(&filter, None)
+    }
+
     /// With `task`, only that one counts for each job.
     pub fn conclude(&self, filter: &RunFilter, task: Option<&str>) -> Result<JobsOutcome> {
         let (store, mut conclusion) = (&self.services().store, Conclusion::default());
         for page in store.pages(filter)? {
             for job in store.runs(&page)?.chunk_by(|one, next| one.job == next.job) {
-                conclusion.add(job.iter().filter(|run| run.is_task(task)).map(view).collect());
+                conclusion
+                    .add(job.iter().filter(|run| run.is_task(task)).map(managed_view).collect());
             }
         }
         Ok(conclusion.into())
-    }
-}
-
-pub(super) fn view(run: &RunRecord) -> ManagedView {
-    let (git_commit, git_dirty) = crate::model::git::split(run.git_commit.as_deref());
-    ManagedView {
-        job_id: run.job,
-        task_id: run.task,
-        job_name: run.name.clone(),
-        task_name: run.task_name.clone(),
-        task_count: run.tasks,
-        is_primary: !run.auxiliary,
-        status: run.state,
-        end_reason: run.reason,
-        exit_code: run.exit_code,
-        failed_rank: run.failed_rank.filter(|_| run.state.is_failed()),
-        avoided_nodes: run.avoided.clone(),
-        used: None,
-        details: run.explanation(),
-        recovery_count: run.recoveries,
-        resources: run.resources.clone(),
-        cloud: "Slurm".into(),
-        region: run.site.clone(),
-        zone: run.partition.clone(),
-        slurm_job_id: run.slurm_id().or(run.seat().map(|seat| seat.slurm_id.clone())),
-        pool: run.pool_name(),
-        worker_id: run.seat().map(|seat| seat.worker),
-        node_names: hostlist::expand(&run.node_list),
-        submitted_at: run.submitted_at,
-        start_at: run.started_at,
-        end_at: run.ended_at,
-        sweep: (run.jobs > 1).then(|| format!("{}-{}", run.launch, run.launch + run.jobs - 1)),
-        label: run.label.clone(),
-        parameters: run.parameters.iter().cloned().collect(),
-        workdir: run.workdir.clone(),
-        log_path: run.logs(),
-        git_commit,
-        git_dirty,
     }
 }

@@ -1,15 +1,16 @@
 //! The daemon: keeps connections and watchers alive between commands. One runs per TOW_HOME.
 
+mod allocations;
+mod check;
 mod completions;
 mod dashboard;
 pub mod gateway;
 mod gpus;
 mod jobs;
-mod listings;
 mod routes;
 mod stream;
 mod usage;
-mod waiting;
+mod views;
 
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -22,6 +23,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 
 use crate::api::Build;
+use crate::api::views::DaemonView;
 use crate::base::caller::{Origin, Questions};
 use crate::base::error::{Context, Error, Result};
 use crate::base::paths::Paths;
@@ -29,7 +31,7 @@ use crate::base::{paths, timing};
 use crate::daemon::dashboard::Dashboard;
 use crate::site::Sites;
 use crate::ssh::hosts;
-use crate::store::Store;
+use crate::store::{SCHEMA_VERSION, Store};
 use crate::work::allocation::Allocations;
 use crate::work::inside::Inside;
 use crate::work::managed::Managed;
@@ -52,6 +54,19 @@ struct Daemon {
 impl Daemon {
     fn services(&self) -> &Services {
         &self.allocations.services
+    }
+
+    fn info(&self) -> Result<DaemonView> {
+        let state = |name| self.services().paths.state(name).map(|path| path.display().to_string());
+        Ok(DaemonView {
+            pid: std::process::id(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            started_at: self.started_at,
+            socket: self.socket.display().to_string(),
+            database: state("state.db")?,
+            schema_version: SCHEMA_VERSION,
+            log: state("daemon.log")?,
+        })
     }
 
     /// No new command reaches us from here on.

@@ -38,8 +38,8 @@ macro_rules! routes {
     };
 }
 
-/// A page can look and end things, but run nothing.
-fn watching(audience: Audience) -> Router<Shared> {
+/// The routes that the dashboard may call too. They look at work and end it, and run nothing.
+fn shared_routes(audience: Audience) -> Router<Shared> {
     routes! { audience;
         Gpus: |d, r, c| d.gpus(r, &c).await,
         Status: |d, r, c| d.status(r, &c).await,
@@ -57,13 +57,13 @@ fn watching(audience: Audience) -> Router<Shared> {
     }
 }
 
-fn page(origin: Arc<Origin>) -> Router<Shared> {
+fn dashboard_routes(origin: Arc<Origin>) -> Router<Shared> {
     let audience = Audience::Page(origin);
     let own = routes! { audience;
         ReadLog: |d, r, c| Ok(d.read_log(r, &c)),
         Released: |d, r, _| d.released(r),
     };
-    own.merge(watching(audience))
+    own.merge(shared_routes(audience))
 }
 
 pub fn router(daemon: Shared) -> Router {
@@ -114,7 +114,7 @@ pub fn router(daemon: Shared) -> Router {
         StorageDelete: |d, r, c| d.services().delete_stores(r, &c).await,
         StorageGather: |d, r, c| d.services().gather_store(r, &c).await,
         Clean: |d, r, c| crate::work::clean::clean(r, d.services(), &c).await,
-        OpenDashboard: |d, r, c| d.dashboard.open(r.port, page(c.origin).with_state(d.clone())),
+        OpenDashboard: |d, r, c| d.dashboard.open(r.port, dashboard_routes(c.origin).with_state(d.clone())),
         CloseDashboard: |d, _, _| {
             d.dashboard.close();
             Ok(())
@@ -126,9 +126,9 @@ pub fn router(daemon: Shared) -> Router {
         },
     };
     others
-        .merge(watching(Audience::Program))
+        .merge(shared_routes(Audience::Program))
         .route(api::ANSWER_ROUTE, post(answer))
-        .layer(middleware::from_fn_with_state(daemon.clone(), make_way))
+        .layer(middleware::from_fn_with_state(daemon.clone(), stop_if_outdated))
         .with_state(daemon)
         .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
 }
@@ -186,7 +186,7 @@ async fn answer(State(daemon): State<Shared>, Json(answer): Json<Answer>) {
 }
 
 /// After an upgrade, the first command stops this daemon and starts its own.
-async fn make_way(
+async fn stop_if_outdated(
     State(daemon): State<Shared>,
     request: axum::extract::Request,
     next: Next,

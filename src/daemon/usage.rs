@@ -29,7 +29,7 @@ impl Daemon {
     /// Brings the stored states up to date, as far as the sites answer soon. Reading the records then tells of any that does not.
     async fn catch_up(&self, age: Duration, quiet: &Caller) -> Result<()> {
         let (allocations, all) = (self.allocations.all(), RunFilter::default());
-        let of_allocations = super::listings::freshen(&allocations, false, quiet);
+        let of_allocations = super::allocations::freshen(&allocations, false, quiet);
         tokio::join!(of_allocations, self.managed.freshen(&all, age, quiet)).1.map(drop)
     }
 

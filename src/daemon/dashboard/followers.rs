@@ -101,7 +101,7 @@ impl Daemon {
                 let runs =
                     self.services().store.runs(&self.managed.logs(&request, caller).await?)?;
                 let run = runs.iter().rfind(|run| run.is_task(request.task.as_deref()));
-                Ok(json!(run.map(crate::daemon::jobs::view)))
+                Ok(json!(run.map(crate::daemon::views::managed_view)))
             }
             LogSource::Worker { pool: name, worker_id } => {
                 let workers = vec![worker_id];

@@ -109,7 +109,7 @@ async fn join(
     let (ended, input_ended) = tokio::sync::oneshot::channel::<()>();
     let mut ended = Some(ended);
     // Never waits, since a channel that is not read stalls its whole connection.
-    let listen = async {
+    let from_client = async {
         while let Some(message) = reader.wait().await {
             let _ = input.send(match message {
                 ChannelMsg::Data { data } => Input::Data(backlog.count(data)),
@@ -125,21 +125,21 @@ async fn join(
             });
         }
     };
-    let speak = async {
+    let to_client = async {
         let mut output = output;
-        if let Ok(true) = speak(&writer, &mut output, kind).await {
+        if let Ok(true) = write_output(&writer, &mut output, kind).await {
             let _ = input_ended.await;
         }
         let _ = writer.close().await;
     };
     tokio::select! {
-        () = listen => {}
-        () = speak => {}
+        () = from_client => {}
+        () = to_client => {}
     }
 }
 
-/// Returns whether the other direction may still have something to say.
-async fn speak(
+/// Sends the stream's output to the client. Returns whether the client may still send input.
+async fn write_output(
     writer: &ChannelWriteHalf<Msg>,
     output: &mut Receiver<Piece>,
     kind: Kind,

@@ -23,7 +23,7 @@ use crate::work::inside::Inside;
 /// The first line of a connection.
 #[derive(Serialize, Deserialize)]
 pub struct Destination {
-    /// An allocation's, or a ticket.
+    /// An allocation's name, or a ticket.
     pub name: String,
     pub node: u32,
 }
@@ -41,7 +41,7 @@ pub async fn serve(
     let config = Arc::new(server::config(key));
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => drop(tokio::spawn(greet(
+            Ok((stream, _)) => drop(tokio::spawn(serve_connection(
                 stream,
                 config.clone(),
                 allocations.clone(),
@@ -52,7 +52,7 @@ pub async fn serve(
     }
 }
 
-async fn greet(
+async fn serve_connection(
     mut stream: UnixStream,
     config: Arc<russh::server::Config>,
     allocations: Arc<Allocations>,

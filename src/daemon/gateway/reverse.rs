@@ -13,17 +13,17 @@ use crate::base::locked;
 use crate::site::relay::{Address, Backlog, Listener};
 use crate::work::allocation::Allocation;
 
-/// What a client gives for the loopback, or for no wish at all.
+/// What a client gives for the loopback, or if the user named no address.
 const LOOPBACK: [&str; 2] = ["localhost", "127.0.0.1"];
 
 pub struct Reverse {
     allocation: Arc<Allocation>,
     node: u32,
     backlog: Backlog,
-    /// With its listener's directory. The connection's sessions share it.
+    /// The forwarded agent's directory on the node, and the task that serves it. The connection's sessions share it.
     agent: tokio::sync::Mutex<Option<(String, AbortOnDropHandle<()>)>>,
     ports: Mutex<HashMap<u32, AbortOnDropHandle<()>>>,
-    /// SSH has no words for a refusal, so the next session shows these.
+    /// SSH cannot carry the reason for a refusal, so the next session shows these.
     notices: Mutex<Vec<String>>,
 }
 
