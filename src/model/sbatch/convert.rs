@@ -52,10 +52,10 @@ fn block(key: &str, lines: &[String]) -> Vec<String> {
 
 pub fn convert(name: &str, script: &Script) -> Result<String> {
     let mut draft = Draft::default();
-    let last: IndexMap<_, _> = script.own().map(|own| (&own.name, own)).collect();
+    let last: IndexMap<_, _> = script.first_component().map(|own| (&own.name, own)).collect();
     last.into_values().for_each(|directive| draft.carry(directive, script));
     draft.add_sizes(script)?;
-    let later = script.directives.iter().skip(script.own().count());
+    let later = script.directives.iter().skip(script.first_component().count());
     for directive in later.filter(|own| !own.starts_component()) {
         draft.lose(directive, "a task has one kind of node, so only the first component is here");
     }
@@ -67,30 +67,21 @@ pub fn convert(name: &str, script: &Script) -> Result<String> {
         draft.lost.push("arguments: a task has none; if the script takes any, use `envs`".into());
     }
 
-    let mut lines = vec![format!("# The nearest task to {name}. `tow jobs launch` runs it.")];
-    lines.extend((!draft.lost.is_empty()).then(|| "#\n# Not carried over:".into()));
-    lines.extend(draft.lost.iter().map(|remark| format!("#   {remark}")));
-    let mut out: String = lines.join("\n").lines().map(comment).collect();
-    let options: Vec<_> = draft.options.iter().map(|(key, own)| format!("{key}: {own}")).collect();
-    draft.slurm.extend(block("sbatch_options", &options));
-    let fields = [
-        draft.top,
-        block("resources", &draft.resources),
-        block("volumes", &draft.volumes),
-        block("envs", &draft.envs),
-        block("config", &block("slurm", &draft.slurm)),
-        vec!["workdir: .".into(), "run_on: head".into()],
-    ];
-    out.extend(fields.concat().into_iter().map(|line| line + "\n"));
+    Ok(draft.render(name) + &run_field(&body))
+}
+
+/// As a block of lines, unless it has a character that only a quoted string can hold.
+fn run_field(body: &str) -> String {
     if body.contains(needs_escape) {
-        return Ok(out + &field("run", &body) + "\n");
+        return field("run", body) + "\n";
     }
     // A first line that is indented would otherwise set the block's own indentation.
-    out += if body.starts_with([' ', '\t']) { "run: |2\n" } else { "run: |\n" };
+    let mut out =
+        String::from(if body.starts_with([' ', '\t']) { "run: |2\n" } else { "run: |\n" });
     out.extend(
         body.lines().map(|line| if line.is_empty() { "\n".into() } else { format!("  {line}\n") }),
     );
-    Ok(out)
+    out
 }
 
 /// A remark may quote a name that has a line break.
@@ -131,10 +122,33 @@ fn has_several_models(option: &str, value: &str) -> bool {
 }
 
 impl Draft {
+    /// The task file up to `run`. `name` is the script's.
+    fn render(mut self, name: &str) -> String {
+        let mut lines = vec![format!("# The nearest task to {name}. `tow jobs launch` runs it.")];
+        lines.extend((!self.lost.is_empty()).then(|| "#\n# Not carried over:".into()));
+        lines.extend(self.lost.iter().map(|remark| format!("#   {remark}")));
+        let mut out: String = lines.join("\n").lines().map(comment).collect();
+        let options: Vec<_> =
+            self.options.iter().map(|(key, own)| format!("{key}: {own}")).collect();
+        self.slurm.extend(block("sbatch_options", &options));
+        let fields = [
+            self.top,
+            block("resources", &self.resources),
+            block("volumes", &self.volumes),
+            block("envs", &self.envs),
+            block("config", &block("slurm", &self.slurm)),
+            vec!["workdir: .".into(), "run_on: head".into()],
+        ];
+        out.extend(fields.concat().into_iter().map(|line| line + "\n"));
+        out
+    }
+
+    /// Notes a directive that the task cannot say, with what happens or what to do instead.
     fn lose(&mut self, directive: &Directive, instead: &str) {
         self.lost.push(format!("{}: {instead}", directive.as_written()));
     }
 
+    /// Puts a directive into the field that means the same, or notes that there is none.
     fn carry(&mut self, directive: &Directive, script: &Script) {
         let (name, value) =
             (directive.name.as_str(), directive.value.as_deref().unwrap_or_default());
@@ -255,7 +269,7 @@ impl Draft {
         self.slurm.extend((!script.has("container-image")).then(|| "home: real".into()));
         if let Some(array) = script.array()? {
             let values = match array.indexes[..] {
-                [first, .., last] if array.indexes.len() > 10 && array.is_even() => {
+                [first, .., last] if array.indexes.len() > 10 && array.is_evenly_spaced() => {
                     format!("$(seq -s, {first} {} {last})", array.step())
                 }
                 ref all => text::list(all).replace(' ', ""),

@@ -79,17 +79,17 @@ impl Script {
     }
 
     /// The directives of its first component, which is all of a job that is not heterogeneous.
-    fn own(&self) -> impl Iterator<Item = &Directive> {
+    fn first_component(&self) -> impl Iterator<Item = &Directive> {
         self.directives.iter().take_while(|own| !own.starts_component())
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.own().any(|own| own.name == name)
+        self.first_component().any(|own| own.name == name)
     }
 
-    /// The last one wins.
+    /// An option's value. If it is given twice, the last counts.
     pub fn option(&self, name: &str) -> Option<&str> {
-        self.own().filter(|own| own.name == name).last()?.value.as_deref()
+        self.first_component().filter(|own| own.name == name).last()?.value.as_deref()
     }
 
     /// The numbers of the lines that look like directives, and that sbatch takes for comments.
@@ -101,15 +101,16 @@ impl Script {
         self.text.lines().enumerate().filter(is_unread).map(|(index, _)| index + 1).collect()
     }
 
-    /// Those that still count when the command line has the options `given`.
+    /// The directives that still count when the command line has the options `given`.
     fn kept<'a>(&'a self, given: &'a [&str]) -> impl Iterator<Item = &'a Directive> {
         // Towline needs sbatch's answer, and at once.
         let is_dropped = |name: &str| {
             ["wait", "quiet"].contains(&name) || given.iter().any(|own| rivals(own).contains(&name))
         };
-        let own = self.own().count();
+        let in_first = self.first_component().count();
         let kept = self.directives.iter().enumerate();
-        kept.filter(move |(index, one)| *index >= own || !is_dropped(&one.name)).map(|(_, one)| one)
+        kept.filter(move |(index, one)| *index >= in_first || !is_dropped(&one.name))
+            .map(|(_, one)| one)
     }
 
     /// The lines between its first and its first command, less the directives that give way to `given`.
@@ -124,7 +125,7 @@ impl Script {
         self.text.lines().enumerate().take(self.header_lines).skip(1).map(line).collect()
     }
 
-    /// The same as a command line. `more` goes with the first component, as sbatch's own arguments do.
+    /// The same directives as arguments of sbatch. `more` goes with the first component, as sbatch's own arguments do.
     pub fn arguments(&self, given: &[&str], more: Vec<String>) -> Vec<String> {
         let kept: Vec<_> = self.kept(given).collect();
         let mut words: Vec<_> = kept.iter().map(|own| own.as_argument()).collect();

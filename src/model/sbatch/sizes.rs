@@ -43,7 +43,7 @@ impl Script {
         self.option(option)?.parse().ok().filter(|count| *count > 0)
     }
 
-    /// The least, if it gives a range.
+    /// How many nodes it asks for: the least, if it gives a range.
     pub fn nodes(&self) -> u32 {
         let stated = self.option("nodes").and_then(|range| range.split('-').next()?.parse().ok());
         let by_tasks = || Some(self.count("ntasks")?.div_ceil(self.count("ntasks-per-node")?));
@@ -130,15 +130,14 @@ impl Array {
         Vec::from_iter(indexes.chunk_by(|one, next| one + 1 == *next).map(range)).join(",")
     }
 
-    /// Whether the distance between its indexes is always the same.
-    pub fn is_even(&self) -> bool {
+    pub fn is_evenly_spaced(&self) -> bool {
         self.indexes.windows(3).all(|three| three[1] - three[0] == three[2] - three[1])
     }
 
-    /// That distance, or else 1.
+    /// The distance between its indexes if they are evenly spaced, or else 1.
     pub fn step(&self) -> u32 {
         match self.indexes[..] {
-            [first, second, ..] if self.is_even() => second - first,
+            [first, second, ..] if self.is_evenly_spaced() => second - first,
             _ => 1,
         }
     }

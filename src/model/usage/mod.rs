@@ -14,7 +14,7 @@ pub struct Sample {
     pub held: u64,
     /// CPU time, in hundredths of a second.
     pub ticks: u64,
-    /// These two are in KiB.
+    /// In KiB, as is `peak_memory`.
     pub memory: u64,
     pub peak_memory: u64,
     pub gpus: Vec<GpuSample>,
@@ -26,9 +26,11 @@ pub struct GpuSample {
     pub memory: Option<u64>,
     pub total_memory: Option<u64>,
     pub peak_memory: u64,
-    /// The seconds for which its use is known; its percentages summed over those; and those in which it was idle.
+    /// The seconds for which its use is known.
     pub known: u64,
+    /// Its use in percent, summed over the known seconds.
     pub busy: u64,
+    /// The known seconds in which it was idle.
     pub idle: u64,
 }
 
@@ -56,13 +58,16 @@ pub struct GpuReading {
     pub total_memory: Option<f64>,
 }
 
-/// A stretch of time, with its GPU-seconds: all, those whose use is known, and those of these that were idle.
+/// A stretch of time, with its GPU-seconds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Span {
     pub from: i64,
     pub to: i64,
+    /// All its GPU-seconds.
     pub held: u64,
+    /// The GPU-seconds whose use is known.
     pub known: u64,
+    /// The known GPU-seconds that were idle.
     pub idle: u64,
 }
 
