@@ -1,5 +1,6 @@
 //! `check --deep`: a tiny real job, for what only a compute node can tell.
 
+use super::findings::Probe;
 use crate::api::Finding;
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
@@ -28,29 +29,7 @@ pub async fn run(
     image: Option<&str>,
     caller: &Caller,
 ) -> Result<(Vec<Finding>, Option<Tools>)> {
-    let mut arguments =
-        script::sbatch_arguments("tow-check", &candidate.placement, &candidate.scope);
-    let shared = [
-        "job-name",
-        "partition",
-        "gres",
-        "constraint",
-        "cpus-per-task",
-        "mem",
-        "mem-per-cpu",
-        "mem-per-gpu",
-        "gpus",
-        "gpus-per-node",
-        "account",
-        "qos",
-        "reservation",
-    ];
-    arguments
-        .retain(|argument| shared.iter().any(|name| argument.starts_with(&format!("--{name}="))));
-    let srun = format!(
-        "srun --immediate=60 --time=5 --nodes=1 --ntasks=1 --chdir=/ {}",
-        shell::join(arguments)
-    );
+    let srun = srun_for(candidate);
     let token = random_hex(16);
     let scratch = script::scratch_trial(candidate.scope.tmpdir.as_deref());
     let on_node =
@@ -79,7 +58,7 @@ pub async fn run(
     }
     let output = output
         .or(|| Error::new("a trial job failed").hint("show Slurm's words to the site's admins"))?;
-    let seen = super::findings::Probe(output.text(""));
+    let seen = Probe(output.text(""));
     let node = seen.get("node");
     let mut found = vec![match seen.get("token") == token {
         true => Finding::ok("job", format!("{node} ran a job, and shares {base}")),
@@ -89,38 +68,8 @@ pub async fn run(
                 .hint("choose a shared directory with the setting `workdir`"),
         ),
     }];
-    found.push(match (seen.get("scratch"), seen.get("noexec")) {
-        ("", _) => Finding::error(
-            "scratch",
-            Error::new(format!("{node} has no directory for a job's own files"))
-                .quoting(&output.stderr)
-                .hint("choose one on the nodes' own disks with the setting `tmpdir`"),
-        ),
-        (path, "") => Finding::ok("scratch", format!("programs can run in {path}")),
-        (path, _) => Finding::warning(
-            "scratch",
-            format!("programs cannot run in {path} on {node}, so Apptainer cannot start, and managed jobs keep their Python packages on shared storage"),
-            "choose another directory on the nodes' own disks with the setting `tmpdir`",
-        ),
-    });
-    if candidate.placement.gpu.is_some() {
-        found.push(match (seen.get("devices"), seen.get("driver")) {
-            ("", _) => Finding::warning(
-                "gpus",
-                format!("the job on {node} was given no device"),
-                "an admin checks File= in gres.conf",
-            ),
-            (devices, "") if site.is_sandbox => {
-                Finding::ok("gpus", format!("Slurm gave device {devices}, which is simulated"))
-            }
-            (devices, "") => Finding::warning(
-                "gpus",
-                format!("Slurm gave device {devices}, but nvidia-smi on {node} shows none"),
-                "if these are NVIDIA GPUs, an admin checks the driver",
-            ),
-            (_, driver) => Finding::ok("gpus", driver),
-        });
-    }
+    found.push(judge_scratch(&seen, &output.stderr));
+    found.extend(candidate.placement.gpu.as_ref().map(|_| judge_gpus(&seen, site.is_sandbox)));
     let pyxis = facts.runtime("", &candidate.scope) != Some(Runtime::Apptainer);
     found.extend(seen.enroot().filter(|_| pyxis));
     found.extend(image.map(|image| {
@@ -135,4 +84,71 @@ pub async fn run(
         }
     }));
     Ok((found, Some(seen.get("tools").split_whitespace().map(String::from).collect())))
+}
+
+/// An srun that asks for the same as the placement, on one node.
+fn srun_for(candidate: &Candidate) -> String {
+    let mut arguments =
+        script::sbatch_arguments("tow-check", &candidate.placement, &candidate.scope);
+    let shared = [
+        "job-name",
+        "partition",
+        "gres",
+        "constraint",
+        "cpus-per-task",
+        "mem",
+        "mem-per-cpu",
+        "mem-per-gpu",
+        "gpus",
+        "gpus-per-node",
+        "account",
+        "qos",
+        "reservation",
+    ];
+    arguments
+        .retain(|argument| shared.iter().any(|name| argument.starts_with(&format!("--{name}="))));
+    format!(
+        "srun --immediate=60 --time=5 --nodes=1 --ntasks=1 --chdir=/ {}",
+        shell::join(arguments)
+    )
+}
+
+fn judge_scratch(seen: &Probe, stderr: &str) -> Finding {
+    let node = seen.get("node");
+    match (seen.get("scratch"), seen.get("noexec")) {
+        ("", _) => Finding::error(
+            "scratch",
+            Error::new(format!("{node} has no directory for a job's own files"))
+                .quoting(stderr)
+                .hint("choose one on the nodes' own disks with the setting `tmpdir`"),
+        ),
+        (path, "") => Finding::ok("scratch", format!("programs can run in {path}")),
+        (path, _) => Finding::warning(
+            "scratch",
+            format!(
+                "programs cannot run in {path} on {node}, so Apptainer cannot start, and managed jobs keep their Python packages on shared storage"
+            ),
+            "choose another directory on the nodes' own disks with the setting `tmpdir`",
+        ),
+    }
+}
+
+fn judge_gpus(seen: &Probe, is_simulated: bool) -> Finding {
+    let node = seen.get("node");
+    match (seen.get("devices"), seen.get("driver")) {
+        ("", _) => Finding::warning(
+            "gpus",
+            format!("the job on {node} was given no device"),
+            "an admin checks File= in gres.conf",
+        ),
+        (devices, "") if is_simulated => {
+            Finding::ok("gpus", format!("Slurm gave device {devices}, which is simulated"))
+        }
+        (devices, "") => Finding::warning(
+            "gpus",
+            format!("Slurm gave device {devices}, but nvidia-smi on {node} shows none"),
+            "if these are NVIDIA GPUs, an admin checks the driver",
+        ),
+        (_, driver) => Finding::ok("gpus", driver),
+    }
 }

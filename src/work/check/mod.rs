@@ -72,19 +72,15 @@ async fn examine(
     found: &mut Vec<Finding>,
 ) -> Result<String, Finding> {
     let failed = |check: &'static str| move |error| Finding::error(check, error);
-    site.pool.connect(caller).await.map_err(failed("login"))?;
-    let shell = site.pool.run(caller, ":", timing::SURVEY).await.map_err(|error| match error.kind {
-Kind::NoAnswer if site.pool.has_greeted() => error.hint("see whether `ssh` gives you a shell there that can start bash; if not, tell the site's admins"),
-_ => error,
-});
-    shell.map_err(failed("login"))?;
+    log_in(site, caller).await.map_err(failed("login"))?;
     found.push(Finding::ok("login", site.pool.access.to_string()));
 
     site.forget_setup();
     let mut facts = site.facts(caller).await.map_err(failed("slurm"))?;
-    facts.catalog.keep_listed(&settings.resolve(&site.name, None).named_partitions());
+    let scope = settings.resolve(&site.name, None);
+    facts.catalog.keep_listed(&scope.named_partitions());
     let facts = Arc::new(facts);
-    let base = facts.base(&settings.resolve(&site.name, None)).map_err(failed("workdir"))?;
+    let base = facts.base(&scope).map_err(failed("workdir"))?;
     let script = format!(
         "{}probe {} {}",
         include_str!("probe.sh"),
@@ -105,7 +101,7 @@ _ => error,
     );
     let (offer, nodes) = findings::nodes(&facts, settings);
     found.extend(nodes);
-    found.extend(probe.containers(facts.runtime("", &settings.resolve(&site.name, None))));
+    found.extend(probe.containers(facts.runtime("", &scope)));
     found.extend(accounts::findings(&facts, settings));
     let trial = submit::Trial { site, facts: &facts, paths, caller };
     let (findings, accepted) = trial.run(request, settings).await;
@@ -120,13 +116,25 @@ _ => error,
             .map_err(failed("job"))?;
         found.extend(findings);
     }
-    let has_runtime = facts.runtime("", &settings.resolve(&site.name, None)).is_some();
+    let has_runtime = facts.runtime("", &scope).is_some();
     found.extend(tools::learn(&facts, has_runtime, on_node, paths).map_err(failed("tools"))?);
     Ok(format!(
         "{}, {offer}{}",
         probe.slurm_version(),
         if site.is_sandbox { " (simulated)" } else { "" }
     ))
+}
+
+/// Connects, and sees that the login node gives a shell.
+async fn log_in(site: &Site, caller: &Caller) -> Result<()> {
+    site.pool.connect(caller).await?;
+    let hint = "see whether `ssh` gives you a shell there that can start bash; if not, tell the site's admins";
+    match site.pool.run(caller, ":", timing::SURVEY).await {
+        Err(error) if error.kind == Kind::NoAnswer && site.pool.has_greeted() => {
+            Err(error.hint(hint))
+        }
+        outcome => outcome.map(drop),
+    }
 }
 
 /// Shows the fixes that the user may make, and makes them on a yes.

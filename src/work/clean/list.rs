@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use wildmatch::WildMatch;
+
 use super::in_use::InUse;
 use super::script;
 use crate::api::{Clean, Cleaned};
@@ -13,7 +15,7 @@ use crate::base::{shell, timing};
 use crate::model::settings::{ImageCache, Settings};
 use crate::model::task::Reference;
 use crate::site::Site;
-use crate::store::Store;
+use crate::store::{AllocationRecord, OF_SWEEP, Store};
 use crate::work::managed::Pool;
 use crate::work::services::Services;
 
@@ -89,6 +91,18 @@ impl Item {
         format!("{}/{}", self.dir, self.file)
     }
 
+    /// Whether a word of the user's means it: a glob for its name, the end of its path, a launch's id, or a pool's name.
+    pub fn is_named(&self, word: &str) -> bool {
+        let is_its_work = match &self.kind {
+            Kind::Launch(id) => word.parse() == Ok(*id),
+            Kind::Workers(_, pool) => pool == word || pool.strip_prefix(OF_SWEEP) == Some(word),
+            _ => false,
+        };
+        is_its_work
+            || WildMatch::new(word).matches(&self.name)
+            || self.path().ends_with(&format!("/{word}"))
+    }
+
     pub fn reply(&self) -> Cleaned {
         Cleaned {
             kind: self.kind.word().into(),
@@ -113,17 +127,8 @@ pub async fn list(
     records.retain(|record| record.placement.site == site.name);
     let released =
         shell::join(records.iter().filter(|record| record.is_done()).map(|record| record.tag()));
-    // A task may have had a `workdir` setting of its own.
-    let parents = records
-        .iter()
-        .filter_map(|record| Some(record.dir.rsplit_once("/allocations/")?.0.to_string()));
-    let targets = store
-        .all_launches()?
-        .into_iter()
-        .flat_map(|launch| launch.targets)
-        .filter(|target| target.site == site.name);
-    let roots: BTreeSet<String> =
-        parents.chain(targets.map(|target| target.root)).chain([facts.root(&scope)?]).collect();
+    let mut roots = used_roots(&site.name, &records, store)?;
+    roots.insert(facts.root(&scope)?);
     let wanted =
         [Holds::Allocations, Holds::Launches, Holds::Snapshots, Holds::Uploads, Holds::Images]
             .into_iter()
@@ -182,6 +187,15 @@ pub async fn list(
         }
     }
     Ok(items)
+}
+
+/// Towline's directories that stored work has used on a site. A task may have had a `workdir` setting of its own.
+fn used_roots(site: &str, records: &[AllocationRecord], store: &Store) -> Result<BTreeSet<String>> {
+    let of_allocations =
+        records.iter().filter_map(|record| Some(record.dir.rsplit_once("/allocations/")?.0.into()));
+    let targets = store.all_launches()?.into_iter().flat_map(|launch| launch.targets);
+    let of_launches = targets.filter(|target| target.site == site).map(|target| target.root);
+    Ok(of_allocations.chain(of_launches).collect())
 }
 
 /// `None` for a directory that another computer may be using.

@@ -5,7 +5,6 @@ mod list;
 
 use futures_util::future::join_all;
 use indicatif::HumanBytes;
-use wildmatch::WildMatch;
 
 use self::in_use::InUse;
 use self::list::{Item, Kind, list};
@@ -14,7 +13,6 @@ use crate::base::caller::{Caller, Question};
 use crate::base::error::{Error, Result};
 use crate::base::{shell, text, timing};
 use crate::site::read_settings;
-use crate::store::OF_SWEEP;
 use crate::work::allocation::FIND_ALLOCATIONS;
 use crate::work::services::Services;
 
@@ -50,14 +48,8 @@ pub async fn clean(
         }
     }
     items.retain(|item| {
-        let named = |pattern: &String| {
-            WildMatch::new(pattern).matches(&item.name)
-                || item.path().ends_with(&format!("/{pattern}"))
-                || pattern.parse().is_ok_and(|id| item.kind == Kind::Launch(id))
-                || matches!(&item.kind, Kind::Workers(_, pool) if pool == pattern || pool.strip_prefix(OF_SWEEP) == Some(pattern))
-        };
         item.unused_for >= request.older_than.into()
-            && (request.names.is_empty() || request.names.iter().any(named))
+            && (request.names.is_empty() || request.names.iter().any(|name| item.is_named(name)))
     });
     if items.is_empty() {
         failure.map_or(Ok(()), Err)?;

@@ -30,7 +30,7 @@ fn split(path: &Path) -> Option<(&str, &str)> {
     (holds_ref && !dir.ends_with("/logs")).then_some((dir, name))
 }
 
-/// Gives each such commit a branch of its own, before anything is sent.
+/// Before anything is sent, gives a branch of its own to each commit that the sync would leave without a ref.
 pub async fn keep_commits(files: &[Outgoing], target: &Target<'_>, caller: &Caller) -> Result<()> {
     let mut repositories = BTreeMap::<&str, Vec<(&str, &Outgoing)>>::new();
     for file in files.iter().filter(|file| !file.item.is_dir) {
@@ -81,29 +81,41 @@ pub async fn keep_commits(files: &[Outgoing], target: &Target<'_>, caller: &Call
                 && !was_here(local, name, commit)
         });
         for (name, (commit, _)) in at_risk {
-            let branch = branch_for(name, commit);
-            let keeps_name = is_free(local, name);
-            let file = if keeps_name { name.into() } else { format!("refs/heads/{branch}") };
-            let script = format!(
-                "cd {} && file={} && mkdir -p \"${{file%/*}}\" && echo {commit} >\"$file\"",
-                quote(&path),
-                quote(&file)
-            );
-            target
-                .site
-                .run(caller, &script)
-                .await?
-                .or(|| Error::new("cannot keep the cluster's commit, so nothing was sent"))?;
-            if keeps_name {
-                continue;
-            }
-            caller.warn(format!(
-                "the cluster's {} has commit {} of its own; it is kept there as the branch {branch}",
-                name.trim_start_matches("refs/heads/"),
-                &commit[..10]
-            ));
+            keep_commit(name, commit, (&path, local), target, caller).await?;
         }
     }
+    Ok(())
+}
+
+/// Writes a ref for the commit in the cluster's git directory `path`, whose counterpart here is `local`.
+async fn keep_commit(
+    name: &str,
+    commit: &str,
+    (path, local): (&str, &Path),
+    target: &Target<'_>,
+    caller: &Caller,
+) -> Result<()> {
+    let branch = branch_for(name, commit);
+    let keeps_name = is_free(local, name);
+    let file = if keeps_name { name.into() } else { format!("refs/heads/{branch}") };
+    let script = format!(
+        "cd {} && file={} && mkdir -p \"${{file%/*}}\" && echo {commit} >\"$file\"",
+        quote(path),
+        quote(&file)
+    );
+    target
+        .site
+        .run(caller, &script)
+        .await?
+        .or(|| Error::new("cannot keep the cluster's commit, so nothing was sent"))?;
+    if keeps_name {
+        return Ok(());
+    }
+    caller.warn(format!(
+        "the cluster's {} has commit {} of its own; it is kept there as the branch {branch}",
+        name.trim_start_matches("refs/heads/"),
+        &commit[..10]
+    ));
     Ok(())
 }
 

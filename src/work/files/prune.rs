@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::survey::{STAT, path_list};
-use super::tree::is_gits;
+use super::tree::is_in_git_dir;
 use super::{Sources, Target};
 use crate::api::FileAction;
 use crate::base::caller::Caller;
@@ -59,7 +59,7 @@ impl Target<'_> {
             let mut locals = locals.peekable();
             // A job's commits may need objects that git has dropped here.
             !present.contains(path)
-                && !is_gits(path)
+                && !is_in_git_dir(path)
                 && locals.peek().is_some()
                 && locals.all(is_missing)
         };

@@ -7,7 +7,7 @@ use crate::base::caller::Caller;
 use crate::base::error::{Context, Error, Result};
 use crate::base::{paths, spawn, text};
 use crate::model::git;
-use crate::model::task::{Destination, Mode, Source, StorageMount, Task, Workdir};
+use crate::model::task::{Destination, Mode, Mount, Source, StorageMount, Task, Workdir};
 use crate::store::LocalSource;
 
 #[derive(Clone, Default)]
@@ -16,8 +16,9 @@ pub struct Sources {
     nonce: String,
     pub(super) trees: Vec<Tree>,
     pub(super) buckets: Vec<(Destination, String)>,
-    /// The stores to copy from, and the local files that go into stores. Those are below `Destination::Home`.
+    /// Each destination that gets a copy of a store, with the store's name.
     pub(super) store_copies: Vec<(Destination, String)>,
+    /// The local files that go into each named store. Their destinations are below `Destination::Home`.
     pub(super) store_files: Vec<(String, Tree)>,
     pub(super) git: Option<Git>,
     pub(super) git_commit: Option<String>,
@@ -36,21 +37,20 @@ impl Sources {
             return Ok(Self::default());
         }
         let (task, caller, own_home) = (task.clone(), caller.clone(), own_home.to_owned());
-        let scanning = tokio::task::spawn_blocking(move || Self::gather(&task, &caller, &own_home));
+        let scanning =
+            tokio::task::spawn_blocking(move || Self::scan_blocking(&task, &caller, &own_home));
         scanning.await.context("the scan of local files failed")?
     }
 
-    fn gather(task: &Task, caller: &Caller, own_home: &Path) -> Result<Self> {
+    fn scan_blocking(task: &Task, caller: &Caller, own_home: &Path) -> Result<Self> {
         let mut sources = Self::default();
-        let tree = |field: &str, path: &str, destination| {
-            Tree::scan(field, path, destination, caller, own_home)
-        };
         match &task.workdir {
             Some(Workdir::Git { url, reference }) => {
                 sources.git = Some(Git { url: url.clone(), reference: reference.clone() })
             }
             Some(Workdir::Local(path)) => {
-                let tree = tree("workdir", path, Destination::Workdir(String::new()))?;
+                let top = Destination::Workdir(String::new());
+                let tree = Tree::scan("workdir", path, top, caller, own_home)?;
                 if !tree.root.is_dir() {
                     return Err(Error::new(format!("workdir {path} is not a directory"))
                         .hint("send one file with file_mounts"));
@@ -62,46 +62,7 @@ impl Sources {
             None => {}
         }
         for mount in &task.mounts {
-            let parse = |path: &str| Destination::parse(path).map_err(Error::new);
-            let local = |below: &str| -> Result<Vec<Tree>> {
-                let field = "the file_mounts source";
-                match &mount.source {
-                    Source::None => Ok(Vec::new()),
-                    Source::One(path) => Ok(vec![tree(field, path, parse(below)?)?]),
-                    Source::Several(all) => {
-                        let name = |path| Path::new(path).file_name().unwrap_or_default().display();
-                        all.iter()
-                            .map(|path| {
-                                tree(field, path, parse(&format!("{below}/{}", name(path)))?)
-                            })
-                            .collect()
-                    }
-                }
-            };
-            let (destination, is_copy) = (parse(&mount.destination)?, mount.mode == Mode::Copy);
-            if let Some(url) = mount.url() {
-                sources.buckets.extend(is_copy.then(|| (destination, url.into())));
-                continue;
-            } else if is_copy {
-                sources.trees.extend(local(&mount.destination)?);
-            }
-            let is_file =
-                matches!(&mount.source, Source::One(path) if caller.origin.resolve(path).is_file());
-            match (mount.store(), &mount.source) {
-                (Some(name), Source::One(path)) if is_file => {
-                    let file = Path::new(path).file_name().unwrap_or_default().display();
-                    sources.store_files.extend(
-                        local(&format!("~/{file}"))?.into_iter().map(|own| (name.into(), own)),
-                    );
-                }
-                (Some(name), _) => {
-                    sources
-                        .store_files
-                        .extend(local("~")?.into_iter().map(|own| (name.into(), own)));
-                    sources.store_copies.extend(is_copy.then(|| (destination, name.into())));
-                }
-                (None, _) => {}
-            }
+            sources.add_mount(mount, caller, own_home)?;
         }
         sources.leave_out(&task.storage(), caller);
         if sources.git.is_some() || !sources.buckets.is_empty() || !sources.store_copies.is_empty()
@@ -109,6 +70,46 @@ impl Sources {
             sources.nonce = paths::random_hex(16);
         }
         Ok(sources)
+    }
+
+    fn add_mount(&mut self, mount: &Mount, caller: &Caller, own_home: &Path) -> Result<()> {
+        let tree =
+            |path: &str, to| Tree::scan("the file_mounts source", path, to, caller, own_home);
+        let parse = |path: &str| Destination::parse(path).map_err(Error::new);
+        let local = |below: &str| -> Result<Vec<Tree>> {
+            match &mount.source {
+                Source::None => Ok(Vec::new()),
+                Source::One(path) => Ok(vec![tree(path, parse(below)?)?]),
+                Source::Several(all) => {
+                    let name = |path| Path::new(path).file_name().unwrap_or_default().display();
+                    all.iter()
+                        .map(|path| tree(path, parse(&format!("{below}/{}", name(path)))?))
+                        .collect()
+                }
+            }
+        };
+        let (destination, is_copy) = (parse(&mount.destination)?, mount.mode == Mode::Copy);
+        if let Some(url) = mount.url() {
+            self.buckets.extend(is_copy.then(|| (destination, url.into())));
+            return Ok(());
+        } else if is_copy {
+            self.trees.extend(local(&mount.destination)?);
+        }
+        let is_file =
+            matches!(&mount.source, Source::One(path) if caller.origin.resolve(path).is_file());
+        match (mount.store(), &mount.source) {
+            (Some(name), Source::One(path)) if is_file => {
+                let file = Path::new(path).file_name().unwrap_or_default().display();
+                self.store_files
+                    .extend(local(&format!("~/{file}"))?.into_iter().map(|own| (name.into(), own)));
+            }
+            (Some(name), _) => {
+                self.store_files.extend(local("~")?.into_iter().map(|own| (name.into(), own)));
+                self.store_copies.extend(is_copy.then(|| (destination, name.into())));
+            }
+            (None, _) => {}
+        }
+        Ok(())
     }
 
     /// The local files that were sent before, as they are now.

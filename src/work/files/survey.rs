@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use futures_util::future::join_all;
 
-use super::tree::{Item, Tree, is_gits};
+use super::tree::{Item, Tree, is_in_git_dir};
 use super::{Target, remarks};
 use crate::base::caller::Caller;
 use crate::base::error::{Context, Error, Result};
@@ -106,6 +106,23 @@ pub async fn survey(
     first_remarks.retain(|(base, _)| !known.contains_key(base.as_os_str().as_bytes()));
     first_remarks.into_iter().flat_map(|(_, all)| all).for_each(|remark| remark.tell(caller));
 
+    let (outgoing, left) = compare(files, &found, &known);
+    if let Some(first) = left.first() {
+        let which = text::and_more(first.display(), left.len());
+        caller.note(format!(
+            "The cluster keeps its own changes to {which}; `touch` a file here to send yours."
+        ));
+    }
+    Ok(outgoing)
+}
+
+/// Gives the files to send, and the local paths of those that changed only on the cluster. `found` is what
+/// the cluster has now, and `known` what was sent before.
+fn compare(
+    files: Vec<Outgoing>,
+    found: &HashMap<&[u8], &str>,
+    known: &Manifest,
+) -> (Vec<Outgoing>, Vec<PathBuf>) {
     let mut outgoing: Vec<Outgoing> = Vec::new();
     let (mut displaced, mut left) = (None::<PathBuf>, Vec::new());
     for mut file in files {
@@ -118,7 +135,7 @@ pub async fn survey(
             None => RemoteFile::Nothing,
             Some(_) if sent.is_some_and(|sent| sent.here == file.item.stamp) => {
                 // git rewrites its own files whenever a job so much as asks for the status.
-                if !file.item.is_dir && !as_sent && !is_gits(&file.remote) {
+                if !file.item.is_dir && !as_sent && !is_in_git_dir(&file.remote) {
                     left.push(file.local);
                 }
                 continue;
@@ -141,13 +158,7 @@ pub async fn survey(
         }
         outgoing.push(file);
     }
-    if let Some(first) = left.first() {
-        let which = text::and_more(first.display(), left.len());
-        caller.note(format!(
-            "The cluster keeps its own changes to {which}; `touch` a file here to send yours."
-        ));
-    }
-    Ok(outgoing)
+    (outgoing, left)
 }
 
 /// How these files look on both sides, given what `STAT` printed once they were sent.

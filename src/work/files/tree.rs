@@ -81,7 +81,7 @@ impl Tree {
 
     /// Changes when the user changes a file. git rewrites its own at a mere look, so those do not count.
     pub(super) fn fingerprint(&self) -> String {
-        let files = self.items.iter().filter(|item| !item.is_dir && !is_gits(&item.path));
+        let files = self.items.iter().filter(|item| !item.is_dir && !is_in_git_dir(&item.path));
         let mut files: Vec<_> = files.collect();
         files.sort_unstable_by_key(|item| item.path.as_os_str());
         let mut hasher = blake3::Hasher::new();
@@ -145,7 +145,7 @@ impl Item {
 }
 
 /// Whether it is part of a repository's `.git`.
-pub fn is_gits(path: &Path) -> bool {
+pub fn is_in_git_dir(path: &Path) -> bool {
     path.iter().any(|part| part == ".git")
 }
 

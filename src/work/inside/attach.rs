@@ -58,8 +58,8 @@ impl Inside {
         };
         caller.waiting("");
         let (environment, worker) = match entrance {
-            Entrance::Worker { rank, pid, closing } => {
-                (script::as_managed_task(rank) + &closing, Some((node, pid)))
+            Entrance::Worker { rank, pid, member_setup } => {
+                (script::as_managed_task(rank) + &member_setup, Some((node, pid)))
             }
             Entrance::Host { dir, variables } => {
                 (script::beside_job(&job, node, &dir) + &variables, None)

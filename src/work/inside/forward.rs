@@ -30,6 +30,7 @@ pub struct Entry {
 }
 
 impl Destination {
+    /// Whether the forward leads to this node's port `remote`, and from `local` if that is given.
     fn has(&self, forward: &JobForward, local: Option<u16>, remote: u16) -> bool {
         let PortForward { local: own, .. } = forward.port;
         let port = PortForward { local: local.unwrap_or(own), remote, node: self.node };
@@ -85,7 +86,7 @@ impl Inside {
         most.filter(|most| to.node >= *most).map_or(Ok(()), |most| Err(no_such_node(to, most)))
     }
 
-    /// Forwards the `ports` of a launch that was just made. That is not worth failing it for.
+    /// Forwards the `ports` of a launch that was just made. A failure is only a warning.
     pub fn forward_task_ports(self: &Arc<Self>, job_ids: &[u32], caller: &Caller) {
         let Some(Ok(launch)) = job_ids.first().map(|id| self.services.store.launch(*id)) else {
             return;
@@ -169,7 +170,7 @@ impl Inside {
         Ok(())
     }
 
-    /// Returns whether there was any.
+    /// Returns whether any forward was removed.
     fn remove(&self, is_meant: impl Fn(&JobForward) -> bool) -> Result<bool> {
         let mut entries = locked(&self.forwards);
         let count = entries.len();

@@ -28,14 +28,16 @@ pub struct Destination {
     pub host: bool,
 }
 
+/// Whether a job can be entered now.
 pub enum Standing {
     Running(Box<Way>),
-    /// With why.
+    /// Holds the reason, in words.
     Waiting(String),
-    /// With its state.
+    /// Holds the name of its final state.
     Ended(String),
 }
 
+/// What it takes to start a session or open a port on one node of a running job.
 #[derive(Clone)]
 pub struct Way {
     pub site: Arc<Site>,
@@ -47,8 +49,8 @@ pub struct Way {
 #[derive(Clone)]
 pub enum Entrance {
     /// Through the node's worker, with the variables of that rank. `pid` is the node's first rank's.
-    /// The shell text `closing` comes after those variables.
-    Worker { rank: u32, pid: Option<u32>, closing: String },
+    /// For a pool's member, the shell text `member_setup` then sets its own variables and directory.
+    Worker { rank: u32, pid: Option<u32>, member_setup: String },
     /// A relay starts it beside the job, in this directory, and after the shell text `variables`.
     Host { dir: String, variables: String },
 }
@@ -93,25 +95,12 @@ impl Inside {
             JobKey::Slurm { site, sites_file, id } => {
                 let key = SiteKey { name: site.clone(), file: sites_file.clone() };
                 let site = self.managed.reach(&key, caller).await?;
-                let named = Named::ask(site, id.clone(), caller).await?;
-                let job = named.one()?;
-                Ok(match job.status() {
-                    ManagedState::Running => {
-                        let place = place_in(&named.site, job, to, caller).await?;
-                        let entrance =
-                            Entrance::Host { dir: job.workdir.clone(), variables: String::new() };
-                        Standing::Running(
-                            Way { job: job.clone(), site: named.site, place, entrance }.into(),
-                        )
-                    }
-                    state if state.is_final() => Standing::Ended(job.state.clone()),
-                    _ => Standing::Waiting(explanation(job).unwrap_or(job.state.to_lowercase())),
-                })
+                way_into_slurm_job(Named::ask(site, id.clone(), caller).await?, to, caller).await
             }
         }
     }
 
-    /// Through its worker, with its own variables and directory.
+    /// A pool's member is entered through the worker that runs it, with the member's variables and directory.
     async fn way_into_member(
         &self,
         member: &RunRecord,
@@ -124,11 +113,11 @@ impl Inside {
         match &mut standing {
             Standing::Running(way) => match &mut way.entrance {
                 Entrance::Host { dir, .. } => dir.clone_from(&member.workdir),
-                Entrance::Worker { closing, .. } => {
+                Entrance::Worker { member_setup, .. } => {
                     let own =
                         member.parameters.iter().filter(|(name, _)| !launch.secrets.contains(name));
                     let stage = &launch.target(&member.site).stages[0].task;
-                    *closing =
+                    *member_setup =
                         stage.join_member(&member.launch_dir, (launch.first, member.member()), own)
                             + &change_directory(&member.workdir);
                 }
@@ -146,13 +135,10 @@ impl Inside {
         to: &Destination,
         caller: &Caller,
     ) -> Result<Standing> {
-        let state = run.state.to_string();
-        let waits = Standing::Waiting(
-            run.explanation()
-                .unwrap_or(format!("it is {}", state.to_lowercase().replace('_', " "))),
-        );
+        let why = run.explanation().unwrap_or(format!("it is {}", run.state.in_words()));
+        let waits = Standing::Waiting(why);
         let id = match run.slurm_id() {
-            _ if run.state.is_final() => return Ok(Standing::Ended(state)),
+            _ if run.state.is_final() => return Ok(Standing::Ended(run.state.to_string())),
             Some(id) if run.has_begun => id,
             _ => return Ok(waits),
         };
@@ -177,8 +163,8 @@ impl Inside {
         Ok(Standing::Running(Way { job: job.clone(), site: named.site, place, entrance }.into()))
     }
 
-    /// Decides how a managed run that has its nodes is entered. Workers come with the job's scratch
-    /// directory. `None` while they are starting.
+    /// Decides how a managed run that has its nodes is entered. An entrance through a worker comes
+    /// with the job's scratch directory. `None` while the workers are starting.
     async fn entrance(
         &self,
         site: &Site,
@@ -211,7 +197,10 @@ impl Inside {
                 // Only with `per_host` do a job's ranks have variables of their own.
                 let rank = to.node.saturating_mul(ranks / job.node_count.max(1));
                 let pid = ranks::pid(&lines, rank.max(to.node));
-                Some((Entrance::Worker { rank, pid, closing: String::new() }, Some(scratch.into())))
+                Some((
+                    Entrance::Worker { rank, pid, member_setup: String::new() },
+                    Some(scratch.into()),
+                ))
             }
             Workers::Unannounced if run.state == ManagedState::Running => {
                 caller.warn(format!(
@@ -223,6 +212,20 @@ impl Inside {
             Workers::Unannounced | Workers::NotYet => None,
         })
     }
+}
+
+/// A job that Towline did not submit has no workers, so it is entered on the node itself.
+async fn way_into_slurm_job(named: Named, to: &Destination, caller: &Caller) -> Result<Standing> {
+    let job = named.one()?;
+    Ok(match job.status() {
+        ManagedState::Running => {
+            let place = place_in(&named.site, job, to, caller).await?;
+            let entrance = Entrance::Host { dir: job.workdir.clone(), variables: String::new() };
+            Standing::Running(Way { job: job.clone(), site: named.site, place, entrance }.into())
+        }
+        state if state.is_final() => Standing::Ended(job.state.clone()),
+        _ => Standing::Waiting(explanation(job).unwrap_or(job.state.to_lowercase())),
+    })
 }
 
 /// A step on that node of a running job.

@@ -21,7 +21,7 @@ pub struct Choice {
     pub start: Start,
     /// The other partition to which a submit filter sends it.
     pub(super) moved_to: Option<String>,
-    /// The task's, by name.
+    /// Where each of the task's stores has its files, by name.
     pub(super) stores: IndexMap<String, Whereabouts>,
 }
 

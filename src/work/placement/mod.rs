@@ -11,7 +11,7 @@ mod script;
 mod trial;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub use choice::Choice;
 pub use obstacle::{Inquiry, Obstacle};
@@ -65,6 +65,42 @@ struct SiteOffers {
     stores: Vec<(String, String)>,
 }
 
+impl SiteOffers {
+    /// Keeps the choices that Slurm would take. If it takes none, the first refusal's hint says what the site wants.
+    async fn add_trials(&mut self, trials: Vec<(Choice, Result<()>)>, caller: &Caller) {
+        let mut first_refused = None;
+        for (choice, outcome) in trials {
+            let candidate = &choice.candidate;
+            match outcome {
+                Ok(()) => self.choices.push(choice),
+                Err(error) => {
+                    let doubts = candidate
+                        .notices
+                        .iter()
+                        .filter(|_| candidate.readiness == Readiness::Doubtful);
+                    self.refusals.push((candidate.placement.place(), error.details(doubts)));
+                    first_refused.get_or_insert(choice);
+                }
+            }
+        }
+        // A job that a submit filter moves should be sized for the partition that it ends up in.
+        if self.choices.iter().any(|choice| choice.moved_to.is_none()) {
+            self.choices.retain(|choice| choice.moved_to.is_none());
+        }
+        if let (Some(choice), [(_, error), ..], []) =
+            (first_refused, &mut self.refusals[..], &self.choices[..])
+            && error.kind == Kind::Failed
+            && !reason::is_submit_limit(&error.summary())
+        {
+            let demands = match choice.unknown_name() {
+                None => choice.find_remedy(false, caller).await.and_then(|own| choice.demands(own)),
+                hint => hint,
+            };
+            error.hint = demands.or(error.hint.take());
+        }
+    }
+}
+
 impl Services {
     /// Fails with `NoAnswer` or `Login` only if no site could be asked.
     pub async fn place(
@@ -89,7 +125,7 @@ impl Services {
         }
     }
 
-    /// The error comes with whether it may pass.
+    /// Asks the sites once. An error comes with whether asking again may help.
     async fn survey(
         &self,
         task: &Task,
@@ -115,17 +151,7 @@ impl Services {
                 ask_site(site, task, settings, tools, place_options, &caller).await
             }
         };
-        let enough = |answers: &[Answer<SiteOffers>]| {
-            let ideal = |c: &Choice| c.is_ideal() && !c.site.is_sandbox;
-            let has_ideal = |a: &Answer<SiteOffers>| matches!(&a.result, Some(Ok(offers)) if offers.choices.iter().any(ideal));
-            let first = answers.iter().position(has_ideal).filter(|_| !place_options.all)?;
-            let earlier_done = answers[..first].iter().all(|answer| answer.result.is_some());
-            Some(match (place_options.managed, earlier_done) {
-                (true, _) => timing::FALLBACK_SITE_GRACE,
-                (false, true) => timing::OTHER_SITE_GRACE,
-                (false, false) => timing::SLOW_SITE_GRACE,
-            })
-        };
+        let enough = |answers: &[Answer<SiteOffers>]| grace_for_others(answers, place_options);
         let (mut all, mut failures, mut answered) = (SiteOffers::default(), Vec::new(), false);
         let answers = ask_all(&sites, ask, enough).await;
         let late = answers.iter().filter(|answer| answer.result.is_none());
@@ -151,10 +177,7 @@ impl Services {
         let SiteOffers { mut choices, mut misfits, refusals, stores } = all;
         misfits.extend(refusals.iter().map(|(place, error)| Misfit::refused(place, error)));
         misfits.extend(failures.iter().map(|(place, error)| Misfit::unheard(place, error)));
-        // Simulated GPUs are never preferred to real ones, however long the queue.
-        if choices.iter().any(|choice| !choice.site.is_sandbox) {
-            choices.retain(|choice| !choice.site.is_sandbox);
-        }
+        prefer_real_sites(&mut choices);
         choices.iter_mut().for_each(|choice| choice.learn_of_stores(&stores));
         choices
             .sort_by_key(|choice| (choice.missing_stores(), choice.start.rank(&choice.candidate)));
@@ -176,6 +199,22 @@ impl Services {
         }
         Ok(Placed { choices, late })
     }
+}
+
+/// How much longer to wait for the sites that have not answered, once one has an ideal choice.
+fn grace_for_others(answers: &[Answer<SiteOffers>], options: PlaceOptions) -> Option<Duration> {
+    let is_ideal = |choice: &Choice| choice.is_ideal() && !choice.site.is_sandbox;
+    let has_ideal = |answer: &Answer<SiteOffers>| match &answer.result {
+        Some(Ok(offers)) => offers.choices.iter().any(is_ideal),
+        _ => false,
+    };
+    let first = answers.iter().position(has_ideal).filter(|_| !options.all)?;
+    let earlier_done = answers[..first].iter().all(|answer| answer.result.is_some());
+    Some(match (options.managed, earlier_done) {
+        (true, _) => timing::FALLBACK_SITE_GRACE,
+        (false, true) => timing::OTHER_SITE_GRACE,
+        (false, false) => timing::SLOW_SITE_GRACE,
+    })
 }
 
 async fn ask_site(
@@ -220,36 +259,16 @@ async fn ask_site(
         Choice { stores: needs.stores.clone(), ..Choice::new(candidate, &site, &facts) }
     });
     let choices = choices.collect();
-    let (mut offers, mut first_refused) =
-        (SiteOffers { misfits: plan.reasons(), stores, ..SiteOffers::default() }, None);
-    for (choice, outcome) in trial::try_all(choices, place_options, caller).await {
-        let candidate = &choice.candidate;
-        match outcome {
-            Ok(()) => offers.choices.push(choice),
-            Err(error) => {
-                let doubts =
-                    candidate.notices.iter().filter(|_| candidate.readiness == Readiness::Doubtful);
-                offers.refusals.push((candidate.placement.place(), error.details(doubts)));
-                first_refused.get_or_insert(choice);
-            }
-        }
-    }
-    // A job that a submit filter moves should be sized for the partition that it ends up in.
-    if offers.choices.iter().any(|choice| choice.moved_to.is_none()) {
-        offers.choices.retain(|choice| choice.moved_to.is_none());
-    }
-    if let (Some(choice), [(_, error), ..], []) =
-        (first_refused, &mut offers.refusals[..], &offers.choices[..])
-        && error.kind == Kind::Failed
-        && !reason::is_submit_limit(&error.summary())
-    {
-        let demands = match choice.unknown_name() {
-            None => choice.find_remedy(false, caller).await.and_then(|own| choice.demands(own)),
-            hint => hint,
-        };
-        error.hint = demands.or(error.hint.take());
-    }
+    let mut offers = SiteOffers { misfits: plan.reasons(), stores, ..SiteOffers::default() };
+    offers.add_trials(trial::try_all(choices, place_options, caller).await, caller).await;
     Ok(offers)
+}
+
+/// Simulated GPUs are never preferred to real ones, however long the queue.
+fn prefer_real_sites(choices: &mut Vec<Choice>) {
+    if choices.iter().any(|choice| !choice.site.is_sandbox) {
+        choices.retain(|choice| !choice.site.is_sandbox);
+    }
 }
 
 fn table(choices: &[Choice], misfits: &[Misfit]) -> String {

@@ -7,7 +7,7 @@ use crate::base::error::{Error, Kind, Result};
 use crate::base::paths::user_name;
 use crate::model::plan;
 use crate::model::plan::Candidate;
-use crate::model::task::Purpose;
+use crate::model::task::{Purpose, Task};
 use crate::script;
 use crate::script::{Batch, JobSpec};
 use crate::work::services::Services;
@@ -34,31 +34,7 @@ impl Services {
                     "{}; the script is not fitted to a cluster, so check its #SBATCH lines",
                     error.summary()
                 ));
-                let Candidate { placement, scope, .. } = &offline;
-                let expand = |path: &str| match path.contains('$') {
-                    true => Err(Error::new(format!("{path} needs a site's variables"))
-                        .hint("write the path out, or set the site up")),
-                    false => Ok(path.to_string()),
-                };
-                let base = scope.workdir.as_deref().map(expand).transpose()?;
-                let container =
-                    script::container(&task, placement, scope, base.as_deref(), expand)?;
-                let shared = scope
-                    .site_workdir
-                    .as_deref()
-                    .filter(|_| !task.stores().is_empty())
-                    .map(expand)
-                    .transpose()?;
-                let stores = shared.map(|path| path + "/").unwrap_or_default() + ".towline/stores";
-                (
-                    Batch {
-                        placement,
-                        scope,
-                        container,
-                        mounts: script::Mounts::of(&task, scope, stores),
-                    },
-                    base,
-                )
+                offline_batch(&task, &offline)?
             }
         };
         if placed.is_ok() {
@@ -76,4 +52,21 @@ impl Services {
         caller.warn_all(notices);
         Ok(script)
     }
+}
+
+/// The batch for no site in particular, and its `workdir` setting. A path with a variable is an error.
+fn offline_batch<'a>(task: &Task, candidate: &'a Candidate) -> Result<(Batch<'a>, Option<String>)> {
+    let Candidate { placement, scope, .. } = candidate;
+    let expand = |path: &str| match path.contains('$') {
+        true => Err(Error::new(format!("{path} needs a site's variables"))
+            .hint("write the path out, or set the site up")),
+        false => Ok(path.to_string()),
+    };
+    let base = scope.workdir.as_deref().map(expand).transpose()?;
+    let container = script::container(task, placement, scope, base.as_deref(), expand)?;
+    let shared = scope.site_workdir.as_deref().filter(|_| !task.stores().is_empty());
+    let shared = shared.map(expand).transpose()?;
+    let stores = shared.map(|path| path + "/").unwrap_or_default() + ".towline/stores";
+    let mounts = script::Mounts::of(task, scope, stores);
+    Ok((Batch { placement, scope, container, mounts }, base))
 }

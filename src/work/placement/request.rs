@@ -11,7 +11,7 @@ use crate::model::{sbatch, settings, task};
 use crate::site::read_settings;
 
 /// Flags that cannot mean the same for several tasks.
-const ONE_TASKS_OWN: [&str; 6] =
+const SINGLE_TASK_FLAGS: [&str; 6] =
     ["cpus", "memory", "num_nodes", "instance_type", "image_id", "ports"];
 
 /// Each task of a file gets its own copy of the command line's variables.
@@ -70,24 +70,10 @@ impl TaskRequest {
         (!sbatch::Script::read(&text).directives.is_empty()).then(|| name.into())
     }
 
-    pub fn load(
-        &self,
-        purpose: Purpose,
-        paths: &Paths,
-        caller: &Caller,
-    ) -> Result<(Task, Settings)> {
-        Ok(self.load_all(purpose, paths, caller)?.1.swap_remove(0))
-    }
-
-    /// Only a managed job may have several tasks.
-    pub fn load_all(
-        &self,
-        purpose: Purpose,
-        paths: &Paths,
-        caller: &Caller,
-    ) -> Result<(Header, Vec<(Task, Settings)>)> {
+    /// The tasks as they are written, without the flags.
+    fn read_tasks(&self, purpose: Purpose, caller: &Caller) -> Result<(Header, Vec<Task>)> {
         self.entry.check_size()?;
-        let (mut header, tasks) = match &self.entry {
+        Ok(match &self.entry {
             Entry::Command(text) => {
                 match self
                     .script_run_by(text, caller)
@@ -120,7 +106,26 @@ impl TaskRequest {
                 caller.warn_all(file.notices);
                 (file.header, file.tasks)
             }
-        };
+        })
+    }
+
+    pub fn load(
+        &self,
+        purpose: Purpose,
+        paths: &Paths,
+        caller: &Caller,
+    ) -> Result<(Task, Settings)> {
+        Ok(self.load_all(purpose, paths, caller)?.1.swap_remove(0))
+    }
+
+    /// Only a managed job may have several tasks.
+    pub fn load_all(
+        &self,
+        purpose: Purpose,
+        paths: &Paths,
+        caller: &Caller,
+    ) -> Result<(Header, Vec<(Task, Settings)>)> {
+        let (mut header, tasks) = self.read_tasks(purpose, caller)?;
         let (files, mut notices, mut layers) =
             (read_settings(paths, caller)?, Vec::new(), Vec::new());
         for given in &self.config {
@@ -133,13 +138,13 @@ impl TaskRequest {
         if let Some((_, name)) = overrides.fields.iter().find(|(key, _)| key == "name") {
             header.name = settings::one_line(name).ok();
         }
-        // This one is for those of several tasks that have no image.
+        // In a file of several tasks, `--image-id default` goes only to those that have no image.
         let is_default = |(key, value): &mut (String, String)| {
             tasks.len() > 1 && key == "image_id" && value == "default"
         };
         let default_image: Vec<_> = overrides.fields.extract_if(.., is_default).collect();
         for (key, _) in overrides.fields.extract_if(.., |(key, _)| {
-            tasks.len() > 1 && (key == "name" || ONE_TASKS_OWN.contains(&key.as_str()))
+            tasks.len() > 1 && (key == "name" || SINGLE_TASK_FLAGS.contains(&key.as_str()))
         }) {
             notices.extend((key != "name").then(|| {
                 format!("--{} is ignored for a file of several tasks", key.replace('_', "-"))

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Choice, Resize, table};
+use super::{Choice, Resize, prefer_real_sites, table};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Kind, Result};
 use crate::base::text;
@@ -48,9 +48,7 @@ impl Services {
                 Err(error) => silent.push((site, error)),
             }
         }
-        if choices.iter().any(|choice| !choice.site.is_sandbox) {
-            choices.retain(|choice| !choice.site.is_sandbox);
-        }
+        prefer_real_sites(&mut choices);
         choices.sort_by_key(|choice| choice.start);
         if choices.is_empty() && refusals.is_empty() {
             return Err(none_answered(silent));

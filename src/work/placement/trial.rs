@@ -63,7 +63,7 @@ impl Choice {
 
     /// Sets `start`. A figure that Towline chose is dropped if that helps: a submit filter, or a
     /// limit that cannot be read, may allow less than the partition says.
-    pub(super) async fn try_out(&mut self, may_hold_back: bool, caller: &Caller) -> Result<()> {
+    async fn try_out(&mut self, may_hold_back: bool, caller: &Caller) -> Result<()> {
         let verdict = match self.ask(&self.candidate.placement, caller).await {
             Ok(verdict) => verdict,
             Err(error) if reason::is_submit_limit(&error.summary()) => {
