@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::SiteKey;
 use crate::base::error::Result;
 use crate::model::autostop::Autostop;
 use crate::model::plan::Placement;
@@ -168,7 +169,11 @@ impl AllocationRecord {
         format!("{}-{}", self.id, self.hold)
     }
 
-    /// Its present one.
+    pub fn site_key(&self) -> SiteKey {
+        SiteKey { name: self.placement.site.clone(), file: self.sites_file.clone() }
+    }
+
+    /// The directory of its present hold.
     pub fn hold_dir(&self) -> layout::Hold {
         layout::Hold::new(&self.dir, self.hold)
     }

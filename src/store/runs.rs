@@ -94,9 +94,7 @@ impl PlacedStage {
         let overlay = if let Stored::Values(stage) = &self.task { &stage.overlay } else { &None };
         [&self.snapshot].into_iter().chain(overlay)
     }
-}
 
-impl PlacedStage {
     /// All that it asks of sbatch, as the arguments of a trial.
     pub fn trial(&self) -> Vec<String> {
         match self.task.script() {
@@ -279,6 +277,11 @@ impl RunRecord {
         let slot = self.slot.as_ref().filter(|_| self.as_member().is_none())?;
         let id = slot.id.as_ref()?;
         Some(slot.index.map_or(id.clone(), |index| format!("{id}_{index}")))
+    }
+
+    /// The name of its submission or batch. `None` while the daemon holds it back.
+    pub fn tag(&self) -> Option<&str> {
+        self.slot.as_ref().map(|slot| slot.tag.as_str())
     }
 
     /// Its position in its sweep.

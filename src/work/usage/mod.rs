@@ -53,8 +53,7 @@ impl Subject {
 
     /// Its present hold.
     pub fn of_allocation(record: &AllocationRecord) -> Self {
-        let site = SiteKey { name: record.placement.site.clone(), file: record.sites_file.clone() };
-        Self::new(site, record.hold_dir().to_string(), 0, &record.placement)
+        Self::new(record.site_key(), record.hold_dir().to_string(), 0, &record.placement)
     }
 
     /// `None` until it has started.
