@@ -9,13 +9,14 @@ mod send;
 use std::sync::Arc;
 
 use self::news::{News, Standing};
+use self::send::send;
 use crate::base::error::{Result, catching_bugs};
 use crate::base::timing;
 use crate::store::notices::{Notice, StartNotice};
 use crate::work::managed::Managed;
 use crate::work::services::Services;
 
-/// With the longest pause between them, that is about a day.
+/// A notice is dropped after so many failures to send it, which take about a day.
 const MOST_FAILURES: u32 = 150;
 
 pub async fn send_notices(services: Arc<Services>, managed: Arc<Managed>) {
@@ -50,16 +51,13 @@ pub async fn send_notices(services: Arc<Services>, managed: Arc<Managed>) {
 }
 
 impl Services {
-    /// Returns what is left of it.
+    /// Sends what is due of a notice. Returns the notice as it is to be kept, or `None` if it is done with.
     async fn tend_notice(&self, mut notice: Notice, managed: &Managed) -> Result<Option<Notice>> {
         let Some(news) = News::of(&notice.of, &self.store)? else { return Ok(None) };
         let now = timing::now();
         notice.start = match (&news.standing, notice.start) {
-            (Standing::Ended { status, words }, _) => {
-                return self
-                    .send(&notice.to, &news, ("end", status, words), managed)
-                    .await
-                    .map(|()| None);
+            (Standing::Ended(end), _) => {
+                return send(&notice.to, &news, Some(end), managed).await.map(|()| None);
             }
             (Standing::Waiting, StartNotice::Undecided)
                 if now - notice.launched_at >= timing::LONG_WAIT =>
@@ -72,13 +70,7 @@ impl Services {
                 StartNotice::Due
             }
             (Standing::Running, StartNotice::Due) => {
-                self.send(
-                    &notice.to,
-                    &news,
-                    ("start", "RUNNING", "has started, after a long wait"),
-                    managed,
-                )
-                .await?;
+                send(&notice.to, &news, None, managed).await?;
                 StartNotice::Settled
             }
             (Standing::Running, _) => StartNotice::Settled,

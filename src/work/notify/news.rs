@@ -1,9 +1,11 @@
 //! How the work stands that a notice waits for, by the store.
 
+use std::collections::BTreeMap;
+
 use crate::api::outcome::summary;
 use crate::base::error::Result;
 use crate::model::filter::RunFilter;
-use crate::model::state::{ManagedState, Reason};
+use crate::model::state::{JobState, ManagedState, Reason};
 use crate::store::notices::Awaited;
 use crate::store::{AllocationRecord, JobRecord, LaunchRecord, Phase, RunRecord, SiteKey, Store};
 use crate::work::managed::Pool;
@@ -14,21 +16,26 @@ pub struct News {
     /// Where its batch scripts may have left marks.
     pub dirs: Vec<(SiteKey, String)>,
     /// A site that can mail of it, and options with which sbatch takes a job there.
-    pub post_office: (SiteKey, Vec<String>),
+    pub mail_site: (SiteKey, Vec<String>),
 }
 
 pub enum Standing {
     Waiting,
     Running,
-    Ended { status: String, words: String },
+    Ended(End),
 }
 
-fn ended(status: impl ToString, cause: Option<String>) -> Standing {
+pub struct End {
+    pub status: String,
+    /// The status with its cause.
+    pub words: String,
+    pub is_cancelled: bool,
+}
+
+fn ended(status: impl ToString, is_cancelled: bool, cause: Option<String>) -> Standing {
     let status = status.to_string();
-    Standing::Ended {
-        words: cause.map_or(status.clone(), |cause| format!("{status}: {cause}")),
-        status,
-    }
+    let words = cause.map_or(status.clone(), |cause| format!("{status}: {cause}"));
+    Standing::Ended(End { status, words, is_cancelled })
 }
 
 impl News {
@@ -54,7 +61,7 @@ impl News {
             && counts.keys().all(|state| state.is_final())
             && !own_workers.map_or(Ok(false), |pool| pool.is_busy(store))?;
         let standing = if is_over {
-            Self::end_of(launch, store)?
+            Self::end_of(launch, &counts, store)?
         } else if counts.keys().all(|state| *state == ManagedState::Pending) {
             Standing::Waiting
         } else {
@@ -62,18 +69,21 @@ impl News {
         };
         let sites = store.sites(&all)?;
         let first = sites.first().map_or(&launch.targets[0], |key| launch.target(&key.name));
-        let has_run_there = |key: &SiteKey| (key.clone(), launch.dir(launch.target(&key.name)));
+        let dir_on = |key: &SiteKey| (key.clone(), launch.dir(launch.target(&key.name)));
         Ok(Self {
             title: launch.notified().title(),
             standing,
-            dirs: sites.iter().map(has_run_there).collect(),
-            post_office: (first.key(), first.stages[0].trial()),
+            dirs: sites.iter().map(dir_on).collect(),
+            mail_site: (first.key(), first.stages[0].trial()),
         })
     }
 
-    fn end_of(launch: &LaunchRecord, store: &Store) -> Result<Standing> {
+    fn end_of(
+        launch: &LaunchRecord,
+        counts: &BTreeMap<ManagedState, u32>,
+        store: &Store,
+    ) -> Result<Standing> {
         let all = RunFilter::launch(launch);
-        let counts = store.count_by_state(&all)?;
         let bad = Vec::from_iter(
             counts.keys().copied().filter(|state| *state != ManagedState::Succeeded),
         );
@@ -100,8 +110,9 @@ impl News {
             Some(format!("{job}{phase}{}", run.explanation()?))
         };
         let cause = runs.first().filter(|run| run.state.is_failed()).and_then(cause);
-        let parts = (launch.jobs > 1).then(|| summary(&counts)).into_iter().chain(cause);
-        Ok(ended(status, parts.reduce(|counts, cause| format!("{counts}; {cause}"))))
+        let parts = (launch.jobs > 1).then(|| summary(counts)).into_iter().chain(cause);
+        let cause = parts.reduce(|counts, cause| format!("{counts}; {cause}"));
+        Ok(ended(status, status == ManagedState::Cancelled, cause))
     }
 
     /// It ends with its launch's job. One with no job ends with its nodes, unless the user gave those back.
@@ -113,23 +124,23 @@ impl News {
             (Some(job), _) if job.state.is_final() => {
                 let code =
                     job.exit_code.filter(|code| *code != 0).map(|code| format!("exit code {code}"));
-                ended(job.state, job.reason.and_then(Reason::cutting_short).or(code))
+                let cause = job.reason.and_then(Reason::cutting_short).or(code);
+                ended(job.state, job.state == JobState::Cancelled, cause)
             }
             (None, Phase::Ended { .. }) if record.is_leaving() && record.idled_at.is_none() => {
                 return None;
             }
             (None, Phase::Ended { why, .. }) if record.fallback.is_none() => {
-                ended("STOPPED", Some(why.clone()))
+                ended("STOPPED", false, Some(why.clone()))
             }
             (_, Phase::Running { ready: true, .. }) => Standing::Running,
             _ => Standing::Waiting,
         };
-        let site = SiteKey { name: record.placement.site.clone(), file: record.sites_file.clone() };
         Some(Self {
             title,
             standing,
             dirs: Vec::new(),
-            post_office: (site, record.blueprint.own_arguments()),
+            mail_site: (record.site_key(), record.blueprint.own_arguments()),
         })
     }
 }
