@@ -76,8 +76,11 @@ struct Race<O> {
     owner: O,
 }
 
-/// One entry's view.
-struct Lane<'a, O>(&'a Race<O>, usize);
+/// The race as one of its entries sees it.
+struct EntryJudge<'a, O> {
+    race: &'a Race<O>,
+    entry: usize,
+}
 
 impl Services {
     /// Runs a stored race to its end, in the background.
@@ -89,8 +92,8 @@ impl Services {
             for name in record.entries.iter().flat_map(|entry| entry.dir.rsplit('/').take(2)) {
                 claims.push(race.services.claims.for_use(name).await);
             }
-            let lanes = join_all((0..record.entries.len()).map(|entry| race.follow_entry(entry)));
-            tokio::join!(lanes, race.follow_owner());
+            let entries = join_all((0..record.entries.len()).map(|entry| race.follow_entry(entry)));
+            tokio::join!(entries, race.follow_owner());
             let _ = race.services.store.remove_race(&record.id);
         });
     }
@@ -258,55 +261,56 @@ impl<O: Owner> Race<O> {
             typed_in: None,
         };
         site.pool.connect(&caller).await?;
-        let (news, is_done) =
-            match race::turn(&site.cluster(&caller), job, &order, &Lane(self, index)).await? {
-                Progress::Going(why) => {
-                    (why.filter(|why| why != "None").map(|why| reason::waiting(&why)), false)
-                }
-                Progress::Won => (None, true),
-                Progress::Out(cause) => {
-                    // A directory that stays is left to `clean`.
-                    site.run(&caller, &self.owner.tidy(&race, index)?).await?;
-                    (
-                        cause.or(entry
-                            .is_overdue
-                            .then(|| "no nodes came within provision_timeout".into())),
-                        true,
-                    )
-                }
-            };
+        let judge = EntryJudge { race: self, entry: index };
+        let (news, is_done) = match race::turn(&site.cluster(&caller), job, &order, &judge).await? {
+            Progress::Going(why) => {
+                (why.filter(|why| why != "None").map(|why| reason::waiting(&why)), false)
+            }
+            Progress::Won => (None, true),
+            Progress::Out(cause) => {
+                // A directory that stays is left to `clean`.
+                site.run(&caller, &self.owner.tidy(&race, index)?).await?;
+                (
+                    cause.or(entry
+                        .is_overdue
+                        .then(|| "no nodes came within provision_timeout".into())),
+                    true,
+                )
+            }
+        };
         self.change(|race| {
             (race.entries[index].news, race.entries[index].is_done) = (news, is_done)
         })
     }
 }
 
-impl<O: Owner> Judge for Lane<'_, O> {
+impl<O: Owner> Judge for EntryJudge<'_, O> {
     fn has_lost(&self) -> bool {
-        self.0.record.borrow().has_lost(self.1)
+        self.race.record.borrow().has_lost(self.entry)
     }
 
     fn is_chosen(&self) -> bool {
-        !self.has_lost() && self.0.record.borrow().chosen.is_some()
+        !self.has_lost() && self.race.record.borrow().chosen.is_some()
     }
 
     fn choose(&self) -> Result<()> {
-        self.0.change(|race| race.choose(self.1))
+        self.race.change(|race| race.choose(self.entry))
     }
 
     fn store(&self, job: &Job) -> Result<()> {
-        self.0.change(|race| {
-            let entry = &mut race.entries[self.1];
+        self.race.change(|race| {
+            let entry = &mut race.entries[self.entry];
             entry.submitted_at.get_or_insert_with(timing::now);
             entry.slurm_id.clone_from(&job.id);
         })
     }
 
     async fn award(&self) -> Result<Option<String>> {
-        let (Race { record, owner, .. }, race) = (self.0, self.0.record.borrow().clone());
+        let (Race { record, owner, .. }, race) = (self.race, self.race.record.borrow().clone());
         if !race.is_awarded {
-            let is_taken = owner.award(&race, self.1).await?;
-            self.0.change(|race| (race.is_awarded, race.is_called_off) = (is_taken, !is_taken))?;
+            let is_taken = owner.award(&race, self.entry).await?;
+            self.race
+                .change(|race| (race.is_awarded, race.is_called_off) = (is_taken, !is_taken))?;
         }
         let is_awarded = record.borrow().is_awarded;
         Ok(is_awarded.then(|| owner.before_grant()))
