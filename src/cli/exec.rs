@@ -116,7 +116,8 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
 /// The daemon refuses a missing workdir too. But Monarch's `exec --workdir` means a directory on the node,
 /// so whoever comes from there needs to hear of `--cwd`.
 fn check_workdir(path: &str) -> Result<()> {
-    if Origin::of_this_process().resolve(path).exists() {
+    // Only the daemon fills in the task's variables.
+    if path.contains('$') || Origin::of_this_process().resolve(path).exists() {
         return Ok(());
     }
     Err(Error::new(format!("workdir {path} does not exist on this computer")).hint(format!(
@@ -143,4 +144,10 @@ fn script(path: &Path) -> Result<String> {
         )),
         None => Ok(text),
     }
+}
+
+#[test]
+fn a_workdir_with_a_variable_is_left_to_the_daemon() {
+    assert!(check_workdir("runs/$NAME").is_ok());
+    assert!(check_workdir("/on/the/node").unwrap_err().to_string().contains("--cwd /on/the/node"));
 }
