@@ -77,7 +77,7 @@ impl Daemon {
         let quiet = Caller::background(caller.origin.clone());
         let (age, asker) =
             if refresh { (Default::default(), caller) } else { (timing::JOBS_FRESH, &quiet) };
-        // A job may come to match these parts of the filter only by its news.
+        // A site's answer may change which jobs the filter chooses, so a wider one says whom to ask.
         let unfiltered = RunFilter {
             states: Vec::new(),
             launches: None,
