@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Managed;
-use super::submissions::slots;
+use super::submissions::{Slots, slots};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
 use crate::base::{text, timing};
@@ -12,7 +12,7 @@ use crate::model::filter::RunFilter;
 use crate::model::state::{ManagedState, Reason};
 use crate::site::Site;
 use crate::ssh::transport::Output;
-use crate::store::{LaunchRecord, RunRecord, SiteKey, found};
+use crate::store::{LaunchRecord, RunRecord, SiteKey, TargetRecord, found};
 
 /// Defines `show_launch`, whose sections `adopt` takes.
 pub const FIND_LAUNCHES: &str = concat!(include_str!("submissions.sh"), include_str!("find.sh"));
@@ -55,27 +55,13 @@ impl Managed {
         (target.site, target.sites_file) = (site.name.clone(), site.file.clone());
         let own = store.launch_with_token(&found.launch.token)?;
         let is_new = own.is_none();
+        let shape = |launch: &LaunchRecord| (launch.first, launch.jobs, launch.stages.len());
         let mut launch = match own {
-            Some(own)
-                if (own.first, own.jobs, own.stages.len())
-                    == (found.launch.first, found.launch.jobs, found.launch.stages.len()) =>
-            {
-                own
-            }
+            Some(own) if shape(&own) == shape(&found.launch) => own,
             Some(_) => {
                 return Err(Error::new("its record differs from that of the same launch here"));
             }
-            None => {
-                let mut new = LaunchRecord { targets: Vec::new(), ..found.launch.clone() };
-                new.id = match new.pool.as_mut().and_then(|link| link.version.as_mut()) {
-                    Some(version) => {
-                        version.claimant = crate::base::paths::random_hex(16);
-                        store.reserve_worker_ids()?
-                    }
-                    None => store.reserve_ids(new.jobs)?,
-                };
-                new
-            }
+            None => self.with_new_ids(&found.launch)?,
         };
         if launch.targets.iter().all(|own| own.site != target.site) {
             launch.targets.push(target);
@@ -86,36 +72,9 @@ impl Managed {
             let mut page: Vec<RunRecord> =
                 runs.by_ref().take(RUNS_AT_ONCE).collect::<Result<_>>()?;
             for run in &mut page {
-                (run.job, run.launch, run.leaving) = (launch.id + run.member(), launch.id, false);
-                run.is_foreign = true;
-                run.assign(&launch, target);
-                let submitted = slots
-                    .get(&(run.member(), run.task))
-                    .filter(|(attempt, _)| *attempt == run.attempt);
-                run.slot = submitted.map(|(_, slot)| slot.clone());
-                if run.as_worker().is_some() {
-                    run.follow_later_attempt(&slots);
-                }
-                // Its own computer may still submit it, so this one must not.
-                if run.slot.is_none() && !run.state.is_final() {
-                    run.close(ManagedState::FailedNoResource, Reason::Refused, timing::now());
-                    let why = if run.has_prerequisites { HELD_THERE } else { NEVER_SUBMITTED };
-                    (run.found_unsubmitted, run.details) = (true, Some(why.into()));
-                }
+                run.adopt(&launch, target, &slots);
             }
-            page.sort_by_key(|run| (run.job, run.task));
-            let span = (page[0].job, page[page.len() - 1].job);
-            let mut stored = HashMap::new();
-            for own in store.each_run(&RunFilter { span: Some(span), ..RunFilter::default() })? {
-                let own = own?;
-                stored.insert((own.job, own.task), (own.tried.len(), own.found_unsubmitted));
-            }
-            // A job that moved is on record at both sites.
-            page.retain(|run| {
-                stored.get(&(run.job, run.task)).is_none_or(|(tried, unsubmitted)| {
-                    *tried < run.tried.len() || (*unsubmitted && run.slot.is_some())
-                })
-            });
+            self.keep_news(&mut page)?;
             if !page.is_empty() {
                 store.save_launch(&launch)?;
                 self.save(page, false)?;
@@ -135,5 +94,59 @@ impl Managed {
             ));
         }
         Ok(())
+    }
+
+    /// A found launch under ids of this computer's, with no target yet.
+    fn with_new_ids(&self, found: &LaunchRecord) -> Result<LaunchRecord> {
+        let store = &self.services.store;
+        let mut new = LaunchRecord { targets: Vec::new(), ..found.clone() };
+        new.id = match new.pool.as_mut().and_then(|link| link.version.as_mut()) {
+            Some(version) => {
+                version.claimant = crate::base::paths::random_hex(16);
+                store.reserve_worker_ids()?
+            }
+            None => store.reserve_ids(new.jobs)?,
+        };
+        Ok(new)
+    }
+
+    /// Keeps those of the found runs that are not stored yet, or have since moved or been submitted.
+    fn keep_news(&self, page: &mut Vec<RunRecord>) -> Result<()> {
+        let store = &self.services.store;
+        page.sort_by_key(|run| (run.job, run.task));
+        let span = (page[0].job, page[page.len() - 1].job);
+        let mut stored = HashMap::new();
+        for own in store.each_run(&RunFilter { span: Some(span), ..RunFilter::default() })? {
+            let own = own?;
+            stored.insert((own.job, own.task), (own.tried.len(), own.found_unsubmitted));
+        }
+        // A job that moved is on record at both sites.
+        page.retain(|run| {
+            stored.get(&(run.job, run.task)).is_none_or(|(tried, unsubmitted)| {
+                *tried < run.tried.len() || (*unsubmitted && run.slot.is_some())
+            })
+        });
+        Ok(())
+    }
+}
+
+impl RunRecord {
+    /// Gives a found run this computer's ids, and the place in Slurm that its site has on record.
+    fn adopt(&mut self, launch: &LaunchRecord, target: &TargetRecord, slots: &Slots) {
+        (self.job, self.launch, self.leaving) = (launch.id + self.member(), launch.id, false);
+        self.is_foreign = true;
+        self.assign(launch, target);
+        let submitted =
+            slots.get(&(self.member(), self.task)).filter(|(attempt, _)| *attempt == self.attempt);
+        self.slot = submitted.map(|(_, slot)| slot.clone());
+        if self.as_worker().is_some() {
+            self.follow_later_attempt(slots);
+        }
+        // Its own computer may still submit it, so this one must not.
+        if self.slot.is_none() && !self.state.is_final() {
+            self.close(ManagedState::FailedNoResource, Reason::Refused, timing::now());
+            let why = if self.has_prerequisites { HELD_THERE } else { NEVER_SUBMITTED };
+            (self.found_unsubmitted, self.details) = (true, Some(why.into()));
+        }
     }
 }

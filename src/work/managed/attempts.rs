@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use super::Managed;
-use super::cancel::named;
+use super::words::name_jobs;
 use crate::base::caller::Caller;
 use crate::base::error::Result;
 use crate::base::shell::{join, quote};
@@ -53,7 +53,7 @@ impl Managed {
         if !lost.is_empty() {
             caller.warn(format!(
                 "another computer is retrying {}; `tow jobs queue -r` shows when it has submitted that. If it has not after {}, a retry here takes over",
-                named(lost.into_iter()),
+                name_jobs(lost.into_iter()),
                 text::count(timing::RETRY_CLAIM_MINUTES, "minute")
             ));
         }

@@ -1,24 +1,16 @@
 //! `jobs cancel`.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::Managed;
+use super::words::{name_jobs, no_such_task};
 use crate::api::{self, JobsCancel};
 use crate::base::caller::Caller;
-use crate::base::error::{Error, Result};
-use crate::base::{text, timing};
+use crate::base::error::Result;
+use crate::base::timing;
 use crate::model::filter::RunFilter;
 use crate::model::state::Reason;
 use crate::store::RunRecord;
-
-/// "job 7" or "12 jobs", given the job of each run.
-pub fn named(jobs: impl Iterator<Item = u32>) -> String {
-    match Vec::from_iter(jobs.collect::<std::collections::BTreeSet<_>>())[..] {
-        [job] => format!("job {job}"),
-        ref jobs => text::count(jobs.len(), "job"),
-    }
-}
 
 impl Managed {
     /// Has the next round cancel the runs that are still queued after their `wait_for_scheduling_timeout`, and gives
@@ -78,45 +70,25 @@ impl Managed {
             }
         }
         if let Some(task) = request.task.as_ref().filter(|_| !has_task) {
-            return Err(Error::new(format!("there is no task {task}"))
-                .kind(crate::base::error::Kind::NoSuchJob)
-                .hint("`tow jobs queue` lists each job's tasks"));
+            return Err(no_such_task(task));
         }
         if runs.is_empty() {
             caller.note("There is nothing to cancel: no such job is still going.");
             return Ok(());
         }
         let part = request.task.as_ref().map(|task| format!("task {task} of ")).unwrap_or_default();
-        let what = part + &named(runs.iter().map(|(job, _)| *job));
+        let what = part + &name_jobs(runs.iter().map(|(job, _)| *job));
         let later = if takes_later { ", and the tasks after it" } else { "" };
         caller.confirm(format!("Cancel {what}{later}?")).await?;
         let pools = store.pools_of(&filter.clone().unfinished())?;
         store.ask_to_cancel(&runs)?;
-        let mut changes = self.changes.subscribe();
-        let ended = async {
-            while runs.iter().any({
-                let asked = store.to_cancel()?;
-                move |run| asked.contains(run)
-            }) {
-                if let Some((site, error)) =
-                    self.freshen(filter, Duration::ZERO, caller).await?.pop()
-                {
-                    return Err(error.details([format!("so its jobs may still run on {site}")]));
-                }
-                let _ = tokio::time::timeout(timing::NOTICEABLE / 4, changes.changed()).await;
-            }
-            Ok(())
-        };
-        let late = |_| Err(Error::no_answer("Slurm has not let go yet"));
-        let outcome = caller
-            .unless_gone(async {
-                tokio::time::timeout(timing::RELEASE, ended).await.unwrap_or_else(late)
-            })
-            .await;
-        outcome.map_err(|error| {
+        let is_left = || store.to_cancel().map(|asked| runs.iter().any(|run| asked.contains(run)));
+        self.await_release(filter, "jobs", is_left, caller).await.map_err(|error| {
             error.hint("the daemon cancels them as soon as it can; `tow jobs queue` shows when")
         })?;
-        self.await_sweeps_workers(pools, caller).await?;
+        for (home, _) in pools {
+            self.await_sweep_workers(&home, caller).await?;
+        }
         for launch in racing {
             self.services.await_end_of_race(&store.launch(launch)?.token, caller).await?;
         }

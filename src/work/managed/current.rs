@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Managed;
+use super::words::{no_such_task, warn_of_stale};
 use crate::api::{self, JobsStatus, Which};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Kind, Result};
@@ -19,9 +20,7 @@ impl Managed {
     ) -> Result<RunFilter> {
         let filter = self.pinned(&api::newest(&request.jobs))?;
         self.follow_retries(&filter, caller).await?;
-        for (site, error) in self.freshen(&filter, Default::default(), caller).await? {
-            caller.warn(format!("{site}: showing what was last known: {}", error.summary()));
-        }
+        warn_of_stale(self.freshen(&filter, Default::default(), caller).await?, caller);
         self.find_task(&filter, request.task.as_deref()).map(|_| filter)
     }
 
@@ -43,11 +42,8 @@ impl Managed {
 
     fn find_task(&self, filter: &RunFilter, task: Option<&str>) -> Result<RunRecord> {
         let mut runs = self.services.store.each_run(filter)?;
-        runs.find(|run| run.as_ref().map_or(true, |run| run.is_task(task))).unwrap_or_else(|| {
-            Err(Error::new(format!("there is no task {}", task.unwrap_or_default()))
-                .kind(Kind::NoSuchJob)
-                .hint("`tow jobs queue` lists each job's tasks"))
-        })
+        runs.find(|run| run.as_ref().map_or(true, |run| run.is_task(task)))
+            .unwrap_or_else(|| Err(no_such_task(task.unwrap_or_default())))
     }
 
     /// With no `task`, it is the first that has not ended, and a primary one if there is any.

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Managed;
+use super::words::name_ranges;
 use crate::api::{self, Which};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
@@ -43,15 +44,6 @@ impl Standing {
             .as_deref()
             .filter(|ids| ids.len() <= MOST_IDS && self.sites.iter().all(|own| own == site))
     }
-}
-
-/// "job 7" or "jobs 7, 9-20".
-pub(super) fn described(ranges: &[(u32, u32)]) -> String {
-    let each = ranges.iter().map(|(first, last)| {
-        if first == last { first.to_string() } else { format!("{first}-{last}") }
-    });
-    let is_one = matches!(ranges, [(first, last)] if first == last);
-    format!("{} {}", if is_one { "job" } else { "jobs" }, crate::base::text::list(each))
 }
 
 impl Managed {
@@ -129,7 +121,7 @@ impl Managed {
             let run = run?;
             let newer = fresh.binary_search_by_key(&(run.job, run.task), |own| (own.job, own.task));
             let run = newer.map_or(run, |at| fresh[at].clone());
-            standing.tags.extend(run.slot.as_ref().map(|slot| slot.tag.clone()));
+            standing.tags.extend(run.tag().map(String::from));
             if run.dooms_dependents() {
                 standing.failure.get_or_insert(format!("job {} is {}", run.job, run.state));
             }
@@ -205,7 +197,7 @@ impl Managed {
         standing: &Standing,
     ) -> Result<()> {
         let Some(failure) = &standing.failure else {
-            let words = format!("the daemon submits it after {}", described(&launch.depends_on));
+            let words = format!("the daemon submits it after {}", name_ranges(&launch.depends_on));
             return self.services.store.explain(held, &words).map(drop);
         };
         for page in self.services.store.pages(held)? {

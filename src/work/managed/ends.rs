@@ -32,7 +32,7 @@ pub struct LeftoverLog {
 }
 
 /// For each of the runs, in order.
-pub async fn remains(
+pub async fn read_leftover_logs(
     site: &Site,
     runs: &[&RunRecord],
     caller: &Caller,

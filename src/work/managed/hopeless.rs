@@ -36,20 +36,21 @@ impl Managed {
     /// Returns true if stored runs were changed behind `runs`, which are then out of date.
     pub(super) async fn resolve_hopeless(
         self: &Arc<Self>,
-        look: &mut Round<'_>,
+        round: &mut Round<'_>,
         runs: &mut [RunRecord],
         waiting: &mut Waiting,
         findings: &mut HashMap<String, Finding>,
         caller: &Caller,
     ) -> Result<bool> {
-        let tag = |run: &RunRecord| run.slot.as_ref().map(|slot| slot.tag.clone());
-        for own in runs.chunk_by_mut(|one, next| tag(one) == tag(next)) {
+        for own in runs.chunk_by_mut(|one, next| one.tag() == next.tag()) {
             let is_limited = |run: &RunRecord| {
-                run.queued_for(&look.listing)
+                run.queued_for(&round.listing)
                     .filter(|why| reason::outlook(why).is_some())
                     .map(String::from)
             };
-            let (Some(tag), Some(why)) = (tag(&own[0]), own.iter().find_map(is_limited)) else {
+            let (Some(tag), Some(why)) =
+                (own[0].tag().map(String::from), own.iter().find_map(is_limited))
+            else {
                 continue;
             };
             let is_due = findings.get(&tag).is_none_or(|last| {
@@ -60,19 +61,19 @@ impl Managed {
                 continue;
             }
             let launch = self.services.store.launch(own[0].launch)?;
-            let placement = &launch.target(&look.site.name).stage(&own[0]).placement;
-            let inquiry = match &look.inquiry {
+            let placement = &launch.target(&round.site.name).stage(&own[0]).placement;
+            let inquiry = match &round.inquiry {
                 Some(inquiry) => inquiry,
-                None => look.inquiry.insert(Inquiry::open(look.site, caller).await?),
+                None => round.inquiry.insert(Inquiry::open(round.site, caller).await?),
             };
-            let id = look.listing.id_of(&tag).unwrap_or_default();
+            let id = round.listing.id_of(&tag).unwrap_or_default();
             let obstacle = inquiry.obstacle(id, &why, placement);
             if let Some(obstacle) = &obstacle {
                 let unstarted =
                     |index: &usize| waiting.remove(&(own[*index].job, own[*index].task)).is_some();
                 let unstarted: Vec<_> = (0..own.len()).filter(unstarted).collect();
                 match self
-                    .remove_from_queue(look.site, launch, own, &unstarted, obstacle, caller)
+                    .remove_from_queue(round.site, launch, own, &unstarted, obstacle, caller)
                     .await?
                 {
                     Outcome::Kept => {}

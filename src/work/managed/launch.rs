@@ -6,6 +6,7 @@ use super::Managed;
 use super::feed::HELD_BACK;
 use super::plan::Plan;
 use super::prepare::Prepared;
+use super::words::name_ranges;
 use crate::api::{JobsLaunch, JobsLaunched};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
@@ -168,7 +169,7 @@ impl Managed {
         if waiting.as_ref().is_some_and(|run| !awaited.lets_submit(launch, &run.site_key())) {
             caller.warn(format!(
                 "this site's Slurm cannot wait for {}, so the daemon does, and must be running to submit this",
-                super::depends::described(&launch.depends_on)
+                name_ranges(&launch.depends_on)
             ));
         } else if let Some(run) = waiting {
             let why = run.details.filter(|why| why != HELD_BACK).map(|why| format!(" ({why})"));

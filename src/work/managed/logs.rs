@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::Managed;
+use super::words::name_jobs;
 use crate::api::JobsLogs;
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Kind, Result};
@@ -47,10 +48,8 @@ impl Managed {
             }
         }
         if !shown {
-            let (which, task) = (
-                super::cancel::named(jobs.iter().copied()),
-                request.task.as_deref().unwrap_or_default(),
-            );
+            let (which, task) =
+                (name_jobs(jobs.iter().copied()), request.task.as_deref().unwrap_or_default());
             return Err(Error::new(format!("there is no task {task} in {which}"))
                 .kind(Kind::NoSuchJob)
                 .hint(format!("`tow jobs queue {}` lists its tasks", jobs[0])));

@@ -42,6 +42,7 @@ mod states;
 mod submissions;
 mod wait;
 mod watch;
+mod words;
 
 use std::borrow::Borrow;
 use std::collections::HashMap;
@@ -74,7 +75,7 @@ pub struct Managed {
     token: String,
     /// Tells of any change to a run.
     changes: tokio::sync::watch::Sender<()>,
-    /// The same for one listener, for whose sake Slurm is asked no more often.
+    /// Tells one listener of the same changes. Unlike a subscriber of `changes`, it does not make the watchers poll faster.
     pub saved: tokio::sync::Notify,
 }
 
@@ -115,6 +116,7 @@ impl Managed {
         Ok(site)
     }
 
+    /// Stores runs, and tells those who wait. With `intent`, the change survives a power cut.
     fn save(
         &self,
         runs: impl IntoIterator<Item = impl Borrow<RunRecord>>,

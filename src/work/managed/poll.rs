@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use super::Managed;
 use super::advance::Observation;
-use super::ends::remains;
+use super::ends::read_leftover_logs;
 use super::states::AllStates;
 use crate::base::caller::Caller;
 use crate::base::error::Result;
@@ -24,6 +24,8 @@ use crate::work::placement::Inquiry;
 
 /// Logs that are read in one call, to learn how jobs ended.
 const LOGS_AT_ONCE: usize = 300;
+/// Among more runs than this, a lone job that is queued and has never started is not worth a listing.
+const FEW_RUNS: usize = 200;
 
 /// By job and task: Slurm's reason for each run that is queued, has never started, and is this computer's to move.
 pub type Waiting = HashMap<(u32, u32), String>;
@@ -58,7 +60,7 @@ impl Round<'_> {
     async fn read_states(&mut self, runs: &[RunRecord], caller: &Caller) -> Result<()> {
         // A job that waits may have run since the last look, and been requeued.
         let may_have_run = |run: &&RunRecord| match run.queued_for(&self.listing) {
-            Some(_) if runs.len() > 200 => run.started_at.is_some() || run.jobs > 1,
+            Some(_) if runs.len() > FEW_RUNS => run.started_at.is_some() || run.jobs > 1,
             _ => run.slot.is_some(),
         };
         let dirs: BTreeSet<_> =
@@ -128,22 +130,26 @@ impl Round<'_> {
         now: i64,
         caller: &Caller,
     ) -> Result<()> {
-        let found =
-            remains(self.site, &runs.iter().map(|run| &**run).collect::<Vec<_>>(), caller).await?;
-        for (run, remains) in runs.iter_mut().zip(found) {
+        let found = read_leftover_logs(
+            self.site,
+            &runs.iter().map(|run| &**run).collect::<Vec<_>>(),
+            caller,
+        )
+        .await?;
+        for (run, log) in runs.iter_mut().zip(found) {
             let end = match run.listed_in(&self.listing).map(|found| &found.state) {
                 Some(SlurmState::Ended(end)) => Some(*end),
-                _ => remains.end,
+                _ => log.end,
             };
-            let all_was_read = remains.complete && self.states.are_known(run);
-            if remains.state_file.is_some()
+            let all_was_read = log.complete && self.states.are_known(run);
+            if log.state_file.is_some()
                 || end == Some(End::Completed)
                 || all_was_read
                 || self.is_to_end(run)
             {
-                let state_file = remains.state_file.as_ref().or(self.states.state_file(run));
+                let state_file = log.state_file.as_ref().or(self.states.state_file(run));
                 run.advance(Observation::Gone(end), state_file, self.is_to_end(run), now);
-            } else if !remains.complete {
+            } else if !log.complete {
                 run.details =
                     Some("unconfirmed: Slurm has let go of it, and its log cannot be read".into());
             }
@@ -157,33 +163,33 @@ impl Managed {
     /// those that may yet go to another site.
     pub(super) async fn poll(
         &self,
-        look: &mut Round<'_>,
+        round: &mut Round<'_>,
         runs: &mut [RunRecord],
         caller: &Caller,
     ) -> Result<Waiting> {
-        let (before, site) = (runs.to_vec(), look.site);
-        look.read_states(runs, caller).await?;
+        let (before, site) = (runs.to_vec(), round.site);
+        round.read_states(runs, caller).await?;
         let mut jobs = Vec::new();
         for run in runs.iter_mut() {
             // Once it is cancelled from here, its own computer will not move it.
-            run.is_foreign &= !look.is_to_end(run);
-            jobs.push(look.locate(run, caller).await?);
+            run.is_foreign &= !round.is_to_end(run);
+            jobs.push(round.locate(run, caller).await?);
         }
-        let (look, now, mut unexplained) = (&*look, timing::now(), Vec::new());
+        let (round, now, mut unexplained) = (&*round, timing::now(), Vec::new());
         for (run, job) in runs.iter_mut().zip(&jobs).filter(|(run, _)| !run.leaving) {
             match job {
-                None if look.is_to_end(run) => {
+                None if round.is_to_end(run) => {
                     run.close(ManagedState::Cancelled, Reason::Cancelled, now)
                 }
-                Some(job) if !look.advance(run, job, now) => unexplained.push(run),
+                Some(job) if !round.advance(run, job, now) => unexplained.push(run),
                 _ => {}
             }
         }
         for some in unexplained.chunks_mut(LOGS_AT_ONCE) {
-            look.close_by_logs(some, now, caller).await?;
+            round.close_by_logs(some, now, caller).await?;
         }
-        let mut doomed = self.follow_prerequisites(runs, |run| look.is_to_end(run))?;
-        doomed.extend(self.follow_others(runs, now)?);
+        let mut doomed = self.follow_prerequisites(runs, |run| round.is_to_end(run))?;
+        doomed.extend(self.follow_other_tasks(runs, now)?);
         // Tending may take seconds, which the news need not wait for.
         let changed =
             runs.iter().zip(&before).filter(|(new, old)| new != old && !new.failed_to_start());
@@ -208,18 +214,18 @@ impl Managed {
         }
 
         let fresh = runs.iter().filter(|run| {
-            !look.is_to_end(run)
+            !round.is_to_end(run)
                 && !run.is_foreign
-                && look.states.state_file(run).is_none()
-                && look.doubt(&run.launch_dir).is_none()
+                && round.states.state_file(run).is_none()
+                && round.doubt(&run.launch_dir).is_none()
         });
         Ok(fresh
-            .filter_map(|run| Some(((run.job, run.task), run.queued_for(&look.listing)?.into())))
+            .filter_map(|run| Some(((run.job, run.task), run.queued_for(&round.listing)?.into())))
             .collect())
     }
 
     /// Ends the tasks that wait for a task that failed, or serve one that has ended. Returns those that Slurm may still have queued.
-    fn follow_others(&self, runs: &mut [RunRecord], now: i64) -> Result<BTreeSet<(u32, u32)>> {
+    fn follow_other_tasks(&self, runs: &mut [RunRecord], now: i64) -> Result<BTreeSet<(u32, u32)>> {
         let mut doomed = BTreeSet::new();
         for own in runs.chunk_by_mut(|one, next| one.job == next.job).filter(|own| own[0].tasks > 1)
         {
@@ -231,22 +237,15 @@ impl Managed {
                 run.started_at.is_none()
                     && matches!(run.reason, None | Some(Reason::Cancelled | Reason::Unknown))
             }) {
-                let failed_before =
-                    all[..run.task as usize].iter().any(|other| other.state.is_failed());
-                let cancelled_before = all[..run.task as usize]
-                    .iter()
-                    .any(|other| other.state == ManagedState::Cancelled);
+                let earlier = &all[..run.task as usize];
+                let have_primaries_ended =
+                    all.iter().all(|own| own.auxiliary || own.state.is_final());
                 let reason = match in_series {
-                    true if failed_before => Reason::EarlierTask,
-                    true if cancelled_before => Reason::Cancelled,
-                    false
-                        if run.auxiliary
-                            && all
-                                .iter()
-                                .all(|other| other.auxiliary || other.state.is_final()) =>
-                    {
-                        Reason::PrimaryEnded
+                    true if earlier.iter().any(|own| own.state.is_failed()) => Reason::EarlierTask,
+                    true if earlier.iter().any(|own| own.state == ManagedState::Cancelled) => {
+                        Reason::Cancelled
                     }
+                    false if run.auxiliary && have_primaries_ended => Reason::PrimaryEnded,
                     _ => continue,
                 };
                 // One that Slurm still has is closed once it has let go.

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use super::Managed;
 use super::draft::Draft;
-use super::{Managed, depends};
+use super::words::name_ranges;
 use crate::base::caller::Caller;
 use crate::base::error::Result;
 use crate::base::shell::quote;
@@ -49,8 +50,7 @@ impl Managed {
         let race =
             RaceRecord::new(launch.token.clone(), Prize::Managed(launch.id), entries.collect());
         let waits = !self.standing(&launch.depends_on)?.sites.is_empty();
-        let after =
-            format!("the daemon queues it after {}", depends::described(&launch.depends_on));
+        let after = format!("the daemon queues it after {}", name_ranges(&launch.depends_on));
         for run in &mut runs {
             (run.site, run.partition, run.details) =
                 (String::new(), String::new(), waits.then(|| after.clone()));

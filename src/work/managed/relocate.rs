@@ -66,11 +66,12 @@ impl Managed {
                 .find(|run| stuck(run))
                 .filter(|_| launch.stages.len() == 1 && launch.targets.len() > 1)
             {
-                let tag = first.slot.as_ref().map(|slot| slot.tag.clone()).unwrap_or_default();
+                let tag = first.tag().unwrap_or_default().to_string();
                 let since = stuck_since.entry(tag).or_insert_with(Instant::now);
                 if Instant::now().saturating_duration_since(*since) > timing::STUCK {
                     *since = Instant::now() + timing::FULL_SITE;
-                    if is_hopeless(site, target, &waiting[&(first.job, first.task)], caller).await?
+                    if is_stuck_for_good(site, target, &waiting[&(first.job, first.task)], caller)
+                        .await?
                         && self.next_site(&launch, first, caller).await.is_some()
                     {
                         // Those that wait behind it would be stuck next.
@@ -262,7 +263,7 @@ impl Managed {
 }
 
 /// Slurm gives some reasons both for nodes that are broken and for nodes that are only busy.
-async fn is_hopeless(
+async fn is_stuck_for_good(
     site: &Site,
     target: &TargetRecord,
     why: &str,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::Managed;
+use super::words::warn_of_stale;
 use crate::api::outcome::deciding_by;
 use crate::api::{self, JobsResults};
 use crate::base::caller::Caller;
@@ -49,9 +50,7 @@ impl Managed {
     ) -> Result<Vec<Row>> {
         let file = below_workdir(&request.file)?;
         let filter = self.pinned(&api::named(&request.jobs)?)?;
-        for (site, error) in self.freshen(&filter, timing::JOBS_FRESH, caller).await? {
-            caller.warn(format!("{site}: showing what was last known: {}", error.summary()));
-        }
+        warn_of_stale(self.freshen(&filter, timing::JOBS_FRESH, caller).await?, caller);
         self.warn_of_pools(&filter, caller)?;
         let (mut all, sites) = self.empty_rows(&filter, file)?;
         let mut paths = HashSet::new();
@@ -68,7 +67,8 @@ impl Managed {
             let rows = Vec::from_iter(sources.iter().map(|source| source.row));
             let reading = async { Ok(self.read_results(&site, sources, &mut all, caller).await) };
             if let Err(error) = caller.unless_gone(reading).await? {
-                rows.into_iter().for_each(|row| all.set(row, || Err(error.summary())));
+                rows.into_iter()
+                    .for_each(|row| all.set(row, || Err(Unread::Refused(error.summary()))));
                 failures.push(error);
             }
             all.check_size()?;
@@ -160,12 +160,10 @@ impl Managed {
             let take = |at: usize, contents: Result<&[u8], Unread>| {
                 let ((row, secrets), SmallFile { workdir, path }) =
                     (owners[first + at], &files[at]);
-                all.set(row, || match contents {
-                    Ok(bytes) => results::parse(&path[workdir.len() + 1..], bytes)
+                all.set(row, || {
+                    results::parse(&path[workdir.len() + 1..], contents?)
                         .map(|values| mask(values, secrets))
-                        .map_err(|error| error.message),
-                    Err(Unread::Missing) => Err(MISSING.into()),
-                    Err(Unread::Refused(why)) => Err(why),
+                        .map_err(|error| Unread::Refused(error.message))
                 });
             };
             read_small(&site, files, caller, take).await?;
@@ -177,7 +175,7 @@ impl Managed {
 
 impl Collected {
     /// Of a job's several files, the first that gives values counts.
-    fn set(&mut self, row: usize, read: impl FnOnce() -> Result<Values, String>) {
+    fn set(&mut self, row: usize, read: impl FnOnce() -> Result<Values, Unread>) {
         if self.rows[row].error.is_none() || self.check_size().is_err() {
             return;
         }
@@ -192,8 +190,9 @@ impl Collected {
                 }
                 (row.values, row.error) = (values, None);
             }
-            Err(why) if why != MISSING => row.error = Some(why),
-            Err(_) => {}
+            Err(Unread::Refused(why)) => row.error = Some(why),
+            // The row says so already, unless another of its files has given a better reason.
+            Err(Unread::Missing) => {}
         }
     }
 
@@ -273,7 +272,7 @@ mod tests {
         Collected { rows: (1..=jobs).map(row).collect(), ..Collected::default() }
     }
 
-    fn one(key: &str, text: &str) -> Result<Values, String> {
+    fn one(key: &str, text: &str) -> Result<Values, Unread> {
         Ok(Values::from([(key.into(), Value::string(text))]))
     }
 
@@ -287,12 +286,12 @@ mod tests {
 
     #[test]
     fn a_job_keeps_its_first_values_or_else_a_reason_that_says_something() {
-        let mut all = collected(4);
+        let (mut all, empty) = (collected(4), || Unread::Refused("it is empty".into()));
         assert!(sum_up(&all.rows[..0], "m").is_none());
-        for read in [Err("it is empty".into()), one("a", "first"), one("a", "second")] {
+        for read in [Err(empty()), one("a", "first"), one("a", "second")] {
             all.set(0, || read);
         }
-        ["it is empty", MISSING].into_iter().for_each(|why| all.set(1, || Err(why.into())));
+        [empty(), Unread::Missing].into_iter().for_each(|why| all.set(1, || Err(why)));
         assert_eq!(all.rows[0].values["a"].text().unwrap(), "first");
         assert_eq!(
             sum_up(&all.rows, "m").unwrap(),

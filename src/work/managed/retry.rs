@@ -5,18 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Managed;
-use super::cancel::named;
 use super::files::{put, put_secrets};
 use super::new_values::NewValues;
 use super::revision::{Changes, Revisions};
-use super::submissions::{Slots, slots};
+use super::submissions::read_submissions;
+use super::words::name_jobs;
 use crate::api::JobsRetry;
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
 use crate::base::shell::quote;
 use crate::model::filter::RunFilter;
 use crate::model::state::{ManagedState, Reason};
-use crate::script::layout;
 use crate::script::protocol::state_file::run_name;
 use crate::site::Site;
 use crate::store::{LaunchRecord, RunRecord, SiteKey};
@@ -60,7 +59,7 @@ impl Managed {
             };
             revised.insert((*id, key), revisions);
         }
-        let which = named(failed.values().flat_map(|own| own.keys().map(|(job, _)| *job)));
+        let which = name_jobs(failed.values().flat_map(|own| own.keys().map(|(job, _)| *job)));
         caller.confirm(format!("Run {which} again?")).await?;
         // No job is touched until every site has the new files.
         let _snapshots = self.send_overlays(revised.values_mut(), &changes, caller).await?;
@@ -96,7 +95,7 @@ impl Managed {
         }
         caller.note(match submitted.is_empty() {
             true => "Nothing was submitted: another retry came first.".into(),
-            false => format!("Submitted {} again.", named(submitted.into_iter())),
+            false => format!("Submitted {} again.", name_jobs(submitted.into_iter())),
         });
         Ok(())
     }
@@ -146,7 +145,7 @@ impl Managed {
         let launch = &revisions.added_to(store.launch(revisions.launch)?);
         let here = RunFilter::launch(launch).on(key);
         let dir = launch.dir(launch.target(&key.name));
-        let (submitted, moved) = submissions(site, &dir, caller).await?;
+        let (submitted, moved) = read_submissions(site, &dir, caller).await?;
         // Another retry on this computer may have come first.
         let is_due = |run: &RunRecord| {
             run.state.is_final() && failed.get(&(run.job, run.task)) == Some(&run.attempt)
@@ -172,7 +171,7 @@ impl Managed {
         if !followed.is_empty() {
             caller.warn(format!(
                 "another computer has retried {} already; that attempt is followed",
-                named(followed.into_iter())
+                name_jobs(followed.into_iter())
             ));
         }
         let claimed = self.claim_attempts(site, launch, &wanted, &self.token, caller).await?;
@@ -234,20 +233,4 @@ impl Managed {
         }
         Ok(jobs)
     }
-}
-
-/// What has been submitted from a launch's directory, and the lines of the runs that have left it.
-pub(super) async fn submissions(
-    site: &Site,
-    dir: &str,
-    caller: &Caller,
-) -> Result<(Slots, BTreeSet<String>)> {
-    let script = format!(
-        "{0}is_absent {1}/slurm || {{ list_submissions {1} && section moved && read_optional {2}; }}",
-        include_str!("submissions.sh"),
-        quote(dir),
-        quote(&layout::Launch(dir).moved())
-    );
-    let output = site.run(caller, &script).await?.or(|| site.unreadable(dir))?;
-    Ok((slots(&output.text("")), output.text("moved").lines().map(String::from).collect()))
 }

@@ -7,8 +7,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::cancel::named;
 use super::plan::check_grace;
+use super::words::name_jobs;
 use super::{Managed, sbatch, snapshot};
 use crate::api::JobsRetry;
 use crate::base::caller::Caller;
@@ -91,7 +91,7 @@ impl Managed {
     ) -> Result<Revisions> {
         let launch = self.services.store.launch(id)?;
         let named = |jobs: std::vec::IntoIter<u32>| {
-            if launch.version().is_some() { "the sweep's workers".into() } else { named(jobs) }
+            if launch.version().is_some() { "the sweep's workers".into() } else { name_jobs(jobs) }
         };
         let mut alike = BTreeMap::<_, (RunRecord, Vec<u32>)>::new();
         for run in self.services.store.each_run(&RunFilter::launch(&launch).on(key))? {

@@ -1,15 +1,36 @@
 //! The submissions that are on record in a launch's directory, whichever computer made them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
+use crate::base::caller::Caller;
+use crate::base::error::Result;
+use crate::base::shell::quote;
 use crate::base::timing;
 use crate::model::name::is_name;
 use crate::model::slurm::job;
+use crate::script::layout;
 use crate::script::protocol::MAX_COUNT;
+use crate::site::Site;
 use crate::store::Slot;
 
 /// By member and task: the latest attempt that was submitted, and its place in Slurm.
 pub type Slots = HashMap<(u32, u32), (u32, Slot)>;
+
+/// What has been submitted from a launch's directory, and the lines of the runs that have left it.
+pub async fn read_submissions(
+    site: &Site,
+    dir: &str,
+    caller: &Caller,
+) -> Result<(Slots, BTreeSet<String>)> {
+    let script = format!(
+        "{0}is_absent {1}/slurm || {{ list_submissions {1} && section moved && read_optional {2}; }}",
+        include_str!("submissions.sh"),
+        quote(dir),
+        quote(&layout::Launch(dir).moved())
+    );
+    let output = site.run(caller, &script).await?.or(|| site.unreadable(dir))?;
+    Ok((slots(&output.text("")), output.text("moved").lines().map(String::from).collect()))
+}
 
 /// Reads what `list_submissions` printed.
 pub fn slots(listing: &str) -> Slots {

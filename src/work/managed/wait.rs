@@ -1,6 +1,7 @@
-//! `jobs wait`.
+//! `jobs wait`, and the waits of the commands that follow or cancel jobs.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Managed;
 use crate::api::outcome::summary;
@@ -57,6 +58,31 @@ impl Managed {
             let change = tokio::time::timeout(timing::PATIENCE, changes.changed());
             caller.unless_gone(async { Ok(change.await.is_ok()) }).await?;
         }
+    }
+
+    /// Polls the sites of `runs` until `is_left` is false, for runs that are being cancelled. `what` names those in an error.
+    pub(super) async fn await_release(
+        self: &Arc<Self>,
+        runs: &RunFilter,
+        what: &str,
+        is_left: impl Fn() -> Result<bool>,
+        caller: &Caller,
+    ) -> Result<()> {
+        let mut changes = self.changes.subscribe();
+        let ended = async {
+            while is_left()? {
+                if let Some((site, error)) = self.freshen(runs, Duration::ZERO, caller).await?.pop()
+                {
+                    return Err(error.details([format!("so its {what} may still run on {site}")]));
+                }
+                let _ = tokio::time::timeout(timing::NOTICEABLE / 4, changes.changed()).await;
+            }
+            Ok(())
+        };
+        let late = |_| Err(Error::no_answer("Slurm has not let go yet"));
+        let in_time =
+            async { tokio::time::timeout(timing::RELEASE, ended).await.unwrap_or_else(late) };
+        caller.unless_gone(in_time).await
     }
 
     /// Sits out an outage, and returns what to say of it.

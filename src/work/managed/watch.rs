@@ -237,7 +237,7 @@ impl Managed {
         caller: &Caller,
     ) -> Result<bool> {
         let (store, began) = (&self.services.store, Instant::now());
-        let mut look = Round {
+        let mut round = Round {
             site,
             cancel: store.to_cancel()?,
             listing: Listing::of(&site.cluster(caller), &store.tags(unfinished)?).await?,
@@ -249,10 +249,10 @@ impl Managed {
         for page in store.lively_pages(unfinished)? {
             let mut runs = store.runs(&page)?;
             let before: Vec<_> = runs.iter().map(|run| (run.state, run.slot.clone())).collect();
-            let mut waiting = self.poll(&mut look, &mut runs, caller).await?;
+            let mut waiting = self.poll(&mut round, &mut runs, caller).await?;
             changed |= self.cancel_overdue(&mut runs)?;
             let findings = &mut cache.findings;
-            if self.resolve_hopeless(&mut look, &mut runs, &mut waiting, findings, caller).await? {
+            if self.resolve_hopeless(&mut round, &mut runs, &mut waiting, findings, caller).await? {
                 changed = true;
                 break;
             }
@@ -263,14 +263,15 @@ impl Managed {
                 .zip(&before)
                 .any(|(run, (state, slot))| run.state != *state || run.slot != *slot);
             is_starting |= runs.iter().any(|run| {
-                run.state == ManagedState::Starting || run.queued_for(&look.listing) == Some("None")
+                run.state == ManagedState::Starting
+                    || run.queued_for(&round.listing) == Some("None")
             });
             tokio::task::yield_now().await;
         }
-        let doubts = look.states.0.keys().filter_map(|dir| look.doubt(dir)).collect();
-        cache.stuck.retain(|tag, _| look.listing.reasons(tag).any(reason::may_be_for_good));
-        cache.findings.retain(|tag, _| look.listing.reasons(tag).next().is_some());
-        drop(look);
+        let doubts = round.states.0.keys().filter_map(|dir| round.doubt(dir)).collect();
+        cache.stuck.retain(|tag, _| round.listing.reasons(tag).any(reason::may_be_for_good));
+        cache.findings.retain(|tag, _| round.listing.reasons(tag).next().is_some());
+        drop(round);
         cache.polled = Some((began, doubts));
         cache.pools.values_mut().for_each(|pool| pool.departures.note_poll());
         report.send_modify(|own| own.is_starting = is_starting);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::super::plan::Plan;
 use super::super::spread::share_among;
 use super::plan::{WorkersPlan, describe_workers, fit_to_pool};
 use super::workers::put_size;
@@ -38,6 +39,40 @@ fn fingerprint(request: &TaskRequest, task: &Task) -> Result<String> {
     Ok(blake3::hash(whole.as_bytes()).to_hex().to_string())
 }
 
+fn check_pool_name(name: String) -> Result<String> {
+    let name = check_name(name.clone())
+        .map_err(|error| Error { message: format!("`{name}` cannot be a pool's name"), ..error })?;
+    if name.strip_prefix(OF_SWEEP).is_some_and(|id| id.parse::<u32>().is_ok()) {
+        return Err(Error::usage(format!("`{name}` is the name of a sweep's workers"))
+            .hint("choose another"));
+    }
+    Ok(name)
+}
+
+/// Returns the size that the task asks for, unless it has what no pool can.
+fn check_pool_task(task: &Task) -> Result<PoolSize> {
+    let size = task
+        .pool
+        .ok_or_else(|| Error::usage("the file has no `pool`").hint("add `pool: {workers: 2}`"))?;
+    let refused = [
+        (
+            "`ports`",
+            task.alternatives.iter().any(|own| !own.ports.is_empty()),
+            "`tow jobs forward` reaches a job's worker",
+        ),
+        (
+            "`job_recovery`",
+            task.alternatives.iter().any(|own| own.recovery.is_some()),
+            "give it to the pool's jobs",
+        ),
+        ("ordered resources", task.ordered && task.alternatives.len() > 1, "use `any_of`"),
+    ];
+    if let Some((what, _, instead)) = refused.into_iter().find(|(_, is_set, _)| *is_set) {
+        return Err(Error::usage(format!("a pool cannot have {what}")).hint(instead));
+    }
+    Ok(size)
+}
+
 impl Managed {
     /// Returns the pool's name.
     pub async fn apply_pool(
@@ -72,36 +107,11 @@ impl Managed {
             }
         };
         let name = name.unwrap_or_else(|| format!("pool-{}", random_hex(4)));
-        let name = check_name(name.clone()).map_err(|error| Error {
-            message: format!("`{name}` cannot be a pool's name"),
-            ..error
-        })?;
-        if name.strip_prefix(OF_SWEEP).is_some_and(|id| id.parse::<u32>().is_ok()) {
-            return Err(Error::usage(format!("`{name}` is the name of a sweep's workers"))
-                .hint("choose another"));
-        }
+        let name = check_pool_name(name)?;
         let mut request =
             self.read_request(JobsLaunch::of(task.clone()), Purpose::Pool, caller).await?;
         let first = &request.tasks[0];
-        let size = first.pool.ok_or_else(|| {
-            Error::usage("the file has no `pool`").hint("add `pool: {workers: 2}`")
-        })?;
-        let refused = [
-            (
-                "`ports`",
-                first.alternatives.iter().any(|own| !own.ports.is_empty()),
-                "`tow jobs forward` reaches a job's worker",
-            ),
-            (
-                "`job_recovery`",
-                first.alternatives.iter().any(|own| own.recovery.is_some()),
-                "give it to the pool's jobs",
-            ),
-            ("ordered resources", first.ordered && first.alternatives.len() > 1, "use `any_of`"),
-        ];
-        if let Some((what, _, instead)) = refused.into_iter().find(|(_, is_set, _)| *is_set) {
-            return Err(Error::usage(format!("a pool cannot have {what}")).hint(instead));
-        }
+        let size = check_pool_task(first)?;
         let fingerprint = fingerprint(&task, first)?;
         fit_to_pool(&mut request, caller)?;
 
@@ -122,19 +132,7 @@ impl Managed {
         let options = PlaceOptions { all: true, retry: false, managed: true, will_submit: !dryrun };
         let mut plan = self.plan_workers(request, workers, options, caller).await?;
         if let Some(old) = &old {
-            let is_same = |site: &str, root: Result<String>| {
-                root.is_ok_and(|root| {
-                    old.newest().targets.iter().any(|own| own.site == site && own.root == root)
-                })
-            };
-            plan.sites.retain(|choices| is_same(&choices[0].site.name, choices[0].root()));
-            let used = self.services.store.sites(&old.workers().unfinished())?;
-            let is_kept =
-                |name: &str| plan.sites.iter().any(|choices| choices[0].site.name == name);
-            if plan.sites.is_empty() || !used.iter().all(|key| is_kept(&key.name)) {
-                return Err(Error::new(format!("a pool keeps its sites and its directories there, and the new workers do not fit those of {name}"))
-                    .hint(format!("give it another name, or run `tow jobs pool down {name}` first")));
-            }
+            self.keep_to_sites_of(old, &mut plan)?;
         }
         describe_workers(&plan, &format!("the pool {name}"), caller);
         if dryrun {
@@ -152,6 +150,24 @@ impl Managed {
             old.map_or(1, |old| old.version().number + 1)
         ));
         Ok(name)
+    }
+
+    /// Leaves a new version only the sites that the pool has, and fails unless all those that are in use remain.
+    fn keep_to_sites_of(&self, old: &Pool, plan: &mut Plan) -> Result<()> {
+        let name = &old.name;
+        let is_same = |site: &str, root: Result<String>| {
+            root.is_ok_and(|root| {
+                old.newest().targets.iter().any(|own| own.site == site && own.root == root)
+            })
+        };
+        plan.sites.retain(|choices| is_same(&choices[0].site.name, choices[0].root()));
+        let used = self.services.store.sites(&old.workers().unfinished())?;
+        let is_kept = |name: &str| plan.sites.iter().any(|choices| choices[0].site.name == name);
+        if plan.sites.is_empty() || !used.iter().all(|key| is_kept(&key.name)) {
+            return Err(Error::new(format!("a pool keeps its sites and its directories there, and the new workers do not fit those of {name}"))
+                    .hint(format!("give it another name, or run `tow jobs pool down {name}` first")));
+        }
+        Ok(())
     }
 
     /// Fails unless the pool of that name is still `known`, since a question may have been open for long.

@@ -1,7 +1,6 @@
 //! `jobs pool down`, and `jobs cancel` as far as pools go.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use wildmatch::WildMatch;
 
@@ -9,7 +8,7 @@ use super::{Managed, Pool};
 use crate::api::{self, PoolDown};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
-use crate::base::{text, timing};
+use crate::base::text;
 use crate::model::filter::RunFilter;
 
 impl Managed {
@@ -47,7 +46,7 @@ impl Managed {
         }
         let mut jobs = 0;
         for pool in &pools {
-            jobs += store.count(&self.members_of(pool)?.unfinished())?;
+            jobs += store.count(&pool.members().unfinished())?;
         }
         let names = text::list(pools.iter().map(|pool| &pool.name));
         let failing = if jobs > 0 {
@@ -83,7 +82,7 @@ impl Managed {
 
     /// Waits until none of the pool's workers or members is left.
     async fn await_rest(self: &Arc<Self>, pool: &Pool, caller: &Caller) -> Result<()> {
-        let (store, mut changes) = (&self.services.store, self.changes.subscribe());
+        let store = &self.services.store;
         for key in store.sites(&pool.workers())? {
             let (site, watcher) = (self.reach(&key, caller).await?, self.watcher(&key));
             let (pool, caller) =
@@ -96,48 +95,24 @@ impl Managed {
             });
             ending.await.inspect(|()| watcher.expect_change())?;
         }
-        let ended = async {
-            while pool.is_busy(store)? {
-                if let Some((site, error)) =
-                    self.freshen(&pool.workers(), Duration::ZERO, caller).await?.pop()
-                {
-                    return Err(error.details([format!("so its workers may still run on {site}")]));
-                }
-                let _ = tokio::time::timeout(timing::NOTICEABLE / 4, changes.changed()).await;
-            }
-            Ok(())
-        };
-        let late = |_| Err(Error::no_answer("Slurm has not let go yet"));
-        caller
-            .unless_gone(async {
-                tokio::time::timeout(timing::RELEASE, ended).await.unwrap_or_else(late)
-            })
-            .await
-    }
-
-    /// The jobs that were given to a pool.
-    pub(super) fn members_of(&self, pool: &Pool) -> Result<RunFilter> {
-        Ok(RunFilter { pool: Some(pool.home.clone()), ..api::every(&[]) })
+        self.await_release(&pool.workers(), "workers", || pool.is_busy(store), caller).await
     }
 
     pub(in super::super) fn jobs_of_pool(&self, name: &str) -> Result<RunFilter> {
-        self.members_of(&self.pool_named(name, false)?)
+        Ok(self.pool_named(name, false)?.members())
     }
 
-    /// Waits for the workers of those sweeps among `pools` that have no job left.
-    pub(in super::super) async fn await_sweeps_workers(
+    /// Waits for the pool's workers to end, if it is a sweep's own and has no job left.
+    pub(in super::super) async fn await_sweep_workers(
         self: &Arc<Self>,
-        pools: Vec<(String, u32)>,
+        home: &str,
         caller: &Caller,
     ) -> Result<()> {
         let store = &self.services.store;
-        for (home, _) in pools {
-            let pool = Pool::load(store, &home)?.filter(|pool| !pool.is_named());
-            if let Some(pool) = pool
-                && pool.busy_launches(store, RunFilter::default())?.is_empty()
-            {
-                self.await_rest(&pool, caller).await?;
-            }
+        if let Some(pool) = Pool::load(store, home)?.filter(|pool| !pool.is_named())
+            && pool.busy_launches(store, RunFilter::default())?.is_empty()
+        {
+            self.await_rest(&pool, caller).await?;
         }
         Ok(())
     }

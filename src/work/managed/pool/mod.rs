@@ -39,9 +39,9 @@ use crate::store::{LaunchRecord, OF_SWEEP, PoolLink, PoolVersion, RunRecord, Sto
 pub struct Pool {
     pub name: String,
     pub home: String,
-    /// Oldest first, and never empty.
+    /// The launches of its workers, oldest first. Never empty.
     versions: Vec<LaunchRecord>,
-    /// That of the newest.
+    /// A copy of what the newest of those stores as its version.
     version: PoolVersion,
 }
 
@@ -110,10 +110,15 @@ impl Pool {
         layout::pool(&self.newest().target(site).root, &self.home)
     }
 
-    /// Those of every version.
+    /// The workers of every version.
     pub fn workers(&self) -> RunFilter {
         let ids = self.versions.iter().flat_map(|launch| RunFilter::launch(launch).ids);
         RunFilter { ids: ids.collect(), ..RunFilter::default() }
+    }
+
+    /// The jobs that were given to it.
+    fn members(&self) -> RunFilter {
+        RunFilter { pool: Some(self.home.clone()), ..crate::api::every(&[]) }
     }
 
     /// The launches that have members which have not ended.
@@ -142,7 +147,7 @@ impl Pool {
 }
 
 impl Managed {
-    /// Those with a name that are open or still ending, and those of the sweeps that have not ended.
+    /// The named pools that are open or still ending, and the pools of the sweeps that have not ended.
     fn current_pools(&self) -> Result<Vec<Pool>> {
         let store = &self.services.store;
         let busy = store.pools_of(&RunFilter::default().unfinished())?;

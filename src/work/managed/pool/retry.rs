@@ -65,7 +65,7 @@ impl Managed {
             return self.forgive_workers(&pool, false).await;
         }
         // One that is still there would serve the members as it is.
-        self.await_sweeps_workers(vec![(pool.home.clone(), members.id)], caller).await?;
+        self.await_sweep_workers(&pool.home, caller).await?;
         let (site, caller) = (self.reach(&revisions.site, caller).await?, caller.clone());
         let watcher = self.watcher(&revisions.site);
         let readying = watcher.run(move |this, _| {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::super::words::warn_of_stale;
 use super::{Managed, Pool};
 use crate::api::{JobsLogs, PoolLogs, PoolState, PoolStatus, PoolView, WorkerState, WorkerView};
 use crate::base::caller::Caller;
@@ -54,16 +55,14 @@ impl Managed {
                 self.watcher(&key).expect_change();
             }
             let quiet = Caller::background(caller.origin.clone());
-            for (site, error) in self.freshen(&pool.workers(), Duration::ZERO, &quiet).await? {
-                caller.warn(format!("{site}: showing what was last known: {}", error.summary()));
-            }
+            warn_of_stale(self.freshen(&pool.workers(), Duration::ZERO, &quiet).await?, caller);
         }
         self.pools_named(&request.names)?.iter().map(|pool| self.pool_view(pool)).collect()
     }
 
     fn pool_view(&self, pool: &Pool) -> Result<PoolView> {
         let (store, version) = (&self.services.store, pool.version());
-        let members = self.members_of(pool)?.unfinished();
+        let members = pool.members().unfinished();
         let mut jobs = BTreeMap::<_, Vec<_>>::new();
         for run in
             store.runs(&RunFilter { states: vec![ManagedState::Running], ..members.clone() })?

@@ -101,9 +101,7 @@ impl Managed {
         stopped: &[RunRecord],
         lines: &str,
     ) -> Result<()> {
-        let tags = BTreeSet::from_iter(
-            stopped.iter().filter_map(|run| Some(run.slot.as_ref()?.tag.clone())),
-        );
+        let tags = BTreeSet::from_iter(stopped.iter().filter_map(RunRecord::tag).map(String::from));
         if tags.is_empty() {
             return Ok(());
         }

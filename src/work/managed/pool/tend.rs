@@ -196,9 +196,8 @@ impl Managed {
         {
             let members = round.members_of(*id);
             let mut in_doubt = store.runs(&RunFilter { is_in_doubt: true, ..members.clone() })?;
-            let tag = |run: &RunRecord| run.slot.as_ref().map(|slot| slot.tag.clone());
-            in_doubt.sort_by_key(tag);
-            for batch in in_doubt.chunk_by_mut(|one, next| tag(one) == tag(next)) {
+            in_doubt.sort_by(|one, next| one.tag().cmp(&next.tag()));
+            for batch in in_doubt.chunk_by_mut(|one, next| one.tag() == next.tag()) {
                 self.post_batch(round.site, launch, batch, round.caller).await?;
             }
             round.cache.leaving.extend(store.job_ids(&RunFilter { is_leaving: true, ..members })?);

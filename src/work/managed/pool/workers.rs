@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::super::files::put;
-use super::super::retry::submissions;
+use super::super::submissions::read_submissions;
 use super::{Managed, Pool};
 use crate::base::caller::Caller;
 use crate::base::error::Result;
@@ -23,7 +23,7 @@ impl Managed {
         caller: &Caller,
     ) -> Result<bool> {
         let (submitted, _) =
-            submissions(site, &version.dir(version.target(&site.name)), caller).await?;
+            read_submissions(site, &version.dir(version.target(&site.name)), caller).await?;
         let mut followed = Vec::new();
         for run in workers.iter_mut().filter(|run| run.state.is_final()) {
             let next = run.next_worker();
