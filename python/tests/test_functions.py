@@ -36,7 +36,7 @@ def states(executor):
 
 
 def test_calls_run_on_the_workers_and_the_nodes_go_back(shared, monkeypatch):
-    monkeypatch.setattr("towline.functions._crew._LEAVING", PATIENCE)
+    monkeypatch.setattr("towline.functions._supervisor._LEAVING", PATIENCE)
     Path("code").mkdir()
     monkeypatch.chdir("code")
     Path("local_code.py").write_text("def fail(text):\n    raise KeyError(text)\n")

@@ -13,22 +13,16 @@ from towline import (
     task,
     utils,
 )
-from towline._allocations import (
-    autostop,
+from towline._allocation_jobs import (
     cancel,
-    down,
     download_logs,
-    exec,
     hook_logs,
     job_status,
-    launch,
     queue,
-    start,
-    status,
-    stop,
     tail_logs,
     wait,
 )
+from towline._allocations import autostop, down, exec, launch, start, status, stop
 from towline._files import clean, gather, storage_delete, storage_gather, storage_ls, sync
 from towline._ports import endpoints, forward
 from towline._records import ClusterStatus, JobStatus, ManagedJobStatus, Record, StatusRefreshMode

@@ -16,6 +16,9 @@ from towline.exceptions import UsageError
 
 T = TypeVar("T")
 
+# The exit code for jobs that have not ended.
+UNFINISHED = 101
+
 _logger = logging.getLogger("towline")
 
 

@@ -1,9 +1,9 @@
 """What the sites have, what work uses of them, and what they would be sent."""
 
-from towline._arguments import Names, listed
+from towline._arguments import Names, Path, listed
 from towline._records import Record, as_records
 from towline._requests import RequestId, submit
-from towline._task import Path, Task
+from towline._task import Task
 from towline.dag import Dag, task_fields
 
 

@@ -24,10 +24,11 @@ except ImportError as missing:
     raise ImportError("towline.monarch needs Monarch: pip install torchmonarch") from missing
 
 import towline
+from towline._arguments import Path, Variables
 from towline._daemon import events
 from towline._requests import read_log, submit, words
 from towline._setup import checked_setup
-from towline._task import Choice, Path, Variables
+from towline._task import Choice
 from towline.exceptions import ClusterDoesNotExist, TowlineError, UsageError
 
 __all__ = ["TowlineJob"]

@@ -3,7 +3,7 @@
 An executor launches a sweep on workers of its own. Each job of it is a *runner* (`_runner.py`),
 which listens on its node's loopback and runs one call at a time. For each runner, a thread here
 (`_link.py`) connects through a forwarded port, and feeds it from one queue (`_calls.py`). Another
-thread (`_crew.py`) watches the jobs, replaces runners that have left, and ends them all at last.
+thread (`_supervisor.py`) watches the jobs, replaces runners that have left, and ends them all.
 """
 
 from towline.functions._executor import Executor

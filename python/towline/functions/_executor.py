@@ -18,8 +18,8 @@ from towline._task import Choice, Task, merged
 from towline.exceptions import UsageError, WorkerError
 from towline.functions import _environment
 from towline.functions._calls import Call, Calls
-from towline.functions._crew import Crew
 from towline.functions._pickling import make_dumps
+from towline.functions._supervisor import Supervisor
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -84,14 +84,14 @@ class Executor(concurrent.futures.Executor):
         self.name = _random_name(name)
         self._calls, self._pid = Calls(), os.getpid()
         preparation = (_environment.cloudpickle_sources(), _environment.import_paths(local))
-        self._crew = Crew(self._calls, self.name, workers, make_task, preparation)
-        self._crew.start()
+        self._supervisor = Supervisor(self._calls, self.name, workers, make_task, preparation)
+        self._supervisor.start()
         atexit.register(self._at_exit)
 
     @property
     def job_ids(self) -> list[int]:
         """The managed jobs that run or have run the calls, and have their output and files."""
-        return list(self._crew.job_ids)
+        return list(self._supervisor.job_ids)
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """Pickles the call as it is now, and raises at once if that cannot be done."""
@@ -130,7 +130,7 @@ class Executor(concurrent.futures.Executor):
         self._await_end()
 
     def _await_end(self) -> None:
-        self._crew.has_ended.wait()
+        self._supervisor.has_ended.wait()
         atexit.unregister(self._at_exit)
 
     def __exit__(self, kind: object, error: object, traceback: object) -> Literal[False]:

@@ -5,10 +5,18 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Literal, overload
 
-from towline._allocations import UNFINISHED
 from towline._arguments import Jobs, chosen, numbers, only_own_work, task_word, whole_seconds
 from towline._records import ManagedJobStatus, Record, records
-from towline._requests import RequestId, get, in_background, nothing, notice, settled, submit
+from towline._requests import (
+    UNFINISHED,
+    RequestId,
+    get,
+    in_background,
+    nothing,
+    notice,
+    settled,
+    submit,
+)
 from towline.exceptions import UsageError
 
 # The rows; how many jobs match; how many of those rows have each state; how many jobs there are.

@@ -30,7 +30,7 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 3
 _LEAVING, _RELEASE, _PATIENCE = 15, 120, 15
 
 
-class Crew:
+class Supervisor:
     """`make_task` is given the first runner's port. `preparation` is the runners' first message."""
 
     def __init__(
