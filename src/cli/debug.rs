@@ -53,6 +53,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         return Err(Error::usage(format!("`{name}` matches several allocations")).hint("name one"));
     }
     let Some((name, jobs)) = queues.into_iter().next() else { return Ok(0) };
+    // `towline.monarch` gives its workers' job such a name.
     let has_actors = jobs.iter().any(|job| {
         !job.status.is_final()
             && job.job_name.as_ref().is_some_and(|own| own.starts_with("monarch-"))

@@ -1,4 +1,4 @@
-use super::terminal::{on_interrupt, print, say};
+use super::terminal::{on_interrupt, print, say, warn};
 use super::{Context, output};
 use crate::api;
 use crate::api::outcome;
@@ -62,6 +62,9 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
     let (name, jobs) = context.name_and_jobs(args.words)?;
     let job = jobs.first().copied();
     if let Some(event) = args.hook {
+        if job.is_some() {
+            warn("hooks belong to the allocation, so the job's number is ignored");
+        }
         return context.call(api::HookLogs { name, event }).map(|()| 0);
     } else if args.sync_down {
         for job in [job].into_iter().chain(jobs.into_iter().skip(1).map(Some)) {

@@ -224,12 +224,19 @@ fn entry(words: &[String]) -> Result<Entry> {
         [file] if is_task_file(file) => {
             Ok(Entry::File { name: file.clone(), text: paths::require_text(Path::new(file))? })
         }
-        [command] => Ok(Entry::Command(text::unix_lines(command))),
-        [first, ..] if is_task_file(first) => Err(Error::usage(format!(
+        [first, _, ..] if is_task_file(first) => Err(Error::usage(format!(
             "a task file takes no arguments, but there are also: {}",
             words.join(" ")
         ))
         .hint("pass values with --env")),
+        words => shell_command(words).map(Entry::Command),
+    }
+}
+
+/// Shell text for a command that was given either in quotes, or as a program and its arguments.
+pub fn shell_command(words: &[String]) -> Result<String> {
+    match words {
+        [command] => Ok(text::unix_lines(command)),
         [first, next, ..] if is_shell_text(first, next) => {
             // What comes later may be a secret.
             let next = next.split('=').next().unwrap_or_default();
@@ -237,7 +244,7 @@ fn entry(words: &[String]) -> Result<Entry> {
                 "put tow's flags before the command, and the command's own inside the quotes",
             ))
         }
-        words => Ok(Entry::Command(shell::join(words))),
+        words => Ok(shell::join(words)),
     }
 }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use rusqlite::{params, params_from_iter};
 
 use super::{LaunchRecord, RunRecord, SiteKey, Store, json};
-use crate::base::error::Result;
+use crate::base::error::{Error, Kind, Result};
 use crate::model::filter::RunFilter;
 use crate::model::state::ManagedState;
 
@@ -21,6 +21,11 @@ pub struct Tally {
     pub recoveries: u32,
     pub ended_at: Option<i64>,
     pub site: String,
+}
+
+/// The error for a managed job that was there a moment ago.
+pub fn removed_job(id: u32) -> Error {
+    Error::new(format!("job {id} was removed with `tow clean`")).kind(Kind::NoSuchJob)
 }
 
 impl Store {
@@ -45,9 +50,7 @@ impl Store {
 
     pub fn launch(&self, id: u32) -> Result<LaunchRecord> {
         let found = self.records("SELECT record FROM launches WHERE id = ?", [id])?.pop();
-        found.ok_or_else(|| {
-            crate::base::error::Error::new(format!("job {id} was removed with `tow clean`"))
-        })
+        found.ok_or_else(|| removed_job(id))
     }
 
     pub fn launch_with_token(&self, token: &str) -> Result<Option<LaunchRecord>> {

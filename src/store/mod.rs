@@ -21,6 +21,7 @@ use std::sync::{Arc, Mutex};
 
 pub use files::{Manifest, Receipt};
 pub use ledger::LedgerEntry;
+pub use managed::removed_job;
 pub use pools::{InPool, OF_SWEEP, PoolLink, PoolVersion, WorkerRecord};
 pub use races::{Prize, RaceEntry, RaceRecord};
 pub use records::{AllocationRecord, Fallback, JobRecord, Phase};

@@ -49,7 +49,7 @@ fn hooks_run_in_order_before_the_nodes_go_and_need_no_daemon() {
     w.run("exec dev", "true");
     w.ok("down -y dev").says("Released dev");
     assert_eq!(heard(&w, "log"), ["down me 9 sky_workdir 0", "last"]);
-    assert!(w.ok("logs dev --hook stop").stdout.starts_with("stop me"));
+    assert!(w.ok("logs dev 1 --hook stop").says("number is ignored").stdout.starts_with("stop me"));
 
     // The older form, on nodes that are held already. A minute of autostop is made a second.
     let profile = w.local("home/.bash_profile");

@@ -167,6 +167,8 @@ fn each_launch_tells_once_of_its_end_and_of_a_late_start() {
 
     let late = w.tow("jobs launch -y", &["python src/train.py", "--notify", &hook.url]).exits(2);
     assert!(!late.says("`--notify` follows a quoted command").stderr.contains(SECRET));
+    let late = w.tow("jobs exec 1", &["python x.py", &format!("--token={SECRET}")]).exits(2);
+    assert!(!late.says("`--token` follows a quoted command").stderr.contains(SECRET));
     w.tow("jobs launch -y --notify hooks.example.org/key true", &[])
         .exits(2)
         .says("starts with https://");

@@ -37,7 +37,8 @@ fn a_script_runs_as_under_sbatch_and_is_a_managed_job() {
     assert_eq!(fs::read_to_string(w.project("out/result")).unwrap(), "made\n");
     let id = &column(&w, "1", "slurm_job_id")[0];
     assert_eq!(fs::read_to_string(w.project(&format!("out/logs/{id}.err"))).unwrap(), "oops\n");
-    let logs = w.ok("jobs logs 1 --sync-down").stdout;
+    let logs = w.ok("jobs logs 1 0 --sync-down").says("every task").stdout;
+    w.ok("jobs queue --infra slurm/local/gpu").says("the whole site");
     assert!(
         fs::read_to_string(format!("{}/1/run-0.log", logs.trim())).unwrap().starts_with(&first)
     );

@@ -5,8 +5,7 @@ use std::io::IsTerminal;
 use super::which;
 use crate::api::Words;
 use crate::api::{self, JobForwardView};
-use crate::base::error::{Error, Result};
-use crate::base::{shell, text};
+use crate::base::error::Result;
 use crate::cli::completions;
 use crate::cli::output::{self, Output, or_dash};
 use crate::cli::terminal::{print, say};
@@ -87,16 +86,7 @@ pub fn shell(args: ShellArgs, context: &mut Context) -> Result<u8> {
 }
 
 pub fn exec(args: ExecArgs, context: &mut Context) -> Result<u8> {
-    let command = match &args.command[..] {
-        [command] => text::unix_lines(command),
-        [first, rest @ ..] if first.contains(char::is_whitespace) && !first.contains('/') => {
-            return Err(Error::usage(format!("`{}` follows a quoted command", rest.join(" ")))
-                .hint(
-                    "put tow's flags before the command, and the command's own inside the quotes",
-                ));
-        }
-        words => shell::join(words),
-    };
+    let command = cli::task_args::shell_command(&args.command)?;
     attach(args.place, Some(command), args.tty, context)
 }
 

@@ -5,7 +5,7 @@ use super::which;
 use crate::api::{self, SlurmJobView, Words, outcome};
 use crate::base::error::{Error, Result};
 use crate::cli::logs::Following;
-use crate::cli::terminal::{on_interrupt, print, say};
+use crate::cli::terminal::{on_interrupt, print, say, warn};
 use crate::cli::{Context, completions, output};
 
 #[derive(clap::Args)]
@@ -48,6 +48,9 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
         if args.name.is_some() { (None, args.task.or(args.job)) } else { (args.job, args.task) };
     let jobs = Vec::from_iter(args.name.map(api::Which::Name).or(job.map(which::parse)));
     if args.sync_down {
+        if task.is_some() {
+            warn("--sync-down copies the logs of every task");
+        }
         let request = api::JobsGather { jobs, remote: None, local: "~/sky_logs/managed".into() };
         output::path(&context.call(request)?);
         return Ok(0);

@@ -92,10 +92,12 @@ fn moment(text: &str) -> Result<i64, String> {
 }
 
 pub fn run(args: Args, context: &mut Context) -> Result<u8> {
-    let site = args
-        .infra
-        .as_deref()
-        .and_then(|infra| infra.split('/').find(|part| !part.eq_ignore_ascii_case("slurm")));
+    let parts = args.infra.iter().flat_map(|infra| infra.split('/'));
+    let mut place = parts.skip_while(|part| part.eq_ignore_ascii_case("slurm"));
+    let site = place.next();
+    if place.next().is_some_and(|partition| !["", "*"].contains(&partition)) {
+        warn("--infra lists the jobs of the whole site, whatever their partition");
+    }
     let slurm_job = args.which.first_slurm_job();
     let jobs = args.which.jobs();
     let listing = context.call(api::JobsQueue {

@@ -3,8 +3,8 @@
 # It runs beside the worker, and tells its inbox of each change: `breakpoint THREAD [JOB RANK PLACE]`.
 
 watch_breakpoints() {
-  local door=$session_dir file thread line found=() told=()
-  ((${#enter[@]} == 0)) || door=$TOW_SCRATCH/$SLURMD_NODENAME/door
+  local door file thread line found=() told=()
+  find_door
   outlast_signals
   exec 4<> <(:)
   while read -r -t 1 -u 4 _ || kill -0 $$; do

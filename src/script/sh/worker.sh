@@ -80,10 +80,13 @@ set_up() {
   fi
 }
 
+# Sets `door` to the sessions' directory as this worker sees it, which may be from outside the container.
+find_door() { if ((${#enter[@]})); then door=$TOW_SCRATCH/$SLURMD_NODENAME/door; else door=$session_dir; fi; }
+
 # A managed job has no runner to ask for sessions, so a relay on this node writes that request here.
 open_named_inbox() {
-  local door=$session_dir
-  ((${#enter[@]} == 0)) || door=$TOW_SCRATCH/$SLURMD_NODENAME/door
+  local door
+  find_door
   [[ -n ${TOW_CONTAINER:-} ]] || share_scratch "$TOW_SCRATCH" || return
   (umask 077 && mkdir -p "$door" && rm -f "$door/inbox" && mkfifo "$door/inbox") && exec 3<>"$door/inbox" && [[ -p /dev/fd/3 ]]
 }

@@ -12,9 +12,7 @@ use crate::base::error::{Error, Result};
 use crate::base::timing;
 use crate::model::state::JobState;
 use crate::script::{self, RACE_SCRIPT, RACING};
-use crate::store::{
-    AllocationRecord, Fallback, JobRecord, Phase, Prize, RaceEntry, RaceRecord, SiteKey,
-};
+use crate::store::{AllocationRecord, Fallback, JobRecord, Phase, Prize, RaceEntry, RaceRecord};
 use crate::work::placement::Choice;
 use crate::work::race::{self, Intent, Owner};
 use crate::work::services::Services;
@@ -165,7 +163,7 @@ impl Allocations {
             .extend(arguments.iter().all(|own| own != "--no-requeue").then(|| "--requeue".into()));
         arguments.extend(["--output=slurm.log".into(), RACE_SCRIPT.into()]);
         let gate = script::enter_race(hold.dir(), "batch.sh", &hold.released());
-        let key = SiteKey { name: site.name.clone(), file: record.sites_file.clone() };
+        let key = record.site_key();
         let entry =
             RaceEntry::new(key, (record.tag(), hold.to_string()), gate, arguments, patience);
         Ok((entry, (record, job.map(|job| job.record))))

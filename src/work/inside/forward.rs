@@ -210,6 +210,7 @@ impl Inside {
     /// Opens, closes and forgets forwards by what the database says of their jobs.
     fn follow_managed_jobs(self: &Arc<Self>) -> Result<()> {
         let (mut entries, mut done) = (locked(&self.forwards), Vec::new());
+        let stored = Vec::from_iter(entries.iter().map(|own| own.forward.clone()));
         for entry in entries.iter_mut() {
             let runs = self.runs_of(&entry.forward.job, entry.forward.task)?;
             let is_managed = matches!(entry.forward.job, JobKey::Managed { .. });
@@ -221,9 +222,9 @@ impl Inside {
                 self.listen(entry, true)?;
             }
         }
-        let had_any = !entries.is_empty();
         entries.retain(|own| !done.contains(&own.forward));
-        if had_any { self.store(&entries) } else { Ok(()) }
+        let is_same = entries.iter().map(|own| &own.forward).eq(&stored);
+        if is_same { Ok(()) } else { self.store(&entries) }
     }
 
     /// A site that does not answer ends nothing.

@@ -6,10 +6,10 @@ use super::Managed;
 use super::words::{no_such_task, warn_of_stale};
 use crate::api::{self, JobsStatus, Which};
 use crate::base::caller::Caller;
-use crate::base::error::{Error, Kind, Result};
+use crate::base::error::{Error, Result};
 use crate::base::timing;
 use crate::model::filter::RunFilter;
-use crate::store::RunRecord;
+use crate::store::{RunRecord, removed_job};
 
 impl Managed {
     /// Brings the jobs up to date, and returns which those are.
@@ -60,8 +60,6 @@ impl Managed {
         let runs = self.services.store.runs(&filter)?.into_iter();
         runs.filter(|run| task.is_none_or(|task| task == run.task))
             .min_by_key(|run| (run.state.is_final(), run.auxiliary, !run.state.is_failed()))
-            .ok_or_else(|| {
-                Error::new(format!("job {job} was removed with `tow clean`")).kind(Kind::NoSuchJob)
-            })
+            .ok_or_else(|| removed_job(job))
     }
 }

@@ -13,7 +13,7 @@ use crate::base::timing;
 use crate::model::filter::RunFilter;
 use crate::model::slurm::container;
 use crate::model::state::{ManagedState, Reason};
-use crate::store::{LaunchRecord, RunRecord};
+use crate::store::{LaunchRecord, RunRecord, removed_job};
 use crate::work::logs::{Read, Reader, Style};
 
 impl Managed {
@@ -90,8 +90,7 @@ impl Managed {
         loop {
             let trouble = self.news(filter, caller).await?;
             let run = self.services.store.runs(filter)?.into_iter().nth(task);
-            let run =
-                run.ok_or_else(|| Error::new(format!("job {job} was removed with `tow clean`")))?;
+            let run = run.ok_or_else(|| removed_job(job))?;
             let last = run.state.is_final() || !request.follow;
             let waits = matches!(run.state, ManagedState::Pending | ManagedState::Recovering)
                 && began.elapsed() > timing::NOTICEABLE;

@@ -181,8 +181,12 @@ impl Managed {
         }
         caller.confirm(format!("Launch {} on {name}?", text::count(jobs, "job"))).await?;
         // It may have been changed or taken down while the question was open.
-        let pool = self.pool_named(name, true)?;
-        self.forgive_workers(&pool, false).await?;
+        let now = self.pool_named(name, true)?;
+        if now.versions[0].id != pool.versions[0].id {
+            let error = Error::new(format!("{name} was taken down and made anew meanwhile"));
+            return Err(error.hint("launch again"));
+        }
+        self.forgive_workers(&now, false).await?;
         let members = Members { plan, id: store.reserve_ids(jobs)?, token: random_hex(8), sites };
         let commit = workers.first().and_then(|run| run.git_commit.clone());
         self.launch_members(members, newest, commit, || Ok(()), caller).await
