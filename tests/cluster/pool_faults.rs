@@ -206,6 +206,8 @@ fn members_leave_a_site_whose_workers_do_not_start() {
 /// A pool in which the worker `1.1.0.7.n` has claimed the only member of a batch, and the functions of another worker.
 const DEAD_WORKER: &str = r#"
 cd "$(mktemp -d ~/case.XXXX)" || exit
+# A job that is ending may have no /tmp.
+export TMPDIR=/none
 all_launches=$PWD pool=$PWD/pool me=2.1.0.8.n self=8 restarts=0 minute=6 dead=1.1.0.7.n entry=1.l.t.0.1.0.0.0.0.0.0.0.0
 mkdir -p pool/{queue,workers,lanes} l/{batches/t,slurm,journals}
 echo 0 >pool/workers/$dead
@@ -215,7 +217,7 @@ echo max_slots=0 >l/batch-0.sh
 # given TEXT: the dead worker's journal is RUNNING and then that. Its lane's note follows one that was cut short.
 given() {
   printf "job 5.0.0.1.RUNNING.0.0.0.0.100.100.-.-\n$1" >l/journals/$dead
-  printf 'lane 1 1.l' >pool/lanes/$dead
+  printf 'lane 1 1.earlier .\nlane 1 1.l' >pool/lanes/$dead
   (me=$dead lane=1 entry=$entry.${losses:-0} && note_lane)
 }
 "#;

@@ -39,7 +39,7 @@ find_faulty_gpus() {
   for index in "${!verdicts[@]}"; do [[ ${verdicts[index]} != faulty ]] || suspects+=("$index"); done
   # A card may be readable again by now. An earlier start's words are in the same log.
   [[ ${#suspects[@]} != 0 || -z $failed_node ]] ||
-    ! tail -n 100 "$hold/jobs/1/run-$failed_rank.log" 2>/dev/null | tac | sed '/^tow: .*recovery [0-9]/q' | grep -aqiE "$signs" ||
+    ! tail -n 100 "$hold/jobs/1/run-$failed_rank.log" 2>/dev/null | sed '/^tow: .*recovery [0-9]/{h;d}; H; $!d; x' | grep -aqiE "$signs" ||
     suspects=("$failed_node")
 }
 

@@ -2,7 +2,7 @@
 # The runner starts the jobs that are put in $hold/jobs, so they need nobody to be connected.
 #
 # Its inbox, on descriptor 3, is the FIFO $run/requests. It writes its journal to $hold/events, and on
-# descriptor 4 to $run/events. script/protocol.rs has the lines of both.
+# descriptor 4 to $run/events. script/protocol has the lines of both.
 on_request=serve_request on_phase=journal_phase on_setup_end=end_setup on_job_end=judge_end on_sample=note_gpu_use
 # shellcheck disable=SC2034 # Some of these are for the host alone, and some for containers.
 on_progress=report_progress on_warning=warn on_abandoned=let_go on_no_files=fail on_no_buckets=fail on_no_scratch=fail on_no_container=fail on_no_workers=fail session_tools=(bash script sftp-server)

@@ -95,9 +95,11 @@ look_at_peers() {
 }
 
 # last_entries WORKER: the entry that each of its lanes had last. Only there can it have a member that has not ended.
-last_entries() {
-  (set -o pipefail && read_optional "$pool/lanes/$1" | sed -n 's/.*lane \(.*\) \.$/\1/p' | tac | sort -snu -k 1,1 | cut -d ' ' -f 2 | sort -u)
-}
+# `tac` would need /tmp, which a site may take away as soon as a job is ending.
+last_entries() (
+  set -o pipefail
+  read_optional "$pool/lanes/$1" | sed -n 's/.*lane \(.*\) \.$/\1/p' | nl -w 1 -s ' ' | sort -nr | sort -snu -k 2,2 | cut -d ' ' -f 3 | sort -u
+)
 
 list_empty_claims() (
   for entry in $(last_entries "$1"); do
@@ -110,6 +112,8 @@ list_empty_claims() (
 # processes may be left. Fails if a claim is empty and not among $abandoned, since that may be its own. Safe to repeat.
 hand_back() (
   status=0 writer=for-$me
+  # Before 5.1, bash keeps a here-string in a file.
+  { : <<<''; } 2>/dev/null || TMPDIR=$pool
   entries=$(last_entries "$1") || exit
   for entry in $entries; do
     (read_entry "$entry" && { is_batch_gone || hand_back_entry "$@"; }) || status=1
