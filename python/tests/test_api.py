@@ -131,7 +131,7 @@ def test_errors_have_the_clis_hints(w):
         (lambda: sky.launch(sky.Task(), "a b"), UsageError, "cannot be an allocation's name"),
         (lambda: sky.down("dev"), ClusterDoesNotExist, "hint: `tow status`"),
         (lambda: sky.jobs.tail_logs(job_id=7), NoSuchJobError, "no managed job 7"),
-        (lambda: sky.jobs.cancel(job_ids="12"), UsageError, "not job ids"),
+        (lambda: sky.jobs.cancel(job_ids="12"), UsageError, "not a list of job ids"),
         (lambda: sky.tail_logs("dev", tail=-1), UsageError, "tail: invalid"),
         (lambda: sky.get("1234"), UsageError, "not a request"),
     ]:

@@ -22,7 +22,7 @@ def numbers(job_ids: Iterable[int | str] | None) -> list[int] | None:
             raise TypeError
         return None if job_ids is None else [int(id) for id in job_ids]
     except (TypeError, ValueError):
-        raise UsageError(f"{job_ids!r} are not job ids", hint="give a list of numbers") from None
+        raise UsageError(f"{job_ids!r} is not a list of job ids", hint="write [7, 8]") from None
 
 
 def chosen(jobs: Jobs) -> list[Any]:

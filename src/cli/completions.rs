@@ -67,15 +67,29 @@ fn or_files(words: fn() -> Vec<CompletionCandidate>) -> ArgValueCompleter {
 pub fn allocations_or_jobs() -> ArgValueCompleter {
     ArgValueCompleter::new(|typed: &OsStr| {
         let mut found = names();
-        // The shell's line follows `tow --`, and begins with `tow COMMAND`.
-        let is_name = |word: &_| word != typed && found.iter().any(|own| own.get_value() == word);
-        let named =
-            std::env::args_os().skip(4).find(is_name).and_then(|own| own.into_string().ok());
+        let named = named_on_line(typed, &found);
         found.retain(|_| named.is_none());
-        let name = named.or_else(|| contexts::current(&Paths::from_env().ok()?).ok()?);
-        found.extend(name.into_iter().flat_map(|name| candidates(Words::Jobs(name))));
+        found.extend(jobs_of(named));
         starting_with(typed, found)
     })
+}
+
+/// The jobs of the allocation that the line names, or else the context's.
+pub fn jobs() -> ArgValueCompleter {
+    ArgValueCompleter::new(|typed: &OsStr| {
+        starting_with(typed, jobs_of(named_on_line(typed, &names())))
+    })
+}
+
+fn named_on_line(typed: &OsStr, names: &[CompletionCandidate]) -> Option<String> {
+    let is_name = |word: &_| word != typed && names.iter().any(|own| own.get_value() == word);
+    // The shell's line follows `tow --`, and begins with `tow COMMAND`.
+    std::env::args_os().skip(4).find(is_name)?.into_string().ok()
+}
+
+fn jobs_of(named: Option<String>) -> Vec<CompletionCandidate> {
+    let name = named.or_else(|| contexts::current(&Paths::from_env().ok()?).ok()?);
+    name.map(|name| candidates(Words::Jobs(name))).unwrap_or_default()
 }
 
 pub fn words(kind: Words) -> ArgValueCandidates {

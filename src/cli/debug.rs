@@ -24,7 +24,7 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     rank: Option<u32>,
     /// Only in this job
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", add = super::completions::jobs())]
     job: Option<u32>,
     /// Only this process, where a rank has several
     #[arg(long)]
@@ -61,7 +61,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
     let mut all = Vec::from_iter(jobs.into_iter().rev().flat_map(|job| {
         job.breakpoints.into_iter().map(move |at| Waiting { job_id: job.job_id, at })
     }));
-    let others_wait = !all.is_empty();
+    let total = all.len();
     let fits = |wanted: Option<u32>, own| wanted.is_none_or(|wanted| wanted == own);
     all.retain(|Waiting { job_id, at }| {
         fits(args.job, *job_id) && fits(args.rank, at.rank) && fits(args.pid, at.pid)
@@ -69,7 +69,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
     match &all[..] {
         _ if args.output.is_json() => output::json(&all),
         [] if args.list => say(format_args!("No rank of {name} waits at a breakpoint.")),
-        [] if others_wait => {
+        [] if total > 0 => {
             return Err(Error::new(format!("that rank of {name} does not wait at a breakpoint"))
                 .hint(format!("`tow debug {name} --list` shows those that do")));
         }
@@ -82,7 +82,7 @@ pub fn run(args: Args, context: &mut Context) -> Result<u8> {
             };
             return Err(Error::new(format!("no rank of {name} waits at a breakpoint")).hint(hint));
         }
-        _ if args.continues => return resume(&name, all, context),
+        _ if args.continues => return resume(&name, total - all.len(), all, context),
         [Waiting { job_id, at }] if !args.list => {
             say(format_args!(
                 "Rank {} of job {job_id}. `c` lets it go on, Ctrl-D leaves it waiting, and `q` fails it.",
@@ -111,14 +111,19 @@ fn list(name: &str, all: &[Waiting]) {
     ));
 }
 
-fn resume(name: &str, mut all: Vec<Waiting>, context: &mut Context) -> Result<u8> {
+/// `left` counts those that the flags did not choose.
+fn resume(name: &str, left: usize, mut all: Vec<Waiting>, context: &mut Context) -> Result<u8> {
     all.sort_by_key(|own| own.at.node);
     let mut worst = 0;
     for own in all.chunk_by(|one, other| one.at.node == other.at.node) {
         let pids: String = own.iter().map(|own| format!(" {}", own.at.pid)).collect();
         worst = worst.max(on_node(name, own[0].at.node, &format!("resume{pids}"), context)?);
     }
-    say(if worst == 0 { "All have gone on." } else { "Any others have gone on." });
+    say(match (worst, left) {
+        (0, 0) => "All have gone on.".into(),
+        (0, _) => format!("Those have gone on. `tow debug {name} --list` shows {left} more."),
+        _ => "Any others that were chosen have gone on.".into(),
+    });
     Ok(worst)
 }
 

@@ -16,7 +16,7 @@ pub struct Args {
     #[arg(short, long, value_name = "TIME", default_value = "10s", value_parser = seconds)]
     duration: u32,
     /// Only this job, and not all that are running
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", add = super::completions::jobs())]
     job: Option<u32>,
     /// Where to write the trace; NAME-TIME.trace.json if left out
     #[arg(long, value_name = "PATH", value_hint = clap::ValueHint::FilePath)]

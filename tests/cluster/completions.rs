@@ -28,6 +28,8 @@ fn shells_complete_commands_flags_names_and_files() {
         ("launch --infra slurm/local/", "slurm/local/gpu"),
         ("jobs launch --gpus ", "H100\ton local"),
         ("logs devbox 2", "2\tSUCCEEDED sky-cmd"),
+        ("profile devbox --job 2", "2\tSUCCEEDED sky-cmd"),
+        ("jobs launch --depends-on 1-", "1-3\tgrid"),
         ("jobs cancel 1-", "1-3\tgrid"),
         ("jobs logs 2", "2\tgrid"),
     ];

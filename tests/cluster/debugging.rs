@@ -117,6 +117,7 @@ fn ranks_wait_at_a_breakpoint_and_are_profiled() {
     w.run("exec dev -d", &format!("srun -N2 -n2 python3 -c '{threaded}'"));
     eventually(|| waiting(&w) == [0, 1]);
     typing(&w, "--rank 1", "import os; print(os.environ['SLURMD_NODENAME'])\n").says("node2");
+    w.ok("debug dev --rank 0 --continue").says("shows 1 more");
     w.ok("cancel -y dev 2");
     assert!(waiting(&w).is_empty());
 

@@ -78,7 +78,7 @@ def download_logs(
         notice("there is no controller, so the job's own logs are fetched")
     job = name if job_id is None else int(job_id)
     jobs = None if job is None else [job]
-    top = get(submit("jobs/gather", str, jobs=jobs, local=os.path.join(local_dir, "managed_jobs")))
+    top = get(submit("jobs/gather", str, jobs=jobs, local=os.path.join(local_dir, "managed")))
     rows = get(submit("jobs/queue", dict, jobs=jobs, launches=1))["jobs"]
     paths = {row["job_id"]: os.path.join(top, str(row["job_id"])) for row in rows}
     return {id: path for id, path in paths.items() if os.path.isdir(path)}

@@ -3,10 +3,10 @@ use super::wait::wait;
 use super::{logs, which};
 use crate::api;
 use crate::base::error::Result;
-use crate::cli::Context;
 use crate::cli::scripting::{Format, SubmitOutput};
 use crate::cli::task_args::{TaskArgs, given};
 use crate::cli::terminal::{on_interrupt, print, say};
+use crate::cli::{Context, completions};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -55,7 +55,7 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct Prerequisites {
     /// Start when these jobs have succeeded, such as 12,20-29; cancel it if one ends otherwise
-    #[arg(long, value_name = "IDS", value_delimiter = ',', value_parser = prerequisite)]
+    #[arg(long, value_name = "IDS", value_delimiter = ',', value_parser = prerequisite, add = completions::words(api::Words::ManagedJobs))]
     pub depends_on: Vec<api::Which>,
 }
 
