@@ -294,6 +294,25 @@ fn a_jobs_processes_are_found_by_their_mark_or_their_group() {
     );
 }
 
+/// Text left over from a process that has gone would turn up in the next file that is read.
+#[test]
+fn looking_at_processes_as_they_end_spoils_no_later_read() {
+    let script = r#"echo intact >file; exec 2>/dev/null
+        for _ in {1..4}; do while :; do /bin/true; done & done
+        for round in {1..600}; do
+          : &
+          case $((round % 2)) in
+            0) find_marked 1 $! ;;
+            1) read -r _ _ _ _ last </proc/loadavg && handles "$last" 15 ;;
+          esac
+          read -r word <file
+          [[ $word == intact ]] || break
+        done
+        echo "$round $word"
+        kill $(jobs -p)"#;
+    assert_eq!(run(&["bash"], &format!("{}{script}", part!("processes"))), "600 intact\n");
+}
+
 /// Functions stand in for Slurm's version, and for the kernel's list of mounts.
 #[test]
 fn buckets_keep_out_of_a_tmp_that_slurm_empties_early() {

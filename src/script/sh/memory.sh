@@ -28,15 +28,17 @@ find_memory_cgroup() {
 read_memory() { if [[ -n ${memory_cgroup:-} ]]; then read_cgroup_memory; else read_process_memory; fi; }
 
 read_cgroup_memory() {
-  local name bytes private=0 shared=0 files=0 mark=0
+  local rows row private=0 shared=0 files=0 mark=0
+  # At once, since the kernel makes the file anew for each `read`.
+  mapfile -t rows <"$memory_cgroup/memory.stat"
   # Version 1 gives the sums over the steps last.
-  while read -r name bytes; do
-    case $name in
-      anon | total_rss) private=$bytes ;;
-      shmem | total_shmem) shared=$bytes ;;
-      file | total_cache) files=$bytes ;;
+  for row in "${rows[@]}"; do
+    case ${row% *} in
+      anon | total_rss) private=${row#* } ;;
+      shmem | total_shmem) shared=${row#* } ;;
+      file | total_cache) files=${row#* } ;;
     esac
-  done <"$memory_cgroup/memory.stat"
+  done
   memory=$(((private + shared) / 1024))
   read -r mark <"$memory_cgroup/memory.peak" || read -r mark <"$memory_cgroup/memory.max_usage_in_bytes"
   ((mark > high_mark)) || return 0
@@ -48,9 +50,7 @@ read_cgroup_memory() {
 read_process_memory() {
   local pid text files resident='VmHWM:[^0-9]*([0-9]+).*VmRSS:[^0-9]*([0-9]+)(.*RssFile:[^0-9]*([0-9]+))?'
   for pid in "${own_processes[@]}"; do
-    text=
-    read -r -d '' text <"/proc/$pid/status"
-    [[ $text =~ $resident ]] || continue
+    { read_whole "/proc/$pid/status" && [[ $text =~ $resident ]]; } || continue
     files=${BASH_REMATCH[4]:-0}
     memory=$((memory + BASH_REMATCH[2] - files)) peak=$((BASH_REMATCH[1] - files > peak ? BASH_REMATCH[1] - files : peak))
   done

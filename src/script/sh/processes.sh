@@ -13,6 +13,14 @@ memory_events=/proc/vmstat memory_kills=0 memory_kill_at=-1
 
 set_mark() { ulimit -S -x $((marker * 10 ** 10 + $1)) 2>/dev/null; }
 
+# read_whole FILE: sets `text`, and fails if that is empty. A process's files must be read to their end. If `read` stops
+# sooner it seeks back, which fails once the process has gone, and bash then gives the rest to the next `read` of any file.
+read_whole() {
+  text=
+  read -r -d '' text <"$1"
+  [[ -n $text ]]
+}
+
 # find_marked ID [FIRST_PID]: sets `marked` to the processes of that job, or with no ID of any job.
 find_marked() {
   local id=$1 any="Max file locks            $marker?????????? " own own_groups=${groups[*]} last='' since path text paths others=()
@@ -25,12 +33,11 @@ find_marked() {
   # shellcheck disable=SC2053,SC2086
   for path in "${paths[@]}"; do
     ((${path#/proc/} >= since)) || continue
-    text=
-    read -r -d '' text <"$path/limits"
+    read_whole "$path/limits" || continue
     if [[ $text != *$own* ]]; then
-      [[ -n $text && $text != *$any* && -O $path ]] || continue
+      { [[ $text != *$any* && -O $path ]] && read_whole "$path/stat"; } || continue
       # Only its start, since bash takes the square of the length to cut a text at its last bracket.
-      read -r -n 128 text <"$path/stat" || continue
+      text=${text:0:128}
       # After the program's name come its state, its parent and its group.
       set -- ${text##*) }
       [[ "$own_groups " == *" $3 "* ]] || { others+=("${path#/proc/} $2 $3") && continue; }
@@ -57,11 +64,11 @@ adopt_children() {
 
 # kill_marked ID [FIRST_PID]: looks again until nothing is new, since a process may just be forking.
 kill_marked() {
-  local marked killed='' pid name clients
+  local marked killed='' pid text clients
   while find_marked "$@"; [[ ${#marked[@]} != 0 && ${marked[*]} != "$killed" ]]; do
     clients=()
     for pid in "${marked[@]}"; do
-      if read -r name <"/proc/$pid/comm" && [[ $name == srun || $name == salloc ]]; then clients+=("$pid"); else kill -KILL "$pid"; fi
+      if read_whole "/proc/$pid/comm" && [[ ${text%$'\n'} =~ ^(srun|salloc)$ ]]; then clients+=("$pid"); else kill -KILL "$pid"; fi
     done
     ((${#clients[@]} == 0)) || end_clients "${clients[@]}"
     killed=${marked[*]}
@@ -79,7 +86,7 @@ end_clients() {
 # read_stat PID: sets `stat` to the fields after the program's name: its state, its parent, and so on.
 read_stat() {
   local text
-  read -r text <"/proc/$1/stat" || return
+  read_whole "/proc/$1/stat" || return
   # A name has at most 64 characters, and bash takes the square of the length to cut a text at its last bracket.
   REPLY=${text:0:80}
   # shellcheck disable=SC2206
@@ -88,9 +95,8 @@ read_stat() {
 
 # handles PID NUMBER: by its mask of signal handlers.
 handles() {
-  local key mask
-  while read -r key mask; do [[ $key != SigCgt: ]] || break; done <"/proc/$1/status" || return
-  ((0x${mask:-0} >> ($2 - 1) & 1))
+  local text pattern=$'\nSigCgt:\t([0-9a-f]+)'
+  read_whole "/proc/$1/status" && [[ $text =~ $pattern ]] && ((0x${BASH_REMATCH[1]} >> ($2 - 1) & 1))
 }
 
 # Reads a process's cgroups, and sets `memory_events` to the file that counts its kills for lack of memory.
@@ -110,7 +116,7 @@ find_memory_events() {
 # In one read, since the kernel makes such a file anew for each.
 note_memory_kills() {
   local text pattern='oom_kill ([0-9]+)'
-  read -r -d '' text 2>/dev/null <"$memory_events"
+  read_whole "$memory_events" 2>/dev/null
   [[ ! $text =~ $pattern || ${BASH_REMATCH[1]} == "$memory_kills" ]] || memory_kills=${BASH_REMATCH[1]} memory_kill_at=$SECONDS
 }
 

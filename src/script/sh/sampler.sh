@@ -105,10 +105,10 @@ find_own_processes() {
 
 # A process that sets its title overwrites its variables, so its mark or its parent may tell instead.
 is_own() {
-  local text=''
+  local text
   read_stat "$1" || return
   [[ ${sightings[${stat[1]}]} != own ]] || return 0
-  read -r -d '' text <"/proc/$1/limits"
+  read_whole "/proc/$1/limits"
   [[ $text == *"Max file locks            $marker"??????????' '* ]] ||
     has_variables "$1" "SLURM_JOB_ID=$SLURM_JOB_ID" "SLURMD_NODENAME=$SLURMD_NODENAME" ${SLURM_CONF:+"SLURM_CONF=$SLURM_CONF"}
 }
