@@ -1,5 +1,6 @@
 """The real torchmonarch, on CPU. A client attaches once per process, so each is a program."""
 
+import base64
 import os
 import shutil
 import socket
@@ -164,6 +165,19 @@ def test_the_ddp_example_learns_the_same_line_on_each_rank(w):
     lines = w.run("python", Path(__file__).parents[2] / "examples/monarch/ddp.py").splitlines()
     assert lines == [f"rank {rank} on node{rank // 2 + 1}: y = 3.00x + 1.00" for rank in range(4)]
     assert w.squeue() == []
+
+
+@pytest.mark.parametrize("size", [1, 1000])
+def test_an_address_is_found_in_the_middle_of_another_line(monkeypatch, size):
+    """A list of events stands in for the daemon, and cuts the log into pieces of that size."""
+    log = (
+        b"(worker1, rank=1) Monarch worker 1 listens at tcp://10.0.0.2:38119.lib.rs:12. Done\n\n"
+        b"(head, rank=0) Logs go to Monarch worker 0 listens at tcp://10.0.0.1:36503./tmp/me\n"
+    )
+    pieces = ({"log": base64.b64encode(log[at : at + size])} for at in range(0, len(log), size))
+    monkeypatch.setattr("towline.monarch.events", lambda *_, **__: pieces)
+    addresses = TowlineJob({"workers": 2})._addresses(1, lambda: None)
+    assert addresses == ["tcp://10.0.0.1:36503", "tcp://10.0.0.2:38119"]
 
 
 def test_a_failed_start_releases_the_nodes(w):

@@ -34,7 +34,8 @@ from towline.exceptions import ClusterDoesNotExist, TowlineError, UsageError
 __all__ = ["TowlineJob"]
 
 _PREFIX = "monarch-"
-_LISTENING = re.compile(r"Monarch worker (\d+) listens at (tcp://\S+:\d+)\.\s")
+# Monarch's own threads write to the same log, so anything may come before or after these words.
+_LISTENING = re.compile(r"Monarch worker (\d+) listens at (tcp://[\d.]+:\d+)\.")
 
 _INSTALL = """\
 {python} -c 'import importlib.metadata as m; assert m.version("torchmonarch") == "{version}"' 2>/dev/null ||
