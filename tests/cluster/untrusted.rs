@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::managed::column;
 use crate::world::{World, put};
 
-fn only_entry(dir: &Path) -> PathBuf {
+pub fn only_entry(dir: &Path) -> PathBuf {
     fs::read_dir(dir).unwrap().next().unwrap().unwrap().path()
 }
 

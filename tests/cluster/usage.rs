@@ -10,6 +10,7 @@ use crate::pools::launch;
 use crate::production::Production;
 use crate::registry::{Registry, Runtime, on_both_runtimes};
 use crate::terminal::Terminal;
+use crate::untrusted::only_entry;
 use crate::world::{TOW, World, chmod, eventually, finish, put};
 
 on_both_runtimes!(a_job_in_a_container_is_measured);
@@ -172,9 +173,15 @@ fn a_job_in_a_container_is_measured(runtime: Runtime) {
     let w = runtime.sandbox();
     let (_registry, image) = Registry::with_busybox(&w);
     set_minute(&w, 8);
-    let flags = format!("jobs launch -y {image}");
-    w.run(&flags, "dd if=/dev/zero bs=200M count=1 2>/dev/null | sleep 6")
-        .says("peak memory 0.2 of");
+    // A very short job gets no summary, and a busy machine may take its first sample late.
+    let hold = "dd if=/dev/zero bs=200M count=1 2>/dev/null | { sleep 6; until [ -e go ]; do sleep 0.2; done; }";
+    std::thread::scope(|threads| {
+        threads.spawn(|| {
+            eventually(|| w.json("top")[0]["nodes"][0]["memory"].as_f64() > Some(0.19));
+            put(&only_entry(&w.local("home/.towline/jobs")).join("1/home/sky_workdir/go"), "");
+        });
+        w.run(&format!("jobs launch -y {image}"), hold).says("peak memory 0.2 of");
+    });
 }
 
 /// Runs the sampler's own functions, with no Slurm.
