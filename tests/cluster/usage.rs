@@ -20,6 +20,8 @@ const HOG: &str = r#"srun --overlap -N1 -n1 -w $SLURMD_NODENAME python3 -c "
 import os
 held = bytearray(b'x') * (200 << 20)
 while not os.path.exists('$TOW_REAL_HOME/go'): os.nice(1)""#;
+/// A busy machine may take a sample late, so the test says when there has been one.
+const UNTIL_SAMPLED: &str = "until rm $TOW_REAL_HOME/sampled 2>/dev/null; do sleep 0.1; done";
 const POLICY: &str = "utilization_policy: {min_gpu_utilization: 10, time_window: 5m}";
 
 /// `orders` are for the stand-in's cards, on one node or on `all`.
@@ -68,7 +70,14 @@ fn running_work_is_measured_and_its_record_outlives_it() {
     // Where Slurm hides no GPU, each job still has its own.
     w.ok("launch -y -c dev --gpus H100:2");
     eventually(|| uses(&w, "dev") == json!([[40.0, 0.0]]));
-    let job = w.run("exec dev --gpus H100:1", "sleep 6").says("Used while it ran: GPUs 40% busy,");
+    let job = std::thread::scope(|threads| {
+        threads.spawn(|| {
+            eventually(|| metrics(&w, json!({"name": "dev", "job_id": 1}))["used"]["gpus"] == 1);
+            w.ssh("touch ~/sampled");
+        });
+        w.run("exec dev --gpus H100:1", &format!("sleep 6; {UNTIL_SAMPLED}"))
+    });
+    let job = job.says("Used while it ran: GPUs 40% busy,");
     assert_eq!(job.stdout, "");
     let of_job = metrics(&w, json!({"name": "dev", "job_id": 1}));
     assert_eq!((&of_job["used"]["gpus"], &of_job["is_shared"]), (&json!(1), &json!(true)));
@@ -89,8 +98,9 @@ fn running_work_is_measured_and_its_record_outlives_it() {
     w.ok("down -y dev");
     set_gpus(&w, "all", "90 0 40 0");
 
-    launch(&w, "-n grid --workers 1 --gpus H100:1", "sleep 5");
+    launch(&w, "-n grid --workers 1 --gpus H100:1", &format!("sleep 5; {UNTIL_SAMPLED}"));
     eventually(|| uses(&w, "jobs-2") == json!([[90.0]]));
+    w.ssh("touch ~/sampled");
     w.ok("jobs wait 2");
     assert_eq!(metrics(&w, json!({"job": 2}))["used"]["gpu_utilization"], 90.0);
     eventually(|| w.squeue("%i").is_empty() && w.json("top") == json!([]));
