@@ -168,7 +168,7 @@ def test_the_ddp_example_learns_the_same_line_on_each_rank(w):
 
 
 @pytest.mark.parametrize("size", [1, 1000])
-def test_an_address_is_found_in_the_middle_of_another_line(monkeypatch, size):
+def test_an_address_is_found_in_the_middle_of_another_line(bare, monkeypatch, size):
     """A list of events stands in for the daemon, and cuts the log into pieces of that size."""
     log = (
         b"(worker1, rank=1) Monarch worker 1 listens at tcp://10.0.0.2:38119.lib.rs:12. Done\n\n"
