@@ -149,6 +149,18 @@ fn a_request_that_comes_as_a_read_times_out_is_heard() {
     assert_eq!(run(&["bash"], &format!("{parts}{script}")), "swept 1\n");
 }
 
+/// TERM is due by the time that `exit` runs, so its trap comes as the one on EXIT begins.
+#[test]
+fn a_shell_cleans_up_once_however_term_meets_its_end() {
+    for ending in ["exit 0", "kill $$; sleep 1", "exit $(kill $$; echo 0)"] {
+        let script = format!(
+            "{}clean() {{ kill $$; echo cleaned; }}; at_exit clean; {ending}",
+            part!("signals")
+        );
+        assert_eq!(run(&["bash"], &script), "cleaned\n", "{ending}");
+    }
+}
+
 /// A minute is made no time, and `sleep` stands in for an srun whose slurmstepd has died.
 #[test]
 fn a_step_that_never_ends_does_not_keep_the_batch_script() {

@@ -26,7 +26,7 @@ fn cached(w: &World) -> Vec<PathBuf> {
 fn leftovers(w: &World) -> String {
     let mark = w.home.file_name().unwrap().to_str().unwrap();
     let script = format!(
-        "ls -A {}/nodes; for name in $(enroot list); do ls $(enroot info | sed -n 's/^ *ENROOT_DATA_PATH=//p')/$name/{mark}; done",
+        "find {}/nodes -mindepth 1 -maxdepth 3; for name in $(enroot list); do ls $(enroot info | sed -n 's/^ *ENROOT_DATA_PATH=//p')/$name/{mark}; done",
         w.home.display()
     );
     finish(&mut w.command("sh"), &script).stdout

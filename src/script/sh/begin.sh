@@ -20,8 +20,7 @@ begin() {
   # A job that was given up before it started must not hold nodes.
   [[ ! -e $hold/released ]] || exit 0
   make_scratch || "$on_no_scratch"
-  trap end EXIT
-  trap 'exit 143' TERM
+  at_exit end
   TOW_CGROUP=
   [[ ! -r /proc/self/cgroup || $(</proc/self/cgroup) != */step_* ]] || TOW_CGROUP=1
   export TOW_CGROUP TOW_HOLD=$hold TOW_WORKDIR TOW_PRIVATE_HOME TOW_SLURM_JOB=$self
@@ -41,7 +40,6 @@ begin() {
 
 end() {
   local IFS=$' \t\n'
-  trap '' TERM
   # First, in case KILL cuts the rest short. The hooks still need those of job 0.
   forget_secrets '[1-9]*'
   leave_nodes

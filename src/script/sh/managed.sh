@@ -72,7 +72,7 @@ run_managed() {
     ! primaries_ended || finish CANCELLED - primary_ended
     follow_primaries &
   fi
-  trap 'record_interruption; exit 143' TERM
+  trap 'record_interruption; terminate' TERM
   if [[ -z ${pool:-} ]]; then notify_of_start "$launch"; elif [[ -n $sweep ]]; then notify_of_start "${launch%/*}/$sweep"; fi
   [[ -n $run ]] || fail_without_files
   "${on_begun:-:}"
@@ -204,7 +204,7 @@ requeue() {
   await_hooks
   tell RECOVERING $((restarts + again + 1))
   record_state INTERRUPTED - "$2"
-  trap 'exit 143' TERM
+  trap terminate TERM
   # Only a job that waits can be changed, and by then Slurm's TERM is on its way.
   (
     trap '' TERM
@@ -220,7 +220,7 @@ finish() {
   local secrets=("$launch"/jobs/*/secrets-*) end=("$@")
   # Hooks need the secrets, which another job removes once it sees this one's end.
   if may_fire_hooks; then
-    trap 'record_state "${end[@]}"; exit 143' TERM
+    trap 'record_state "${end[@]}"; terminate' TERM
     fire_hooks down
     await_hooks
   fi

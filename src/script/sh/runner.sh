@@ -49,7 +49,8 @@ judge_end() {
   fi
   [[ -z $cause ]] || journal cause "$1" "$cause"
   close_job "$1" "$outcome"
-  restore_scratch
+  # The batch script may have removed it for good.
+  [[ -n $leaving ]] || restore_scratch
 }
 
 serve_request() {
@@ -95,8 +96,7 @@ check_ending() {
 serve() {
   local ending='' leaving='' may_give_back='' draining='' is_up='' has_listed='' last_setup='' autostop_unread='' idle_minutes=0 idle_ending='' idle_unless=''
   local idle_nodes=()
-  trap 'trap "" TERM; leave_workers' EXIT
-  trap 'exit 143' TERM
+  at_exit stop_serving
   ((${SLURM_RESTART_COUNT:-0} == 0)) || take_up_again
   start_ticking
   start_nodes
@@ -109,6 +109,11 @@ serve() {
     [[ -n $draining$ending$leaving ]] || { mend_workers && schedule; }
     next_event
   done
+}
+
+stop_serving() {
+  leaving=1
+  leave_workers
 }
 
 mend_workers() {

@@ -22,6 +22,25 @@ supervise() {
   exit "$status"
 }
 
+# at_exit FUNCTION: runs it once as this shell ends, undisturbed by TERM.
+at_exit() {
+  last_act=$1
+  trap wrap_up EXIT
+  trap terminate TERM
+}
+
+wrap_up() {
+  trap '' TERM
+  trap - EXIT
+  "$last_act"
+}
+
+# How a trap on TERM ends the shell. A bare `exit` would cut short a trap on EXIT that has just begun.
+terminate() {
+  wrap_up
+  exit 143
+}
+
 # Sets `self`, this job's id, and where its log begins.
 watch_own_log() {
   # The last member of an array has the array's own id.
