@@ -1,16 +1,12 @@
 //! What is read from a cluster is data: it reaches no configuration, path or terminal as it is.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::{Value, json};
 
 use crate::managed::column;
-use crate::world::{World, put};
-
-pub fn only_entry(dir: &Path) -> PathBuf {
-    fs::read_dir(dir).unwrap().next().unwrap().unwrap().path()
-}
+use crate::world::{World, only_entry, put};
 
 /// Writes `original` to `file` with the field at `pointer` replaced.
 fn forge(file: &Path, original: &Value, pointer: &str, value: Value) {

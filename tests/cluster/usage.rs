@@ -10,8 +10,7 @@ use crate::pools::launch;
 use crate::production::Production;
 use crate::registry::{Registry, Runtime, on_both_runtimes};
 use crate::terminal::Terminal;
-use crate::untrusted::only_entry;
-use crate::world::{TOW, World, chmod, eventually, finish, put};
+use crate::world::{TOW, World, chmod, eventually, finish, only_entry, put};
 
 on_both_runtimes!(a_job_in_a_container_is_measured);
 
