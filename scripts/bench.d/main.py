@@ -67,7 +67,7 @@ def commands(rig: Rig, sky: dict[str, float], runs: int, label: str) -> None:
     )
 
     # Slurm schedules once a second, so the runs start at evenly spread times after a round.
-    phases = cycle((step // 2 + 0.5) / (runs // 2) for step in range(runs))
+    phases = cycle((step // 2 + 0.5) / runs for step in range(2 * runs))
 
     def settle() -> None:
         if len(rig.json("status")) > 1:
@@ -76,7 +76,7 @@ def commands(rig: Rig, sky: dict[str, float], runs: int, label: str) -> None:
         time.sleep(next(phases))
 
     launch = partial(rig.tow, LAUNCH.format(next(iter(rig.json("gpus list")))))
-    own, bare = median(launch, partial(rig.ssh, FIRST_OUTPUT), runs=runs // 2, before=settle)
+    own, bare = median(launch, partial(rig.ssh, FIRST_OUTPUT), runs=runs, before=settle)
     show(f"launch{label}", own, bare, sky.get("launch", 0))
     if not label:
         counts = []
