@@ -33,14 +33,18 @@ pub fn export(name: &str, value: &str) -> String {
 }
 
 /// A command that writes `body` to the file `target`, which is already a shell word.
-/// The body stays readable in the script, and gains a final newline if it has none.
 pub fn heredoc(target: &str, body: &str) -> String {
+    with_input(&format!("cat >{target}"), body)
+}
+
+/// `command` with `body` as its input. That stays readable in the script, and gains a final newline if it has none.
+pub fn with_input(command: &str, body: &str) -> String {
     let mut end = String::from("EOF");
     while body.contains(&end) {
         end.push('_');
     }
     let newline = if body.is_empty() || body.ends_with('\n') { "" } else { "\n" };
-    format!("cat >{target} <<'{end}'\n{body}{newline}{end}\n")
+    format!("{command} <<'{end}'\n{body}{newline}{end}\n")
 }
 
 /// The value of an `#SBATCH` line, which sbatch splits by rules of its own.

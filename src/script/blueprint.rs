@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::container::{self, Container, Image};
 use super::{FORMAT, Mounts, directives};
-use crate::base::shell::{self, assign, heredoc};
+use crate::base::shell::{self, assign};
 use crate::model::plan::Placement;
 use crate::model::settings::{Runtime, Scope};
 
@@ -286,7 +286,8 @@ impl Blueprint {
         } else {
             scripts.extend([("python.sh", part!("python")), ("mounts.sh", part!("mounts"))]);
             for (name, text) in [("tools", TOOLS), ("uv", part!("uv")), ("ray", part!("ray"))] {
-                out += &format!("write_{name}() {{\n{}}}\n\n", heredoc("\"$1\"", text));
+                let copy = shell::with_input("tee \"$@\" >/dev/null", text);
+                out += &format!("write_{name}() {{\n{copy}}}\n\n");
             }
         }
         if self.mounts.has_buckets() {
@@ -297,7 +298,7 @@ impl Blueprint {
             let file = format!("\"$hold/{name}\"");
             out += &format!(
                 "{{ [[ -n ${{1:-}} ]] && read -r _ <{file}; }} 2>/dev/null || {}",
-                heredoc(&file, text)
+                shell::with_input(&format!("copy_text >{file}"), text)
             );
         }
         out + &format!("}}\n\ndrive() {{ {}; }}\nsupervise\n", driver.1)

@@ -16,6 +16,13 @@ forget_secrets() {
   done
 }
 
+# Like `cat` for a script, but with no process, since the nodes wait for several of these.
+copy_text() {
+  local text
+  IFS= read -r -N 1000000 text
+  printf %s "$text"
+}
+
 begin() {
   # A job that was given up before it started must not hold nodes.
   [[ ! -e $hold/released ]] || exit 0

@@ -3,7 +3,7 @@
 prepare_home() {
   local path own
   [[ -n $TOW_PRIVATE_HOME ]] || return 0
-  [[ -e $TOW_PRIVATE_HOME/.cache ]] || { mkdir -p "$HOME/.cache" && ln -sfn "$HOME/.cache" "$TOW_PRIVATE_HOME/.cache"; }
+  [[ -e $TOW_PRIVATE_HOME/.cache ]] || { { [[ -d $HOME/.cache ]] || mkdir -p "$HOME/.cache"; } && ln -sfn "$HOME/.cache" "$TOW_PRIVATE_HOME/.cache"; }
   # What the user has installed can be used by name.
   for path in "$HOME"/.{conda/{envs/*,pkgs},local/share/{mamba/envs/*,uv/python/*},rustup/toolchains/*}; do
     own=$TOW_PRIVATE_HOME/${path#"$HOME"/}

@@ -21,20 +21,15 @@ refresh_host() {
   [[ -z ${TOW_PYTHON:-} || -n ${TOW_PYTHON_IS_LOCAL:-} ]] || offer_python
 }
 
+# Each program is renamed into place whole, since a sweep's jobs may do this at once. The two that show the rest to be there come last.
 offer_tools() {
-  local fresh=$TOW_TOOLS/.$SLURM_JOB_ID
+  local fresh=$TOW_TOOLS/.$SLURM_JOB_ID ray=$TOW_TOOLS/sky_templates/ray templates tools uv=()
   [[ ! -x $TOW_TOOLS/srun || ! -x $TOW_TOOLS/sbatch ]] || return 0
-  mkdir -p "$TOW_TOOLS/sky_templates/ray" && write_ray "$fresh" && offer "$fresh" sky_templates/ray/{start,stop}_cluster || return
+  templates=("$fresh"/{start,stop}_cluster) tools=("$fresh"/{own-gpus,salloc,sbatch,srun})
   # With no Python, there would be no way to get the real one.
-  [[ -z ${TOW_PYTHON:-} ]] || { write_uv "$fresh" && offer "$fresh" uv uvx; }
-  write_tools "$fresh" && offer "$fresh" own-gpus salloc sbatch srun
-}
-
-# offer FILE NAME...: makes it a program under each name. A sweep's jobs may do so at once.
-offer() {
-  local name
-  chmod +x "$1" && mv -f "$1" "$TOW_TOOLS/$2" || return
-  for name in "${@:3}"; do [[ -L $TOW_TOOLS/$name ]] || ln -s "${2##*/}" "$TOW_TOOLS/$name" 2>/dev/null || :; done
+  [[ -z ${TOW_PYTHON:-} ]] || uv=("$fresh"/{uv,uvx})
+  mkdir -p "$fresh" "$ray" && write_ray "${templates[@]}" && write_uv "${uv[@]}" && write_tools "${tools[@]}" && chmod +x "$fresh"/* &&
+    mv -f "${templates[@]}" "$ray" && mv -f "${uv[@]}" "${tools[@]}" "$TOW_TOOLS" && rmdir "$fresh"
 }
 
 offer_templates() {

@@ -50,7 +50,8 @@ watch_own_log() {
   unset SLURM_CLUSTERS
   # Slurm says there why it ends the job. What comes before is from earlier runs.
   own_log=/proc/$$/fd/2
-  log_start=$(stat -L -c %s "$own_log" 2>/dev/null)
+  log_start=0
+  [[ ! -s $own_log ]] || log_start=$(stat -L -c %s "$own_log" 2>/dev/null)
 }
 
 pass_on() {

@@ -31,7 +31,7 @@ meet() {
     sleep 0.02
   done
   fifo=$run/link-$2
-  mkfifo "$fifo" 2>/dev/null || [[ -p $fifo ]] || exit
+  [[ -p $fifo ]] || mkfifo "$fifo" 2>/dev/null || [[ -p $fifo ]] || exit
 }
 
 pass_input() {

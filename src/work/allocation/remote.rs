@@ -26,8 +26,8 @@ impl Remote {
     /// would, and costs the controller nothing.
     async fn after_start(&self) -> Option<SlurmJob> {
         let wait = format!(
-            "exec 5<> <(:)\nfor _ in {{1..120}}; do\n\
-             read -r -d '' lines <{}; [[ $lines != *' runner '* ]] || break; read -t 0.01 -u 5\ndone",
+            "exec 5<> <(:)\nfor _ in {{1..240}}; do\n\
+             read -r -d '' lines <{}; [[ $lines != *' runner '* ]] || break; read -t 0.005 -u 5\ndone",
             quote(&self.record.hold_dir().journal())
         );
         self.site.job_after(&self.caller, &self.record.tag(), &wait).await
