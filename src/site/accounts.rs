@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::Site;
+use super::cluster::RefusalReason;
 use crate::base::caller::Caller;
 use crate::base::error::Result;
 use crate::base::shell::quote;
@@ -75,7 +76,7 @@ impl Site {
         for partition in partitions.iter().filter(|partition| partition.limits_submit_hosts) {
             let arguments = [format!("--partition={}", partition.name)];
             let verdict = self.would_accept(caller, ".", &arguments).await;
-            if verdict.is_err_and(|error| error.summary().contains("Access/permission denied")) {
+            if verdict.is_err_and(|refusal| refusal.reason == RefusalReason::Forbidden) {
                 closed.push(partition.name.clone());
             }
         }

@@ -86,6 +86,12 @@ pub struct Refusal {
     pub error: Error,
 }
 
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self { reason: RefusalReason::Other, error }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RefusalReason {
     /// Its files could not be written, so sbatch was not run.
@@ -94,6 +100,8 @@ pub enum RefusalReason {
     TooMany,
     /// A job that it depends on has ended.
     Dependency,
+    /// Its partition takes no job from this user or this login node.
+    Forbidden,
     Other,
 }
 

@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::Site;
+use super::cluster::{Refusal, RefusalReason};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Result};
 use crate::base::shell::quote;
@@ -31,10 +32,21 @@ struct Poll {
 }
 
 impl Site {
-    pub(super) fn refusal(&self, stderr: &str) -> Error {
-        Error::new(format!("Slurm on {} refused the job", self.name))
+    /// What sbatch's complaint means.
+    pub(super) fn refusal(&self, stderr: &str) -> Refusal {
+        let error = Error::new(format!("Slurm on {} refused the job", self.name))
             .quoting(stderr)
-            .hint(reason::refusal_hint(stderr))
+            .hint(reason::refusal_hint(stderr));
+        let reason = if reason::is_submit_limit(stderr) {
+            RefusalReason::TooMany
+        } else if reason::is_dependency_problem(stderr) {
+            RefusalReason::Dependency
+        } else if reason::is_access_denied(stderr) {
+            RefusalReason::Forbidden
+        } else {
+            RefusalReason::Other
+        };
+        Refusal { reason, error }
     }
 
     /// Asks whether sbatch would take these arguments, queueing nothing.
@@ -43,7 +55,7 @@ impl Site {
         caller: &Caller,
         directory: &str,
         arguments: &[String],
-    ) -> Result<Verdict> {
+    ) -> Result<Verdict, Refusal> {
         self.try_sbatch(caller, "", directory, arguments).await
     }
 
@@ -53,7 +65,7 @@ impl Site {
         caller: &Caller,
         directory: &str,
         arguments: &[String],
-    ) -> Result<Verdict> {
+    ) -> Result<Verdict, Refusal> {
         self.try_sbatch(caller, crate::script::AS_TYPED, directory, arguments).await
     }
 
@@ -63,7 +75,7 @@ impl Site {
         first: &str,
         directory: &str,
         arguments: &[String],
-    ) -> Result<Verdict> {
+    ) -> Result<Verdict, Refusal> {
         let script = format!(
             "cd {} 2>/dev/null; {first}SLURM_TIME_FORMAT=%s command sbatch --test-only {} --wrap=true",
             quote(directory),
@@ -74,7 +86,9 @@ impl Site {
         let later = ["Required node not available", "Requested nodes are busy"];
         match output.status {
             0 => Ok(Verdict::read(&output.stderr)),
-            _ if is_silence(&output.stderr) => self.answered(output).map(|_| Verdict::default()),
+            _ if is_silence(&output.stderr) => {
+                Ok(self.answered(output).map(|_| Verdict::default())?)
+            }
             _ if later.iter().any(|words| output.stderr.contains(words)) => Ok(Verdict::default()),
             _ => Err(self.refusal(&output.stderr)),
         }

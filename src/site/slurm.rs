@@ -10,7 +10,6 @@ use crate::base::error::{Error, Result};
 use crate::base::shell::{self, quote};
 use crate::base::timing;
 use crate::model::slurm::job::{self, SlurmJob, is_silence};
-use crate::model::slurm::reason;
 use crate::script::protocol::state_file::RunKey;
 use crate::script::{AS_TYPED, layout};
 use crate::ssh::transport::Output;
@@ -58,7 +57,6 @@ impl Slurm<'_> {
         let (name, stderr) = (&self.site.name, &output.stderr);
         let unprepared =
             |error| Answer::Refused(Refusal { reason: RefusalReason::Unprepared, error });
-        let refusal = |reason| Refusal { reason, error: self.site.refusal(stderr) };
         if output.has("taken") {
             let error = Error::new("another computer has just started it");
             unprepared(error.hint("run the command again to use its nodes"))
@@ -68,12 +66,11 @@ impl Slurm<'_> {
             Answer::Lost(
                 Error::no_answer(format!("sbatch on {name} gave no clear answer")).quoting(stderr),
             )
-        } else if reason::is_submit_limit(stderr) {
-            Answer::Refused(refusal(RefusalReason::TooMany))
-        } else if reason::is_dependency_problem(stderr) {
-            Answer::Complaint(refusal(RefusalReason::Dependency))
         } else {
-            Answer::Complaint(refusal(RefusalReason::Other))
+            match self.site.refusal(stderr) {
+                own if own.reason == RefusalReason::TooMany => Answer::Refused(own),
+                own => Answer::Complaint(own),
+            }
         }
     }
 }

@@ -161,6 +161,10 @@ pub fn is_submit_limit(refusal: &str) -> bool {
     signs.iter().any(|sign| refusal.contains(sign))
 }
 
+pub fn is_access_denied(refusal: &str) -> bool {
+    refusal.contains("Access/permission denied")
+}
+
 pub fn is_dependency_problem(refusal: &str) -> bool {
     refusal.contains("Job dependency problem")
 }

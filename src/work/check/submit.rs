@@ -81,7 +81,7 @@ impl Trial<'_> {
         let mut refused = None;
         for candidate in plan.candidates.iter().take(MAX_TRIALS) {
             let choice = Choice::new(candidate.clone(), self.site, self.facts);
-            let Err(error) = choice.ask(&candidate.placement, self.caller).await else {
+            let Err(refusal) = choice.ask(&candidate.placement, self.caller).await else {
                 return Ok(choice.candidate);
             };
             // A launch would drop its own time too.
@@ -90,7 +90,7 @@ impl Trial<'_> {
             {
                 return Ok(choice.candidate);
             }
-            refused.get_or_insert((error, Some(choice)));
+            refused.get_or_insert((refusal.error, Some(choice)));
         }
         Err(Box::new(refused.unwrap_or_else(|| (plan::nothing_fits(&task, &plan.reasons()), None))))
     }

@@ -178,7 +178,7 @@ impl Managed {
                 throttle.batch = Some((runs.len() / 2).max(1));
                 throttle.full_at = (runs.len() == 1).then(Instant::now);
             }
-            RefusalReason::Dependency | RefusalReason::Other => {
+            RefusalReason::Dependency | RefusalReason::Forbidden | RefusalReason::Other => {
                 for run in runs.iter_mut() {
                     run.close(ManagedState::FailedNoResource, Reason::Refused, timing::now());
                     run.details = words.clone();

@@ -24,7 +24,6 @@ use crate::base::{text, timing};
 use crate::model::plan;
 use crate::model::plan::{Misfit, Plan, Readiness, SiteFacts, Start};
 use crate::model::settings::Settings;
-use crate::model::slurm::reason;
 use crate::model::task::Task;
 use crate::site::{Answer, Site, ask_all, none_answered};
 use crate::store::tools::{self, SiteTools};
@@ -90,7 +89,7 @@ impl SiteOffers {
         if let (Some(choice), [(_, error), ..], []) =
             (first_refused, &mut self.refusals[..], &self.choices[..])
             && error.kind == Kind::Failed
-            && !reason::is_submit_limit(&error.summary())
+            && choice.start != Start::AtLimit
         {
             let demands = match choice.unknown_name() {
                 None => choice.find_remedy(false, caller).await.and_then(|own| choice.demands(own)),

@@ -13,10 +13,11 @@ use crate::model::plan::{
 };
 use crate::model::sbatch::{self, Script};
 use crate::model::settings::{Layer, Scope, Settings, SlurmOption};
+use crate::model::slurm::Memory;
 use crate::model::slurm::job::Verdict;
-use crate::model::slurm::{Memory, reason};
 use crate::model::task::{GpuRequest, MemoryRequest, Task};
 use crate::script::{self, Blueprint};
+use crate::site::cluster::RefusalReason;
 use crate::site::{Answer, Site, ask_all, none_answered, read_settings};
 use crate::work::services::Services;
 
@@ -129,9 +130,10 @@ async fn offer(
     let arguments = script.arguments(&names, script::sbatch_options(&options).collect());
     let (verdict, at_limit) =
         match site.would_accept_as_typed(caller, &facts.base(&scope)?, &arguments).await {
-            Err(error) if reason::is_submit_limit(&error.summary()) => (Verdict::default(), true),
-            Err(error) if error.kind == Kind::Failed => return Err(error.kind(Kind::NoFit)),
-            verdict => (verdict?, false),
+            Ok(verdict) => (verdict, false),
+            Err(own) if own.reason == RefusalReason::TooMany => (Verdict::default(), true),
+            Err(own) if own.error.kind == Kind::Failed => return Err(own.error.kind(Kind::NoFit)),
+            Err(own) => return Err(own.error),
         };
     // The command line and the script together, as one script.
     let lines = arguments.iter().take_while(|word| *word != ":");

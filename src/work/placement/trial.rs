@@ -10,6 +10,7 @@ use crate::model::slurm::job::Verdict;
 use crate::model::slurm::reason;
 use crate::model::slurm::reason::Figure;
 use crate::script;
+use crate::site::cluster::{Refusal, RefusalReason};
 
 /// What is left to the site, in turn, after it has refused Towline's own figures.
 const RETREATS: [&[Figure]; 3] =
@@ -55,7 +56,7 @@ impl Choice {
         }
     }
 
-    pub async fn ask(&self, placement: &Placement, caller: &Caller) -> Result<Verdict> {
+    pub async fn ask(&self, placement: &Placement, caller: &Caller) -> Result<Verdict, Refusal> {
         let scope = &self.candidate.scope;
         let arguments = script::sbatch_arguments("tow-trial", placement, scope);
         self.site.would_accept(caller, &self.facts.base(scope)?, &arguments).await
@@ -66,12 +67,14 @@ impl Choice {
     async fn try_out(&mut self, may_hold_back: bool, caller: &Caller) -> Result<()> {
         let verdict = match self.ask(&self.candidate.placement, caller).await {
             Ok(verdict) => verdict,
-            Err(error) if reason::is_submit_limit(&error.summary()) => {
+            Err(Refusal { reason: RefusalReason::TooMany, error }) => {
                 self.start = Start::AtLimit;
                 return if may_hold_back { Ok(()) } else { Err(error) };
             }
-            Err(error) if error.kind == Kind::Failed => self.retreat(caller).await.ok_or(error)?,
-            Err(error) => return Err(error),
+            Err(Refusal { error, .. }) if error.kind == Kind::Failed => {
+                self.retreat(caller).await.ok_or(error)?
+            }
+            Err(Refusal { error, .. }) => return Err(error),
         };
         self.start = self.judge(&verdict, caller).await;
         let Candidate { placement, notices, .. } = &mut self.candidate;
