@@ -122,7 +122,5 @@ pub enum Control {
     /// Releases a job that Slurm has put on hold because a node could not start it.
     Relaunch,
     /// Lets a requeued job start without Slurm's usual two minutes of waiting.
-    Hasten {
-        preempted: bool,
-    },
+    Hasten,
 }

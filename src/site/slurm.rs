@@ -224,13 +224,11 @@ impl Cluster for Slurm<'_> {
                 "release \"$id\""
             }
             // Before 23.02, slurmd skips the prolog of a job that returns to its node early and just after
-            // another job has ended, as a preempted one would. With PrologFlags, that ends it.
-            Control::Hasten { preempted: true }
-                if self.site.may_skip_prolog(self.caller).await? =>
-            {
+            // another job has ended. With PrologFlags, that ends it.
+            Control::Hasten if self.site.may_skip_prolog(self.caller).await? => {
                 return Ok(());
             }
-            Control::Hasten { .. } => {
+            Control::Hasten => {
                 tokio::time::sleep(timing::REVOKED).await;
                 "update JobId=\"$id\" StartTime=now"
             }

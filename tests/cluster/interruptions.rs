@@ -192,9 +192,9 @@ fn a_suspension_is_shown_and_waited_out() {
     assert_eq!(w.squeue("%i"), "");
 }
 
-/// Slurm 22.05 would start it without its prolog, were it let back at once.
+/// Slurm 22.05 would start them without their prologs, were they let back at once.
 #[test]
-fn a_preempted_job_never_skips_its_prolog() {
+fn a_requeued_job_never_skips_its_prolog() {
     let scripts = World::bare();
     scripts.write(
         "prolog",
@@ -209,7 +209,16 @@ fn a_preempted_job_never_skips_its_prolog() {
     w.ok("launch -y -c dev --gpus H100:8 --partition gpu true");
     let id = w.squeue("%A");
     w.ssh("sbatch -W -p urgent -N2 --gres=gpu:8 -o /dev/null --wrap 'sleep 6'").exits(0);
+    let twice = "[ ! -e began ] || exit 0; : >began; echo waits; sleep 600";
+    w.run("jobs launch -y -d -n again --partition gpu", twice);
+    eventually(|| w.tow("jobs logs again --no-follow", &[]).stdout.contains("waits"));
+    let managed = jobs(&w, "again")[0]["slurm_job_id"].as_str().unwrap().to_string();
+    let others =
+        "for _ in 1 2 3 4 5 6; do sbatch -W -p gpu -w $node -o /dev/null --wrap true; done";
+    w.ssh(&format!("node=$(squeue -hj {managed} -o %N); scontrol requeue {managed}; {others}"))
+        .exits(0);
+    w.ok("jobs wait again");
     assert_eq!(w.ok("exec dev echo back").lines(), ["back"]);
     let ran = fs::read_to_string(scripts.project("ran")).unwrap();
-    assert_eq!(ran.lines().filter(|line| *line == id).count(), 2);
+    assert_eq!([id, managed].map(|id| ran.lines().filter(|line| *line == id).count()), [2, 2]);
 }

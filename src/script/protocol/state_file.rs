@@ -70,10 +70,6 @@ impl StateFile {
     pub fn is_final(&self) -> bool {
         self.state.is_some_and(ManagedState::is_final)
     }
-
-    pub fn was_preempted(&self) -> bool {
-        self.reason == Some(Reason::Preempted)
-    }
 }
 
 /// A run's member, task and attempt.

@@ -226,7 +226,6 @@ impl State {
             job.wish = self.batch_job().wish;
         }
         job.begins_later = self.record.nodes.is_empty();
-        job.was_preempted = self.hold.interrupted_by == Some(End::Preempted);
         job.relaunches = self.hold.relaunches;
         call(Call::Tend(job))
     }

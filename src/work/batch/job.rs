@@ -19,7 +19,6 @@ pub struct Job {
     pub wish: Wish,
     /// The user asked for a start time, which is then not Slurm's wait after a requeue.
     pub begins_later: bool,
-    pub was_preempted: bool,
     /// How often it was let go after a node had failed to start it.
     pub relaunches: u32,
     /// Its script has recorded its end, so it is not worth a request by id.
@@ -98,7 +97,6 @@ impl Job {
             index: None,
             key: RunKey::default(),
             begins_later: false,
-            was_preempted: false,
             relaunches: 0,
             has_said_end: false,
         }
@@ -184,9 +182,7 @@ impl Job {
             (_, None) => None,
             (Wish::Withdraw, Some(why)) if reason::is_held(why) => Some(Control::Cancel),
             (Wish::Withdraw, Some(_)) => Some(Control::Hold),
-            (Wish::Run, Some("BeginTime")) => {
-                (!self.begins_later).then_some(Control::Hasten { preempted: self.was_preempted })
-            }
+            (Wish::Run, Some("BeginTime")) => (!self.begins_later).then_some(Control::Hasten),
             (Wish::Run, Some(why)) => (reason::is_failed_launch(why)
                 && self.relaunches < timing::RELEASES)
                 .then_some(Control::Relaunch),

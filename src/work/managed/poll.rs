@@ -88,7 +88,6 @@ impl Round<'_> {
         let Some(mut job) = run.batch_job(wish) else { return Ok(None) };
         let state_file = self.states.state_file(run);
         job.has_said_end = state_file.is_some_and(StateFile::is_final);
-        job.was_preempted = state_file.is_some_and(StateFile::was_preempted);
         match self.listing.locate(&self.site.cluster(caller), &mut job).await {
             Err(error) if job.state == State::InDoubt => {
                 self.states.0.insert(run.launch_dir.clone(), States::Unreadable(error));

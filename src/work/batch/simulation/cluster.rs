@@ -325,10 +325,10 @@ impl Cluster for Simulated {
                     Control::Release | Control::Relaunch => job.is_held = false,
                     _ if lies => {}
                     Control::Hold => job.is_held = true,
-                    Control::Hasten { .. } if job.stage == Stage::Queued("BeginTime") => {
+                    Control::Hasten if job.stage == Stage::Queued("BeginTime") => {
                         job.stage = Stage::Queued("Priority")
                     }
-                    Control::Hasten { .. } => {}
+                    Control::Hasten => {}
                     Control::Cancel => {
                         job.was_killed |= job.has_begun && job.is_live();
                         job.cancel()
