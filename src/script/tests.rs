@@ -161,6 +161,17 @@ fn a_shell_cleans_up_once_however_term_meets_its_end() {
     }
 }
 
+#[test]
+fn an_interrupted_job_waits_no_longer() {
+    for signal in ["kill $own", "{ sleep 0.2; kill $own; } &"] {
+        let script = format!(
+            "{}(own=$BASHPID; trap interrupted=1 TERM; {signal}\npause 90) &>/dev/null; echo $?",
+            part!("states")
+        );
+        assert_eq!(run(&["bash"], &script), "143\n", "{signal}");
+    }
+}
+
 /// A minute is made no time, and `sleep` stands in for an srun whose slurmstepd has died.
 #[test]
 fn a_step_that_never_ends_does_not_keep_the_batch_script() {

@@ -146,7 +146,6 @@ attempt_task() {
       finish FAILED - timeout
     fi
     pause 5
-    [[ -z ${interrupted:-} ]] || exit 143
   done
   if [[ -n $paused ]]; then
     ((slots++ < max_slots)) || finish FAILED - timeout

@@ -2,10 +2,12 @@
 # A managed job's state is the name of one empty file in $states, as script/protocol/state_file.rs describes it, so
 # that one listing tells of a thousand jobs. Names are never looked up, so no host remembers missing one.
 
-# A trap runs during `wait`, but not during a command, and Slurm's KILL soon follows its TERM.
+# pause SECONDS: ends the script as soon as Slurm has interrupted the job, since KILL soon follows. A trap runs
+# during `wait`, but not during a command.
 pause() {
   sleep "$1" &
-  wait $!
+  [[ -n ${interrupted:-} ]] || wait $!
+  [[ -z ${interrupted:-} ]] || { kill $! 2>/dev/null; exit 143; }
 }
 
 # record_state STATE [CODE [REASON]]

@@ -41,7 +41,6 @@ await_work() {
     # This slot is too short to find out, so the next one does.
     [[ -z $paused ]] || return 0
     pause $((minute / 12 + 1))
-    [[ -z ${interrupted:-} ]] || exit 143
   done
   false
 }
