@@ -161,6 +161,12 @@ fn a_live_allocation_works_on_after_a_purge() {
         (other.states("dev"), other.json("status")[0]["autostop"].clone()),
         (vec!["SUCCEEDED".into(); 2], 30.into())
     );
+    // A purge by time of access takes what is seldom used, perhaps in the middle of a job.
+    w.run("exec dev", "cd \"$TOW_TOOLS\" && rm own-gpus && srun true");
+    for name in ["own-gpus", "uvx", "salloc", "sky_templates/ray/stop_cluster"] {
+        w.run("exec dev", &format!("rm \"$TOW_TOOLS/{name}\""));
+        w.run("exec dev", &format!("test -x \"$TOW_TOOLS/{name}\""));
+    }
 }
 
 #[test]

@@ -21,15 +21,22 @@ refresh_host() {
   [[ -z ${TOW_PYTHON:-} || -n ${TOW_PYTHON_IS_LOCAL:-} ]] || offer_python
 }
 
-# Each program is renamed into place whole, since a sweep's jobs may do this at once. The two that show the rest to be there come last.
+# Each program is renamed into place whole, since a sweep's jobs may do this at once.
 offer_tools() {
-  local fresh=$TOW_TOOLS/.$SLURM_JOB_ID ray=$TOW_TOOLS/sky_templates/ray templates tools uv=()
-  [[ ! -x $TOW_TOOLS/srun || ! -x $TOW_TOOLS/sbatch ]] || return 0
-  templates=("$fresh"/{start,stop}_cluster) tools=("$fresh"/{own-gpus,salloc,sbatch,srun})
+  local fresh=$TOW_TOOLS/.$SLURM_JOB_ID ray=$TOW_TOOLS/sky_templates/ray templates=({start,stop}_cluster) tools=(own-gpus salloc sbatch srun) uv=()
   # With no Python, there would be no way to get the real one.
-  [[ -z ${TOW_PYTHON:-} ]] || uv=("$fresh"/{uv,uvx})
-  mkdir -p "$fresh" "$ray" && write_ray "${templates[@]}" && write_uv "${uv[@]}" && write_tools "${tools[@]}" && chmod +x "$fresh"/* &&
-    mv -f "${templates[@]}" "$ray" && mv -f "${uv[@]}" "${tools[@]}" "$TOW_TOOLS" && rmdir "$fresh"
+  [[ -z ${TOW_PYTHON:-} ]] || uv=(uv uvx)
+  has_programs "$ray" "${templates[@]}" && has_programs "$TOW_TOOLS" "${uv[@]}" "${tools[@]}" && return
+  mkdir -p "$fresh" "$ray" && (
+    cd "$fresh" && write_ray "${templates[@]}" && write_uv "${uv[@]}" && write_tools "${tools[@]}" && chmod +x ./* &&
+      mv -f "${templates[@]}" "$ray" && mv -f "${uv[@]}" "${tools[@]}" "$TOW_TOOLS"
+  ) && rmdir "$fresh"
+}
+
+# has_programs DIRECTORY NAME...
+has_programs() {
+  local name
+  for name in "${@:2}"; do [[ -x $1/$name ]] || return; done
 }
 
 offer_templates() {

@@ -7,7 +7,7 @@ run_real() {
   local tow_place tow_places
   IFS=: read -ra tow_places <<<"$PATH"
   for tow_place in "${tow_places[@]}"; do
-    [[ -e $tow_place/own-gpus || ! -f $tow_place/${0##*/} || ! -x $tow_place/${0##*/} ]] || exec "$tow_place/${0##*/}" "$@"
+    [[ -e $tow_place/own-gpus || $tow_place/${0##*/} -ef $0 || ! -f $tow_place/${0##*/} || ! -x $tow_place/${0##*/} ]] || exec "$tow_place/${0##*/}" "$@"
   done
   echo "${0##*/}: command not found" >&2
   exit 127
