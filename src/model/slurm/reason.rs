@@ -123,7 +123,7 @@ pub fn refusal_hint(stderr: &str) -> &'static str {
     let stderr = stderr.to_lowercase();
     let has = |parts: &[&str]| parts.iter().any(|part| stderr.contains(part));
     if has(&["maxsubmit"]) {
-        "you have as many jobs as the site allows; wait for one to end, or release one with `tow down`"
+        "you have as many jobs as the site allows; wait for one to end, or end one with `tow down` or `tow jobs cancel`"
     } else if has(&["unrecognized option", "is ambiguous", "requires an argument"]) {
         "check `sbatch_options` in the task and the settings against `man sbatch`"
     } else if has(&["invalid qos", "qos specification"]) {
