@@ -6,7 +6,7 @@ use crate::gateway::sh;
 use crate::managed::column;
 use crate::production::Production;
 use crate::registry::{Registry, Runtime, on_both_runtimes};
-use crate::world::{World, eventually, put};
+use crate::world::{World, eventually, only_entry, put};
 
 on_both_runtimes!(a_container_keeps_daemons_and_outlasts_its_tmp_and_its_worker);
 
@@ -340,5 +340,27 @@ mod only_pyxis {
         eventually(|| w.ok("status").stderr.contains("the containers' own files"));
         assert_eq!(w.run("exec dev", "cat /made; ! [ -e /lost ]").lines(), ["once"]);
         w.ok("down -y dev");
+    }
+
+    /// enroot stands in for Slurm, which removes a job's private /tmp.
+    #[test]
+    #[ignore = "needs Pyxis: set TOW_TEST_PYXIS to its spank_pyxis.so"]
+    fn a_container_that_loses_its_files_says_so_and_holds_nothing_up() {
+        let w = Runtime::Pyxis.sandbox();
+        let (_registry, image) = Registry::with_busybox(&w);
+        let mark = w.home.file_name().unwrap().to_str().unwrap();
+        let run = format!(": >/{mark}; echo began; sleep 600");
+        w.write("task.yaml", format!("config: {{hooks: [run: 'true']}}\nrun: '{run}'"));
+        w.ok(&format!("jobs launch -y -d {image} task.yaml"));
+        let log = || w.tow("jobs logs 1 --no-follow", &[]).stdout;
+        eventually(|| log().contains("began"));
+        let data = "$(enroot info | sed -n 's/^ *ENROOT_DATA_PATH=//p')";
+        w.ssh(&format!("enroot remove -f $(basename $(dirname {data}/*/{mark}))")).exits(0);
+        let setup = only_entry(&w.local("home/.towline/jobs")).join("1/task-0/jobs/1/setup-0.log");
+        eventually(|| fs::read_to_string(&setup).unwrap().contains("files are gone"));
+        w.ok("jobs cancel -y 1");
+        eventually(|| w.squeue("%i").is_empty());
+        assert!(!log().contains("/dev/null"), "{}", log());
+        assert_eq!(fs::read_dir(w.home.join("nodes")).unwrap().count(), 0);
     }
 }

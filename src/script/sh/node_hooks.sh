@@ -14,7 +14,8 @@ start_hooks() {
 
 start_due_hooks() {
   [[ -n $due_event && (-n $has_had_term || $SECONDS -ge $due_by) ]] || return 0
-  run_hooks "$due_event" </dev/null &
+  # A container that has lost its files has no /dev/null, and the head must not wait for that.
+  { run_hooks "$due_event" </dev/null || echo 'hooked failed'; } &
   due_event=
 }
 

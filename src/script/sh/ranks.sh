@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # A part of worker.sh: one phase of a job on this node, from its ranks' start to their logs' end.
 # Each rank tells the worker's inbox, on descriptor 3, that it has `started`, `exited` and `closed` its log.
+# What follows a rank's end does without /dev/null, which a container may lose as Slurm ends its job.
 
 # By job: its first process, the runtime's processes in front of its ranks, each running rank's
 # RANK:PARENT, and its logs, of which
@@ -115,13 +116,13 @@ rank_exited() {
 # phase stays open for a second, as it would for a log. The exit itself is told at once, since the first to fail is blamed.
 delay_finish() {
   open_logs[$1]=$((open_logs[$1] + 1))
-  { outlast_signals; read -r -t 1 _ <> <(:); echo "closed $1 ${first_pid[$1]}" >&3; } &>/dev/null &
+  { outlast_signals; read -r -t 1 _ <> <(:); echo "closed $1 ${first_pid[$1]}"; } >&3 2>&- &
 }
 
 # A rank whose parent was killed has nobody to tell of its end. One that has told is ahead in the inbox.
 check_parents() {
   local entry
-  for entry in ${parents[$1]}; do kill -0 "${entry#*:}" 2>/dev/null || echo "exited $1 ${entry%:*} 137" >&3; done
+  for entry in ${parents[$1]}; do kill -0 "${entry#*:}" 2>&- || echo "exited $1 ${entry%:*} 137" >&3; done
 }
 
 # stop_ranks ID SIGNAL SECONDS

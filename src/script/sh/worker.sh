@@ -4,7 +4,7 @@
 #
 # stdin has the head's requests and stdout the worker's reports; workers.sh lists both. Descriptor 3
 # is the worker's inbox, in which those requests meet its own children's news. Its loop touches no
-# file, so that neither shared storage nor a job that empties /tmp can stop it.
+# ordinary file, so that neither shared storage nor a job that empties /tmp can stop it.
 
 work() {
   local kind id rest name quiet=0 ticked_at=0 sized_at=0 flusher='' session_host='' ticker
@@ -21,6 +21,7 @@ work() {
   [[ -n ${TOW_LAUNCH:-} ]] || watch_breakpoints </dev/null &>/dev/null &
   # shellcheck disable=SC2086
   while read -r -u 3 kind id rest; do
+    [[ -e /dev/null ]] || explain_lost_files
     case $kind in
       start) start_ranks "$id" $rest ;;
       stop) stop_ranks "$id" $rest ;;
@@ -78,6 +79,12 @@ set_up() {
     [[ -z ${TOW_NODE_DIRS:-} ]] || ((node == 0)) || use_own_dir "$TOW_NODE_DIRS/$node"
     [[ -z ${TOW_PYTHON_IS_LOCAL:-} ]] || { share_scratch "$TOW_SCRATCH" && sh "$TOW_HOLD/python.sh"; }
   fi
+}
+
+# Slurm removes a job's private /tmp as soon as the job is ending. Most of what the worker tries after that would only complain.
+explain_lost_files() {
+  echo "tow: the container's files are gone, so no hook or new program can run; enroot may keep them in the job's private /tmp" >&2
+  exec 2>&-
 }
 
 # Sets `door` to the sessions' directory as this worker sees it, which may be from outside the container.
