@@ -3,6 +3,7 @@
 pub mod caller;
 pub mod deadline;
 pub mod error;
+pub mod inbox;
 pub mod loopback;
 pub mod paths;
 pub mod shell;

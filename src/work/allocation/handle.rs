@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
 use super::link::Link;
@@ -14,7 +14,7 @@ use super::{Services, State};
 use crate::base::caller::{Caller, Origin};
 use crate::base::error::{Error, Kind, Result};
 use crate::base::timing::Now;
-use crate::base::{locked, timing};
+use crate::base::{inbox, locked, timing};
 use crate::script::Program;
 use crate::site::Site;
 use crate::site::relay::Relays;
@@ -84,10 +84,8 @@ impl Allocation {
     pub(super) fn on_owner<T: Send + 'static, F: FnOnce(&mut Owner) -> T + Send + 'static>(
         &self,
         work: F,
-    ) -> oneshot::Receiver<T> {
-        let (reply, result) = oneshot::channel();
-        let _ = self.owner.send(Box::new(move |owner| drop(reply.send(work(owner)))));
-        result
+    ) -> impl Future<Output = Option<T>> {
+        inbox::ask(&self.owner, |reply| Box::new(move |owner| drop(reply.send(work(owner)))))
     }
 
     /// Makes a change that counts only once it is stored.
@@ -96,7 +94,7 @@ impl Allocation {
         change: impl FnOnce(&mut State, Now) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let result = self.on_owner(|owner| owner.apply(Change::Intent, change)).await;
-        result.unwrap_or_else(|_| Err(self.state().gone().unwrap_or_else(Error::bug)))
+        result.unwrap_or_else(|| Err(self.state().gone().unwrap_or_else(Error::bug)))
     }
 
     /// Makes a change that stands even if it cannot be stored. `None` if the name is free.
@@ -106,7 +104,7 @@ impl Allocation {
     ) -> Option<T> {
         let apply =
             |owner: &mut Owner| owner.apply(Change::News, |state, now| Ok(change(state, now)));
-        self.on_owner(apply).await.ok()?.ok()
+        self.on_owner(apply).await?.ok()
     }
 
     /// One of its holds, for work that no command is waiting on.

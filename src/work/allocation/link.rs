@@ -13,7 +13,7 @@ use super::remote::Remote;
 use super::step::Observation;
 use crate::base::error::{Error, Result};
 use crate::base::paths::random_hex;
-use crate::base::{shell, timing};
+use crate::base::{inbox, shell, timing};
 use crate::script::protocol::{Request, journal, tell};
 use crate::ssh::transport::{Lines, Output, Shell};
 
@@ -33,9 +33,7 @@ impl Link {
 
     /// Runs a script on the head node.
     pub async fn call(&self, script: String) -> Result<Output> {
-        let (reply, answer) = oneshot::channel();
-        let _ = self.calls.send((script, reply));
-        answer.await.unwrap_or_else(|_| {
+        inbox::ask(&self.calls, |reply| (script, reply)).await.unwrap_or_else(|| {
             Err(Error::no_answer("the link to the nodes was lost").hint("try again"))
         })
     }

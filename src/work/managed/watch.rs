@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::{BoxFuture, OptionFuture, join_all};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 
 use super::Managed;
 use super::feed::Throttle;
@@ -17,7 +17,7 @@ use super::poll::Round;
 use super::pool::PoolCache;
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Kind, Result, bug_on_request, catching_bugs};
-use crate::base::{locked, timing};
+use crate::base::{inbox, locked, timing};
 use crate::model::filter::{RunFilter, RunKind};
 use crate::model::slurm::reason;
 use crate::model::state::ManagedState;
@@ -109,11 +109,12 @@ impl SiteWatcher {
         + Send
         + 'static,
     ) -> Result<T> {
-        let (reply, result) = oneshot::channel();
-        let _ = self.commands.send(Command::Run(Box::new(|managed, cache| {
-            Box::pin(async { drop(reply.send(catching_bugs(work(managed, cache)).await)) })
-        })));
-        result.await.unwrap_or_else(|_| Err(Error::bug()))
+        let result = inbox::ask(&self.commands, |reply| {
+            Command::Run(Box::new(|managed, cache| {
+                Box::pin(async { drop(reply.send(catching_bugs(work(managed, cache)).await)) })
+            }))
+        });
+        result.await.unwrap_or_else(|| Err(Error::bug()))
     }
 }
 
@@ -127,9 +128,9 @@ impl Managed {
                 is_starting: false,
                 has_only_pools: false,
             };
-            let ((commands, inbox), report) =
+            let ((commands, taken), report) =
                 (mpsc::unbounded_channel(), watch::Sender::new(report));
-            tokio::spawn(self.clone().watch(site.clone(), inbox, report.clone()));
+            tokio::spawn(self.clone().watch(site.clone(), taken, report.clone()));
             SiteWatcher { commands, report }
         };
         locked(&self.watchers).entry(site.clone()).or_insert_with(start).clone()
