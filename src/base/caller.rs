@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use base64::Engine;
 use serde::{Deserialize, Serialize};
@@ -214,6 +215,23 @@ impl Caller {
 
     pub fn waiting(&self, text: impl Into<String>) {
         self.send(Event::Waiting(text.into()));
+    }
+
+    /// Shows `text` while `work` takes longer than `quiet`.
+    pub async fn explain_wait<T>(
+        &self,
+        quiet: Duration,
+        text: String,
+        work: impl Future<Output = T>,
+    ) -> T {
+        let mut work = std::pin::pin!(work);
+        if let Ok(outcome) = tokio::time::timeout(quiet, &mut work).await {
+            return outcome;
+        }
+        self.waiting(text);
+        let outcome = work.await;
+        self.waiting("");
+        outcome
     }
 
     pub async fn log(&self, bytes: &[u8]) -> Result<()> {

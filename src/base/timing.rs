@@ -107,6 +107,8 @@ pub const DETACHED_START: Duration = seconds(10);
 pub const CANCEL: Duration = seconds(45);
 /// For Slurm to let go of the nodes. Epilogs can be slow.
 pub const RELEASE: Duration = seconds(180);
+/// How long that may take without a word.
+pub const QUIET_RELEASE: Duration = seconds(8);
 
 /// The longest pause between two looks at an entry of a race. Its script waits a minute for the verdict.
 pub const RACE_POLL: Duration = seconds(5);

@@ -2,7 +2,8 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::world::{TOW, World, eventually, finish};
+use crate::terminal::Terminal;
+use crate::world::{TOW, World, chmod, eventually, finish, put};
 
 #[test]
 fn the_main_path() {
@@ -100,6 +101,23 @@ fn nothing_is_queued_without_a_yes_or_past_the_timeout() {
     finish(w.command(TOW).args(["launch", "true"]), "n\n").exits(1);
     w.tow("launch -y --config slurm.sbatch_options.begin=now+1hour --config slurm.provision_timeout=0", &[]).exits(1).says("provision_timeout");
     assert_eq!(w.squeue("%i"), "");
+}
+
+#[test]
+fn down_says_that_it_waits_for_a_slow_epilog() {
+    let scripts = World::bare();
+    let (epilog, go) = (scripts.project("epilog"), scripts.project("go"));
+    let wait = format!("until [ -e {} ] || [ ! -e $0 ]; do /bin/sleep 0.2; done", go.display());
+    scripts.write("epilog", format!("#!/bin/sh\n{wait}\n"));
+    chmod(&epilog, 0o755);
+    let w =
+        World::sandbox_with(&[("TOW_TEST_SLURM_CONF", &format!("Epilog={}", epilog.display()))]);
+    w.ok("launch -y -c dev true");
+    let mut down = Terminal::start(&w, &[TOW, "down", "-y", "dev"]);
+    assert_ne!(down.shows("dev: waiting for Slurm to let go").types("\x03").ends(), 0);
+    assert_eq!(w.squeue("%T"), "COMPLETING");
+    put(&go, "");
+    eventually(|| w.json("status") == json!([]));
 }
 
 #[test]

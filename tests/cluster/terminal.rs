@@ -61,6 +61,6 @@ impl Terminal {
     }
 
     pub fn ends(&mut self) -> i32 {
-        self.child.wait().unwrap().code().unwrap()
+        self.child.wait().unwrap().code().unwrap_or(-1)
     }
 }

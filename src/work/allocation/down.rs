@@ -96,6 +96,10 @@ impl Allocations {
         caller: &Caller,
     ) -> Result<()> {
         let Down { purge, stop, .. } = *request;
+        let slow = format!(
+            "{}: waiting for Slurm to let go of the nodes; the release goes on after Ctrl-C",
+            allocation.name
+        );
         let confirmed = async {
             loop {
                 // While its link is open, no other computer can have started it again.
@@ -119,9 +123,13 @@ impl Allocations {
             }
         };
         let limit = if purge { timing::LISTING } else { timing::RELEASE };
-        let outcome = tokio::time::timeout(limit, confirmed)
-            .await
-            .unwrap_or_else(|_| Err(Error::no_answer("Slurm has not let go yet")));
+        let outcome = caller.explain_wait(
+            timing::QUIET_RELEASE,
+            slow,
+            tokio::time::timeout(limit, confirmed),
+        );
+        let outcome =
+            outcome.await.unwrap_or_else(|_| Err(Error::no_answer("Slurm has not let go yet")));
         let record = allocation.record();
         let (name, site) = (&record.name, &record.placement.site);
         match outcome {

@@ -75,13 +75,11 @@ impl Allocation {
             }
             Ok::<_, Error>(())
         };
-        let telling = async {
-            tokio::time::sleep(timing::NOTICEABLE).await;
-            caller.waiting(format!("{0}: running its hooks and finishing its uploads; `tow down --purge {0}` does not wait", self.name));
-            std::future::pending().await
-        };
-        let outcome = tokio::select! { outcome = asking => outcome, never = telling => never };
-        caller.waiting("");
+        let slow = format!(
+            "{0}: running its hooks and finishing its uploads; `tow down --purge {0}` does not wait",
+            self.name
+        );
+        let outcome = caller.explain_wait(timing::NOTICEABLE, slow, asking).await;
         caller.check_present()?;
         let state = self.state();
         let unreached =
