@@ -277,7 +277,8 @@ fn jobs_are_held_back_under_a_submit_limit_and_fed_in() {
         out.display()
     );
     w.run("jobs launch -y -d --num-jobs 12", &script)
-        .says("held back on this computer: 8 of 12 jobs");
+        .says("held back on this computer: 8 of 12 jobs")
+        .says("job 5: the site takes no more of your jobs");
     w.ok("jobs launch -y -d true").says("1 of 1 job");
     w.ok("jobs cancel -y 12");
     w.kill_daemon();

@@ -17,7 +17,7 @@ use crate::site::cluster::{Order, RefusalReason};
 use crate::store::{LaunchRecord, RunRecord, Slot};
 use crate::work::batch::{self, Submitted, Wish};
 
-pub const HELD_BACK: &str =
+const HELD_BACK: &str =
     "the site takes no more of your jobs for now; the daemon submits it when others end";
 /// Each member is an argument of the batch script, and Slurm takes 1 MiB of those.
 const MOST_IN_ARRAY: usize = 10_000;

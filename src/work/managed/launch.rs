@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::Managed;
-use super::feed::HELD_BACK;
 use super::plan::Plan;
 use super::prepare::Prepared;
 use super::words::name_ranges;
@@ -172,9 +171,9 @@ impl Managed {
                 name_ranges(&launch.depends_on)
             ));
         } else if let Some(run) = waiting {
-            let why = run.details.filter(|why| why != HELD_BACK).map(|why| format!(" ({why})"));
+            let why = run.details.map(|why| format!("\n  job {}: {why}", run.job));
             caller.warn(format!(
-                "held back on this computer: {} of {}, as the site takes no more for now{}. The daemon submits them as others end, so it must be running.",
+                "held back on this computer: {} of {}. The daemon must be running to submit them.{}",
                 count(&held)?,
                 text::count(count(&all)?, if launch.stages.len() > 1 { "task" } else { "job" }),
                 why.unwrap_or_default()
