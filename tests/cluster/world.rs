@@ -313,8 +313,11 @@ impl Drop for World {
             println!("{}", finish(self.command("tail").arg("-8").arg(daemon), "").stdout);
             let logs = "${SLURM_CONF%/*}/{node*,slurmctld}.log $(find ~/.towline -name events -o -name slurm.log)";
             let script = format!("squeue; squeue -s; sinfo -R; bash -c 'tail -n 8 {logs}'");
-            // The cause comes last, since a long report may be cut from its start.
-            println!("{}\n{}", self.ssh(&script).stdout, LAST_PANIC.take());
+            println!("{}", self.ssh(&script).stdout);
+            // The cause and a summary come last, since a long report may be cut from its start.
+            let slurm =
+                self.ssh("echo $(squeue -ho %i=%T,%M; squeue -hso %i=%j,%M; sinfo -hRo %N=%E)");
+            println!("{}\nSlurm had: {}", LAST_PANIC.take(), slurm.stdout);
         }
         self.tow("local down", &[]);
         self.tow("api stop", &[]);
