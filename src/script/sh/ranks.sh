@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # A part of worker.sh: one phase of a job on this node, from its ranks' start to their logs' end.
 # Each rank tells the worker's inbox, on descriptor 3, that it has `started`, `exited` and `closed` its log.
-# What follows a rank's end does without /dev/null, which a container may lose as Slurm ends its job.
+# A rank's end is reported without /dev/null, which a container may lose as Slurm ends its job. Its strays are then left to Slurm.
 
 # By job: its first process, the runtime's processes in front of its ranks, each running rank's
 # RANK:PARENT, and its logs, of which

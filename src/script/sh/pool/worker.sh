@@ -107,7 +107,7 @@ serve_pool() {
       requeue "it nears its time limit, and goes on in a new slot" timeout
       ;;
     preempted) requeue "it was preempted" preempted ;;
-    ?*) pause 600 && exit 143 ;;
+    ?*) pause 600; exit 143 ;;
   esac
   ! ran_out_of_memory 1 || job_cause=out_of_memory
   [[ $outcome != FAILED_SETUP ]] || finish FAILED_SETUP "$code" "${job_cause:-exit}"
