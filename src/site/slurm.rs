@@ -121,6 +121,7 @@ impl Cluster for Slurm<'_> {
             let tag = scripts.iter().find(|tag| is_command_of(command, tag));
             jobs.extend(tag.into_iter().flat_map(|tag| job::parse(&format!("{tag}|{row}"))));
         }
+        jobs.retain(|job| !job.may_be_refused());
         Ok(jobs.into_iter().filter_map(SlurmJob::leading).collect())
     }
 

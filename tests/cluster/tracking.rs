@@ -23,6 +23,24 @@ fn an_unknown_complaint_from_sbatch_is_not_taken_for_a_refusal() {
     assert_eq!((w.squeue("%T"), w.json("status").as_array().unwrap().len()), ("RUNNING".into(), 1));
 }
 
+/// The wrapper stands for nodes that went between the trial and the submission.
+#[test]
+fn a_refused_job_that_slurm_still_lists_is_not_taken_for_queued() {
+    let w = World::sandbox();
+    w.wrap("sbatch", &format!("{REAL_TEST_ONLY}exec $real --exclude=node1,node2 \"$@\""));
+    w.write("plain.sh", "#!/bin/sh\ntrue\n");
+    for line in [
+        "launch -y true",
+        "jobs launch -y true",
+        "jobs launch -y --num-jobs 2 true",
+        "sbatch -y plain.sh",
+    ] {
+        w.tow(line, &[]).exits(1).says("node configuration is not available");
+    }
+    assert_eq!(w.ssh("squeue -h -t all -o %T | uniq").stdout, "FAILED\n");
+    assert_eq!(w.json("status"), serde_json::json!([]));
+}
+
 #[test]
 fn another_computer_finds_work_whose_receipt_was_never_written() {
     let w = World::sandbox();

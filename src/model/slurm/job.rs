@@ -24,6 +24,11 @@ pub struct SlurmJob {
 }
 
 impl SlurmJob {
+    /// Slurm keeps a job that it has refused for lack of such nodes, as one that failed without any.
+    pub fn may_be_refused(&self) -> bool {
+        self.state == SlurmState::Ended(End::Failed) && self.node_list.is_empty()
+    }
+
     /// A heterogeneous job goes by its first component, which runs the batch script. `None` for the others.
     pub fn leading(self) -> Option<Self> {
         match self.id.split_once('+') {
