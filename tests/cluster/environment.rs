@@ -185,6 +185,17 @@ fn conda_and_uv_work_beside_torch() {
 }
 
 #[test]
+fn slurms_words_are_shown_for_a_batch_script_that_never_began() {
+    let w = World::sandbox_with(&[("TOW_TEST_SLURM_CONF", "TaskProlog=/bin/false")]);
+    for flags in ["", "--num-jobs 2 --workers 1"] {
+        w.tow(&format!("jobs launch -y {flags} true"), &[]).exits(100);
+    }
+    for line in ["jobs logs 1", "jobs logs 2"] {
+        w.tow(line, &[]).exits(100).says("Slurm's own log").says("TaskProlog failed");
+    }
+}
+
+#[test]
 fn scratch_is_the_jobs_own() {
     let prolog = tempfile::tempdir_in("/tmp").unwrap();
     let path = prolog.path().join("prolog");

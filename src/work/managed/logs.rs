@@ -13,6 +13,7 @@ use crate::base::timing;
 use crate::model::filter::RunFilter;
 use crate::model::slurm::container;
 use crate::model::state::{ManagedState, Reason};
+use crate::script::layout;
 use crate::store::{LaunchRecord, RunRecord, removed_job};
 use crate::work::logs::{Read, Reader, Style};
 
@@ -103,7 +104,8 @@ impl Managed {
                 .map(|why| format!("{subject} waits: {why}"));
             caller.waiting(trouble.or(why).unwrap_or_default());
             // A directory that is looked for too early may stay hidden.
-            let has_log = run.has_begun || (run.as_worker().is_some() && run.attempt > 1);
+            let has_earlier_log = run.as_worker().is_some() && run.attempt > 1;
+            let has_log = run.has_begun || (has_earlier_log && run.reason != Some(Reason::Unknown));
             if has_log && !(run.is_script && run.started_at.is_none()) {
                 let launch = self.services.store.launch(run.launch)?;
                 let is_emptied = is_emptied_on_requeue(&launch, &run);
@@ -125,14 +127,14 @@ impl Managed {
                 match output {
                     Err(error) if error.kind == Kind::NoAnswer && request.follow => {}
                     output => match reader.take(output?, last, caller).await? {
-                        Read::Complete => return self.hint_at_container(&run, caller).await,
+                        Read::Complete => return self.explain_end(&run, caller).await,
                         Read::More => continue,
                         Read::Some => grew_at = Instant::now(),
                         Read::Nothing => {}
                     },
                 }
             } else if last {
-                return Ok(());
+                return self.explain_end(&run, caller).await;
             }
             let change =
                 tokio::time::timeout(timing::log_poll(grew_at.elapsed()) * 4, changes.changed());
@@ -140,15 +142,28 @@ impl Managed {
         }
     }
 
-    /// Says what to do about a container that did not start, by the end of its log.
-    async fn hint_at_container(&self, run: &RunRecord, caller: &Caller) -> Result<()> {
-        if run.reason == Some(Reason::NoContainer) {
-            let log = self
-                .reach(&run.site_key(), caller)
-                .await?
-                .run(caller, &format!("tail -c 3000 {}/setup-0.log", quote(&run.logs())))
-                .await?;
-            caller.note(format!("hint: {}", container::hint(&log.text(""))));
+    /// Says what to do about a container that did not start, or what Slurm said of a batch script that recorded no end.
+    async fn explain_end(&self, run: &RunRecord, caller: &Caller) -> Result<()> {
+        let end_of = async |path: String| {
+            let script = format!("tail -c 3000 {}", quote(&path));
+            let site = self.reach(&run.site_key(), caller).await?;
+            Ok::<_, Error>(site.run(caller, &script).await?.text(""))
+        };
+        match (run.reason, &run.slot) {
+            (Some(Reason::NoContainer), _) if run.has_begun => {
+                let log = end_of(format!("{}/setup-0.log", run.logs())).await?;
+                caller.note(format!("hint: {}", container::hint(&log)));
+            }
+            (Some(Reason::Unknown), Some(slot)) if run.state == ManagedState::FailedController => {
+                let path = layout::Launch(&run.launch_dir).log(&slot.tag, slot.index);
+                // The job's own log is whole without it.
+                let log = end_of(path).await.unwrap_or_default();
+                let lines: String = log.lines().map(|line| format!("\n  {line}")).collect();
+                if !lines.is_empty() {
+                    caller.note(format!("Slurm's own log of it ends with:{lines}"));
+                }
+            }
+            _ => {}
         }
         Ok(())
     }

@@ -54,9 +54,14 @@ impl RunRecord {
         let is_slurms_doing =
             matches!(self.reason, Some(Reason::Preempted | Reason::NodeFailure | Reason::Timeout));
         let has_served = self.started_at.is_some() && (is_slurms_doing || !self.is_broken());
+        // A refusal may be for the nodes that it avoided, and so says nothing of the worker.
+        let was_too_choosy =
+            self.state == ManagedState::FailedNoResource && !next.avoids.is_empty();
         next.setbacks = match has_served || next.is_dismissed {
             true => 0,
-            false => next.setbacks + u32::from(self.reason != Some(Reason::Preempted)),
+            false => {
+                next.setbacks + u32::from(self.reason != Some(Reason::Preempted) && !was_too_choosy)
+            }
         };
         if self.state == ManagedState::FailedNoResource {
             next.avoids.clear();
