@@ -36,6 +36,13 @@ fn untouched(site: &World) -> bool {
     dirs == 0 && site.squeue("%j").lines().all(|name| name == "other")
 }
 
+/// Keeps jobs from leaving the site until the result is called, since a withdrawal begins with a hold.
+/// A test then need not be quicker than their `provision_timeout`.
+fn bar_moves(site: &World) -> impl FnOnce() {
+    site.wrap("scontrol", "[[ $1 != hold ]] || exit 1; exec $real \"$@\"");
+    || site.wrap("scontrol", "exec $real \"$@\"")
+}
+
 const WHERE: &str = "echo $SKYPILOT_CLUSTER_INFO";
 
 #[test]
@@ -270,6 +277,7 @@ fn a_launch_goes_on_to_the_next_site_under_a_new_daemon() {
     w.write("data", "sent\n");
     let script = format!("cat data; echo $A ${{#S}}; {WHERE}");
     let flags = "-y --async --workdir . --env A=a --config slurm.provision_timeout=5";
+    let allow_moves = bar_moves(&one);
     w.run(&format!("launch -c dev {flags} --secret S=hunter2"), &script);
     w.write("literal.yaml", "secrets: {S: hunter2}\nrun: 'true'");
     w.ok(&format!("launch -c literal {flags} literal.yaml"));
@@ -277,6 +285,7 @@ fn a_launch_goes_on_to_the_next_site_under_a_new_daemon() {
     assert!(untouched(&two));
     let search = format!("grep -rlsa 'hunte[r]2' {}/.towline", w.home.display());
     assert_eq!(one.ssh(&search).stdout, "");
+    allow_moves();
 
     let log = w.ok("logs dev").says("\"two\"");
     assert_eq!(log.lines()[..2], ["sent", "a 7"]);
@@ -332,9 +341,11 @@ fn only_the_computer_that_submitted_a_job_moves_it() {
     fill(&one, 30);
     fill(&two, 120);
     let flags = "-y -d --gpus H100 --secret S=abc --config slurm.provision_timeout=5";
+    let allow_moves = bar_moves(&one);
     w.run(&format!("jobs launch {flags}"), "echo ${#S}");
     let launched = std::time::Instant::now();
     w.ok("api stop");
+    allow_moves();
     let other = one.second_computer();
     other.ok("status --refresh");
     eventually(|| other.ok("jobs queue -r").code == 0 && launched.elapsed().as_secs() > 8);
@@ -368,12 +379,16 @@ fn a_move_heeds_another_computer_and_is_followed_by_it() {
     let Pair { w, one, two } = pair("");
     fill(&one, 30);
     fill(&two, 120);
-    let flags = "-y --gpus H100 --config slurm.provision_timeout=8";
+    // With no time limit, each would make Slurm's estimate for the next one worse than the other site's.
+    let flags = "-y --gpus H100 --time 10 --config slurm.provision_timeout=8";
+    let allow_moves = bar_moves(&one);
     w.ok(&format!("jobs launch -d {flags} true"));
     w.run(&format!("launch -c dev --async {flags}"), ": >ran");
     w.ok(&format!("launch -c added --async {flags} true"));
+    assert!(untouched(&two));
     assert_eq!(column(&w, "1", "region"), ["one"]);
     w.ok("api stop");
+    allow_moves();
     let other = second_computer(&w);
     other.ok("status --refresh");
     other.ok("cancel -y dev 1");
