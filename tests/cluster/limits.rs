@@ -98,6 +98,21 @@ fn limits_are_known_before_anything_is_queued() {
             w.tow(&format!("{command} -y {flags} true"), &[]).exits(1).says(why).says(instead);
         }
     }
+    let refusal = w.tow("launch -y --account nope --gpus H100:1 true", &[]).exits(1).stderr;
+    assert!(refusal.lines().nth(1).unwrap().contains("Invalid account"), "{refusal}");
+    for (line, names) in [
+        ("-A nope", "speech, vision"),
+        ("-A Speech -q nope", "--qos may be one of: capped, few"),
+        ("-p nope", "--partition may be one of: gpu, speech"),
+    ] {
+        w.write("wrong.sh", format!("#!/bin/sh\n#SBATCH {line}\ntrue\n"));
+        w.tow("sbatch -y wrong.sh", &[]).exits(1).says(names);
+    }
+    for settings in ["account: nope", "sbatch_options: {account: nope}"] {
+        w.settings(&format!("slurm: {{{settings}}}"));
+        w.ok("check").says("speech, vision; or correct it in your settings");
+    }
+    w.settings("");
     w.ok("jobs launch -y --partition lean --qos odd --memory 4000MB true");
     w.ok("jobs launch -y --partition whole --gpus H100:1 true").says("holds 8 GPUs on each");
     w.ok("launch -y -c some --qos capped --gpus H100:3");
@@ -189,6 +204,10 @@ fn ones_own_queued_jobs_hold_back_no_others() {
     let w = Production::start("MinJobAge=2");
     let wait = format!("until [ -e {}/go ]; do sleep 0.2; done", w.home.display());
     w.run("jobs launch -y -d -n many --qos few --num-jobs 5", &wait).says("2 of 5 jobs");
+    w.settings("slurm: {qos: few}");
+    let check = w.ok("check").says("as many jobs as the site allows").stdout;
+    assert!(!check.contains("settings.md"), "{check}");
+    w.settings("");
     w.ok("jobs launch -y --qos normal true");
     w.write("held.sh", "#!/bin/sh\n#SBATCH -q few -a 1-2\ntrue\n");
     w.write("free.sh", "#!/bin/sh\ntrue\n");

@@ -73,7 +73,12 @@ impl PlacedGpu {
 
 impl Placement {
     pub fn place(&self) -> String {
-        format!("{}/{}", self.site, self.partition)
+        self.place_in(&self.partition)
+    }
+
+    /// A plain script's partition is empty until Slurm has accepted a trial.
+    pub fn place_in(&self, partition: &str) -> String {
+        if partition.is_empty() { self.site.clone() } else { format!("{}/{partition}", self.site) }
     }
 
     pub fn gpus_per_node(&self) -> u32 {

@@ -7,11 +7,12 @@ use crate::base::caller::{Caller, Question};
 use crate::base::error::{Error, Result};
 use crate::base::paths::Paths;
 use crate::base::{locked, paths, text};
-use crate::model::plan::{Candidate, Plan, SiteFacts};
+use crate::model::plan::{Candidate, Plan, SiteFacts, Start};
 use crate::model::settings::Settings;
 use crate::model::slurm::reason::Figure;
 use crate::model::task::{Resources, Task};
 use crate::model::{plan, settings};
+use crate::site::cluster::RefusalReason;
 use crate::site::{Site, read_settings};
 use crate::work::placement::Choice;
 
@@ -35,6 +36,12 @@ impl Trial<'_> {
             Ok(candidate) => return (vec![taken(&candidate)], Some(candidate)),
             Err(refused) => *refused,
         };
+        if choice.as_ref().is_some_and(|own| own.start == Start::AtLimit) {
+            return (vec![refused(error.hint.clone(), error)], None);
+        } else if let Some(words) = choice.as_ref().and_then(Choice::unknown_name) {
+            let fix = format!("{words}; or correct it in your settings");
+            return (vec![refused(Some(fix), error)], None);
+        }
         let remedy = match &choice {
             Some(choice) => choice.find_remedy(true, self.caller).await,
             None => None,
@@ -61,9 +68,7 @@ impl Trial<'_> {
         } else if fixes.is_empty() {
             fixes.extend(error.hint.as_ref().map(|hint| format!("{hint}; {once}")));
         }
-        // A task may still name what is missing, so the site stays usable.
-        let fix = Some(fixes.join("\n"));
-        (vec![Finding { level: Level::Warning, fix, ..Finding::error("submit", error) }], None)
+        (vec![refused(Some(fixes.join("\n")), error)], None)
     }
 
     /// Tries a job with one GPU, or with none where no GPU can be had.
@@ -80,10 +85,13 @@ impl Trial<'_> {
         }
         let mut refused = None;
         for candidate in plan.candidates.iter().take(MAX_TRIALS) {
-            let choice = Choice::new(candidate.clone(), self.site, self.facts);
+            let mut choice = Choice::new(candidate.clone(), self.site, self.facts);
             let Err(refusal) = choice.ask(&candidate.placement, self.caller).await else {
                 return Ok(choice.candidate);
             };
+            if refusal.reason == RefusalReason::TooMany {
+                choice.start = Start::AtLimit;
+            }
             // A launch would drop its own time too.
             let mut modest = candidate.placement.clone();
             if modest.leave_to_site(Figure::Time) && choice.ask(&modest, self.caller).await.is_ok()
@@ -119,6 +127,11 @@ impl Trial<'_> {
         self.caller.note(format!("Saved {words} for {name} in {}.", path.display()));
         read_settings(self.paths, self.caller).map(Some)
     }
+}
+
+/// A task may still name what is missing, so the site stays usable.
+fn refused(fix: Option<String>, error: Error) -> Finding {
+    Finding { level: Level::Warning, fix, ..Finding::error("submit", error) }
 }
 
 fn taken(candidate: &Candidate) -> Finding {

@@ -118,12 +118,10 @@ impl Choice {
         };
         let stores: String = self.stores.iter().map(store).collect();
         let image = placement.image.as_ref().zip(placement.runtime);
-        // A plain script's partition is known only from a trial that Slurm has accepted.
         let partition = self.moved_to.as_ref().unwrap_or(&placement.partition);
-        let slash = if partition.is_empty() { "" } else { "/" };
         format!(
-            "{title} on {}{slash}{partition}\n  resources   {}{}\n  time limit  {}\n  start       {}{stores}",
-            placement.site,
+            "{title} on {}\n  resources   {}{}\n  time limit  {}\n  start       {}{stores}",
+            placement.place_in(partition),
             placement.resources(),
             image
                 .map(|(image, runtime)| format!("\n  image       {image}, with {runtime}"))

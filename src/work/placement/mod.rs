@@ -174,7 +174,8 @@ impl Services {
             return Err((none_answered(failures), may_pass));
         }
         let SiteOffers { mut choices, mut misfits, refusals, stores } = all;
-        misfits.extend(refusals.iter().map(|(place, error)| Misfit::refused(place, error)));
+        // They come first, since these are the places that the task fits.
+        misfits.splice(..0, refusals.iter().map(|(place, error)| Misfit::refused(place, error)));
         misfits.extend(failures.iter().map(|(place, error)| Misfit::unheard(place, error)));
         prefer_real_sites(&mut choices);
         choices.iter_mut().for_each(|choice| choice.learn_of_stores(&stores));

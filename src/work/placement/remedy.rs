@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 
 use super::Choice;
 use crate::base::caller::Caller;
-use crate::model::plan::Candidate;
+use crate::base::text;
+use crate::model::plan::{Candidate, SiteFacts};
 use crate::model::settings::{GpuForm, MemoryForm};
 use crate::model::slurm::TimeLimit;
 use crate::script;
@@ -30,6 +31,27 @@ impl Remedy {
     }
 }
 
+/// The first of a job's account, QOS and partitions that the site does not have for the user: its flag, and the names that it has.
+pub(super) fn unknown_name(
+    site: &SiteFacts,
+    [account, qos, partition]: [Option<&str>; 3],
+) -> Option<(&'static str, String)> {
+    let (all, partitions) = (&site.policy.associations, &site.catalog.partitions);
+    // Slurm folds the case of accounts and QOSes, and not of partitions.
+    let unless_own = |flag, stated: Option<&str>, own: BTreeSet<&String>| {
+        let is_unknown = !own.is_empty() && !own.contains(&stated?.to_lowercase());
+        is_unknown.then(|| (flag, text::list(own)))
+    };
+    let unless_there = || {
+        let exists = |name| partitions.iter().any(|own| own.name == name);
+        let listed = partitions.iter().filter(|own| own.is_listed()).map(|own| &own.name);
+        (!partition?.split(',').all(exists)).then(|| ("partition", text::list(listed)))
+    };
+    unless_own("account", account, all.iter().map(|own| &own.account).collect())
+        .or_else(|| unless_own("qos", qos, all.iter().flat_map(|own| &own.qoses).collect()))
+        .or_else(unless_there)
+}
+
 impl Choice {
     /// What only the user can supply, if the site insists on any.
     pub fn demands(&self, remedy: Remedy) -> Option<String> {
@@ -37,7 +59,7 @@ impl Choice {
             self.facts.policy.associations.iter().map(|own| &own.account).collect();
         let yours = match own.is_empty() {
             true => String::new(),
-            false => format!(" (yours: {})", crate::base::text::list(own)),
+            false => format!(" (yours: {})", text::list(own)),
         };
         Some(match (remedy.time, remedy.account) {
             (true, true) => format!(
@@ -51,16 +73,11 @@ impl Choice {
 
     /// The next step, if the job names an account or QOS that the user does not have.
     pub fn unknown_name(&self) -> Option<String> {
-        let (scope, all) = (&self.candidate.scope, &self.facts.policy.associations);
-        let accounts: BTreeSet<_> = all.iter().map(|own| &own.account).collect();
-        let qoses: BTreeSet<_> = all.iter().flat_map(|own| &own.qoses).collect();
-        let names = [("account", &scope.account, accounts), ("qos", &scope.qos, qoses)];
-        names.into_iter().find_map(|(flag, stated, own)| {
-            let is_unknown = !own.is_empty() && !own.contains(&stated.as_ref()?.to_lowercase());
-            is_unknown.then(|| {
-                format!("pass --{flag} with one of yours: {}", crate::base::text::list(own))
-            })
-        })
+        let scope = &self.candidate.scope;
+        let [account, qos] = [("account", &scope.account), ("qos", &scope.qos)]
+            .map(|(flag, stated)| stated.as_deref().or(scope.option(flag)));
+        let (flag, own) = unknown_name(&self.facts, [account, qos, None])?;
+        Some(format!("pass --{flag} with one of yours: {own}"))
     }
 
     /// With `forms`, the other ways to ask for GPUs and memory are tried too, which takes up to 16 trials.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Choice, Resize, prefer_real_sites, table};
+use super::{Choice, Resize, prefer_real_sites, remedy, table};
 use crate::base::caller::Caller;
 use crate::base::error::{Error, Kind, Result};
 use crate::base::text;
@@ -128,18 +128,23 @@ async fn offer(
     options.retain(|_, value| *value != SlurmOption::Off);
     let names: Vec<_> = options.keys().map(String::as_str).collect();
     let arguments = script.arguments(&names, script::sbatch_options(&options).collect());
-    let (verdict, at_limit) =
-        match site.would_accept_as_typed(caller, &facts.base(&scope)?, &arguments).await {
-            Ok(verdict) => (verdict, false),
-            Err(own) if own.reason == RefusalReason::TooMany => (Verdict::default(), true),
-            Err(own) if own.error.kind == Kind::Failed => return Err(own.error.kind(Kind::NoFit)),
-            Err(own) => return Err(own.error),
-        };
     // The command line and the script together, as one script.
     let lines = arguments.iter().take_while(|word| *word != ":");
     let lines =
         lines.map(|word| format!("#SBATCH {}\n", crate::base::shell::directive_value(word)));
     let whole = Script::read(&lines.collect::<String>());
+    let (verdict, at_limit) =
+        match site.would_accept_as_typed(caller, &facts.base(&scope)?, &arguments).await {
+            Ok(verdict) => (verdict, false),
+            Err(own) if own.reason == RefusalReason::TooMany => (Verdict::default(), true),
+            Err(own) if own.error.kind == Kind::Failed => {
+                let stated = ["account", "qos", "partition"].map(|name| whole.option(name));
+                let names = remedy::unknown_name(&facts, stated)
+                    .map(|(flag, names)| format!("its --{flag} may be one of: {names}"));
+                return Err(own.error.kind(Kind::NoFit).details(names));
+            }
+            Err(own) => return Err(own.error),
+        };
     let placement = placement(&site.name, &whole, verdict.partition.as_deref());
     let obstacle = obstacle(&facts, &whole, &placement);
     let start = match &obstacle {
