@@ -206,7 +206,8 @@ fn a_requeued_job_never_skips_its_prolog() {
         scripts.project("prolog").display()
     );
     let w = World::sandbox_with(&[("TOW_TEST_SLURM_CONF", &conf)]);
-    w.ok("launch -y -c dev --gpus H100:8 --partition gpu true");
+    // It leaves room for the other jobs, however soon it is back.
+    w.ok("launch -y -c dev --gpus H100:8 --cpus 4 --memory 4 --partition gpu true");
     let id = w.squeue("%A");
     w.ssh("sbatch -W -p urgent -N2 --gres=gpu:8 -o /dev/null --wrap 'sleep 6'").exits(0);
     let twice = "[ ! -e began ] || exit 0; : >began; echo waits; sleep 600";
