@@ -120,6 +120,20 @@ fn down_says_that_it_waits_for_a_slow_epilog() {
     eventually(|| w.json("status") == json!([]));
 }
 
+/// The wrapper stands for a controller that takes a cancellation and does nothing.
+#[test]
+fn down_asks_less_and_less_often_while_the_job_stays() {
+    let w = World::sandbox();
+    w.ok("launch -y -c dev true");
+    w.wrap("scancel", "echo >>~/cancels");
+    let mut down = Terminal::start(&w, &[TOW, "down", "-y", "dev"]);
+    down.shows("waiting for Slurm");
+    let cancels = fs::read(w.local("home/cancels")).unwrap().len();
+    assert!(cancels < 70, "{cancels}");
+    w.wrap("scancel", "exec $real \"$@\"");
+    assert_eq!(down.shows("Released dev").ends(), 0);
+}
+
 #[test]
 fn the_sandbox_leaves_no_process() {
     let w = World::sandbox();

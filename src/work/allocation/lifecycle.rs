@@ -106,6 +106,7 @@ impl State {
             self.end("it was released".into(), Vec::new(), false, now);
         }
         self.stop_moving(None, now);
+        self.schedule.note_change(now);
         self.ask(now);
     }
 

@@ -136,7 +136,7 @@ impl State {
         let (job, (since, awaits_start)) = (self.batch_job(), self.schedule.begin_look(now));
         let voids = job.wish == Wish::End && !self.schedule.is_cancelled;
         if voids {
-            (self.link, self.schedule.changed_at) = (LinkState::Closed, now.instant);
+            self.link = LinkState::Closed;
         }
         let begun = self.unfinished_jobs().filter(|job| job.state > JobState::Pending);
         let begun: Vec<u32> = begun.map(|job| job.id).collect();
