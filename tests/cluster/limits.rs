@@ -214,6 +214,9 @@ fn ones_own_queued_jobs_hold_back_no_others() {
     w.ok("sbatch -yd held.sh");
     w.ok("sbatch -y free.sh");
     w.ok("jobs cancel -y held.sh");
+    w.ok("jobs launch -yd -n pooled --qos few --num-jobs 2 --workers 1 true")
+        .says("held back on this computer: 1 worker");
+    w.ok("jobs cancel -y pooled");
     w.run(
         "jobs launch -y -d -n slow --num-jobs 40 --max-parallel 1 --gpus H100:1 --time 2d",
         &wait,

@@ -106,6 +106,14 @@ impl Managed {
                 break;
             }
         }
+        let held = self.services.store.count(&RunFilter { due: true, ..workers })?;
+        if held > 0 {
+            caller.warn(format!(
+                "held back on this computer: {} for {}. The daemon must be running to submit them.",
+                crate::base::text::count(held, "worker"),
+                site.name
+            ));
+        }
         Ok(())
     }
 
