@@ -191,7 +191,11 @@ fn slurms_words_are_shown_for_a_batch_script_that_never_began() {
         w.tow(&format!("jobs launch -y {flags} true"), &[]).exits(100);
     }
     for line in ["jobs logs 1", "jobs logs 2"] {
-        w.tow(line, &[]).exits(100).says("Slurm's own log").says("TaskProlog failed");
+        w.tow(line, &[])
+            .exits(100)
+            .says("Slurm's own log")
+            .says("TaskProlog failed")
+            .says("could not start its batch script");
     }
 }
 

@@ -12,7 +12,11 @@ pub struct Pair {
 }
 
 pub fn pair(conf: &str) -> Pair {
-    let [one, two] = [(); 2].map(|()| World::sandbox_with(&[("TOW_TEST_SLURM_CONF", conf)]));
+    pair_of([conf; 2])
+}
+
+fn pair_of(confs: [&str; 2]) -> Pair {
+    let [one, two] = confs.map(|conf| World::sandbox_with(&[("TOW_TEST_SLURM_CONF", conf)]));
     let entry = |site: &World, name| {
         fs::read_to_string(site.local("ssh_config"))
             .unwrap()
@@ -312,6 +316,24 @@ fn a_job_that_was_cancelled_or_added_in_the_queue_does_not_move() {
     assert_eq!(w.states("dev"), ["CANCELLED", "SUCCEEDED"]);
     w.tow("logs added 2", &[]).exits(100).says("provision_timeout");
     assert_eq!(two.squeue("%T"), "RUNNING");
+}
+
+#[test]
+fn a_job_moves_if_slurm_cannot_start_its_batch_script_or_refuses_it() {
+    let Pair { w, one, two } = pair_of(["TaskProlog=/bin/false", ""]);
+    let script = format!("echo >>{}/runs; {WHERE}", w.home.display());
+    fill(&two, 1);
+    w.run("jobs launch -y -d", &script);
+    two.ssh("scancel -n other").exits(0);
+    w.ok("jobs logs 1").says("\"two\"");
+    w.ok("api logs").says("one is passed over for two: Slurm could not start its batch script");
+    w.run("jobs launch -y --race", &script).says("\"two\"");
+    one.wrap("sbatch", "[[ $* != *test-only* ]] || exec $real \"$@\"; echo filtered >&2; exit 1");
+    fill(&two, 1);
+    w.run("jobs launch -y -d", &script).says("one is passed over for two").says("filtered");
+    two.ssh("scancel -n other").exits(0);
+    w.ok("jobs wait 3");
+    assert_eq!(fs::read(w.home.join("runs")).unwrap().len(), 3);
 }
 
 #[test]

@@ -255,6 +255,13 @@ fn parse_line(line: &str) -> Option<SlurmJob> {
     })
 }
 
+/// Whether a log has slurmstepd's words for a task that it could not start. They may be about any of the job's steps.
+pub fn tells_of_failed_start(log: &str) -> bool {
+    ["Failed to invoke spank plugin stack", "TaskProlog failed", "error: execve()"]
+        .iter()
+        .any(|sign| log.contains(sign))
+}
+
 /// Whether a job's working directory is this one of Towline's. Slurm has it with its links
 /// resolved, so only the last two parts are compared; they hold a random name.
 pub fn is_same_dir(workdir: &str, dir: &str) -> bool {

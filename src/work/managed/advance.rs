@@ -116,6 +116,20 @@ impl RunRecord {
         }
     }
 
+    /// Nothing of it has run, so a job may go to another site. A worker keeps its state, with which it tries other nodes.
+    pub(super) fn close_unstarted(&mut self, now: i64) {
+        let state =
+            if self.as_worker().is_some() { self.state } else { ManagedState::FailedPrechecks };
+        self.close(state, Reason::Refused, now);
+        self.details = Some("Slurm could not start its batch script".into());
+    }
+
+    /// Whether only Slurm's own log can tell why it failed.
+    pub(super) fn has_ended_in_silence(&self) -> bool {
+        matches!(self.state, ManagedState::FailedController | ManagedState::FailedPrechecks)
+            && matches!(self.reason, Some(Reason::Unknown | Reason::Refused))
+    }
+
     /// Why it ended or waits, in plain words.
     pub fn explanation(&self) -> Option<String> {
         let is_avoiding = !self.avoided.is_empty();

@@ -14,7 +14,7 @@ use crate::base::error::Result;
 use crate::base::shell::quote;
 use crate::base::{shell, timing};
 use crate::model::filter::RunFilter;
-use crate::model::slurm::job::End;
+use crate::model::slurm::job::{self, End};
 use crate::model::state::ManagedState;
 use crate::script::layout;
 use crate::script::protocol::state_file::{StateFile, state_files};
@@ -27,6 +27,8 @@ pub struct LeftoverLog {
     /// The final state that the batch script wrote to Slurm's log.
     pub state_file: Option<StateFile>,
     pub end: Option<End>,
+    /// Slurm could not start some step, and the batch script has said nothing.
+    pub has_failed_start: bool,
     /// Whether its log was read, or is surely not there.
     pub complete: bool,
 }
@@ -70,6 +72,7 @@ pub async fn read_leftover_logs(
                 .remove(&run.key())
                 .filter(StateFile::is_final),
             end: accounted(run).or(End::in_log(&log)).or(unstarted.then_some(End::Cancelled)),
+            has_failed_start: said.is_empty() && job::tells_of_failed_start(&log),
             complete: part.has("log") || part.has("absent"),
         }
     });

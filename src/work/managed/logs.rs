@@ -85,13 +85,16 @@ impl Managed {
         caller: &Caller,
     ) -> Result<()> {
         let filter = &RunFilter::job(job);
-        let mut changes = self.changes.subscribe();
+        let (mut changes, mut site) = (self.changes.subscribe(), None);
         let (mut reader, mut grew_at, began) =
             (None::<(LogId, Reader)>, Instant::now(), Instant::now());
         loop {
             let trouble = self.news(filter, caller).await?;
             let run = self.services.store.runs(filter)?.into_iter().nth(task);
             let run = run.ok_or_else(|| removed_job(job))?;
+            if site.replace(run.site.clone()).is_some_and(|before| before != run.site) {
+                caller.note(format!("Job {job} is now on {}.", run.site));
+            }
             let last = run.state.is_final() || !request.follow;
             let waits = matches!(run.state, ManagedState::Pending | ManagedState::Recovering)
                 && began.elapsed() > timing::NOTICEABLE;
@@ -105,7 +108,7 @@ impl Managed {
             caller.waiting(trouble.or(why).unwrap_or_default());
             // A directory that is looked for too early may stay hidden.
             let has_earlier_log = run.as_worker().is_some() && run.attempt > 1;
-            let has_log = run.has_begun || (has_earlier_log && run.reason != Some(Reason::Unknown));
+            let has_log = run.has_begun || (has_earlier_log && !run.has_ended_in_silence());
             if has_log && !(run.is_script && run.started_at.is_none()) {
                 let launch = self.services.store.launch(run.launch)?;
                 let is_emptied = is_emptied_on_requeue(&launch, &run);
@@ -154,7 +157,7 @@ impl Managed {
                 let log = end_of(format!("{}/setup-0.log", run.logs())).await?;
                 caller.note(format!("hint: {}", container::hint(&log)));
             }
-            (Some(Reason::Unknown), Some(slot)) if run.state == ManagedState::FailedController => {
+            (_, Some(slot)) if run.has_ended_in_silence() => {
                 let path = layout::Launch(&run.launch_dir).log(&slot.tag, slot.index);
                 // The job's own log is whole without it.
                 let log = end_of(path).await.unwrap_or_default();

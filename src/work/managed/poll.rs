@@ -148,6 +148,10 @@ impl Round<'_> {
             {
                 let state_file = log.state_file.as_ref().or(self.states.state_file(run));
                 run.advance(Observation::Gone(end), state_file, self.is_to_end(run), now);
+                // A batch script records its state before it starts any step.
+                if log.has_failed_start && !run.has_begun && run.reason == Some(Reason::Unknown) {
+                    run.close_unstarted(now);
+                }
             } else if !log.complete {
                 run.details =
                     Some("unconfirmed: Slurm has let go of it, and its log cannot be read".into());

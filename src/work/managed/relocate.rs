@@ -128,8 +128,7 @@ impl Managed {
         }
         for index in &free {
             runs[*index].close(ManagedState::FailedNoResource, Reason::Refused, timing::now());
-            runs[*index].details =
-                Some(format!("it got no nodes on {}, and no other site takes it", site.name));
+            runs[*index].details = Some(format!("it got no nodes on {}", site.name));
         }
         Ok(free)
     }
@@ -187,7 +186,14 @@ impl Managed {
                 });
                 let moved: Vec<_> = moved.collect();
                 match self.carry_over(launch, &site, &runs[indexes[0]], &moved, caller).await {
-                    Ok(()) => indexes.iter().zip(moved).for_each(|(index, run)| runs[*index] = run),
+                    Ok(()) => {
+                        let (first, from, to) = (&runs[indexes[0]], &from.name, &site.name);
+                        let why = first.explanation().unwrap_or_default();
+                        let words = format!("{from} is passed over for {to}: {why}");
+                        tracing::info!(job = first.job, "{words}");
+                        caller.warn(words);
+                        indexes.iter().zip(moved).for_each(|(index, run)| runs[*index] = run);
+                    }
                     Err(error) => {
                         let (from, to, why) = (&from.name, &site.name, error.summary());
                         let words = format!(

@@ -175,7 +175,7 @@ impl Managed {
         let Some(run) = run.filter(|run| run.reason == Some(Reason::NoPool)) else { return Ok(()) };
         let Some(pool) = Pool::of(store, &store.launch(run.launch)?)? else { return Ok(()) };
         let alike = RunFilter { states: vec![run.state], ..pool.workers().on(&run.site_key()) };
-        let is_telling = |own: &RunRecord| own.has_begun || own.reason == Some(Reason::Unknown);
+        let is_telling = |own: &RunRecord| own.has_begun || own.has_ended_in_silence();
         let Some(worker) = store.runs(&alike)?.into_iter().rfind(is_telling) else {
             return Ok(());
         };
