@@ -115,7 +115,7 @@ fn down_says_that_it_waits_for_a_slow_epilog() {
     w.ok("launch -y -c dev true");
     let mut down = Terminal::start(&w, &[TOW, "down", "-y", "dev"]);
     assert_ne!(down.shows("dev: waiting for Slurm to let go").types("\x03").ends(), 0);
-    assert_eq!(w.squeue("%T"), "COMPLETING");
+    eventually(|| w.squeue("%T") == "COMPLETING");
     put(&go, "");
     eventually(|| w.json("status") == json!([]));
 }

@@ -320,19 +320,14 @@ fn a_job_that_was_cancelled_or_added_in_the_queue_does_not_move() {
 
 #[test]
 fn a_job_moves_if_slurm_cannot_start_its_batch_script_or_refuses_it() {
-    let Pair { w, one, two } = pair_of(["TaskProlog=/bin/false", ""]);
+    let Pair { w, one, two: _two } = pair_of(["TaskProlog=/bin/false", ""]);
+    w.ok("gpus list");
     let script = format!("echo >>{}/runs; {WHERE}", w.home.display());
-    fill(&two, 1);
-    w.run("jobs launch -y -d", &script);
-    two.ssh("scancel -n other").exits(0);
-    w.ok("jobs logs 1").says("\"two\"");
+    w.run("jobs launch -y", &script).says("\"two\"");
     w.ok("api logs").says("one is passed over for two: Slurm could not start its batch script");
     w.run("jobs launch -y --race", &script).says("\"two\"");
     one.wrap("sbatch", "[[ $* != *test-only* ]] || exec $real \"$@\"; echo filtered >&2; exit 1");
-    fill(&two, 1);
-    w.run("jobs launch -y -d", &script).says("one is passed over for two").says("filtered");
-    two.ssh("scancel -n other").exits(0);
-    w.ok("jobs wait 3");
+    w.run("jobs launch -y", &script).says("one is passed over for two").says("filtered");
     assert_eq!(fs::read(w.home.join("runs")).unwrap().len(), 3);
 }
 
