@@ -82,7 +82,11 @@ fn running_work_is_measured_and_its_record_outlives_it() {
     assert_eq!((&of_job["used"]["gpus"], &of_job["is_shared"]), (&json!(1), &json!(true)));
 
     w.ssh("touch ~/go");
-    w.ok("jobs wait 1").says("Used: GPUs 53% busy (1 unknown), peak GPU memory 45 of 80 GiB,");
+    // The mean of 90, 0 and 70 is over all samples, and one node may have taken one more than the other.
+    let ended = w.ok("jobs wait 1");
+    let mean = w.json("jobs queue -v")[0]["used"]["gpu_utilization"].as_f64().unwrap();
+    assert!((50.0..57.0).contains(&mean), "{mean}");
+    ended.says("Used: GPUs 5").says("% busy (1 unknown), peak GPU memory 45 of 80 GiB,");
     w.ok("jobs queue -v").says("peak memory 0.2 of 64 GiB");
     assert_eq!(w.json("jobs queue -v")[0]["used"]["unread_gpus"], 1);
     assert_eq!(w.json("jobs queue")[0].get("used"), None);
